@@ -1,0 +1,1 @@
+//! A tamper-evident log format: HMAC-chained JSON lines.

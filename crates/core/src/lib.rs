@@ -1,0 +1,1 @@
+//! Agent ids, session keys, digests and time for handseal.

@@ -1,0 +1,1 @@
+//! Private files, atomic replacement and locked appends for handseal.

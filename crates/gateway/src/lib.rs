@@ -1,0 +1,1 @@
+//! The decision on a message between AI agents, without I/O.

@@ -1,0 +1,1 @@
+//! Signed messages between AI agents, with a log that an outsider can check.

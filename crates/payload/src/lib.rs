@@ -1,0 +1,1 @@
+//! Text rules and an untrusted-content boundary for messages between AI agents.

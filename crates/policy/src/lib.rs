@@ -1,0 +1,1 @@
+//! Which AI agent may message which.

@@ -1,0 +1,1 @@
+//! A bounded nonce store that never accepts a message twice.

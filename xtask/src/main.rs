@@ -1,0 +1,3 @@
+//! Tests, lints and benchmarks for the workspace.
+
+fn main() {}
