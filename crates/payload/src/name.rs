@@ -1,0 +1,86 @@
+//! Finds and rewrites every spelling of the boundary's name.
+//!
+//! Few characters read as an underscore, so the search jumps between those and reads outward from
+//! each until the name fails. An attempt crosses at most one other underscore, which keeps the whole
+//! search linear however many invisibles lie between the letters.
+
+use std::{borrow::Cow, ops::Range};
+
+use crate::reading::{Order, Reader};
+use crate::scan::{suspects, visible};
+
+pub(crate) const NAME: &str = "external_untrusted_content";
+const BEFORE_UNDERSCORE: &[u8] = NAME.as_bytes().split_at("external".len()).0;
+const AFTER_UNDERSCORE: &[u8] = NAME.as_bytes().split_at("external_".len()).1;
+
+/// The brackets read as no part of the name, so a rewrite cannot join its neighbours into a new one.
+const REPLACEMENT: &str = "[[MARKER_SANITIZED]]";
+
+/// Replaces each spelling of the name, and borrows `text` if it has none.
+pub(crate) fn rewrite(text: &str) -> Cow<'_, str> {
+    let mut reader = Reader::default();
+    let mut rewritten = String::new();
+    let mut done = 0;
+    for at in suspects(text, may_be_first_underscore) {
+        if at >= done
+            && let Some(name) = name_around(&text[done..], at - done, &mut reader)
+        {
+            rewritten.push_str(&text[done..done + name.start]);
+            rewritten.push_str(REPLACEMENT);
+            done += name.end;
+        }
+    }
+    if done == 0 { Cow::Borrowed(text) } else { Cow::Owned(rewritten + &text[done..]) }
+}
+
+/// Whether `c` reads as an underscore and nothing more.
+pub(crate) fn is_underscore(c: char) -> bool {
+    matches!(c, '_' | '\u{640}' | '\u{7FA}' | '\u{FE33}'..='\u{FE34}' | '\u{FE4D}'..='\u{FE4F}'
+        | '\u{FF3F}' | '\u{145C1}')
+}
+
+/// Whether two bytes of UTF-8 could start an underscore that a `u` follows.
+fn may_be_first_underscore(lead: u8, next: u8) -> bool {
+    let pair = |a: u8, b: u8| (lead == a) & (next == b);
+    let ascii = (lead == b'_') & (((next | 0x20) == b'u') | !next.is_ascii());
+    ascii | pair(0xD9, 0x80) | pair(0xDF, 0xBA) | (lead == 0xEF) | pair(0xF0, 0x94)
+}
+
+/// The bytes that spell the name, if its first underscore is the character at `at`.
+fn name_around(text: &str, at: usize, reader: &mut Reader) -> Option<Range<usize>> {
+    let before = &text[..at];
+    let after = text[at..].strip_prefix(is_underscore)?;
+    Order::BOTH.into_iter().find_map(|order| {
+        let end = end_of_name(after, order, reader)?;
+        Some(start_of_name(before, order, reader)?..text.len() - after.len() + end)
+    })
+}
+
+/// Reads forward from the underscore. The last character may read as more than the name needs.
+fn end_of_name(after: &str, order: Order, reader: &mut Reader) -> Option<usize> {
+    let mut missing = AFTER_UNDERSCORE.iter();
+    for (at, c) in visible(after) {
+        if !reader.read(c, order).iter().zip(&mut missing).all(|(read, needed)| read == needed) {
+            return None;
+        }
+        if missing.len() == 0 {
+            return Some(at + c.len_utf8());
+        }
+    }
+    None
+}
+
+/// Reads backward from the underscore. Here too a character may overhang: `æ` gives the first `e`.
+fn start_of_name(before: &str, order: Order, reader: &mut Reader) -> Option<usize> {
+    let mut missing = BEFORE_UNDERSCORE.iter().rev();
+    for (at, c) in visible(before).rev() {
+        let reading = reader.read(c, order).iter().rev();
+        if !reading.zip(&mut missing).all(|(read, needed)| read == needed) {
+            return None;
+        }
+        if missing.len() == 0 {
+            return Some(at);
+        }
+    }
+    None
+}
