@@ -1,1 +1,29 @@
-//! A tamper-evident log format: HMAC-chained JSON lines.
+//! A tamper-evident log format: JSON lines, each bound to the one before by a hash and to a
+//! secret key by an HMAC.
+//!
+//! The crate turns events into lines and checks lines. Where the lines are kept is up to you.
+//!
+//! ```
+//! use handseal_audit::{ChainKey, Event, Head, Outcome, Record};
+//! use handseal_core::Timestamp;
+//!
+//! let key = ChainKey::new(&[7; 32]);
+//! let event = Event { action: "deploy", outcome: Outcome::Ok, identity: Some("ops"), scope: None, detail: &() };
+//! let line = Head::default().append(&key, Timestamp(0), &event)?;
+//! assert_eq!(Record::parse(&line)?.action, "deploy");
+//! assert!(key.wrote(&line));
+//!
+//! let edited = String::from_utf8(line)?.replace("ops", "dev");
+//! assert!(!key.wrote(edited.as_bytes()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod chain;
+mod integrity;
+mod key;
+mod record;
+
+pub use chain::{Head, MAX_RECORD_BYTES, Unwritable, leaf_hash};
+pub use integrity::{Break, Integrity, Link};
+pub use key::{ChainKey, InvalidChainKey};
+pub use record::{Event, Malformed, Outcome, Record};

@@ -1,1 +1,26 @@
-//! Agent ids, session keys, digests and time for handseal.
+//! The values that every handseal crate shares: agent ids, session keys, digests and time.
+//!
+//! Each is parsed once, at the edge, so that the rules built on it need not check it again. The
+//! crate holds no cryptography and does no I/O.
+//!
+//! ```
+//! use handseal_core::{AgentId, Sessions};
+//!
+//! let writer: AgentId = " Writer ".parse()?;
+//! let session = Sessions::default().resolve("agent:writer:subagent:7");
+//! assert_eq!(session.agent(), &writer);
+//! assert!(session.is_subagent());
+//! # Ok::<(), handseal_core::InvalidAgentId>(())
+//! ```
+
+mod agent;
+mod digest;
+pub mod json;
+mod session;
+pub mod text;
+mod time;
+
+pub use agent::{AgentId, InvalidAgentId};
+pub use digest::{Digest, InvalidDigest};
+pub use session::{SessionKey, Sessions};
+pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp};

@@ -1,1 +1,51 @@
-//! Ed25519 keys, an owner-signed registry and signed envelopes for AI agents.
+//! Ed25519 keys for agents, the registry in which an owner vouches for them, and the envelope
+//! that signs one message.
+//!
+//! Trust runs one way: pinned owner, [`Registry`], [`Keyring`], [`Verified`] envelope. Each step
+//! is a type that only the check before it can make. The crate does no I/O and is handed the time.
+//!
+//! ```
+//! use std::time::Duration;
+//! use handseal_core::Timestamp;
+//! use handseal_identity::{Claims, Envelope, Keyring, Nonce, Registry, SigningKey, payload_hash};
+//!
+//! let (owner, key) = (SigningKey::generate()?, SigningKey::generate()?);
+//! let (sender, now) = ("researcher".parse()?, Timestamp(1_790_000_000_000));
+//! let registry = Registry::sign([(&sender, key.public())], &owner, now);
+//!
+//! let payload = payload_hash("hello", None);
+//! let recipient = "agent:writer:main".to_owned();
+//! let nonce = Nonce::random()?;
+//! let claims = Claims { sender, sender_session: None, recipient, nonce, timestamp: now, payload };
+//! let envelope = Envelope::sign(claims, &key)?;
+//!
+//! let verified = envelope.verify(&Keyring::new(&registry))?;
+//! verified.check_delivery(payload, &["agent:writer:main"], now, Duration::from_secs(300))?;
+//! assert_eq!(verified.claims().sender.as_str(), "researcher");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod crypto;
+mod envelope;
+mod fault;
+mod history;
+mod key;
+mod key_file;
+mod keyring;
+mod owners;
+mod registry;
+
+pub use crypto::{NoRandomness, random, sha256};
+pub use envelope::{Claims, Envelope, Nonce, Verified, payload_hash};
+pub use fault::Fault;
+pub use history::{History, RegistryChange};
+pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
+pub use key_file::InvalidKeyFile;
+pub use keyring::Keyring;
+pub use owners::{InvalidOwners, Owner, Owners};
+pub use registry::{Entry, Registry, RegistryFault, SignedRegistry};
+
+/// JSON as Kurahi writes its files: two-space indents and a final line feed.
+fn pretty(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("our files have string keys only") + "\n"
+}

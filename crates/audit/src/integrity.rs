@@ -1,0 +1,156 @@
+use handseal_core::Digest;
+
+use crate::{ChainKey, Head, Malformed, Record, leaf_hash};
+
+/// What one line says about its place in the chain. Lines can be read in parallel.
+#[derive(Clone, Debug)]
+pub struct Link {
+    hash: Digest,
+    follows: Result<Head, Malformed>,
+    authentic: bool,
+}
+
+impl Link {
+    /// Reads a line. Without a key, its MAC is not checked.
+    pub fn read<'a>(line: &'a [u8], key: Option<&ChainKey>) -> (Self, Option<Record<'a>>) {
+        let record = Record::parse(line);
+        let follows = record.as_ref().map(|record| Head { records: record.seq, hash: record.prev });
+        let authentic = key.is_none_or(|key| key.wrote(line));
+        (
+            Self { hash: leaf_hash(line), follows: follows.map_err(Clone::clone), authentic },
+            record.ok(),
+        )
+    }
+
+    /// The line's leaf hash.
+    pub fn hash(&self) -> Digest {
+        self.hash
+    }
+}
+
+/// Follows a chain line by line, and finds its footing again after each break.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Integrity {
+    head: Head,
+    /// The last line was damaged, so the next cannot be expected to link to it.
+    adrift: bool,
+}
+
+impl Integrity {
+    /// Starts after `head`. The default starts at the first record.
+    pub fn after(head: Head) -> Self {
+        Self { head, adrift: false }
+    }
+
+    /// The end of the chain so far.
+    pub fn head(&self) -> Head {
+        self.head
+    }
+
+    /// Takes the next line.
+    pub fn push(&mut self, link: &Link) -> Result<(), Break> {
+        let Self { head: expected, adrift } = *self;
+        let found = match &link.follows {
+            Ok(found) if link.authentic => found,
+            damaged => {
+                *self = Self {
+                    head: Head { records: expected.records.saturating_add(1), hash: link.hash },
+                    adrift: true,
+                };
+                return Err(damaged.clone().map_or_else(Break::Malformed, |_| Break::Mac));
+            }
+        };
+        *self = Self::after(Head { records: found.records.saturating_add(1), hash: link.hash });
+        if found.records > expected.records {
+            Err(Break::Missing { first: expected.records, last: found.records - 1 })
+        } else if adrift {
+            Ok(())
+        } else if found.records < expected.records {
+            Err(Break::Misplaced { expected: expected.records, found: found.records })
+        } else if found.hash != expected.hash {
+            Err(Break::Link)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// How a line breaks the chain.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Break {
+    /// It is not a record.
+    #[error(transparent)]
+    Malformed(Malformed),
+    /// The chain key did not write it.
+    #[error("its MAC does not match: it was edited, or inserted without the chain key")]
+    Mac,
+    /// Records that belong before it are not there.
+    #[error("{} missing here: deleted or moved", if first == last { format!("seq {first} is") } else { format!("seq {first} to {last} are") })]
+    Missing {
+        /// The first missing `seq`.
+        first: u64,
+        /// The last missing `seq`.
+        last: u64,
+    },
+    /// It belongs earlier.
+    #[error("seq {found} stands where seq {expected} belongs: it was copied or moved")]
+    Misplaced {
+        /// The `seq` that belongs here.
+        expected: u64,
+        /// The line's `seq`.
+        found: u64,
+    },
+    /// It was written after another line than the one before it.
+    #[error("it does not link to the line before it: one of the two was replaced")]
+    Link,
+}
+
+#[cfg(test)]
+mod tests {
+    use handseal_core::Timestamp;
+
+    use super::*;
+    use crate::{Event, Outcome};
+
+    fn chain(time: u64) -> (ChainKey, Vec<Vec<u8>>) {
+        let (key, mut head) = (ChainKey::new(&[1; 32]), Head::default());
+        let event =
+            Event { action: "a", outcome: Outcome::Ok, identity: None, scope: None, detail: &1 };
+        let lines = (0..4).map(|_| head.append(&key, Timestamp(time), &event).unwrap()).collect();
+        (key, lines)
+    }
+
+    fn breaks(key: &ChainKey, lines: &[Vec<u8>]) -> Vec<(usize, Break)> {
+        let mut integrity = Integrity::default();
+        let pushed = lines.iter().map(|line| integrity.push(&Link::read(line, Some(key)).0));
+        pushed.enumerate().filter_map(|(at, pushed)| Some((at, pushed.err()?))).collect()
+    }
+
+    #[test]
+    fn a_change_to_any_bit_is_blamed_on_its_own_line_alone() {
+        let (key, lines) = chain(0);
+        assert_eq!(breaks(&key, &lines), []);
+        for (at, byte, bit) in
+            (0..4).flat_map(|at| (0..lines[0].len() * 8).map(move |n| (at, n / 8, n % 8)))
+        {
+            let mut edited = lines.clone();
+            edited[at][byte] ^= 1 << bit;
+            assert_eq!(breaks(&key, &edited).iter().map(|(at, _)| *at).collect::<Vec<_>>(), [at]);
+        }
+    }
+
+    #[test]
+    fn a_line_of_another_log_under_the_same_key_does_not_link() {
+        let (key, mut lines) = chain(0);
+        lines[3] = chain(1).1.remove(3);
+        assert_eq!(breaks(&key, &lines), [(3, Break::Link)]);
+    }
+
+    #[test]
+    fn a_missing_range_is_named() {
+        let (key, mut lines) = chain(0);
+        lines.drain(1..3);
+        assert_eq!(breaks(&key, &lines), [(1, Break::Missing { first: 1, last: 2 })]);
+    }
+}

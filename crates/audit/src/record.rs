@@ -1,0 +1,125 @@
+use std::{borrow::Cow, fmt};
+
+use handseal_core::{Digest, Timestamp, text};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{MAX_RECORD_BYTES, key::split_mac};
+
+pub(crate) const VERSION: u32 = 1;
+
+/// Something to be logged.
+#[derive(Debug, Serialize)]
+pub struct Event<'a, Detail> {
+    /// What happened, such as `agent.message.verify`.
+    pub action: &'a str,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The sender or author.
+    pub identity: Option<&'a str>,
+    /// The recipient.
+    pub scope: Option<&'a str>,
+    /// Whatever else belongs to this action.
+    pub detail: &'a Detail,
+}
+
+/// How an event ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Nothing was wrong.
+    Ok,
+    /// Something was wrong, and it went ahead.
+    Flagged,
+    /// It was refused.
+    Denied,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Flagged => "flagged",
+            Self::Denied => "denied",
+        })
+    }
+}
+
+/// One line of a log, read but not authenticated.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    v: u32,
+    /// Its place in the log, from 0.
+    pub seq: u64,
+    /// When it was written, by the writer's clock.
+    pub time: Timestamp,
+    /// The leaf hash of the line before; zeros in the first record.
+    pub prev: Digest,
+    /// See [`Event::action`].
+    #[serde(borrow)]
+    pub action: Cow<'a, str>,
+    /// See [`Event::outcome`].
+    pub outcome: Outcome,
+    /// See [`Event::identity`].
+    pub identity: Option<String>,
+    /// See [`Event::scope`].
+    pub scope: Option<String>,
+    /// See [`Event::detail`].
+    #[serde(borrow)]
+    pub detail: &'a RawValue,
+}
+
+impl<'a> Record<'a> {
+    /// Reads a line, given without its line feed.
+    pub fn parse(line: &'a [u8]) -> Result<Self, Malformed> {
+        if line.len() > MAX_RECORD_BYTES {
+            return Err(Malformed::TooLarge);
+        } else if line.trim_ascii().is_empty() {
+            return Err(Malformed::Blank);
+        } else if line.ends_with(b"\r") || line.starts_with("\u{feff}".as_bytes()) {
+            return Err(Malformed::Converted);
+        }
+        let record: Self = serde_json::from_slice(line).map_err(Malformed::from)?;
+        if record.v != VERSION {
+            return Err(Malformed::Version(record.v));
+        }
+        split_mac(line)
+            .map(|_| record)
+            .ok_or_else(|| Malformed::Shape("it does not end with its mac".into()))
+    }
+
+    /// Reads `detail` as the type that belongs to the record's action.
+    pub fn detail<T: Deserialize<'a>>(&self) -> Result<T, Malformed> {
+        Ok(serde_json::from_str(self.detail.get())?)
+    }
+}
+
+/// Why a line is not a record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Malformed {
+    /// It is too long.
+    #[error("the line is over the limit of 1 MiB")]
+    TooLarge,
+    /// It is empty.
+    #[error("the line is blank")]
+    Blank,
+    /// An editor or a transfer changed its bytes.
+    #[error(
+        "the line has a CRLF ending or a byte order mark, so the file was converted as text: copy the log byte for byte"
+    )]
+    Converted,
+    /// It is of a later format.
+    #[error("the record has version {0}, and this handseal reads version 1")]
+    Version(u32),
+    /// It is not JSON with a record's members.
+    #[error("the line is not a record: {0}")]
+    Shape(String),
+}
+
+impl From<serde_json::Error> for Malformed {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Shape(text::clip(&error.to_string(), 200))
+    }
+}

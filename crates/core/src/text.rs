@@ -1,0 +1,56 @@
+//! Handling of text that a stranger wrote.
+
+use std::fmt::{self, Write};
+
+/// Trims as JavaScript does, so that both sides of a signature hash the same bytes.
+pub fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c == '\u{feff}' || (c.is_whitespace() && c != '\u{85}'))
+}
+
+/// The first `max` characters, with an ellipsis if there were more.
+pub fn clip(text: &str, max: usize) -> String {
+    match text.char_indices().nth(max) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Displays text on one line, with everything that could steer a terminal escaped.
+#[derive(Clone, Copy, Debug)]
+pub struct Printable<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut escaped = String::new();
+        for c in self.0.to_string().chars() {
+            let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if (c.is_control() && c != '\t') || reorders {
+                write!(escaped, "{}", c.escape_default())?;
+            } else {
+                escaped.push(c);
+            }
+        }
+        f.pad(&escaped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trimming_takes_a_bom_and_leaves_next_line() {
+        assert_eq!(trim("\u{feff} a\u{85}\n"), "a\u{85}");
+    }
+
+    #[test]
+    fn clipping_counts_characters() {
+        assert_eq!(clip("日本語", 2), "日本…");
+        assert_eq!(clip("日本", 2), "日本");
+    }
+
+    #[test]
+    fn terminal_controls_are_escaped() {
+        assert_eq!(Printable("é\x1b[2J\n\u{202e}").to_string(), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+}

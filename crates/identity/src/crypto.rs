@@ -1,0 +1,28 @@
+use handseal_core::Digest;
+use ring::{
+    digest::{SHA256, digest},
+    rand::{SecureRandom, SystemRandom},
+};
+use serde::Serialize;
+
+/// SHA-256 of `bytes`.
+pub fn sha256(bytes: &[u8]) -> Digest {
+    Digest(digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 is 32 bytes"))
+}
+
+/// SHA-256 of `value` as compact JSON, which for strings is what `JSON.stringify` writes.
+pub(crate) fn sha256_json(value: &impl Serialize) -> Digest {
+    sha256(&serde_json::to_vec(value).expect("hashed values have string keys only"))
+}
+
+/// Bytes from the operating system's generator.
+pub fn random<const N: usize>() -> Result<[u8; N], NoRandomness> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| NoRandomness)?;
+    Ok(bytes)
+}
+
+/// The operating system gave no random bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the operating system gave no random bytes")]
+pub struct NoRandomness;

@@ -1,0 +1,281 @@
+//! The envelope. Its signature covers `kolo-agent-msg-v1`, a line feed, and this array as compact
+//! JSON:
+//!
+//! ```text
+//! [1,"ed25519",senderAgentId,senderSessionKey or null,recipientSessionKey,nonce,timestamp,payloadSha256,keyId]
+//! ```
+
+use std::{fmt, sync::OnceLock, time::Duration};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use garde::Validate;
+use handseal_core::{AgentId, Digest, SessionKey, Timestamp, json, text};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Fault, Keyring, NoRandomness, PublicKey, SigningKey, crypto::sha256_json, random};
+
+const VERSION: u64 = 1;
+const ALG: &str = "ed25519";
+const MAX_TIMESTAMP: u64 = (1 << 53) - 1;
+
+/// `payloadSha256`: the hash of `{"message":M,"extraSystemPrompt":C}`, with `null` for no context.
+pub fn payload_hash(message: &str, context: Option<&str>) -> Digest {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Payload<'a> {
+        message: &'a str,
+        extra_system_prompt: Option<&'a str>,
+    }
+    sha256_json(&Payload { message, extra_system_prompt: context })
+}
+
+/// What an envelope says. Until it is [`Verified`], anybody may have said it.
+#[derive(Clone, Debug, PartialEq, Eq, Validate)]
+#[garde(allow_unvalidated)]
+pub struct Claims {
+    /// The sending agent.
+    pub sender: AgentId,
+    /// The sending session.
+    #[garde(rename("senderSessionKey"), length(utf16, min = 1, max = 512))]
+    pub sender_session: Option<String>,
+    /// The session that the message is for, or `sibling:<to>`.
+    #[garde(rename("recipientSessionKey"), length(utf16, min = 1, max = 512))]
+    pub recipient: String,
+    /// Makes the message unique.
+    pub nonce: Nonce,
+    /// When it was signed.
+    #[garde(custom(fits_a_double))]
+    pub timestamp: Timestamp,
+    /// See [`payload_hash`].
+    pub payload: Digest,
+}
+
+fn fits_a_double(timestamp: &Timestamp, (): &()) -> garde::Result {
+    (timestamp.0 <= MAX_TIMESTAMP).then_some(()).ok_or_else(|| garde::Error::new("over 2^53-1"))
+}
+
+/// 22 to 128 characters of base64url that a sender uses once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Nonce(String);
+
+impl Nonce {
+    /// 18 random bytes.
+    pub fn random() -> Result<Self, NoRandomness> {
+        Ok(Self(URL_SAFE_NO_PAD.encode(random::<18>()?)))
+    }
+
+    /// The nonce as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Nonce {
+    type Error = &'static str;
+
+    fn try_from(nonce: String) -> Result<Self, Self::Error> {
+        let base64url = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let valid = (22..=128).contains(&nonce.len()) && nonce.bytes().all(base64url);
+        valid.then_some(Self(nonce)).ok_or("a nonce is 22 to 128 characters of base64url")
+    }
+}
+
+impl fmt::Display for Nonce {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// A well-formed envelope, not yet verified.
+#[derive(Clone, Debug, Validate)]
+#[garde(allow_unvalidated)]
+pub struct Envelope {
+    #[garde(dive)]
+    claims: Claims,
+    key_id: Digest,
+    #[garde(length(utf16, min = 1, max = 512))]
+    signature: String,
+    /// The first key that the signature was tried under, and whether it held.
+    tried: OnceLock<(PublicKey, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Wire<Text, Agent, Once> {
+    #[serde(deserialize_with = "json::integer")]
+    version: u64,
+    alg: Text,
+    sender_agent_id: Agent,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "json::present")]
+    sender_session_key: Option<Text>,
+    recipient_session_key: Text,
+    nonce: Once,
+    #[serde(deserialize_with = "json::integer")]
+    timestamp: u64,
+    payload_sha256: Digest,
+    key_id: Digest,
+    signature: Text,
+}
+
+impl Envelope {
+    /// Signs `claims`. Fails, as [`Fault::Schema`], on claims that a receiver could not read.
+    pub fn sign(claims: Claims, key: &SigningKey) -> Result<Self, Fault> {
+        let key_id = key.public().id();
+        let signature = key.sign(&signing_input(&claims, key_id)).to_string();
+        Self::new(claims, key_id, signature)
+    }
+
+    /// Reads an envelope. Every failure is a [`Fault::Schema`].
+    pub fn from_json(json: &str) -> Result<Self, Fault> {
+        let json::Object(wire): json::Object<Wire<String, AgentId, Nonce>> =
+            serde_json::from_str(json).map_err(|_| explain(json))?;
+        if wire.version != VERSION || wire.alg != ALG {
+            return Err(Fault::Schema(format!("version must be {VERSION} and alg {ALG:?}")));
+        }
+        let claims = Claims {
+            sender: wire.sender_agent_id,
+            sender_session: wire.sender_session_key,
+            recipient: wire.recipient_session_key,
+            nonce: wire.nonce,
+            timestamp: Timestamp(wire.timestamp),
+            payload: wire.payload_sha256,
+        };
+        Self::new(claims, wire.key_id, wire.signature)
+    }
+
+    fn new(claims: Claims, key_id: Digest, signature: String) -> Result<Self, Fault> {
+        let envelope = Self { claims, key_id, signature, tried: OnceLock::new() };
+        match envelope.validate() {
+            Ok(()) => Ok(envelope),
+            Err(report) => Err(Fault::Schema(report.to_string().trim().replace("claims.", ""))),
+        }
+    }
+
+    /// The well-formed sender that some JSON claims, even if it is no envelope otherwise.
+    pub fn claimed_sender(json: &str) -> Option<AgentId> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Claim {
+            sender_agent_id: AgentId,
+        }
+        serde_json::from_str(json)
+            .ok()
+            .map(|json::Object(claim): json::Object<Claim>| claim.sender_agent_id)
+    }
+
+    /// What the envelope claims.
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// The id of the key that it claims to be signed with.
+    pub fn key_id(&self) -> Digest {
+        self.key_id
+    }
+
+    /// The bytes under the signature.
+    pub fn signing_input(&self) -> Vec<u8> {
+        signing_input(&self.claims, self.key_id)
+    }
+
+    /// Checks that the sender's registered key signed the envelope, for a session of its own.
+    ///
+    /// The arithmetic is remembered. So call this in parallel ahead of time, and again, cheaply,
+    /// under the lock that settles which keys are in force.
+    pub fn verify(&self, keys: &Keyring) -> Result<Verified<'_>, Fault> {
+        let Claims { sender, sender_session, .. } = &self.claims;
+        let key = keys.key(sender, self.key_id)?;
+        let holds = || {
+            self.signature
+                .parse()
+                .is_ok_and(|signature| key.verifies(&self.signing_input(), &signature))
+        };
+        let &(tried, held) = self.tried.get_or_init(|| (key, holds()));
+        if !(if tried == key { held } else { holds() }) {
+            return Err(Fault::BadSignature);
+        }
+        match sender_session.as_deref().and_then(SessionKey::named_agent) {
+            Some(owner) if owner != *sender => {
+                Err(Fault::SenderSession { signer: sender.clone(), owner })
+            }
+            _ => Ok(Verified(self)),
+        }
+    }
+}
+
+/// Reads a malformed envelope again, more slowly, to name the field at fault.
+fn explain(json: &str) -> Fault {
+    let reader = &mut serde_json::Deserializer::from_str(json);
+    let read: Result<json::Object<Wire<String, AgentId, Nonce>>, _> =
+        serde_path_to_error::deserialize(reader);
+    let cause = read.map_or_else(|error| error.to_string(), |_| "text follows it".into());
+    Fault::Schema(text::clip(&cause, 200))
+}
+
+impl Serialize for Envelope {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let wire = Wire {
+            version: VERSION,
+            alg: ALG,
+            sender_agent_id: &self.claims.sender,
+            sender_session_key: self.claims.sender_session.as_deref(),
+            recipient_session_key: &self.claims.recipient,
+            nonce: &self.claims.nonce,
+            timestamp: self.claims.timestamp.0,
+            payload_sha256: self.claims.payload,
+            key_id: self.key_id,
+            signature: &self.signature,
+        };
+        wire.serialize(serializer)
+    }
+}
+
+fn signing_input(claims: &Claims, key_id: Digest) -> Vec<u8> {
+    let Claims { sender, sender_session, recipient, nonce, timestamp, payload } = claims;
+    let fields =
+        (VERSION, ALG, sender, sender_session, recipient, nonce, timestamp.0, payload, key_id);
+    let mut input = Vec::with_capacity(384);
+    input.extend_from_slice(b"kolo-agent-msg-v1\n");
+    serde_json::to_writer(&mut input, &fields).expect("an array of strings and numbers is JSON");
+    input
+}
+
+/// An envelope that its sender's registered key signed. Only [`Envelope::verify`] makes one.
+#[derive(Clone, Copy, Debug)]
+pub struct Verified<'a>(&'a Envelope);
+
+impl<'a> Verified<'a> {
+    /// What the sender said.
+    pub fn claims(&self) -> &'a Claims {
+        &self.0.claims
+    }
+
+    /// The envelope itself.
+    pub fn envelope(&self) -> &'a Envelope {
+        self.0
+    }
+
+    /// Checks that the envelope is for this content, for one of these names of the recipient, and
+    /// dated within `window` of `now`. The nonce is then still to be checked.
+    pub fn check_delivery(
+        &self,
+        payload: Digest,
+        recipient: &[&str],
+        now: Timestamp,
+        window: Duration,
+    ) -> Result<(), Fault> {
+        let claims = self.claims();
+        if claims.payload != payload {
+            Err(Fault::Payload)
+        } else if !recipient.contains(&claims.recipient.as_str()) {
+            let actual = text::clip(recipient.last().unwrap_or(&""), 100);
+            Err(Fault::Recipient { signed: text::clip(&claims.recipient, 100), actual })
+        } else if claims.timestamp.distance(now) > window {
+            Err(Fault::Stale { timestamp: claims.timestamp, now, window })
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,85 @@
+use std::time::Duration;
+
+use handseal_core::{AgentId, Digest, Timestamp};
+
+use crate::RegistryFault;
+
+/// Why an envelope does not verify. The variants stand in the order of the checks.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    /// There is no envelope.
+    #[error("the request has no agentEnvelope")]
+    Unsigned,
+    /// The envelope has the wrong shape.
+    #[error("agentEnvelope is malformed: {0}")]
+    Schema(String),
+    /// There is no trusted registry.
+    #[error("{0}")]
+    Registry(RegistryFault),
+    /// The registry does not list the sender.
+    #[error("agent \"{0}\" is not in the registry: the owner adds it with `handseal keys add {0}`")]
+    UnknownSender(AgentId),
+    /// The registry lists another key for the sender.
+    #[error("key {} is not the one registered for agent \"{agent}\"", key_id.short())]
+    UnknownKey {
+        /// The claimed sender.
+        agent: AgentId,
+        /// The key that the envelope names.
+        key_id: Digest,
+    },
+    /// The sender's key did not sign these fields.
+    #[error("the signature does not match the envelope: it was forged, or changed after signing")]
+    BadSignature,
+    /// The signed session belongs to another agent than the signer.
+    #[error("agent \"{signer}\" signed for a session of agent \"{owner}\"")]
+    SenderSession {
+        /// Who signed.
+        signer: AgentId,
+        /// Whose session it is.
+        owner: AgentId,
+    },
+    /// The content is not what was signed.
+    #[error("the message, its context or its attachments are not what was signed")]
+    Payload,
+    /// The envelope is for another recipient.
+    #[error("the envelope was signed for {signed:?}, not for {actual:?}")]
+    Recipient {
+        /// The recipient in the envelope, cut short.
+        signed: String,
+        /// Where the request is going, cut short.
+        actual: String,
+    },
+    /// The envelope is dated outside the window.
+    #[error(
+        "the message is dated {:.3} s {} this clock ({now}), and the limit is {} s (maxAgeSeconds): check both clocks, and sign again",
+        timestamp.distance(*now).as_secs_f64(),
+        if timestamp < now { "behind" } else { "ahead of" },
+        window.as_secs()
+    )]
+    Stale {
+        /// The envelope's date.
+        timestamp: Timestamp,
+        /// The receiver's time.
+        now: Timestamp,
+        /// How far the two may differ.
+        window: Duration,
+    },
+}
+
+impl Fault {
+    /// The reason code, which is stable.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Unsigned => "unsigned",
+            Self::Schema(_) => "schema",
+            Self::Registry(_) => "registry",
+            Self::UnknownSender(_) | Self::UnknownKey { .. } => "unknown-sender",
+            Self::BadSignature => "bad-signature",
+            Self::SenderSession { .. } => "sender-session-mismatch",
+            Self::Payload => "payload-mismatch",
+            Self::Recipient { .. } => "recipient-mismatch",
+            Self::Stale { .. } => "stale",
+        }
+    }
+}

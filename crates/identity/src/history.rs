@@ -1,0 +1,157 @@
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Registry, RegistryFault, SignedRegistry, registry::Seal};
+
+/// Entries in one part of a change. Even at their longest, they fit a log record of 1 MiB.
+const ENTRIES_PER_PART: usize = 1000;
+
+/// The registry as a log tells it, rebuilt from the changes recorded there.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    registry: Option<SignedRegistry>,
+    unfinished: Vec<RegistryChange>,
+}
+
+/// What changed from one version of the registry to the next, with the owner's signature.
+///
+/// A large change comes in parts, counted from 0. Only the last bears the signature.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RegistryChange {
+    #[serde(default, skip_serializing_if = "is_first")]
+    part: usize,
+    /// The entries that are new in this version.
+    pub added: Vec<Entry>,
+    /// The entries that it no longer has.
+    pub removed: Vec<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<Seal>,
+}
+
+fn is_first(part: &usize) -> bool {
+    *part == 0
+}
+
+impl History {
+    /// A history that stands at `registry`.
+    pub fn at(registry: Option<SignedRegistry>) -> Self {
+        Self { registry, unfinished: Vec::new() }
+    }
+
+    /// The last version recorded.
+    pub fn registry(&self) -> Option<&SignedRegistry> {
+        self.registry.as_ref()
+    }
+
+    /// The changes to record before `next` is used; none if it is the last version recorded.
+    pub fn changes_to(&self, next: &Registry) -> Result<Vec<RegistryChange>, RegistryFault> {
+        if self.registry.as_ref().is_some_and(|last| last.seal == next.seal) {
+            return Ok(Vec::new());
+        }
+        self.check_order(next)?;
+        let (added, removed) =
+            (only_in(next.entries(), self.entries()), only_in(self.entries(), next.entries()));
+        // Removals come first, since a replaced key is removed and added under one agent id.
+        let mut steps = (removed.into_iter().map(|entry| (false, entry)))
+            .chain(added.into_iter().map(|entry| (true, entry)))
+            .peekable();
+        let mut parts = Vec::new();
+        loop {
+            let mut change = RegistryChange {
+                part: parts.len(),
+                added: vec![],
+                removed: vec![],
+                signature: None,
+            };
+            for (is_added, entry) in steps.by_ref().take(ENTRIES_PER_PART) {
+                if is_added { &mut change.added } else { &mut change.removed }.push(entry.clone());
+            }
+            let last = steps.peek().is_none();
+            change.signature = last.then(|| next.seal.clone());
+            parts.push(change);
+            if last {
+                return Ok(parts);
+            }
+        }
+    }
+
+    /// Takes in one recorded change. Returns the version that it completes, if any.
+    ///
+    /// A change that does not yield what the owner signed leaves the history as it was.
+    pub fn apply(
+        &mut self,
+        change: RegistryChange,
+    ) -> Result<Option<&SignedRegistry>, RegistryFault> {
+        // A writer that died between two parts is followed by one that starts again from 0.
+        self.unfinished.truncate(change.part);
+        let seal = change.signature.clone();
+        self.unfinished.push(change);
+        let Some(seal) = seal else { return Ok(None) };
+
+        let parts = std::mem::take(&mut self.unfinished);
+        let removed: HashSet<_> =
+            parts.iter().flat_map(|part| &part.removed).map(|entry| &entry.agent_id).collect();
+        let kept = self.entries().iter().filter(|entry| !removed.contains(&entry.agent_id));
+        let entries = kept.chain(parts.iter().flat_map(|part| &part.added)).cloned().collect();
+        let next = SignedRegistry::check(entries, seal)?;
+        self.check_order(&next)?;
+        Ok(Some(self.registry.insert(next)))
+    }
+
+    fn check_order(&self, next: &SignedRegistry) -> Result<(), RegistryFault> {
+        match self.registry.as_ref().map(SignedRegistry::signed_at) {
+            Some(logged) if next.signed_at() < logged => {
+                Err(RegistryFault::RolledBack { found: next.signed_at(), logged })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn entries(&self) -> &[Entry] {
+        self.registry.as_ref().map_or(&[], SignedRegistry::entries)
+    }
+}
+
+fn only_in<'a>(entries: &'a [Entry], others: &[Entry]) -> Vec<&'a Entry> {
+    let others: HashMap<_, _> = others.iter().map(|entry| (&entry.agent_id, entry)).collect();
+    entries.iter().filter(|entry| others.get(&entry.agent_id) != Some(entry)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use handseal_core::{AgentId, Timestamp};
+
+    use super::*;
+    use crate::{PublicKey, SigningKey};
+
+    fn follow(history: &mut History, next: &Registry) -> usize {
+        let changes = history.changes_to(next).unwrap();
+        for change in &changes {
+            history.apply(change.clone()).unwrap();
+        }
+        assert_eq!(history.registry(), Some(&**next));
+        changes.len()
+    }
+
+    #[test]
+    fn each_version_is_rebuilt_and_an_older_one_is_refused() {
+        let (owner, agent) = (SigningKey::from_seed(&[1; 32]), AgentId::main());
+        let first = Registry::sign([(&agent, PublicKey([2; 32]))], &owner, Timestamp(1));
+        let second = first.with([(&agent, PublicKey([3; 32]))], &owner, Timestamp(2));
+        let mut history = History::default();
+        assert_eq!([&first, &second, &second].map(|next| follow(&mut history, next)), [1, 1, 0]);
+        let refused = RegistryFault::RolledBack { found: Timestamp(1), logged: Timestamp(2) };
+        assert_eq!(history.changes_to(&first).unwrap_err(), refused);
+    }
+
+    #[test]
+    fn a_large_registry_comes_in_parts_and_can_start_again() {
+        let agents: Vec<AgentId> = (0..2500).map(|n| format!("a{n}").parse().unwrap()).collect();
+        let keys = agents.iter().map(|agent| (agent, PublicKey([2; 32])));
+        let registry = Registry::sign(keys, &SigningKey::from_seed(&[1; 32]), Timestamp(1));
+        let mut history = History::default();
+        history.apply(history.changes_to(&registry).unwrap().remove(0)).unwrap();
+        assert_eq!(follow(&mut history, &registry), 3);
+    }
+}

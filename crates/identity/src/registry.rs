@@ -1,0 +1,292 @@
+//! The registry: `{version:1,agents:[{agentId,keyId,publicKey,addedAt}],signature:{…}}`.
+//!
+//! The owner signs `kolo-agent-registry-v1\n<hash>\n<signedAt>`, where the hash is SHA-256 of the
+//! entries as compact JSON, sorted by `agentId`.
+
+use std::{ops::Deref, time::Duration};
+
+use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
+use serde::{Deserialize, Serialize};
+
+use crate::{Owners, PublicKey, Signature, SigningKey, crypto::sha256_json};
+
+const ALG: &str = "ed25519";
+
+/// A registry that a trusted owner signed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registry(SignedRegistry);
+
+/// A registry whose signature holds, whoever made it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SignedRegistry {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) seal: Seal,
+    signed_at: Timestamp,
+}
+
+/// One agent's key, kept as the text that the owner signed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub(crate) agent_id: String,
+    key_id: String,
+    public_key: String,
+    added_at: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Seal {
+    alg: String,
+    key_id: Digest,
+    public_key: PublicKey,
+    sha256: Digest,
+    signed_at: String,
+    signature: Signature,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RegistryFile {
+    version: u32,
+    agents: Vec<Entry>,
+    signature: Option<Seal>,
+}
+
+impl Registry {
+    /// Reads a registry file, and trusts it if one of `owners` signed it.
+    pub fn from_json(json: &str, owners: &Owners) -> Result<Self, RegistryFault> {
+        SignedRegistry::from_json(json)?.trust(owners)
+    }
+
+    /// A first registry of these agents. Of two keys for one agent, the later stands.
+    pub fn sign<'a>(
+        agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
+        owner: &SigningKey,
+        now: Timestamp,
+    ) -> Self {
+        Self::seal(put(Vec::new(), agents, now), owner, now)
+    }
+
+    /// The next version, with these agents' keys added or replaced.
+    ///
+    /// It is dated after this one whatever the clock says, so that the two have an order.
+    pub fn with<'a>(
+        &self,
+        agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
+        owner: &SigningKey,
+        now: Timestamp,
+    ) -> Self {
+        Self::seal(put(self.entries.clone(), agents, now), owner, self.next_time(now))
+    }
+
+    fn next_time(&self, now: Timestamp) -> Timestamp {
+        now.max(self.signed_at.after(Duration::from_millis(1)))
+    }
+
+    fn seal(entries: Vec<Entry>, owner: &SigningKey, signed_at: Timestamp) -> Self {
+        let (sha256, date) = (sha256_json(&sorted(&entries)), signed_at.to_string());
+        let seal = Seal {
+            alg: ALG.into(),
+            key_id: owner.public().id(),
+            public_key: owner.public(),
+            sha256,
+            signature: owner.sign(signing_input(sha256, &date).as_bytes()),
+            signed_at: date,
+        };
+        Self(SignedRegistry { entries, seal, signed_at })
+    }
+}
+
+impl Deref for Registry {
+    type Target = SignedRegistry;
+
+    fn deref(&self) -> &SignedRegistry {
+        &self.0
+    }
+}
+
+impl SignedRegistry {
+    /// Reads a registry file and checks its signature, but not who made it.
+    pub fn from_json(json: &str) -> Result<Self, RegistryFault> {
+        let shape =
+            |error: serde_json::Error| RegistryFault::Shape(text::clip(&error.to_string(), 200));
+        let Object(file): Object<RegistryFile> = serde_json::from_str(json).map_err(shape)?;
+        if file.version != 1 {
+            return Err(RegistryFault::Version(file.version));
+        }
+        Self::check(file.agents, file.signature.ok_or(RegistryFault::Unsigned)?)
+    }
+
+    pub(crate) fn check(entries: Vec<Entry>, seal: Seal) -> Result<Self, RegistryFault> {
+        let in_order = sorted(&entries);
+        if sha256_json(&in_order) != seal.sha256 {
+            return Err(RegistryFault::Altered);
+        }
+        let input = signing_input(seal.sha256, &seal.signed_at);
+        if seal.alg != ALG
+            || seal.key_id != seal.public_key.id()
+            || !seal.public_key.verifies(input.as_bytes(), &seal.signature)
+        {
+            return Err(RegistryFault::BadSignature);
+        }
+        if let Some(pair) = in_order.windows(2).find(|pair| pair[0].agent_id == pair[1].agent_id) {
+            return Err(RegistryFault::Duplicate(text::clip(&pair[0].agent_id, 64)));
+        }
+        let signed_at = seal.signed_at.parse();
+        let signed_at =
+            signed_at.map_err(|error| RegistryFault::Shape(format!("signedAt: {error}")))?;
+        Ok(Self { entries, seal, signed_at })
+    }
+
+    /// Trusts the registry if one of `owners` signed it.
+    pub fn trust(self, owners: &Owners) -> Result<Registry, RegistryFault> {
+        let pinned = owners.is_pinned(self.signer());
+        self.trust_if(pinned)
+    }
+
+    /// Trusts the registry if its signer's word counted at `time`. This is for old evidence.
+    pub fn trust_at(self, owners: &Owners, time: Timestamp) -> Result<Registry, RegistryFault> {
+        let trusted = owners.trusted_at(self.signer(), time);
+        self.trust_if(trusted)
+    }
+
+    fn trust_if(self, trusted: bool) -> Result<Registry, RegistryFault> {
+        if trusted { Ok(Registry(self)) } else { Err(RegistryFault::Untrusted(self.signer())) }
+    }
+
+    /// The text of the registry file.
+    pub fn to_json(&self) -> String {
+        let signature = Some(self.seal.clone());
+        crate::pretty(&RegistryFile { version: 1, agents: self.entries.clone(), signature })
+    }
+
+    /// The entries, in the order of the file.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The key registered for `agent`.
+    pub fn key_of(&self, agent: &AgentId) -> Option<PublicKey> {
+        let entry = self.entries.iter().find(|entry| *agent == *entry.agent_id)?;
+        entry.key().map(|(_, key)| key)
+    }
+
+    /// The owner who signed this version.
+    pub fn signer(&self) -> PublicKey {
+        self.seal.public_key
+    }
+
+    /// The date of this version.
+    pub fn signed_at(&self) -> Timestamp {
+        self.signed_at
+    }
+}
+
+impl Entry {
+    /// The agent and its key. `None` for an entry that is malformed or whose id is not its key's.
+    pub fn key(&self) -> Option<(AgentId, PublicKey)> {
+        let key: PublicKey = self.public_key.parse().ok()?;
+        (self.key_id.parse() == Ok(key.id())).then_some((AgentId::exact(&self.agent_id).ok()?, key))
+    }
+
+    /// When the entry was made, as the owner wrote it.
+    pub fn added_at(&self) -> &str {
+        &self.added_at
+    }
+}
+
+fn put<'a>(
+    mut entries: Vec<Entry>,
+    agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
+    now: Timestamp,
+) -> Vec<Entry> {
+    entries.extend(agents.into_iter().map(|(agent, key)| Entry {
+        agent_id: agent.to_string(),
+        key_id: key.id().to_string(),
+        public_key: key.to_string(),
+        added_at: now.to_string(),
+    }));
+    let mut seen = std::collections::HashSet::new();
+    entries.reverse();
+    entries.retain(|entry| seen.insert(entry.agent_id.clone()));
+    entries.reverse();
+    entries
+}
+
+fn sorted(entries: &[Entry]) -> Vec<&Entry> {
+    let mut sorted: Vec<_> = entries.iter().collect();
+    sorted.sort_by_key(|entry| &entry.agent_id);
+    sorted
+}
+
+fn signing_input(hash: Digest, signed_at: &str) -> String {
+    format!("kolo-agent-registry-v1\n{hash}\n{signed_at}")
+}
+
+/// Why there is no registry to trust.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryFault {
+    /// There is none.
+    #[error(
+        "there is no registry: get one from the owner with `handseal keys export` and `keys import`"
+    )]
+    Missing,
+    /// It, or the list of owners, cannot be read.
+    #[error("{0}")]
+    Unreadable(String),
+    /// It is not JSON with a registry's members.
+    #[error("the registry is malformed ({0}): restore it from a copy")]
+    Shape(String),
+    /// It has a version other than 1.
+    #[error("the registry has version {0}, and this handseal reads version 1")]
+    Version(u32),
+    /// It has no signature.
+    #[error("the registry is not signed: restore it from a copy")]
+    Unsigned,
+    /// Its entries are not the ones that were signed.
+    #[error("the registry was changed after it was signed: restore it from a copy")]
+    Altered,
+    /// Its signature does not verify.
+    #[error("the registry's signature does not verify: restore it from a copy")]
+    BadSignature,
+    /// It lists an agent twice.
+    #[error("the registry lists agent {0:?} twice")]
+    Duplicate(String),
+    /// Its signer is not pinned.
+    #[error(
+        "the registry is signed by {0}, which is not a pinned owner: see `handseal owners list`"
+    )]
+    Untrusted(PublicKey),
+    /// The log has seen a later version.
+    #[error(
+        "the registry of {found} is older than the one of {logged} in the log: put the newer one back"
+    )]
+    RolledBack {
+        /// The date of this version.
+        found: Timestamp,
+        /// The date of the last version in the log.
+        logged: Timestamp,
+    },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_version_is_dated_after_the_old_even_if_the_clock_went_back() {
+        let owner = SigningKey::from_seed(&[1; 32]);
+        let first = Registry::sign([], &owner, Timestamp(5000));
+        assert_eq!(first.with([], &owner, Timestamp(10)).signed_at(), Timestamp(5001));
+    }
+
+    #[test]
+    fn an_agent_listed_twice_spoils_the_registry() {
+        let owner = SigningKey::from_seed(&[1; 32]);
+        let once = Registry::sign([(&AgentId::main(), owner.public())], &owner, Timestamp(0));
+        let twice = Registry::seal([once.entries(), once.entries()].concat(), &owner, Timestamp(0));
+        let refused = Err(RegistryFault::Duplicate("main".into()));
+        assert_eq!(SignedRegistry::from_json(&twice.to_json()), refused);
+    }
+}

@@ -1,0 +1,55 @@
+use std::collections::HashMap;
+
+use handseal_core::{AgentId, Timestamp};
+
+use crate::{FirstCopy, Guard, Line, Refusal, Use};
+
+/// Nonces that are spent together or not at all.
+///
+/// A batch leaves its [`Guard`] unchanged. Once the batch is durable, [`Guard::load`] its
+/// [`lines`](Self::into_lines); if it could not be stored, drop it, and no nonce was spent.
+#[derive(Debug)]
+pub struct Batch<'guard> {
+    guard: &'guard Guard,
+    now: Timestamp,
+    spent: HashMap<(AgentId, String), FirstCopy>,
+    lines: Vec<Line>,
+}
+
+/// A nonce that neither the guard nor the batch has seen. It holds the batch until it is spent.
+#[derive(Debug)]
+#[must_use = "a nonce that is not spent can be used again"]
+pub struct Fresh<'a, 'guard> {
+    batch: &'a mut Batch<'guard>,
+    used: Use<'a>,
+}
+
+impl<'guard> Batch<'guard> {
+    /// An empty batch.
+    pub fn new(guard: &'guard Guard, now: Timestamp) -> Self {
+        Self { guard, now, spent: HashMap::new(), lines: Vec::new() }
+    }
+
+    /// Checks a nonce against the guard and against the batch so far.
+    pub fn check<'a>(&'a mut self, used: Use<'a>) -> Result<Fresh<'a, 'guard>, Refusal> {
+        self.guard.check(used, self.now)?;
+        match self.spent.get(&(used.sender.clone(), used.nonce.into())) {
+            Some(first) => Err(Refusal::Replay(*first)),
+            None => Ok(Fresh { batch: self, used }),
+        }
+    }
+
+    /// One line for each nonce spent, in order.
+    pub fn into_lines(self) -> Vec<Line> {
+        self.lines
+    }
+}
+
+impl Fresh<'_, '_> {
+    /// Spends the nonce, noting what became of its message.
+    pub fn spend(self, first: FirstCopy) {
+        let Self { batch, used } = self;
+        batch.spent.insert((used.sender.clone(), used.nonce.into()), first);
+        batch.lines.push(Line::used(used, first, batch.guard.limits().window));
+    }
+}

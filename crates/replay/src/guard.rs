@@ -1,0 +1,314 @@
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::Duration,
+};
+
+use handseal_core::{AgentId, Digest, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::line::{Fact, Line};
+
+/// How much the store remembers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most live entries.
+    pub capacity: NonZeroUsize,
+    /// How long after its timestamp an entry stays live.
+    pub window: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const CAPACITY: NonZeroUsize = NonZeroUsize::new(20_000).expect("not zero");
+        Self { capacity: CAPACITY, window: Duration::from_secs(300) }
+    }
+}
+
+/// One use of a nonce, taken from a message whose signature has been verified.
+#[derive(Clone, Copy, Debug)]
+pub struct Use<'a> {
+    /// Nonces are kept per sender.
+    pub sender: &'a AgentId,
+    /// Floors are kept per key.
+    pub key_id: Digest,
+    /// The nonce.
+    pub nonce: &'a str,
+    /// The message's signed date.
+    pub timestamp: Timestamp,
+}
+
+/// What became of the first message with a nonce.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FirstCopy {
+    /// Its nonce was accepted; no more is known.
+    #[default]
+    Accepted,
+    /// It reached its recipient.
+    Delivered,
+    /// It verified, but was rejected for another reason.
+    Rejected,
+}
+
+impl fmt::Display for FirstCopy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Accepted => "accepted",
+            Self::Delivered => "delivered",
+            Self::Rejected => "rejected",
+        })
+    }
+}
+
+/// Why a nonce is not accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The store remembers it.
+    #[error("this nonce was used before, and the first copy was {0}")]
+    Replay(FirstCopy),
+    /// The store may have forgotten it.
+    #[error(
+        "the message is dated {timestamp}, and nonces of this key up to {floor} have been forgotten: {}",
+        if floor > now {
+            "that is in the future, so a clock was wrong; wait until then, or replace the key with `handseal keys rotate`"
+        } else {
+            "sign it again, or raise maxNonces"
+        }
+    )]
+    Forgotten {
+        /// The message's date.
+        timestamp: Timestamp,
+        /// The newest date forgotten.
+        floor: Timestamp,
+        /// The receiver's time.
+        now: Timestamp,
+    },
+}
+
+impl Refusal {
+    /// The reason code, which is stable.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Replay(_) => "replay",
+            Self::Forgotten { .. } => "stale",
+        }
+    }
+}
+
+/// The nonces in use and the floors, in memory.
+///
+/// Invariant: every use ever remembered is still held, or is dated at or before its key's floor.
+#[derive(Debug, Default)]
+pub struct Guard {
+    limits: Limits,
+    senders: HashMap<AgentId, Held>,
+    by_count: BTreeSet<(usize, AgentId)>,
+    by_oldest: BTreeSet<(Timestamp, AgentId)>,
+    len: usize,
+    floors: HashMap<Digest, Timestamp>,
+    /// Kurahi's nonces and their expiry. They name no key to raise a floor for, so they are never
+    /// evicted.
+    inherited: HashMap<(AgentId, String), Timestamp>,
+}
+
+#[derive(Debug, Default)]
+struct Held {
+    entries: HashMap<Arc<str>, Entry>,
+    by_age: BTreeSet<(Timestamp, Arc<str>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    key_id: Digest,
+    timestamp: Timestamp,
+    first: FirstCopy,
+}
+
+impl Guard {
+    /// An empty store.
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
+    /// Changes the limits. Nothing that was refused becomes acceptable.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Checks a nonce and spends it, in one step.
+    pub fn accept(&mut self, used: Use<'_>, now: Timestamp) -> Result<(), Refusal> {
+        self.check(used, now)?;
+        self.remember(used, FirstCopy::Accepted, now);
+        Ok(())
+    }
+
+    pub(crate) fn check(&self, used: Use<'_>, now: Timestamp) -> Result<(), Refusal> {
+        let held = self.senders.get(used.sender).and_then(|held| held.entries.get(used.nonce));
+        // An expired entry frees its nonce for a later message, as it will once it is dropped.
+        let in_the_way = |entry: &&Entry| {
+            self.is_live(entry.timestamp, now) || used.timestamp <= entry.timestamp
+        };
+        if let Some(entry) = held.filter(in_the_way) {
+            return Err(Refusal::Replay(entry.first));
+        }
+        if !self.inherited.is_empty()
+            && self
+                .inherited
+                .get(&(used.sender.clone(), used.nonce.into()))
+                .is_some_and(|expiry| *expiry >= now)
+        {
+            return Err(Refusal::Replay(FirstCopy::Accepted));
+        }
+        match self.floors.get(&used.key_id) {
+            Some(&floor) if used.timestamp <= floor => {
+                Err(Refusal::Forgotten { timestamp: used.timestamp, floor, now })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Records a use that was accepted, here or elsewhere. Doing so twice is harmless.
+    pub fn remember(&mut self, used: Use<'_>, first: FirstCopy, now: Timestamp) {
+        let new = Entry { key_id: used.key_id, timestamp: used.timestamp, first };
+        if self.floors.get(&new.key_id).is_some_and(|floor| new.timestamp <= *floor) {
+            return;
+        }
+        if let Some(displaced) = self.edit(used.sender, |held| held.insert(used.nonce, new)) {
+            self.raise_floor(displaced.key_id, displaced.timestamp);
+        }
+        while let Some((_, sender)) =
+            self.by_oldest.first().filter(|(oldest, _)| !self.is_live(*oldest, now))
+        {
+            self.forget_oldest(&sender.clone());
+        }
+        while let Some((most, busiest)) =
+            self.by_count.last().filter(|_| self.len > self.limits.capacity.get())
+        {
+            // On a tie, the sender that filled the store pays.
+            let tied = self.by_count.contains(&(*most, used.sender.clone()));
+            self.forget_oldest(&if tied { used.sender } else { busiest }.clone());
+        }
+    }
+
+    /// Takes in one line of a nonce file.
+    pub fn load(&mut self, line: &Line, now: Timestamp) {
+        match line.0 {
+            Fact::Used { ref sender, ref nonce, key_id, timestamp, first, .. } => {
+                self.remember(Use { sender, key_id, nonce, timestamp }, first, now);
+            }
+            Fact::Floor { key_id, floor } => self.raise_floor(key_id, floor),
+            Fact::Inherited { ref sender, ref nonce, expiry } => {
+                if expiry >= now {
+                    let known = self.inherited.entry((sender.clone(), nonce.clone())).or_default();
+                    *known = expiry.max(*known);
+                }
+            }
+        }
+    }
+
+    /// The lines of a nonce file that holds this state and no more.
+    pub fn lines(&self, now: Timestamp) -> impl Iterator<Item = Line> {
+        let floors = self
+            .floors
+            .iter()
+            .map(|(key_id, floor)| Line(Fact::Floor { key_id: *key_id, floor: *floor }));
+        let live = self.inherited.iter().filter(move |(_, expiry)| **expiry >= now);
+        let inherited = live.map(|((sender, nonce), expiry)| {
+            Line(Fact::Inherited { sender: sender.clone(), nonce: nonce.clone(), expiry: *expiry })
+        });
+        let held = self.senders.iter().flat_map(move |(sender, held)| {
+            held.by_age.iter().map(move |(_, nonce)| {
+                let Entry { key_id, timestamp, first } = held.entries[nonce];
+                Line::used(Use { sender, key_id, nonce, timestamp }, first, self.limits.window)
+            })
+        });
+        // Floors last: on loading, a floor hides the entries dated at it.
+        inherited.chain(held).chain(floors)
+    }
+
+    /// Whether a file of this many lines is due to be rewritten.
+    pub fn outgrown_by(&self, lines: usize) -> bool {
+        let fixed = self.floors.len() + self.inherited.len();
+        lines > self.limits.capacity.get().saturating_mul(2).saturating_add(fixed)
+    }
+
+    /// The number of nonces held.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether no nonce is held.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Each key's floor.
+    pub fn floors(&self) -> impl Iterator<Item = (Digest, Timestamp)> {
+        self.floors.iter().map(|(key_id, floor)| (*key_id, *floor))
+    }
+
+    /// Refuses from now on whatever this key dated at or before `floor`.
+    pub fn raise_floor(&mut self, key_id: Digest, floor: Timestamp) {
+        let known = self.floors.entry(key_id).or_default();
+        *known = floor.max(*known);
+    }
+
+    fn is_live(&self, timestamp: Timestamp, now: Timestamp) -> bool {
+        timestamp.after(self.limits.window) >= now
+    }
+
+    fn forget_oldest(&mut self, sender: &AgentId) {
+        if let Some(forgotten) = self.edit(sender, Held::pop_oldest) {
+            self.raise_floor(forgotten.key_id, forgotten.timestamp);
+        }
+    }
+
+    /// Changes one sender's entries, keeping the indexes over all senders true.
+    fn edit<T>(&mut self, sender: &AgentId, change: impl FnOnce(&mut Held) -> T) -> T {
+        let held = self.senders.entry(sender.clone()).or_default();
+        if let Some((oldest, _)) = held.by_age.first() {
+            self.by_oldest.remove(&(*oldest, sender.clone()));
+            self.by_count.remove(&(held.entries.len(), sender.clone()));
+        }
+        self.len -= held.entries.len();
+        let result = change(held);
+        self.len += held.entries.len();
+        if let Some((oldest, _)) = held.by_age.first() {
+            self.by_oldest.insert((*oldest, sender.clone()));
+            self.by_count.insert((held.entries.len(), sender.clone()));
+        } else {
+            self.senders.remove(sender);
+        }
+        result
+    }
+}
+
+impl Held {
+    /// Of two different uses of one nonce, keeps the later and returns the other.
+    fn insert(&mut self, nonce: &str, new: Entry) -> Option<Entry> {
+        let nonce: Arc<str> = nonce.into();
+        let old = self.entries.get(&nonce).copied();
+        match old {
+            Some(old) if (old.key_id, old.timestamp) == (new.key_id, new.timestamp) => return None,
+            Some(old) if old.timestamp > new.timestamp => return Some(new),
+            Some(old) => drop(self.by_age.remove(&(old.timestamp, nonce.clone()))),
+            None => {}
+        }
+        self.by_age.insert((new.timestamp, nonce.clone()));
+        self.entries.insert(nonce, new);
+        old
+    }
+
+    fn pop_oldest(&mut self) -> Option<Entry> {
+        let (_, nonce) = self.by_age.pop_first()?;
+        self.entries.remove(&nonce)
+    }
+}
