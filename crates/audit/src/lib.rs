@@ -19,11 +19,13 @@
 //! ```
 
 mod chain;
+mod finding;
 mod integrity;
 mod key;
 mod record;
 
 pub use chain::{Head, MAX_RECORD_BYTES, Unwritable, leaf_hash};
+pub use finding::{Finding, Severity};
 pub use integrity::{Break, Integrity, Link};
 pub use key::{ChainKey, InvalidChainKey};
 pub use record::{Event, Malformed, Outcome, Record};

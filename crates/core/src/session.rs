@@ -48,6 +48,12 @@ impl fmt::Display for SessionKey {
     }
 }
 
+impl From<SessionKey> for String {
+    fn from(session: SessionKey) -> Self {
+        session.key
+    }
+}
+
 impl Serialize for SessionKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.key)

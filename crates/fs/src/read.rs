@@ -1,7 +1,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,16 +20,33 @@ pub fn open(path: &Path) -> Result<Option<File>, Error> {
     }
 }
 
+/// The files in `folder` with this extension, sorted by name. A missing folder has none.
+pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
+    let mut paths: Vec<_> = match folder.read_dir() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries
+            .and_then(|all| all.map(|entry| Ok(entry?.path())).collect())
+            .cannot("list", folder)?,
+    };
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    paths.sort();
+    Ok(paths)
+}
+
 /// Reads a text file as an editor may have saved it. A missing file is `None`.
 pub fn read_text(path: &Path) -> Result<Option<String>, Error> {
-    let Some(file) = open(path)? else { return Ok(None) };
-    let mut limited = file.take(MAX_TEXT_BYTES + 1);
+    open(path)?.map(|file| read_limited(file).cannot("read", path)).transpose()
+}
+
+/// Reads text from any source as [`read_text`] does.
+pub fn read_limited(input: impl Read) -> io::Result<String> {
+    let mut limited = input.take(MAX_TEXT_BYTES + 1);
     let mut text = String::new();
     let read = decode(&mut limited).read_to_string(&mut text);
     if limited.limit() == 0 {
-        return Err(io::Error::other("it is over the limit of 16 MiB")).cannot("read", path);
+        return Err(io::Error::other("it is over the limit of 16 MiB"));
     }
-    read.map(|_| Some(text)).cannot("read", path)
+    read.map(|_| text)
 }
 
 /// Gives `input` as UTF-8 without a byte order mark.

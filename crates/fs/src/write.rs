@@ -40,15 +40,25 @@ pub fn create(path: &Path, bytes: &[u8]) -> Result<bool, Error> {
 
 /// Replaces a file durably. A reader, or a crash, finds the old bytes or the new.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let staged = stage(path, bytes)?;
-    staged.as_file().sync_all().cannot("sync", path)?;
-    rename(staged, path)?;
-    sync_folder(folder_of(path))
+    install(stage(path, bytes)?, path)
 }
 
 /// Replaces a cache. A reader finds the old bytes or the new, but a crash may leave anything.
 pub fn replace_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     rename(stage(path, bytes)?, path)
+}
+
+/// Copies a file to a private one, durably.
+pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
+    let mut staged = stage(to, &[])?;
+    File::open(from).and_then(|mut from| io::copy(&mut from, &mut staged)).cannot("copy", from)?;
+    install(staged, to)
+}
+
+fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
+    staged.as_file().sync_all().cannot("sync", path)?;
+    rename(staged, path)?;
+    sync_folder(folder_of(path))
 }
 
 fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {

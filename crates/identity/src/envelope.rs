@@ -36,10 +36,10 @@ pub struct Claims {
     /// The sending agent.
     pub sender: AgentId,
     /// The sending session.
-    #[garde(rename("senderSessionKey"), length(utf16, min = 1, max = 512))]
+    #[garde(length(utf16, min = 1, max = 512))]
     pub sender_session: Option<String>,
     /// The session that the message is for, or `sibling:<to>`.
-    #[garde(rename("recipientSessionKey"), length(utf16, min = 1, max = 512))]
+    #[garde(length(utf16, min = 1, max = 512))]
     pub recipient: String,
     /// Makes the message unique.
     pub nonce: Nonce,
@@ -149,7 +149,11 @@ impl Envelope {
         let envelope = Self { claims, key_id, signature, tried: OnceLock::new() };
         match envelope.validate() {
             Ok(()) => Ok(envelope),
-            Err(report) => Err(Fault::Schema(report.to_string().trim().replace("claims.", ""))),
+            Err(report) => Err(Fault::Schema(
+                (report.to_string().trim().replace('\n', "; "))
+                    .replace("claims.sender_session", "senderSessionKey")
+                    .replace("claims.recipient", "recipientSessionKey"),
+            )),
         }
     }
 

@@ -1,0 +1,48 @@
+use std::fmt;
+
+use serde::Serialize;
+
+/// One thing that a verifier found wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// Its name, which is stable.
+    pub issue: &'static str,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What was found. It may quote a stranger's text.
+    pub message: String,
+    /// The position in the log, from 0.
+    pub record: u64,
+}
+
+impl Finding {
+    /// Evidence that is false, or contradicts itself.
+    pub fn fail(issue: &'static str, record: u64, message: impl fmt::Display) -> Self {
+        Self { issue, severity: Severity::Fail, message: message.to_string(), record }
+    }
+
+    /// Evidence that is incomplete.
+    pub fn warn(issue: &'static str, record: u64, message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Warn, ..Self::fail(issue, record, message) }
+    }
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Something is missing or unwise.
+    Warn,
+    /// Something is false or broken.
+    Fail,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Warn => "warn",
+            Self::Fail => "fail",
+        })
+    }
+}

@@ -1,0 +1,77 @@
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use handseal::{Caller, Severity, Verdict};
+
+use crate::{
+    Exit, Place, input,
+    output::{json_line, line},
+};
+
+/// Check requests, log each decision, and print a verdict for each as soon as it is durable
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  handseal sign --from researcher --to writer \"hello\" | handseal check --json"
+)]
+pub(crate) struct Check {
+    /// Print each verdict as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// The caller is the operator, whose own unsigned requests pass
+    #[arg(long)]
+    operator: bool,
+    /// Requests, one on a line or pretty-printed [default: standard input]
+    file: Option<PathBuf>,
+}
+
+impl Check {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let checker = place.open()?.checker()?;
+        let caller = if self.operator { Caller::Operator } else { Caller::Agent };
+        let (mut worst, mut text) = (None, Vec::new());
+        checker.check_stream(caller, input::open(self.file.as_deref())?, |verdicts| {
+            text.clear();
+            for verdict in verdicts {
+                worst = worst.max(severity(verdict));
+                if self.json {
+                    json_line(&mut text, verdict)
+                } else {
+                    describe(&mut text, verdict)
+                }?;
+            }
+            io::stdout().write_all(&text)
+        })?;
+        Ok(worst.into())
+    }
+}
+
+fn severity(verdict: &Verdict) -> Option<Severity> {
+    match (verdict.delivery(), verdict.reasons()) {
+        (None, _) => Some(Severity::Fail),
+        (_, []) => None,
+        _ => Some(Severity::Warn),
+    }
+}
+
+fn describe(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
+    let from = match (verdict.signer(), verdict.claimed_sender()) {
+        (Some(signer), _) => format!(" from {signer} (signature verified)"),
+        (None, Some(claimed)) => format!(" from {claimed} (NOT verified)"),
+        (None, None) => String::new(),
+    };
+    let to = verdict
+        .delivery()
+        .map(|delivery| format!(" to {}", delivery.session()))
+        .unwrap_or_default();
+    line(out, format_args!("{}{from}{to}", verdict.decision()))?;
+    for reason in verdict.reasons() {
+        line(out, format_args!("  {}: {reason}", reason.code()))?;
+    }
+    // Behind a bar, so that no line of the message can pass for a verdict.
+    let mut message =
+        verdict.delivery().into_iter().flat_map(|delivery| delivery.message().lines());
+    message.try_for_each(|text| line(out, format!("  | {text}").trim_end_matches(' ')))
+}

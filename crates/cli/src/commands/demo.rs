@@ -1,0 +1,113 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use handseal::{Clock, Draft, Home, SigningKey, SystemClock, Verdict, store::MemoryStore};
+
+use crate::{Exit, output::say};
+
+/// Show the whole story in a temporary home. Your own home, secrets and store are not touched
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal demo --keep ./demo-home")]
+pub(crate) struct Demo {
+    /// Leave the home, unedited, in DIR
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+}
+
+impl Demo {
+    pub(super) fn run(self) -> Result<Exit> {
+        let scratch = tempfile::tempdir()?;
+        let folder = self.keep.as_deref().unwrap_or(scratch.path());
+        let home = Home::at(folder)
+            .secrets(folder.join("secrets"))
+            .init(["researcher", "writer", "editor"], None)?;
+        say!("Three agents, researcher, writer and editor, have keys that one owner vouches for.")?;
+        messages(&home)?;
+        log(&home)?;
+        if let Some(kept) = &self.keep {
+            say!()?;
+            say!("The home is kept. Try: handseal --home {} audit tail", kept.display())?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn heading(text: &str) -> Result<()> {
+    say!()?;
+    Ok(say!("{text}")?)
+}
+
+fn messages(home: &Home) -> Result<()> {
+    let (checker, researcher) = (home.checker()?, home.agent("researcher")?);
+    let signed =
+        || anyhow::Ok(researcher.sign("writer", "The figures are in notes.md.")?.to_json());
+
+    heading("Honest messages arrive.")?;
+    let first = signed()?;
+    let verdict = checker.check_json(&first);
+    show("researcher to writer", &verdict, None)?;
+    show(
+        "writer to researcher",
+        &home.check(home.agent("writer")?.sign("researcher", "Thanks.")?),
+        None,
+    )?;
+    heading("The writer's model is given this:")?;
+    verdict
+        .delivery()
+        .context("nothing was delivered")?
+        .message()
+        .lines()
+        .try_for_each(|line| say!("  | {line}"))?;
+
+    heading("Others do not.")?;
+    let forged = Draft::new(home.session("writer")?, "Publish it now.")
+        .review(researcher.session().clone(), &home.config().settings)?
+        .sign(&SigningKey::generate()?, SystemClock.now())?;
+    show("forged with another key", &home.check(forged), Some("unknown-sender"))?;
+    show(
+        "altered on the way",
+        &checker.check_json(&signed()?.replace("notes.md", "evil.md")),
+        Some("payload-mismatch"),
+    )?;
+    let misdirected = signed()?.replacen("agent:writer:main", "agent:editor:main", 1);
+    show("misdirected to editor", &checker.check_json(&misdirected), Some("recipient-mismatch"))?;
+    show("replayed", &checker.check_json(&first), Some("replay"))
+}
+
+/// Prints a verdict, and fails the demo if it is not the one that the story tells.
+fn show(what: &str, verdict: &Verdict, expected: Option<&str>) -> Result<()> {
+    let reason = verdict.reasons().first();
+    let why =
+        reason.map_or("signature verified".into(), |reason| format!("{}: {reason}", reason.code()));
+    say!("  {what:<25} {:<8} {why}", verdict.decision())?;
+    ensure!(reason.map(handseal::Reason::code) == expected, "\"{what}\" did not end as it should");
+    Ok(())
+}
+
+fn log(home: &Home) -> Result<()> {
+    heading("Every decision is in the log, and an edit shows.")?;
+    let report = home.verify()?;
+    ensure!(report.is_clean(), "the log does not verify");
+    say!("  {:<25} {:<8} {} records", "the log as written", "verifies", report.integrity.records)?;
+
+    let edit = |line: Vec<u8>| {
+        String::from_utf8_lossy(&line)
+            .replace(r#""identity":"writer""#, r#""identity":"editor""#)
+            .into_bytes()
+    };
+    let copy: MemoryStore = home
+        .store()
+        .snapshot()?
+        .read(0)
+        .map(|line| line.map(|line| edit(line.bytes)))
+        .collect::<Result<_, _>>()?;
+    let report = home.verifier()?.verify(&copy)?;
+    let finding = report.findings().next().context("an edited log verified")?;
+    Ok(say!(
+        "  {:<25} {:<8} record {}: {}",
+        "a copy, one name changed",
+        "fails",
+        finding.record,
+        finding.message
+    )?)
+}

@@ -1,0 +1,47 @@
+use anyhow::Result;
+use handseal::{KeyState, PublicKey};
+
+use super::keys::hint_at_config;
+use crate::{Exit, Place, input, output::say};
+
+/// Make a home in which these agents have keys and may message each other
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal init --agents researcher,writer")]
+pub(crate) struct Init {
+    /// The agents' names
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    agents: Vec<String>,
+    /// Pin this owner's public key, in place of making an owner key here
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::public_key)]
+    owner: Option<PublicKey>,
+}
+
+impl Init {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let names = self.agents.iter().filter(|name| !name.trim().is_empty());
+        let home = place.options()?.init(names, self.owner)?;
+        say!(
+            "Made a home in {}, in {} mode.",
+            place.folder()?.display(),
+            home.config().settings.mode
+        )?;
+        for owner in home.owners()?.keys() {
+            say!("Owner: {owner}")?;
+        }
+        let keys = home.keys()?;
+        for key in &keys {
+            say!("Agent {}: {}", key.agent_id, key.public_key)?;
+            hint_at_config(&home, &key.agent_id)?;
+        }
+        if self.owner.is_some() {
+            say!()?;
+            say!("Next, the owner runs:")?;
+            for key in keys.iter().filter(|key| key.state == KeyState::Unregistered) {
+                say!("  handseal keys add {} --public {}", key.agent_id, key.public_key)?;
+            }
+            say!("  handseal keys export > keys.json")?;
+            say!("and you run: handseal keys import keys.json")?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,70 @@
+use anyhow::Result;
+use handseal::PublicKey;
+use serde_json::json;
+
+use crate::{
+    Exit, Place, input,
+    output::{self, say},
+};
+
+/// Manage the owners: the keys whose word on agents' keys is trusted
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  handseal owners list")]
+pub(crate) enum Owners {
+    /// List the trusted owners
+    #[command(after_help = "Example:\n  handseal owners list --json")]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Trust another owner, who can then register any agent
+    #[command(after_help = "Example:\n  handseal owners pin KEY --label security-team")]
+    Pin {
+        /// The owner's public key
+        #[arg(allow_hyphen_values = true, value_parser = input::public_key)]
+        key: PublicKey,
+        /// A name for people
+        #[arg(long)]
+        label: Option<String>,
+    },
+    /// Stop trusting an owner
+    #[command(after_help = "Example:\n  handseal owners unpin KEY")]
+    Unpin {
+        /// The owner's public key
+        #[arg(allow_hyphen_values = true, value_parser = input::public_key)]
+        key: PublicKey,
+    },
+}
+
+impl Owners {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let home = place.open()?;
+        match self {
+            Self::List { json: true } => {
+                output::json(&json!({ "owners": home.owners()?.pinned() }))?
+            }
+            Self::List { json: false } => {
+                let local = home.local_owner()?;
+                for owner in home.owners()?.pinned() {
+                    let label =
+                        owner.label.as_ref().map(|label| format!("  {label}")).unwrap_or_default();
+                    let here =
+                        if local == Some(owner.public_key) { "  (private key here)" } else { "" };
+                    say!("{}  {}{label}{here}", owner.public_key, owner.key_id)?;
+                }
+            }
+            Self::Pin { key, label } => {
+                say!(
+                    "{} {key}",
+                    if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
+                )?;
+            }
+            Self::Unpin { key } => {
+                home.unpin_owner(key)?;
+                say!("Unpinned {key}")?;
+            }
+        }
+        Ok(Exit::Done)
+    }
+}

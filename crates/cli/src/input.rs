@@ -1,0 +1,29 @@
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use handseal::PublicKey;
+
+/// A file or, for none or `-`, standard input.
+pub(crate) fn open(file: Option<&Path>) -> Result<Box<dyn Read>> {
+    match file.filter(|file| *file != Path::new("-")) {
+        Some(file) => Ok(Box::new(
+            File::open(file).with_context(|| format!("cannot read {}", file.display()))?,
+        )),
+        None => Ok(Box::new(io::stdin())),
+    }
+}
+
+/// The text of a small file or, for `-`, of standard input.
+pub(crate) fn text(file: &Path) -> Result<String> {
+    handseal_fs::read_limited(open(Some(file))?)
+        .with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// A public key as it is pasted, perhaps with a line ending or base64's padding.
+pub(crate) fn public_key(pasted: &str) -> Result<PublicKey> {
+    Ok(handseal::text::trim(pasted).trim_end_matches('=').parse()?)
+}

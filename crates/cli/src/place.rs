@@ -1,0 +1,52 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use handseal::{Home, HomeOptions, store::FileStore};
+
+/// Where the home and its parts are.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where things are")]
+pub(crate) struct Place {
+    /// The folder of config, keys and log [default: ~/.handseal]. HANDSEAL_SECRETS moves its private keys
+    #[arg(long, global = true, env = "HANDSEAL_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// The config file [default: handseal.json in the home]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Keep the log and nonces here, so that the home can be read-only
+    #[arg(long, global = true, env = "HANDSEAL_STORE", hide_env_values = true, value_name = "DIR")]
+    store: Option<PathBuf>,
+}
+
+impl Place {
+    pub(crate) fn folder(&self) -> Result<PathBuf> {
+        let default = || std::env::home_dir().map(|user| user.join(".handseal"));
+        self.home.clone().or_else(default).context("there is no home folder: give --home")
+    }
+
+    pub(crate) fn options(&self) -> Result<HomeOptions> {
+        let mut options = Home::at(self.folder()?);
+        if let Some(config) = &self.config {
+            options = options.config(config);
+        }
+        if let Some(store) = &self.store {
+            // Or a URL, password and all, would become the name of a folder.
+            ensure!(!store.to_string_lossy().contains("://"), "--store takes a folder, not a URL");
+            options = options.store(FileStore::new(store));
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn open(&self) -> Result<Home> {
+        Ok(self.options()?.open()?)
+    }
+
+    /// Opens the home to read its log, where a misspelt store must not pass for an empty one.
+    pub(crate) fn open_to_read(&self) -> Result<Home> {
+        let home = self.open()?;
+        match home.store().cache_folder().filter(|folder| !folder.is_dir()) {
+            Some(missing) => Err(handseal::Error::NotFound(missing.into()).into()),
+            None => Ok(home),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use handseal_audit::Outcome;
+use handseal_core::AgentId;
+use handseal_payload::{Content, Provenance, Trust};
+
+use crate::{
+    Delivery, Disposition, Entry, Inspection, Mode, Reason, Verdict, inspection::rejects,
+    request::Method,
+};
+
+/// What is to happen to a request, before the log has it.
+#[derive(Debug)]
+pub struct Decision {
+    pub(crate) inspection: Inspection,
+    pub(crate) sender: Option<AgentId>,
+    pub(crate) verified: bool,
+}
+
+impl Decision {
+    pub(crate) fn checked(inspection: Inspection, sender: Option<AgentId>, verified: bool) -> Self {
+        Self { inspection, sender, verified }
+    }
+
+    pub(crate) fn unchecked(inspection: Inspection) -> Self {
+        let sender =
+            inspection.request.claimed_sender().filter(|_| inspection.request.is_sibling());
+        Self { inspection, sender, verified: false }
+    }
+
+    /// What to log. A request that was not checked leaves no record.
+    pub fn entry(&self) -> Option<Entry<'_>> {
+        self.outcome().map(|outcome| Entry::new(self, outcome))
+    }
+
+    /// The verdict, once the entry is durable.
+    pub fn logged(self) -> Verdict {
+        let audit = self.outcome();
+        self.release(audit)
+    }
+
+    /// The verdict when the entry could not be stored: enforce rejects, and warn delivers flagged.
+    pub fn unlogged(mut self, cause: &str) -> Verdict {
+        if self.inspection.is_checked() {
+            self.inspection.reasons.push(Reason::Unavailable(cause.into()));
+            // Under enforce the nonce is not spent, so the last step was not passed.
+            self.verified &= self.inspection.settings.mode != Mode::Enforce;
+        }
+        self.release(None)
+    }
+
+    fn is_rejected(&self) -> bool {
+        rejects(self.inspection.settings.mode, &self.inspection.reasons)
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        self.inspection.is_checked().then(|| match self.inspection.reasons[..] {
+            [] => Outcome::Ok,
+            _ if self.is_rejected() => Outcome::Denied,
+            _ => Outcome::Flagged,
+        })
+    }
+
+    fn release(self, audit: Option<Outcome>) -> Verdict {
+        let (rejected, checked) = (self.is_rejected(), self.inspection.is_checked());
+        let Self { inspection: Inspection { request, session, reasons, .. }, sender, verified } =
+            self;
+        let mut verdict = Verdict {
+            disposition: Disposition::Reject,
+            verified,
+            sender,
+            reasons,
+            audit,
+            delivery: None,
+        };
+        if rejected {
+            return verdict;
+        }
+        let wrapped = checked && !(verified && verdict.sender.as_ref() == Some(session.agent()));
+        let signed = request.envelope().ok().filter(|_| verified);
+        let sender_session = signed.and_then(|envelope| envelope.claims().sender_session.clone());
+        let (context, attachments) = match request.method {
+            Method::Agent { context, .. } => (context, Vec::new()),
+            Method::Sibling { attachments, .. } => (None, attachments),
+        };
+        let mut delivery = Delivery {
+            session,
+            message: request.text,
+            context,
+            attachments,
+            wrapped,
+            sender_session,
+        };
+        if checked {
+            mark(&mut delivery, &verdict);
+        }
+        verdict.disposition = if checked { Disposition::Deliver } else { Disposition::Pass };
+        Verdict { delivery: Some(delivery), ..verdict }
+    }
+}
+
+/// Adds the boundary and the note. Another agent's context moves inside the boundary, so that it
+/// never reaches the recipient's system context.
+fn mark(delivery: &mut Delivery, verdict: &Verdict) {
+    let flags: Vec<_> = verdict.reasons.iter().map(Reason::code).collect();
+    let provenance = Provenance {
+        sender: verdict.sender.as_ref().map(AgentId::as_str),
+        session: delivery.sender_session.as_deref(),
+        trust: if verdict.verified { Trust::Verified } else { Trust::Unverified },
+        flags: &flags,
+    };
+    let note = provenance.note(delivery.wrapped);
+    if delivery.wrapped {
+        delivery.message =
+            provenance.wrap(&Content::new(&delivery.message, delivery.context.take().as_deref()));
+    }
+    delivery.context = Some(match delivery.context.take().filter(|context| !context.is_empty()) {
+        Some(context) => format!("{context}\n\n{note}"),
+        None => note,
+    });
+}

@@ -1,0 +1,135 @@
+use handseal_core::{AgentId, SessionKey, Timestamp, text};
+use handseal_identity::{Claims, Envelope, NoRandomness, Nonce, SigningKey};
+
+use crate::{
+    Attachment, Mode, Reason, Reasons, Request, Settings,
+    inspection::rejects,
+    request::{Enclosed, Method},
+};
+
+/// A message that is yet to be signed.
+#[derive(Clone, Debug)]
+pub struct Draft(Request);
+
+impl Draft {
+    /// A message for a session, by the `agent` method.
+    pub fn new(to: SessionKey, text: impl Into<String>) -> Self {
+        Self::with_context(to, text, None)
+    }
+
+    /// The same, with a context. Another agent gets it inside the boundary, with the message.
+    pub fn with_context(to: SessionKey, text: impl Into<String>, context: Option<String>) -> Self {
+        Self::of(text.into(), Method::Agent { session_key: to.into(), context })
+    }
+
+    /// Peer chat, by the `sibling.send` method. The text is trimmed.
+    pub fn sibling(to: AgentId, text: &str, attachments: Vec<Attachment>) -> Self {
+        Self::of(text::trim(text).into(), Method::Sibling { to, from: None, attachments })
+    }
+
+    fn of(text: String, method: Method) -> Self {
+        Self(Request { text, method, envelope: Enclosed::Nothing, others: Vec::new() })
+    }
+
+    /// Applies the receiver's payload and access rules, and refuses what it would reject.
+    pub fn review(
+        self,
+        from: impl Into<Sender>,
+        settings: &Settings,
+    ) -> Result<Reviewed, Unsendable> {
+        let (request, Sender { agent, session }) = (self.0, from.into());
+        let session = session.filter(|_| !request.is_sibling()).map(String::from);
+        let to = request.session(&settings.sessions);
+        let reasons = if settings.mode == Mode::Off {
+            Vec::from_iter(request.sibling_too_large())
+        } else {
+            let access = request.access_reason((&agent, session.as_deref()), &to, settings);
+            request.payload_reasons(settings).into_iter().chain(access).collect()
+        };
+        if rejects(settings.mode, &reasons) {
+            return Err(Unsendable::Rejected(reasons));
+        }
+        Ok(Reviewed { recipient: request.scope(&to), request, agent, session, warnings: reasons })
+    }
+}
+
+/// The author of a draft: an agent, speaking in one of its sessions or in none.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    agent: AgentId,
+    session: Option<SessionKey>,
+}
+
+impl From<AgentId> for Sender {
+    fn from(agent: AgentId) -> Self {
+        Self { agent, session: None }
+    }
+}
+
+impl From<SessionKey> for Sender {
+    fn from(session: SessionKey) -> Self {
+        Self { agent: session.agent().clone(), session: Some(session) }
+    }
+}
+
+/// A draft that a receiver with the same settings would not reject.
+#[derive(Debug)]
+pub struct Reviewed {
+    request: Request,
+    agent: AgentId,
+    session: Option<String>,
+    recipient: String,
+    warnings: Vec<Reason>,
+}
+
+impl Reviewed {
+    /// What a receiver in warn mode will flag.
+    pub fn warnings(&self) -> &[Reason] {
+        &self.warnings
+    }
+
+    /// Signs with a new nonce.
+    pub fn sign(self, key: &SigningKey, now: Timestamp) -> Result<Request, Unsendable> {
+        self.sign_with_nonce(key, now, Nonce::random()?)
+    }
+
+    /// Signs with a nonce of your own, which must be new.
+    pub fn sign_with_nonce(
+        self,
+        key: &SigningKey,
+        now: Timestamp,
+        nonce: Nonce,
+    ) -> Result<Request, Unsendable> {
+        let Self { request, agent: sender, session: sender_session, recipient, .. } = self;
+        let claims = Claims {
+            sender,
+            sender_session,
+            recipient,
+            nonce,
+            timestamp: now,
+            payload: request.payload_hash(),
+        };
+        let envelope = Envelope::sign(claims, key)
+            .map_err(|fault| Unsendable::Rejected(vec![fault.into()]))?;
+        Ok(Request { envelope: Enclosed::Envelope(envelope), ..request })
+    }
+
+    /// The request with no envelope, as mode off sends it.
+    pub fn unsigned(mut self) -> Request {
+        if let Method::Sibling { from, .. } = &mut self.request.method {
+            *from = Some(self.agent);
+        }
+        self.request
+    }
+}
+
+/// Why a draft was not signed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsendable {
+    /// The receiver would reject it.
+    #[error("not signed, since the receiver would reject it: {}", Reasons(.0))]
+    Rejected(Vec<Reason>),
+    /// No nonce could be drawn.
+    #[error(transparent)]
+    NoRandomness(#[from] NoRandomness),
+}

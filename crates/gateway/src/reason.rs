@@ -1,0 +1,80 @@
+use std::fmt;
+
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+
+use crate::{MAX_SIBLING_BYTES, Malformed};
+
+/// One thing that is wrong with a request. Its text never quotes the message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It is JSON, but not a request.
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    /// The request as a whole is over this many bytes.
+    #[error("the request is over the limit of {0} bytes")]
+    RequestTooLarge(usize),
+    /// The text breaks a payload rule.
+    #[error(transparent)]
+    Payload(#[from] handseal_payload::Fault),
+    /// A sibling's text has this many bytes.
+    #[error("the text is {0} bytes, and the limit for sibling.send is {MAX_SIBLING_BYTES}")]
+    SiblingTooLarge(usize),
+    /// It has this parameter, which no signature covers.
+    #[error("the parameter {0:?} is not covered by the signature, so an agent cannot send it")]
+    UnknownField(String),
+    /// The envelope does not verify.
+    #[error(transparent)]
+    Envelope(#[from] handseal_identity::Fault),
+    /// The nonce is not fresh.
+    #[error(transparent)]
+    Replay(#[from] handseal_replay::Refusal),
+    /// The policy does not admit the pair.
+    #[error(transparent)]
+    NotAllowed(#[from] handseal_policy::NotAllowed),
+    /// The decision could not be logged.
+    #[error("the decision could not be logged: {0}")]
+    Unavailable(String),
+}
+
+impl Reason {
+    /// The reason code, which is stable.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Malformed(_) => "malformed",
+            Self::RequestTooLarge(_) | Self::SiblingTooLarge(_) => "too-large",
+            Self::Payload(fault) => fault.code(),
+            Self::UnknownField(_) => "unknown-field",
+            Self::Envelope(fault) => fault.code(),
+            Self::Replay(refusal) => refusal.code(),
+            Self::NotAllowed(_) => "not-allowed",
+            Self::Unavailable(_) => "unavailable",
+        }
+    }
+
+    /// Whether it stops a message whatever the mode.
+    pub(crate) fn always_rejects(&self) -> bool {
+        matches!(self, Self::Malformed(_) | Self::RequestTooLarge(_) | Self::SiblingTooLarge(_))
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut reason = serializer.serialize_struct("Reason", 2)?;
+        reason.serialize_field("code", self.code())?;
+        reason.serialize_field("message", &self.to_string())?;
+        reason.end()
+    }
+}
+
+/// Displays reasons as `code: detail; code: detail`.
+#[derive(Clone, Copy, Debug)]
+pub struct Reasons<'a>(pub &'a [Reason]);
+
+impl fmt::Display for Reasons<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(at, reason)| {
+            write!(f, "{}{}: {reason}", if at == 0 { "" } else { "; " }, reason.code())
+        })
+    }
+}

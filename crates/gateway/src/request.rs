@@ -1,0 +1,182 @@
+mod attachment;
+mod wire;
+
+pub use attachment::Attachment;
+use handseal_core::{AgentId, Digest, SessionKey, Sessions, text};
+use handseal_identity::{Envelope, Fault, payload_hash, sha256};
+use handseal_payload::Fault as PayloadFault;
+use handseal_policy::Party;
+use serde_json::value::RawValue;
+pub use wire::{MAX_DEPTH, Malformed};
+
+use crate::{Reason, Settings};
+
+/// The most UTF-8 bytes in the text of a `sibling.send`.
+pub const MAX_SIBLING_BYTES: usize = 4096;
+
+pub(crate) const SIBLING_PREFIX: &str = "sibling:";
+
+const AGENT_HEADERS: [&str; 3] = [
+    "Agent-to-agent message context:",
+    "Agent-to-agent reply step:",
+    "Agent-to-agent announce step:",
+];
+
+/// An `agent` or `sibling.send` request. Nothing in it has been checked.
+///
+/// It travels as JSON: see [`from_json`](Self::from_json) and [`to_json`](Self::to_json).
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) text: String,
+    pub(crate) method: Method,
+    pub(crate) envelope: Enclosed,
+    /// Parameters that handseal does not read, as they came.
+    pub(crate) others: Vec<(String, Box<RawValue>)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Method {
+    Agent { session_key: String, context: Option<String> },
+    Sibling { to: AgentId, from: Option<AgentId>, attachments: Vec<Attachment> },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Enclosed {
+    Nothing,
+    Malformed(Box<RawValue>, Fault),
+    Envelope(Envelope),
+}
+
+impl Request {
+    /// The envelope, if there is a well-formed one.
+    pub fn envelope(&self) -> Result<&Envelope, Fault> {
+        match &self.envelope {
+            Enclosed::Nothing => Err(Fault::Unsigned),
+            Enclosed::Malformed(_, fault) => Err(fault.clone()),
+            Enclosed::Envelope(envelope) => Ok(envelope),
+        }
+    }
+
+    /// The session that the request is going to. For a sibling, its main one.
+    pub fn session(&self, sessions: &Sessions) -> SessionKey {
+        match &self.method {
+            Method::Agent { session_key, .. } => sessions.resolve(session_key),
+            Method::Sibling { to, .. } => sessions.main_of(to.clone()),
+        }
+    }
+
+    /// Whether this is peer chat.
+    pub fn is_sibling(&self) -> bool {
+        matches!(self.method, Method::Sibling { .. })
+    }
+
+    /// The hash of the content, as an envelope must give it.
+    pub fn payload_hash(&self) -> Digest {
+        match &self.method {
+            Method::Sibling { attachments, .. } if !attachments.is_empty() => {
+                let json = serde_json::to_vec(attachments).expect("attachments are strings");
+                payload_hash(
+                    &self.text,
+                    Some(&format!("sibling-attachments-sha256:{}", sha256(&json))),
+                )
+            }
+            _ => payload_hash(&self.text, self.context()),
+        }
+    }
+
+    pub(crate) fn context(&self) -> Option<&str> {
+        match &self.method {
+            Method::Agent { context, .. } => context.as_deref(),
+            Method::Sibling { .. } => None,
+        }
+    }
+
+    /// The recipient as an envelope and the log name it.
+    pub(crate) fn scope(&self, session: &SessionKey) -> String {
+        match &self.method {
+            Method::Agent { .. } => session.as_str().to_owned(),
+            Method::Sibling { to, .. } => format!("{SIBLING_PREFIX}{to}"),
+        }
+    }
+
+    /// The other name that an envelope may give the recipient: the key as the request spells it.
+    pub(crate) fn alias(&self) -> Option<&str> {
+        let Method::Agent { session_key, .. } = &self.method else { return None };
+        // Or an envelope for peer chat, which skips the text rules, would verify here too.
+        Some(text::trim(session_key)).filter(|raw| !raw.starts_with(SIBLING_PREFIX))
+    }
+
+    /// Who the request says it is from.
+    pub(crate) fn claimed_sender(&self) -> Option<AgentId> {
+        match (&self.method, &self.envelope) {
+            (Method::Sibling { from, .. }, _) => from.clone(),
+            (_, Enclosed::Nothing) => None,
+            (_, Enclosed::Malformed(json, _)) => Envelope::claimed_sender(json.get()),
+            (_, Enclosed::Envelope(envelope)) => Some(envelope.claims().sender.clone()),
+        }
+    }
+
+    /// Kurahi's guess at whether an agent sent this. Only the operator's requests are put to it.
+    pub(crate) fn looks_inter_agent(&self) -> bool {
+        let has_header =
+            |line: &str| AGENT_HEADERS.iter().any(|header| text::trim(line).starts_with(header));
+        self.is_sibling()
+            || !matches!(self.envelope, Enclosed::Nothing)
+            || self
+                .string_param("lane")
+                .is_some_and(|lane| text::trim(&lane).eq_ignore_ascii_case("nested"))
+            || self.context().is_some_and(has_header)
+    }
+
+    /// A string parameter that handseal does not read itself, such as `idempotencyKey`.
+    /// No signature covers it.
+    pub fn string_param(&self, name: &str) -> Option<String> {
+        let (_, value) = self.others.iter().find(|(other, _)| other == name)?;
+        serde_json::from_str(value.get()).ok()
+    }
+
+    /// What is wrong with the content, whoever sent it.
+    pub(crate) fn payload_reasons(&self, settings: &Settings) -> Vec<Reason> {
+        let mut reasons: Vec<Reason> = match &self.method {
+            Method::Agent { context, .. } => {
+                let faults = handseal_payload::validate(
+                    &self.text,
+                    context.as_deref(),
+                    settings.max_payload_bytes,
+                );
+                faults.into_iter().map(Reason::from).collect()
+            }
+            Method::Sibling { attachments, .. }
+                if self.text.is_empty() && attachments.is_empty() =>
+            {
+                vec![PayloadFault::Empty.into()]
+            }
+            Method::Sibling { .. } => Vec::from_iter(self.sibling_too_large()),
+        };
+        reasons
+            .extend(self.unsigned_content().map(|name| Reason::UnknownField(text::clip(name, 40))));
+        reasons
+    }
+
+    pub(crate) fn sibling_too_large(&self) -> Option<Reason> {
+        (self.is_sibling() && self.text.len() > MAX_SIBLING_BYTES)
+            .then_some(Reason::SiblingTooLarge(self.text.len()))
+    }
+
+    /// Applies the access rules. `session` counts only if it is signed.
+    pub(crate) fn access_reason(
+        &self,
+        (agent, session): (&AgentId, Option<&str>),
+        to: &SessionKey,
+        settings: &Settings,
+    ) -> Option<Reason> {
+        let (from, to) = match self.method {
+            Method::Agent { .. } => (
+                Party { agent, subagent: session.is_some_and(SessionKey::names_subagent) },
+                Party::session(to),
+            ),
+            Method::Sibling { .. } => (Party::agent(agent), Party::agent(to.agent())),
+        };
+        settings.policy.check(from, to).err().map(Reason::from)
+    }
+}

@@ -1,0 +1,288 @@
+//! Requests as JSON: `{"method":"agent"|"sibling.send","params":{…}}`.
+
+use std::fmt;
+
+use handseal_core::{AgentId, SessionKey, json::Object, text};
+use handseal_identity::Envelope;
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{self, DeserializeOwned, MapAccess, Visitor},
+    ser::SerializeMap,
+};
+use serde_json::value::RawValue;
+
+use super::{Enclosed, Method, Request};
+
+/// How deep arrays and objects may nest in a request.
+pub const MAX_DEPTH: usize = 128;
+
+/// Three times as many parameters as either method has.
+const MAX_PARAMS: usize = 64;
+
+/// Kurahi's parameters that steer a run and carry no content. They are not signed, and no verdict
+/// passes them on.
+const ROUTING: &[&str] = &[
+    "accountId",
+    "agentId",
+    "channel",
+    "deliver",
+    "groupChannel",
+    "groupId",
+    "groupSpace",
+    "idempotencyKey",
+    "label",
+    "lane",
+    "replyAccountId",
+    "replyChannel",
+    "replyTo",
+    "sessionId",
+    "spawnedBy",
+    "thinking",
+    "threadId",
+    "timeout",
+    "to",
+];
+
+/// JSON that is not a request.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this is not a request: {0}")]
+pub struct Malformed(String);
+
+impl Malformed {
+    fn new(cause: impl fmt::Display) -> Self {
+        Self(text::clip(&cause.to_string(), 200))
+    }
+}
+
+impl Request {
+    /// Reads a request. A parameter given twice is refused, since readers differ on which counts.
+    pub fn from_json(json: &str) -> Result<Self, Malformed> {
+        #[derive(Deserialize)]
+        struct Frame<'a> {
+            method: String,
+            #[serde(borrow)]
+            params: Params<'a>,
+        }
+        if nests_too_deep(json) {
+            return Err(Malformed::new(format_args!(
+                "it is nested over the limit of {MAX_DEPTH} deep"
+            )));
+        }
+        let Object(frame): Object<Frame<'_>> =
+            serde_json::from_str(json).map_err(Malformed::new)?;
+        frame.params.into_request(&frame.method)
+    }
+
+    /// The request as one line of JSON.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a request has string keys only")
+    }
+
+    /// The first parameter that could carry content past the signature.
+    pub(super) fn unsigned_content(&self) -> Option<&str> {
+        let harmless = |name: &str, value: &RawValue| {
+            ROUTING.contains(&name)
+                || (name == "attachments" && serde_json::from_str::<[(); 0]>(value.get()).is_ok())
+        };
+        self.others
+            .iter()
+            .find(|(name, value)| !harmless(name, value))
+            .map(|(name, _)| name.as_str())
+    }
+}
+
+fn nests_too_deep(json: &str) -> bool {
+    // Most requests have too few brackets to be worth the scan.
+    if memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    json.bytes().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = in_string,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MAX_DEPTH
+    })
+}
+
+/// Parameters in the order given. One that is `null` counts as absent.
+struct Params<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Params<'a> {
+    fn into_request(mut self, method: &str) -> Result<Request, Malformed> {
+        self.0.retain(|(_, value)| value.get() != "null");
+        let (text, method) = match method {
+            "agent" => {
+                let session_key = self.session_key()?;
+                (
+                    self.required("message")?,
+                    Method::Agent { session_key, context: self.take("extraSystemPrompt")? },
+                )
+            }
+            "sibling.send" => {
+                let to = self
+                    .required("to")?
+                    .parse()
+                    .map_err(|error| Malformed::new(format_args!("to: {error}")))?;
+                let from = self.take::<String>("from")?.and_then(|from| from.parse().ok());
+                let attachments = self.take("attachments")?.unwrap_or_default();
+                (
+                    text::trim(&self.required("text")?).to_owned(),
+                    Method::Sibling { to, from, attachments },
+                )
+            }
+            other => {
+                return Err(Malformed::new(format_args!(
+                    "the method is agent or sibling.send, not {other:?}"
+                )));
+            }
+        };
+        let envelope = self.remove("agentEnvelope").map_or(Enclosed::Nothing, |json| {
+            Envelope::from_json(json.get()).map_or_else(
+                |fault| Enclosed::Malformed(json.to_owned(), fault),
+                Enclosed::Envelope,
+            )
+        });
+        let others = self.0.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+        Ok(Request { text, method, envelope, others })
+    }
+
+    /// A host may route by `agentId`, which is unsigned, so it has to agree with the session.
+    fn session_key(&mut self) -> Result<String, Malformed> {
+        let key = self.take::<String>("sessionKey")?.filter(|key| !text::trim(key).is_empty());
+        let agent = self.take::<String>("agentId")?.map(|id| AgentId::normalised(&id));
+        match (key, agent) {
+            (None, None) => Ok("main".into()),
+            (None, Some(agent)) => Ok(format!("agent:{agent}:main")),
+            (Some(key), Some(agent)) if SessionKey::named_agent(&key).as_ref() != Some(&agent) => {
+                Err(Malformed::new(format_args!(
+                    "agentId is \"{agent}\", so sessionKey must start with agent:{agent}:"
+                )))
+            }
+            (Some(key), _) => Ok(key),
+        }
+    }
+
+    fn required(&mut self, name: &str) -> Result<String, Malformed> {
+        self.take(name)?.ok_or_else(|| Malformed::new(format_args!("params.{name} is missing")))
+    }
+
+    fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, Malformed> {
+        let value = self.remove(name).map(|value| serde_json::from_str(value.get())).transpose();
+        value.map_err(|error| Malformed::new(format_args!("params.{name}: {error}")))
+    }
+
+    fn remove(&mut self, name: &str) -> Option<&'a RawValue> {
+        let at = self.0.iter().position(|(other, _)| other == name)?;
+        Some(self.0.remove(at).1)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Params<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Params(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Params<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("params as an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
+            if self.0.len() == MAX_PARAMS {
+                return Err(de::Error::custom(format_args!(
+                    "over the limit of {MAX_PARAMS} parameters"
+                )));
+            } else if self.0.iter().any(|(seen, _)| *seen == name) {
+                return Err(de::Error::custom(format_args!(
+                    "the parameter {name:?} is given twice"
+                )));
+            }
+            self.0.push((name, value));
+        }
+        Ok(self)
+    }
+}
+
+impl Serialize for Request {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut frame = serializer.serialize_map(Some(2))?;
+        frame
+            .serialize_entry("method", if self.is_sibling() { "sibling.send" } else { "agent" })?;
+        frame.serialize_entry("params", &ParamsOf(self))?;
+        frame.end()
+    }
+}
+
+struct ParamsOf<'a>(&'a Request);
+
+impl Serialize for ParamsOf<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Request { text, method, envelope, others } = self.0;
+        let mut params = serializer.serialize_map(None)?;
+        match method {
+            Method::Agent { session_key, context } => {
+                params.serialize_entry("sessionKey", session_key)?;
+                params.serialize_entry("message", text)?;
+                context
+                    .iter()
+                    .try_for_each(|context| params.serialize_entry("extraSystemPrompt", context))?;
+            }
+            Method::Sibling { to, from, attachments } => {
+                params.serialize_entry("to", to)?;
+                params.serialize_entry("text", text)?;
+                from.iter().try_for_each(|from| params.serialize_entry("from", from))?;
+                if !attachments.is_empty() {
+                    params.serialize_entry("attachments", attachments)?;
+                }
+            }
+        }
+        match envelope {
+            Enclosed::Nothing => {}
+            Enclosed::Malformed(json, _) => params.serialize_entry("agentEnvelope", json)?,
+            Enclosed::Envelope(envelope) => params.serialize_entry("agentEnvelope", envelope)?,
+        }
+        others.iter().try_for_each(|(name, value)| params.serialize_entry(name, value))?;
+        params.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(params: &str) -> Option<String> {
+        Request::from_json(&format!(r#"{{"method":"agent","params":{{{params}}}}}"#))
+            .err()
+            .map(|error| error.0)
+    }
+
+    #[test]
+    fn requests_that_two_readers_could_take_differently_are_refused() {
+        for (params, cause) in [
+            (r#""message":"a","m\u0065ssage":"b""#, "given twice"),
+            (r#""message":"a","sessionKey":"agent:qa:main","agentId":"ops""#, "agentId"),
+            (r#""message":"\ud800""#, "params.message"),
+        ] {
+            assert!(refusal(params).unwrap().contains(cause), "{params}");
+        }
+    }
+
+    #[test]
+    fn nesting_is_limited_but_brackets_in_text_are_not() {
+        let nested =
+            |depth| format!(r#""message":"a","x":{}{}"#, "[".repeat(depth), "]".repeat(depth));
+        assert_eq!(refusal(&nested(MAX_DEPTH - 2)), None);
+        assert!(refusal(&nested(MAX_DEPTH - 1)).unwrap().contains("128"));
+        assert_eq!(refusal(&format!(r#""message":"\"{}""#, "[".repeat(500))), None);
+    }
+}

@@ -1,0 +1,133 @@
+use std::{fmt, num::NonZeroUsize, str::FromStr, time::Duration};
+
+use garde::Validate;
+use handseal_core::{Sessions, json};
+use handseal_policy::Policy;
+use handseal_replay::Limits;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The widest window that can be configured: one day.
+pub const MAX_AGE_SECONDS: u64 = 86_400;
+
+/// What happens to a message that fails a check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Nothing is signed, checked or logged.
+    Off,
+    /// It is delivered, marked and flagged in the log.
+    Warn,
+    /// It is rejected.
+    #[default]
+    Enforce,
+}
+
+impl FromStr for Mode {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let named = |mode: &Self| typed.trim().eq_ignore_ascii_case(mode.name());
+        [Self::Off, Self::Warn, Self::Enforce]
+            .into_iter()
+            .find(named)
+            .ok_or("expected off, warn or enforce")
+    }
+}
+
+impl Mode {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Warn => "warn",
+            Self::Enforce => "enforce",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Mode {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        json::parsed(deserializer)
+    }
+}
+
+/// Everything that the rules can be told. The default enforces, and admits no pair of agents.
+///
+/// Write `..Settings::default()` when you build one: later versions add fields.
+#[derive(Clone, Debug, PartialEq, Eq, Validate)]
+#[garde(allow_unvalidated)]
+pub struct Settings {
+    /// What happens to a message that fails a check.
+    pub mode: Mode,
+    /// How far a message's date may be from the receiver's clock, either way: 1 to 86,400.
+    #[garde(range(min = 1, max = MAX_AGE_SECONDS))]
+    pub max_age_seconds: u64,
+    /// The most UTF-8 bytes in a message and its context together: 1 KiB to 16 MiB.
+    #[garde(range(min = 1024, max = 16 << 20))]
+    pub max_payload_bytes: usize,
+    /// The most nonces remembered: at least 1.
+    #[garde(range(min = 1))]
+    pub max_nonces: usize,
+    /// What short session keys mean.
+    pub sessions: Sessions,
+    /// Who may message whom.
+    pub policy: Policy,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let replay = Limits::default();
+        Self {
+            mode: Mode::default(),
+            max_age_seconds: replay.window.as_secs(),
+            max_payload_bytes: handseal_payload::DEFAULT_MAX_BYTES,
+            max_nonces: replay.capacity.get(),
+            sessions: Sessions::default(),
+            policy: Policy::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The settings, if each is within its range.
+    pub fn validated(self) -> Result<Self, InvalidSettings> {
+        match self.validate() {
+            Ok(()) => Ok(self),
+            // Named as a config file names them, since that is where most people meet them.
+            Err(report) => Err(InvalidSettings(
+                (report.to_string().trim().replace('\n', "; "))
+                    .replace("max_age_seconds", "maxAgeSeconds")
+                    .replace("max_payload_bytes", "maxPayloadBytes")
+                    .replace("max_nonces", "maxNonces"),
+            )),
+        }
+    }
+
+    /// [`max_age_seconds`](Self::max_age_seconds) as a duration.
+    pub fn window(&self) -> Duration {
+        Duration::from_secs(self.max_age_seconds)
+    }
+
+    /// The limits for the replay store.
+    pub fn replay_limits(&self) -> Limits {
+        Limits {
+            capacity: NonZeroUsize::new(self.max_nonces).unwrap_or(NonZeroUsize::MIN),
+            window: self.window(),
+        }
+    }
+
+    /// The most bytes in one request as JSON, where an escape takes up to six for one.
+    pub fn max_request_bytes(&self) -> usize {
+        self.max_payload_bytes.saturating_mul(8).max(16 << 20)
+    }
+}
+
+/// A setting outside its range.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSettings(String);

@@ -1,0 +1,155 @@
+use std::fmt;
+
+use handseal_audit::Outcome;
+use handseal_core::{AgentId, SessionKey};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+use crate::{Attachment, Reason};
+
+/// The answer to one request. It serialises as `handseal check --json` prints it.
+#[derive(Clone, Debug)]
+#[must_use = "only a verdict's delivery may reach the recipient"]
+pub struct Verdict {
+    pub(crate) disposition: Disposition,
+    pub(crate) verified: bool,
+    pub(crate) sender: Option<AgentId>,
+    pub(crate) reasons: Vec<Reason>,
+    pub(crate) audit: Option<Outcome>,
+    pub(crate) delivery: Option<Delivery>,
+}
+
+/// What happens to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Disposition {
+    /// It was checked, and reaches the recipient.
+    Deliver,
+    /// It does not reach the recipient.
+    Reject,
+    /// It reaches the recipient unchecked: the mode is off, or it is the operator's own.
+    Pass,
+}
+
+impl fmt::Display for Disposition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Deliver => "deliver",
+            Self::Reject => "reject",
+            Self::Pass => "pass",
+        })
+    }
+}
+
+impl Verdict {
+    /// The rejection of input that never became a request. It is not logged.
+    pub fn refused(reason: impl Into<Reason>) -> Self {
+        let reasons = vec![reason.into()];
+        Self {
+            disposition: Disposition::Reject,
+            verified: false,
+            sender: None,
+            reasons,
+            audit: None,
+            delivery: None,
+        }
+    }
+
+    /// What the recipient's run gets. `None` if the request was rejected.
+    pub fn delivery(&self) -> Option<&Delivery> {
+        self.delivery.as_ref()
+    }
+
+    /// What happens to the request.
+    pub fn decision(&self) -> Disposition {
+        self.disposition
+    }
+
+    /// Whether the envelope passed every check. A verified request can still be rejected.
+    pub fn is_verified(&self) -> bool {
+        self.verified
+    }
+
+    /// The agent that provably sent the request.
+    pub fn signer(&self) -> Option<&AgentId> {
+        self.sender.as_ref().filter(|_| self.verified)
+    }
+
+    /// The [`signer`](Self::signer) or, failing that, whoever the request claims to be from.
+    pub fn claimed_sender(&self) -> Option<&AgentId> {
+        self.sender.as_ref()
+    }
+
+    /// Everything that is wrong: payload faults, the first envelope fault, the access rule.
+    pub fn reasons(&self) -> &[Reason] {
+        &self.reasons
+    }
+
+    /// The outcome in the log. `None` if there is no record.
+    pub fn audit(&self) -> Option<Outcome> {
+        self.audit
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let delivery = self.delivery();
+        let mut verdict = serializer.serialize_map(None)?;
+        verdict.serialize_entry("decision", &self.disposition)?;
+        verdict.serialize_entry("verified", &self.verified)?;
+        verdict.serialize_entry("sender", &self.sender)?;
+        verdict.serialize_entry("wrapped", &delivery.is_some_and(Delivery::is_wrapped))?;
+        verdict.serialize_entry("reasons", &self.reasons)?;
+        verdict.serialize_entry("audit", &self.audit)?;
+        verdict.serialize_entry("message", &delivery.map(Delivery::message))?;
+        verdict.serialize_entry("extraSystemPrompt", &delivery.and_then(Delivery::context))?;
+        verdict.serialize_entry("sessionKey", &delivery.map(Delivery::session))?;
+        if let Some(attachments) = delivery.map(Delivery::attachments).filter(|all| !all.is_empty())
+        {
+            verdict.serialize_entry("attachments", attachments)?;
+        }
+        verdict.end()
+    }
+}
+
+/// What a recipient's run may be given. Only a check makes one.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub(crate) session: SessionKey,
+    pub(crate) message: String,
+    pub(crate) context: Option<String>,
+    pub(crate) attachments: Vec<Attachment>,
+    pub(crate) wrapped: bool,
+    pub(crate) sender_session: Option<String>,
+}
+
+impl Delivery {
+    /// The session to run it in. Route by this, not by anything in the request.
+    pub fn session(&self) -> &SessionKey {
+        &self.session
+    }
+
+    /// The text for the model's user turn.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The text to add to the model's system context.
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
+    /// A sibling's attachments, as sent. No text rule or boundary applies to them.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// Whether the message stands inside the untrusted-content boundary.
+    pub fn is_wrapped(&self) -> bool {
+        self.wrapped
+    }
+
+    /// The sending session, if it was signed.
+    pub fn sender_session(&self) -> Option<&str> {
+        self.sender_session.as_deref()
+    }
+}

@@ -1,0 +1,211 @@
+mod frames;
+mod queue;
+mod stream;
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering},
+};
+
+use handseal_core::{Clock, SystemClock, Timestamp};
+use handseal_gateway::{Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict};
+use handseal_identity::{Keyring, RegistryFault};
+use handseal_replay::{Batch, Line};
+use queue::Queue;
+pub use stream::StreamError;
+
+use crate::{
+    Error, Keys,
+    ledger::{Ledger, Nonces, Writer},
+    lock,
+    source::Hosted,
+    store::Store,
+};
+
+/// Checks requests, and logs each decision before it gives the verdict.
+///
+/// Share one between threads, or clone it: signatures are checked on the calling threads, and
+/// calls that wait together share one sync. Any number of checkers may use one store.
+///
+/// ```
+/// use handseal::{Checker, Clock, Draft, Keys, Policy, Registry, Settings, SigningKey, SystemClock};
+/// use handseal::store::MemoryStore;
+///
+/// let settings = Settings { policy: Policy::default().allow(["*"]), ..Settings::default() };
+/// let (from, to) = (settings.sessions.typed("researcher")?, settings.sessions.typed("writer")?);
+/// let (owner, key, now) = (SigningKey::generate()?, SigningKey::generate()?, SystemClock.now());
+/// let registry = Registry::sign([(from.agent(), key.public())], &owner, now).to_json();
+/// let request = Draft::new(to, "hello").review(from, &settings)?.sign(&key, now)?;
+///
+/// let keys = Keys::new(&[owner.public().0], &registry, &handseal::identity::random()?)?;
+/// let checker = Checker::new(settings, keys, MemoryStore::default())?;
+/// assert!(checker.check_json(&request.to_json()).is_verified());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Checker(Arc<Shared>);
+
+struct Shared {
+    ledger: Arc<Ledger>,
+    nonces: Mutex<Nonces>,
+    queue: Queue<Inspection, Settled>,
+    /// Whether the last commit failed, so that an outage is reported once.
+    failing: AtomicBool,
+}
+
+/// A decision, and why it is not in the log if it is not.
+struct Settled(Decision, Option<Arc<str>>);
+
+impl Settled {
+    fn release(self) -> Verdict {
+        match self {
+            Self(decision, None) => decision.logged(),
+            Self(decision, Some(cause)) => decision.unlogged(&cause),
+        }
+    }
+}
+
+impl Checker {
+    /// A checker with no home. To change its settings or keys, make another on the same store.
+    pub fn new(settings: Settings, keys: Keys, store: impl Store + 'static) -> Result<Self, Error> {
+        Self::with_clock(settings, keys, store, Arc::new(SystemClock))
+    }
+
+    /// The same, with the time taken from `clock`.
+    pub fn with_clock(
+        settings: Settings,
+        keys: Keys,
+        store: impl Store + 'static,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, Error> {
+        let source = Hosted { settings: Arc::new(settings.validated()?), keys, clock };
+        Ok(Self::on(Arc::new(Ledger::new(Arc::new(store), Arc::new(source)))))
+    }
+
+    pub(crate) fn on(ledger: Arc<Ledger>) -> Self {
+        let nonces = Mutex::new(Nonces::new(ledger.store.cache_folder()));
+        Self(Arc::new(Shared {
+            ledger,
+            nonces,
+            queue: Queue::default(),
+            failing: AtomicBool::new(false),
+        }))
+    }
+
+    /// Checks a request from anybody but the operator.
+    pub fn check(&self, request: Request) -> Verdict {
+        self.check_from(Caller::Agent, request)
+    }
+
+    /// Checks a request, given who handed it over.
+    pub fn check_from(&self, caller: Caller, request: Request) -> Verdict {
+        self.conclude(self.inspector(caller).inspect(request))
+    }
+
+    /// Checks a request as it came off the wire. Text that is not a request is rejected.
+    pub fn check_json(&self, json: &str) -> Verdict {
+        self.inspector(Caller::Agent)
+            .read(json)
+            .map_or_else(Verdict::refused, |inspection| self.conclude(inspection))
+    }
+
+    fn inspector(&self, caller: Caller) -> Inspector {
+        let source = &self.0.ledger.source;
+        Inspector {
+            caller,
+            settings: source.settings(),
+            likely_keys: source.trust().keyring.clone().ok(),
+        }
+    }
+
+    fn conclude(&self, inspection: Inspection) -> Verdict {
+        match self.0.queue.submit(inspection, |batch| self.settle(batch)) {
+            Some(settled) => settled.release(),
+            None => Verdict::refused(Reason::Unavailable("the store panicked".into())),
+        }
+    }
+
+    /// Decides on a batch and commits it.
+    fn settle(&self, batch: Vec<Inspection>) -> Vec<Settled> {
+        let Shared { ledger, nonces, .. } = &*self.0;
+        let mut nonces = lock(nonces);
+        let Some(settings) =
+            batch.iter().rfind(|inspection| inspection.is_checked()).map(Inspection::settings)
+        else {
+            let (decisions, _) =
+                decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
+            return decisions.into_iter().map(|decision| Settled(decision, None)).collect();
+        };
+        nonces.guard.set_limits(settings.replay_limits());
+        let delivers_unlogged =
+            batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
+
+        let mut writer =
+            ledger.begin().and_then(|writer| nonces.catch_up(&writer).map(|()| writer));
+        let (keys, now) = match &writer {
+            Ok(writer) => (writer.keys_in_force(), writer.now()),
+            Err(_) => (ledger.source.trust().keyring.clone(), ledger.source.clock().now()),
+        };
+        if writer.is_err() {
+            nonces.load_file_alone(now);
+        }
+        let (decisions, spent) = decide(batch, &keys, &nonces, now);
+        writer = writer.and_then(|writer| commit(writer, &decisions));
+        match &writer {
+            Ok(writer) => nonces.logged(&spent, writer),
+            Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),
+            Err(_) => {}
+        }
+        let cause: Option<Arc<str>> = writer.err().map(|error| error.to_string().into());
+        if let (false, Some(cause)) =
+            (self.0.failing.swap(cause.is_some(), Ordering::Relaxed), &cause)
+        {
+            tracing::warn!("decisions cannot be logged: {cause}");
+        }
+        decisions.into_iter().map(|decision| Settled(decision, cause.clone())).collect()
+    }
+}
+
+fn decide(
+    batch: Vec<Inspection>,
+    keys: &Result<Arc<Keyring>, RegistryFault>,
+    nonces: &Nonces,
+    now: Timestamp,
+) -> (Vec<Decision>, Vec<Line>) {
+    let mut spent = Batch::new(&nonces.guard, now);
+    let decisions = batch
+        .into_iter()
+        .map(|inspection| inspection.decide(keys.as_deref(), &mut spent, now))
+        .collect();
+    (decisions, spent.into_lines())
+}
+
+fn commit<'a>(mut writer: Writer<'a>, decisions: &[Decision]) -> Result<Writer<'a>, Error> {
+    decisions
+        .iter()
+        .filter_map(Decision::entry)
+        .try_for_each(|entry| writer.append(&entry.event()))?;
+    writer.commit()?;
+    Ok(writer)
+}
+
+/// The settings and keys of one moment, for the work outside the lock.
+struct Inspector {
+    caller: Caller,
+    settings: Arc<Settings>,
+    likely_keys: Option<Arc<Keyring>>,
+}
+
+impl Inspector {
+    fn inspect(&self, request: Request) -> Inspection {
+        Inspection::new(request, self.caller, self.settings.clone(), self.likely_keys.as_deref())
+    }
+
+    fn read(&self, json: &str) -> Result<Inspection, Reason> {
+        let limit = self.settings.max_request_bytes();
+        if json.len() > limit {
+            return Err(Reason::RequestTooLarge(limit));
+        }
+        Ok(self.inspect(Request::from_json(handseal_core::text::trim(json))?))
+    }
+}

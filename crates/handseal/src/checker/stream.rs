@@ -1,0 +1,108 @@
+use std::{
+    io::{self, Read},
+    sync::mpsc,
+    thread,
+};
+
+use handseal_gateway::{Caller, Inspection, Reason, Verdict};
+use rayon::prelude::*;
+
+use super::{
+    Checker,
+    frames::{Frame, Frames},
+};
+
+/// Batches that may wait for the disk while more are inspected. They then share one sync.
+const BACKLOG: usize = 4;
+
+type Inspected = Result<Inspection, Reason>;
+
+impl Checker {
+    /// Checks a stream of requests, one on a line or pretty-printed, on all cores.
+    ///
+    /// `answer` gets the verdicts in order, a batch at a time, as soon as they are durable; it is
+    /// never kept waiting for more input. Input that is not JSON ends the stream with an error,
+    /// after the verdicts before it.
+    pub fn check_stream(
+        &self,
+        caller: Caller,
+        input: impl Read,
+        mut answer: impl FnMut(&[Verdict]) -> io::Result<()> + Send,
+    ) -> Result<(), StreamError> {
+        let (inspected, backlog) = mpsc::sync_channel::<Vec<Inspected>>(BACKLOG);
+        thread::scope(|scope| {
+            let committer = scope.spawn(move || {
+                while let Ok(first) = backlog.recv() {
+                    let waiting = backlog.try_iter().take(BACKLOG).flatten();
+                    answer(&self.conclude_all(first.into_iter().chain(waiting)))?;
+                }
+                Ok(())
+            });
+            let read =
+                self.inspect_stream(caller, Frames::new(handseal_fs::decode(input)), &inspected);
+            drop(inspected);
+            let answered =
+                committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            answered.map_err(StreamError::Output).and(read)
+        })
+    }
+
+    fn inspect_stream(
+        &self,
+        caller: Caller,
+        mut frames: Frames<impl Read>,
+        inspected: &mpsc::SyncSender<Vec<Inspected>>,
+    ) -> Result<(), StreamError> {
+        while frames.wait().map_err(StreamError::Input)? {
+            let limit = self.0.ledger.source.settings().max_request_bytes();
+            let batch = frames.batch(limit)?;
+            // Taken after the wait, so that these are the settings of now.
+            let inspector = self.inspector(caller);
+            let inspect = |frame: &Frame| match frame {
+                Frame::Json(json) => inspector.read(json.get()),
+                Frame::TooLarge => Err(Reason::RequestTooLarge(limit)),
+            };
+            let batch = match &batch[..] {
+                [only] => vec![inspect(only)],
+                many => many.par_iter().map(inspect).collect(),
+            };
+            if inspected.send(batch).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn conclude_all(&self, batch: impl Iterator<Item = Inspected>) -> Vec<Verdict> {
+        let mut requests = Vec::new();
+        let refusals: Vec<_> =
+            batch.map(|item| item.map(|inspection| requests.push(inspection)).err()).collect();
+        let mut settled = self.settle(requests).into_iter().map(super::Settled::release);
+        refusals
+            .into_iter()
+            .filter_map(|refusal| refusal.map(Verdict::refused).or_else(|| settled.next()))
+            .collect()
+    }
+}
+
+/// Why a stream of requests ended early.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// The input is not JSON.
+    #[error("line {line} is not JSON: {cause}{}", if noticed > line { format!(" (noticed on line {noticed})") } else { String::new() })]
+    NotJson {
+        /// The line on which the value starts, from 1.
+        line: usize,
+        /// The line on which reading it failed.
+        noticed: usize,
+        /// What was wrong there.
+        cause: String,
+    },
+    /// The input could not be read.
+    #[error("cannot read the requests: {0}")]
+    Input(io::Error),
+    /// `answer` failed. Its verdicts are in the log.
+    #[error("cannot write the verdicts: {0}")]
+    Output(io::Error),
+}

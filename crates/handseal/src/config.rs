@@ -1,0 +1,267 @@
+//! `handseal.json`. Sections that handseal does not use are ignored, so that a whole Kurahi
+//! config can be given. In the sections that guard messages, a misspelt key is an error.
+
+mod depth;
+
+use depth::Depth;
+use handseal_core::{
+    AgentId, Sessions,
+    json::{Object, object},
+    text,
+};
+use handseal_gateway::{Mode, Settings};
+use handseal_policy::Policy;
+use serde::{Deserialize, Deserializer};
+
+/// A config file, read and validated.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// What the rules are told.
+    pub settings: std::sync::Arc<Settings>,
+    /// `agents.list`, in order.
+    pub agents: Vec<AgentId>,
+    /// The agents that may have a key made on their first send.
+    named: Vec<AgentId>,
+    mode_is_set: bool,
+}
+
+impl Config {
+    /// Reads JSON5.
+    pub fn parse(text: &str) -> Result<Self, InvalidConfig> {
+        json5::Deserializer::from_str(text).deserialize_any(Depth(0)).map_err(
+            |error| match text.trim() {
+                "" => InvalidConfig("the file is empty; write {} for the defaults".into()),
+                _ => InvalidConfig(text::clip(&error.to_string(), 400)),
+            },
+        )?;
+        let Object(file): Object<File> =
+            json5::from_str(text).map_err(|error| explain(text, &error))?;
+        let File { agents, tools: Tools { agent_to_agent }, session } = file;
+        let (signing, defaults) = (agents.messaging.signing, Settings::default());
+
+        let mut policy = Policy::default();
+        if agent_to_agent.enabled {
+            policy = policy.allow(&agent_to_agent.allow);
+        }
+        let (mut ids, mut default_agent) = (Vec::new(), None);
+        for Object(agent) in agents.list {
+            let id = AgentId::exact(AgentId::normalised(&agent.id).as_str())
+                .map_err(|error| InvalidConfig(format!("agents.list: {error}")))?;
+            policy = policy.allow_subagents(id.clone(), agent.subagents.allow_agents);
+            if agent.default {
+                default_agent.get_or_insert_with(|| id.clone());
+            }
+            ids.push(id);
+        }
+        let main_key = session
+            .main_key
+            .map(|key| text::trim(&key).to_lowercase())
+            .filter(|key| !key.is_empty());
+        let sessions = Sessions {
+            default_agent: default_agent
+                .or_else(|| ids.first().cloned())
+                .unwrap_or_else(AgentId::main),
+            main_key: main_key.unwrap_or(defaults.sessions.main_key),
+        };
+        let settings = Settings {
+            mode: signing.mode.unwrap_or(defaults.mode),
+            max_age_seconds: signing.max_age_seconds.unwrap_or(defaults.max_age_seconds),
+            max_payload_bytes: signing.max_payload_bytes.unwrap_or(defaults.max_payload_bytes),
+            max_nonces: signing.max_nonces.unwrap_or(defaults.max_nonces),
+            sessions,
+            policy,
+        };
+        let settings = settings
+            .validated()
+            .map_err(|error| InvalidConfig(format!("agents.messaging.signing.{error}")))?;
+        let named =
+            agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok()).collect();
+        Ok(Self {
+            settings: settings.into(),
+            agents: ids,
+            named,
+            mode_is_set: signing.mode.is_some(),
+        })
+    }
+
+    /// Whether the config knows `agent`: it is in `agents.list` or, with no list, it is `main` or
+    /// `tools.agentToAgent.allow` has its very name.
+    pub fn lists(&self, agent: &AgentId) -> bool {
+        match self.agents[..] {
+            [] => *agent == AgentId::main() || self.named.contains(agent),
+            _ => self.agents.contains(agent),
+        }
+    }
+
+    /// What is unsafe about the mode, unless it is set to enforce.
+    pub(crate) fn weak_mode(&self) -> Option<&'static str> {
+        match self.settings.mode {
+            Mode::Enforce if self.mode_is_set => None,
+            Mode::Enforce => Some(
+                "agents.messaging.signing.mode is not set; handseal enforces, but Kurahi would only warn",
+            ),
+            Mode::Warn => Some(
+                "agents.messaging.signing.mode is warn, so forged messages are delivered, flagged",
+            ),
+            Mode::Off => Some(
+                "agents.messaging.signing.mode is off, so no message is signed, checked or logged",
+            ),
+        }
+    }
+
+    /// The text of a config under which these agents may message each other.
+    pub(crate) fn starter(agents: &[AgentId]) -> String {
+        let list: Vec<_> = agents.iter().map(|id| format!("{{ \"id\": \"{id}\" }}")).collect();
+        let allow: Vec<_> = agents.iter().map(|id| format!("\"{id}\"")).collect();
+        let (list, allow) = (list.join(", "), allow.join(", "));
+        format!(
+            r#"{{
+  "agents": {{
+    "list": [{list}],
+    "messaging": {{ "signing": {{ "mode": "enforce" }} }}
+  }},
+  "tools": {{
+    "agentToAgent": {{ "enabled": true, "allow": [{allow}] }}
+  }}
+}}
+"#
+        )
+    }
+}
+
+/// Reads an invalid config again, to name the key at fault.
+fn explain(text: &str, error: &json5::Error) -> InvalidConfig {
+    let tracked: Result<Object<File>, _> =
+        serde_path_to_error::deserialize(&mut json5::Deserializer::from_str(text));
+    let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != ".");
+    InvalidConfig(text::clip(
+        &path.map_or_else(|| error.to_string(), |path| format!("{path}: {error}")),
+        400,
+    ))
+}
+
+/// A config that cannot be used. It names the key at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidConfig(String);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File {
+    #[serde(deserialize_with = "object")]
+    agents: Agents,
+    #[serde(deserialize_with = "object")]
+    tools: Tools,
+    #[serde(deserialize_with = "object")]
+    session: Session,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Agents {
+    list: Vec<Object<Agent>>,
+    #[serde(deserialize_with = "object")]
+    messaging: Messaging,
+}
+
+#[derive(Deserialize)]
+struct Agent {
+    id: String,
+    #[serde(default)]
+    default: bool,
+    #[serde(default, deserialize_with = "object")]
+    subagents: Subagents,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Subagents {
+    allow_agents: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Messaging {
+    #[serde(deserialize_with = "object")]
+    signing: Signing,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Signing {
+    #[serde(default, deserialize_with = "handseal_core::json::present")]
+    mode: Option<Mode>,
+    #[serde(default, deserialize_with = "whole")]
+    max_age_seconds: Option<u64>,
+    #[serde(default, deserialize_with = "whole")]
+    max_payload_bytes: Option<usize>,
+    #[serde(default, deserialize_with = "whole")]
+    max_nonces: Option<usize>,
+}
+
+fn whole<'de, T: TryFrom<u64>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    let number = handseal_core::json::integer(from)?;
+    number.try_into().map(Some).map_err(|_| serde::de::Error::custom("the number is too large"))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tools {
+    #[serde(deserialize_with = "object")]
+    agent_to_agent: AgentToAgent,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AgentToAgent {
+    enabled: bool,
+    allow: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Session {
+    main_key: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_typed_config_with_foreign_sections_is_read() {
+        let config = Config::parse(
+            "// mine\r\n{ channels: { x: [NaN] }, agents: { list: [{ id: 'Ops', model: 'm' },],\r\n\r\n\
+             messaging: { signing: { mode: 'WARN', maxAgeSeconds: 60.0, }, }, }, }",
+        )
+        .unwrap();
+        assert_eq!((config.settings.mode, config.settings.max_age_seconds), (Mode::Warn, 60));
+        assert_eq!(config.settings.sessions.default_agent.as_str(), "ops");
+    }
+
+    #[test]
+    fn an_error_names_its_key() {
+        let signing = |members| format!("{{agents:{{messaging:{{signing:{{{members}}}}}}}}}");
+        for (text, key) in [
+            (signing("mod:'off'"), "agents.messaging.signing.mod"),
+            (signing("mode:'strict'"), "agents.messaging.signing.mode"),
+            (signing("mode:'off',mode:'warn'"), "mode"),
+            (signing("maxAgeSeconds:0"), "agents.messaging.signing.maxAgeSeconds"),
+            (signing("maxAgeSeconds:1.5"), "agents.messaging.signing.maxAgeSeconds"),
+            (signing("maxPayloadBytes:Infinity"), "agents.messaging.signing.maxPayloadBytes"),
+            (signing("maxNonces:0"), "agents.messaging.signing.maxNonces"),
+            ("{tools:{agentToAgent:{allow:'*'}}}".into(), "tools.agentToAgent.allow"),
+            ("{tools:{agentToAgent:[true,['*']]}}".into(), "tools.agentToAgent"),
+        ] {
+            let error = Config::parse(&text).unwrap_err().to_string();
+            assert!(error.contains(key), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_an_error_and_no_crash() {
+        let error = Config::parse(&format!("{{other:{}", "[".repeat(1_000_000))).unwrap_err();
+        assert!(error.to_string().contains("128 deep"), "{error}");
+    }
+}

@@ -1,0 +1,142 @@
+use std::path::PathBuf;
+
+use handseal_audit::{Break, Unwritable};
+use handseal_core::{AgentId, InvalidAgentId};
+use handseal_gateway::{InvalidSettings, Unsendable};
+use handseal_identity::{NoRandomness, PublicKey, RegistryFault};
+
+use crate::{InvalidConfig, store::StoreError};
+
+/// Why something was not done. Each message names the cause and, where there is one, the way out.
+///
+/// A message that fails its check is no error: it gets a [`Verdict`](crate::Verdict).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The folder does not exist.
+    #[error("there is no home at {}: make one with `handseal init --agents A,B`", .0.display())]
+    NoHome(PathBuf),
+    /// `init` found a home already there.
+    #[error("{} is already a home, and nothing was changed: add an agent with `handseal keys add`", .0.display())]
+    HomeExists(PathBuf),
+    /// A file or folder that was asked for by name does not exist.
+    #[error("{} does not exist", .0.display())]
+    NotFound(PathBuf),
+    /// The config file is invalid.
+    #[error("{}: {cause}", path.display())]
+    Config {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong in it.
+        cause: InvalidConfig,
+    },
+    /// A typed setting is out of range.
+    #[error(transparent)]
+    Settings(#[from] InvalidSettings),
+    /// A name is not an agent's.
+    #[error(transparent)]
+    AgentId(#[from] InvalidAgentId),
+    /// A key file or the owners file cannot be used.
+    #[error("{} cannot be used: {cause}. It is never replaced; restore it from a copy", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong in it.
+        cause: String,
+    },
+    /// There is no registry to trust.
+    #[error(transparent)]
+    Registry(#[from] RegistryFault),
+    /// The config does not list an agent that has no registered key.
+    #[error(
+        "agent \"{0}\" has no key, and agents.list does not name it: check the name, or run `handseal keys add {0}`"
+    )]
+    Unlisted(AgentId),
+    /// An agent's key is here, but only an owner elsewhere can register it.
+    #[error(
+        "the key of \"{agent}\" is not registered, and no owner key is here. The owner runs `handseal keys add {agent} --public {key}` and `handseal keys export`; take the result in with `handseal keys import`"
+    )]
+    Unregistered {
+        /// The agent.
+        agent: AgentId,
+        /// Its local key.
+        key: PublicKey,
+    },
+    /// A registered agent's private key is not here.
+    #[error(
+        "\"{agent}\" is registered, but {} is missing: sign where its key is, restore the file, or replace the key with `handseal keys rotate {agent}`",
+        path.display()
+    )]
+    KeyMissing {
+        /// The agent.
+        agent: AgentId,
+        /// Where its key should be.
+        path: PathBuf,
+    },
+    /// The registry has another key for this agent.
+    #[error(
+        "another key is registered for \"{0}\": use that one, or replace it with `handseal keys rotate {0}`"
+    )]
+    OtherKeyRegistered(AgentId),
+    /// The key is registered for this other agent.
+    #[error("that key belongs to \"{0}\", and each agent needs its own")]
+    KeyInUse(AgentId),
+    /// There is no such key, here or in the registry.
+    #[error("there is no key for \"{0}\": make one with `handseal keys add {0}`")]
+    NoKey(AgentId),
+    /// Only an owner can do this.
+    #[error("{} does not hold a pinned owner's key: run this where the owner key is", .0.display())]
+    NotOwner(PathBuf),
+    /// The key is not pinned.
+    #[error("{0} is not a pinned owner: see `handseal owners list`")]
+    NotPinned(PublicKey),
+    /// Unpinning would change nothing.
+    #[error("with no owner pinned, the local owner key is trusted anyway: pin another owner first")]
+    LastOwner,
+    /// The log has records, and the key that authenticates them is gone.
+    #[error("the log has records, but its chain key {} is missing: restore it, or check HANDSEAL_SECRETS", .0.display())]
+    ChainKeyMissing(PathBuf),
+    /// The log's first record was not written with this chain key.
+    #[error("this chain key did not write the log: use the secrets that belong to this store")]
+    WrongChainKey,
+    /// The log is damaged, so nothing is added to it.
+    #[error(
+        "the log is broken at record {record} ({cause}): run `handseal verify`, and restore the log from a copy"
+    )]
+    LogBroken {
+        /// The position of the first bad line.
+        record: u64,
+        /// What is wrong with it.
+        cause: Break,
+    },
+    /// Records that were in the log are gone.
+    #[error("the log had {0} records, and has been cut or replaced since: restore it from a copy")]
+    LogCut(u64),
+    /// An event does not fit a record.
+    #[error(transparent)]
+    Unwritable(#[from] Unwritable),
+    /// A draft was not signed.
+    #[error(transparent)]
+    Unsendable(#[from] Unsendable),
+    /// A file could not be read or written.
+    #[error(transparent)]
+    File(#[from] handseal_fs::Error),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// No key could be drawn.
+    #[error(transparent)]
+    NoRandomness(#[from] NoRandomness),
+}
+
+impl Error {
+    /// Whether the rules said no, as opposed to something being broken or missing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::Unsendable(Unsendable::Rejected(_))
+                | Self::Unlisted(_)
+                | Self::Unregistered { .. }
+        )
+    }
+}

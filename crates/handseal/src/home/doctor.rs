@@ -1,0 +1,217 @@
+use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
+
+use handseal_audit::Severity;
+use handseal_identity::RegistryFault;
+use handseal_replay::{Guard, Line, Tail};
+use serde::Serialize;
+
+use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
+use crate::{Config, Error, ledger::NONCE_FILE, source::Source};
+
+/// Something wrong with a home, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Its name, which is stable.
+    pub id: &'static str,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What is wrong.
+    pub message: String,
+    /// What to do.
+    pub fix: String,
+}
+
+impl HomeOptions {
+    /// Examines the config, file modes, keys, registry, nonce file and log. Changes nothing.
+    pub fn doctor(self) -> Result<Vec<Diagnosis>, Error> {
+        let mut found = Found(Vec::new());
+        let config = match self.layout.read_config() {
+            Err(error @ (Error::NoHome(_) | Error::NotFound(_))) => return Err(error),
+            read => found.or_fail("config.invalid", read, "correct the config"),
+        };
+        if let Some(weakness) = config.as_ref().and_then(Config::weak_mode) {
+            found.warn(WEAK_MODE, weakness, "set agents.messaging.signing.mode to \"enforce\"");
+        }
+        let home = self.open_with(config.unwrap_or_default());
+        home.examine_modes(&mut found);
+        home.examine_keys(&mut found);
+        home.examine_nonces(&mut found);
+        home.examine_log(&mut found);
+        Ok(found.0)
+    }
+}
+
+impl Home {
+    fn examine_modes(&self, found: &mut Found) {
+        let layout = &self.files.layout;
+        // A mounted folder is often readable by the service's group, on purpose.
+        let (secret_file, secret_folder) =
+            if layout.chosen_secrets.is_some() { (0o027, 0o002) } else { (0o077, 0o077) };
+        let mut keys = handseal_fs::list(&layout.agent_keys(), "json").unwrap_or_default();
+        keys.extend([layout.owner_key(), layout.chain_key()]);
+        for key in keys {
+            found.mode(&key, secret_file, "holds a secret that others can get at", "600");
+        }
+        for folder in
+            [layout.secrets(), layout.agent_keys()].iter().filter(|folder| !is_sticky(folder))
+        {
+            found.mode(folder, secret_folder, "holds secrets and is open to others", "700");
+        }
+        for file in [layout.config(), layout.owners(), layout.registry()] {
+            found.mode(&file, 0o002, "says whom to trust, and anybody can write it", "o-w");
+        }
+    }
+
+    fn examine_keys(&self, found: &mut Found) {
+        const RESTORE: &str = "restore the file from a copy";
+        let layout = &self.files.layout;
+        found.or_fail("keys.unreadable", read_key(&layout.owner_key()), RESTORE);
+        let Some(owners) = found.or_fail("owners.unreadable", layout.read_owners(), RESTORE) else {
+            return;
+        };
+        if owners.pinned().is_empty() {
+            found.warn(
+                "owners.unpinned",
+                "no owner is pinned, so whichever key is in secrets/ is trusted",
+                "run `handseal owners pin KEY`",
+            );
+        }
+        let registry = self.files.trust().registry.clone();
+        let registry = found.or_fail(
+            "registry.untrusted",
+            registry,
+            "bring the owner's registry in with `handseal keys import`",
+        );
+        for agent in found
+            .or_fail("keys.unreadable", self.local_agents(), "make the folder readable")
+            .unwrap_or_default()
+        {
+            let key = found
+                .or_fail("keys.unreadable", read_key(&layout.agent_key(&agent)), RESTORE)
+                .flatten();
+            let (Some(key), Some(registry)) = (key.map(|key| key.public()), &registry) else {
+                continue;
+            };
+            match registry.key_of(&agent) {
+                Some(registered) if registered == key => {}
+                Some(_) => found.fail(
+                    "keys.mismatch",
+                    format_args!("the key file of \"{agent}\" is not its registered key"),
+                    format_args!("restore the file, or run `handseal keys rotate {agent}`"),
+                ),
+                None => found.warn(
+                    "keys.unregistered",
+                    format_args!("the key of \"{agent}\" is not registered"),
+                    format_args!("the owner runs `handseal keys add {agent} --public {key}`"),
+                ),
+            }
+        }
+    }
+
+    fn examine_nonces(&self, found: &mut Found) {
+        let Some(path) = self.store().cache_folder().map(|folder| folder.join(NONCE_FILE)) else {
+            return;
+        };
+        let (mut guard, now) =
+            (Guard::new(self.files.settings().replay_limits()), self.files.clock().now());
+        let read = Tail::new(&path)
+            .read(|line| Line::parse(line).iter().for_each(|line| guard.load(line, now)));
+        if let Err(error) = read {
+            found.warn("nonces.unreadable", error, "remove it; it is rebuilt from the log");
+        }
+        for (key_id, floor) in guard.floors().filter(|(_, floor)| *floor > now) {
+            let message = format_args!(
+                "key {} is refused until {floor}, because a clock was ahead",
+                key_id.short()
+            );
+            found.warn(
+                "nonces.future-floor",
+                message,
+                "wait until then, or run `handseal keys rotate`",
+            );
+        }
+    }
+
+    fn examine_log(&self, found: &mut Found) {
+        found.or_fail(
+            "keys.unreadable",
+            self.files.layout.read_chain_key(),
+            "restore the file from a copy",
+        );
+        let Some(report) =
+            found.or_fail("log.unverifiable", self.verify(), "restore what is missing")
+        else {
+            return;
+        };
+        if let (Some(severity), Some(first)) =
+            (report.severity(), report.findings().max_by_key(|finding| finding.severity))
+        {
+            let message = format_args!("record {}: {}", first.record, first.message);
+            found.push("log.findings", severity, message, "run `handseal verify` for all findings");
+        }
+        let file = self.files.trust().registry.as_ref().ok().map(|registry| registry.signed_at());
+        if let Some((file, logged)) =
+            file.zip(report.registry_signed_at).filter(|(file, logged)| file < logged)
+        {
+            let fault = RegistryFault::RolledBack { found: file, logged };
+            found.fail(
+                "registry.rolled-back",
+                fault,
+                "bring the newer registry in with `handseal keys import`",
+            );
+        }
+    }
+}
+
+/// In a sticky folder, such as a mounted volume, nobody can replace another's file.
+fn is_sticky(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|folder| folder.permissions().mode() & 0o1000 != 0)
+}
+
+struct Found(Vec<Diagnosis>);
+
+impl Found {
+    fn push(
+        &mut self,
+        id: &'static str,
+        severity: Severity,
+        message: impl Display,
+        fix: impl Display,
+    ) {
+        let message = message.to_string();
+        // One damaged file can stop several examinations.
+        if self.0.iter().all(|earlier| earlier.message != message) {
+            self.0.push(Diagnosis { id, severity, message, fix: fix.to_string() });
+        }
+    }
+
+    fn warn(&mut self, id: &'static str, message: impl Display, fix: impl Display) {
+        self.push(id, Severity::Warn, message, fix);
+    }
+
+    fn fail(&mut self, id: &'static str, message: impl Display, fix: impl Display) {
+        self.push(id, Severity::Fail, message, fix);
+    }
+
+    fn or_fail<T>(
+        &mut self,
+        id: &'static str,
+        result: Result<T, impl Display>,
+        fix: &str,
+    ) -> Option<T> {
+        result.map_err(|error| self.fail(id, error, fix)).ok()
+    }
+
+    fn mode(&mut self, path: &Path, forbidden: u32, problem: &str, chmod: &str) {
+        let mode = path.metadata().map_or(0, |file| file.permissions().mode() & 0o777);
+        if mode & forbidden != 0 {
+            let path = path.display();
+            self.warn(
+                "files.mode",
+                format_args!("{path} {problem} (mode {mode:o})"),
+                format_args!("chmod {chmod} {path}"),
+            );
+        }
+    }
+}

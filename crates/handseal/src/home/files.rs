@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use handseal_audit::ChainKey;
+use handseal_core::Clock;
+use handseal_gateway::Settings;
+use handseal_identity::RegistryFault;
+
+use super::{layout::Layout, watched::Watched};
+use crate::{
+    Config, Error,
+    source::{Source, Trust},
+};
+
+/// A home's files as the source of settings and keys.
+pub(super) struct Files {
+    pub(super) layout: Layout,
+    clock: Arc<dyn Clock>,
+    at_start: Arc<Config>,
+    /// The last valid config, and what is wrong with the file if it is no longer that one.
+    config: Watched<(Arc<Config>, Option<Arc<str>>)>,
+    trust: Watched<Arc<Trust>>,
+}
+
+impl Files {
+    pub(super) fn new(layout: Layout, config: Config, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            config: Watched::new(vec![layout.config()]),
+            trust: Watched::new(vec![layout.registry(), layout.owners(), layout.owner_key()]),
+            at_start: Arc::new(config),
+            layout,
+            clock,
+        }
+    }
+
+    pub(super) fn config(&self) -> Arc<Config> {
+        let reread = |last: Option<(Arc<Config>, Option<Arc<str>>)>| {
+            let (last, reported) = last.unwrap_or_else(|| (self.at_start.clone(), None));
+            match self.layout.read_config_file() {
+                Ok(config) => (Arc::new(config), None),
+                Err(Error::NotFound(_)) if *last == Config::default() => (last, None),
+                Err(error) => {
+                    let problem = Some(error.to_string().into());
+                    if problem != reported {
+                        tracing::warn!("{error}; keeping the last valid config");
+                    }
+                    (last, problem)
+                }
+            }
+        };
+        self.config.get(|(_, problem)| problem.is_none(), reread).0
+    }
+}
+
+impl Source for Files {
+    fn settings(&self) -> Arc<Settings> {
+        self.config().settings.clone()
+    }
+
+    fn trust(&self) -> Arc<Trust> {
+        let reread = |_| {
+            Arc::new(match self.layout.read_anchors() {
+                Ok(owners) => Trust::new(Some(owners.clone()), self.layout.read_registry(&owners)),
+                Err(error) => Trust::new(None, Err(RegistryFault::Unreadable(error.to_string()))),
+            })
+        };
+        self.trust.get(|trust| !matches!(trust.registry, Err(RegistryFault::Unreadable(_))), reread)
+    }
+
+    fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error> {
+        if log_is_empty {
+            return self.layout.ensure_chain_key();
+        }
+        self.layout.read_chain_key()?.ok_or_else(|| Error::ChainKeyMissing(self.layout.chain_key()))
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        &*self.clock
+    }
+}

@@ -1,0 +1,143 @@
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use handseal_audit::ChainKey;
+use handseal_core::{AgentId, Timestamp};
+use handseal_identity::{Owners, Registry, RegistryFault, SigningKey};
+use zeroize::Zeroizing;
+
+use crate::{Config, Error};
+
+/// Where each of a home's files is, and how it is read.
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub(super) home: PathBuf,
+    pub(super) chosen_config: Option<PathBuf>,
+    pub(super) chosen_secrets: Option<PathBuf>,
+}
+
+impl Layout {
+    pub(super) fn new(home: PathBuf) -> Self {
+        let chosen_secrets = std::env::var_os("HANDSEAL_SECRETS")
+            .filter(|folder| !folder.is_empty())
+            .map(Into::into);
+        Self { home, chosen_config: None, chosen_secrets }
+    }
+
+    pub(super) fn config(&self) -> PathBuf {
+        self.chosen_config.clone().unwrap_or_else(|| self.home.join("handseal.json"))
+    }
+
+    pub(super) fn secrets(&self) -> PathBuf {
+        self.chosen_secrets.clone().unwrap_or_else(|| self.home.join("secrets"))
+    }
+
+    pub(super) fn owner_key(&self) -> PathBuf {
+        self.secrets().join("policy-owner.json")
+    }
+
+    pub(super) fn agent_keys(&self) -> PathBuf {
+        self.secrets().join("agent-keys")
+    }
+
+    pub(super) fn agent_key(&self, agent: &AgentId) -> PathBuf {
+        self.agent_keys().join(format!("{agent}.json"))
+    }
+
+    pub(super) fn chain_key(&self) -> PathBuf {
+        self.secrets().join("audit-chain.key")
+    }
+
+    pub(super) fn owners(&self) -> PathBuf {
+        self.home.join("policy/owners.json")
+    }
+
+    pub(super) fn registry(&self) -> PathBuf {
+        self.home.join("identity/agent-keys.json")
+    }
+
+    /// Taken, before the store's lock, by whoever changes keys or owners.
+    pub(super) fn lock(&self) -> Result<handseal_fs::Lock, Error> {
+        Ok(handseal_fs::Lock::exclusive(&self.home.join("identity/lock"))?)
+    }
+
+    /// The config at start-up, when having none means the defaults.
+    pub(super) fn read_config(&self) -> Result<Config, Error> {
+        if !self.home.is_dir() {
+            return Err(Error::NoHome(self.home.clone()));
+        }
+        match self.read_config_file() {
+            Err(Error::NotFound(_)) if self.chosen_config.is_none() => Ok(Config::default()),
+            read => read,
+        }
+    }
+
+    pub(super) fn read_config_file(&self) -> Result<Config, Error> {
+        let path = self.config();
+        let text = handseal_fs::read_text(&path)?.ok_or_else(|| Error::NotFound(path.clone()))?;
+        Config::parse(&text).map_err(|cause| Error::Config { path, cause })
+    }
+
+    pub(super) fn read_owners(&self) -> Result<Owners, Error> {
+        Ok(read(&self.owners(), Owners::from_json)?.unwrap_or_default())
+    }
+
+    /// The pinned owners or, while there are none, the local owner key.
+    pub(super) fn read_anchors(&self) -> Result<Owners, Error> {
+        let mut owners = self.read_owners()?;
+        if owners.pinned().is_empty()
+            && let Some(local) = read_key(&self.owner_key())?
+        {
+            owners.pin(local.public(), None, Timestamp::default());
+        }
+        Ok(owners)
+    }
+
+    pub(super) fn read_registry(&self, owners: &Owners) -> Result<Registry, RegistryFault> {
+        let text = handseal_fs::read_text(&self.registry())
+            .map_err(|error| RegistryFault::Unreadable(error.to_string()))?;
+        Registry::from_json(&text.ok_or(RegistryFault::Missing)?, owners)
+    }
+
+    pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, Error> {
+        read(&self.chain_key(), ChainKey::from_file)
+    }
+
+    pub(super) fn ensure_chain_key(&self) -> Result<ChainKey, Error> {
+        ensure(&self.chain_key(), ChainKey::from_file, || {
+            Ok(ChainKey::file_for(&Zeroizing::new(handseal_identity::random()?)))
+        })
+    }
+}
+
+pub(super) fn read_key(path: &Path) -> Result<Option<SigningKey>, Error> {
+    read(path, SigningKey::from_file)
+}
+
+/// The key at `path`, made if there is none.
+pub(super) fn ensure_key(path: &Path, now: Timestamp) -> Result<SigningKey, Error> {
+    ensure(path, SigningKey::from_file, || Ok(SigningKey::new_file(now)?.1))
+}
+
+fn read<T, E: Display>(
+    path: &Path,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Error> {
+    let parsed = handseal_fs::read_text(path)?.map(|text| parse(&Zeroizing::new(text))).transpose();
+    parsed.map_err(|cause| Error::Damaged { path: path.into(), cause: cause.to_string() })
+}
+
+fn ensure<T, E: Display>(
+    path: &Path,
+    parse: impl Fn(&str) -> Result<T, E>,
+    make: impl FnOnce() -> Result<Zeroizing<String>, Error>,
+) -> Result<T, Error> {
+    if let Some(existing) = read(path, &parse)? {
+        return Ok(existing);
+    }
+    // Read back, because another process may have made its own first.
+    handseal_fs::create(path, make()?.as_bytes())?;
+    read(path, &parse)?.ok_or_else(|| Error::NotFound(path.into()))
+}

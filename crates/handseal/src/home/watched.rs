@@ -1,0 +1,34 @@
+use std::{path::PathBuf, sync::Mutex};
+
+use handseal_fs::Stamp;
+
+use crate::lock;
+
+/// A value that is read again when one of its files changes.
+pub(super) struct Watched<T> {
+    paths: Vec<PathBuf>,
+    last: Mutex<Option<(Vec<Stamp>, T)>>,
+}
+
+impl<T: Clone> Watched<T> {
+    pub(super) fn new(paths: Vec<PathBuf>) -> Self {
+        Self { paths, last: Mutex::new(None) }
+    }
+
+    /// The value, from `read` if need be. `read` is given the value that it replaces.
+    ///
+    /// A value that is not `sound` is read again next time, since its cause may pass without the
+    /// file changing.
+    pub(super) fn get(&self, sound: impl Fn(&T) -> bool, read: impl FnOnce(Option<T>) -> T) -> T {
+        let mut last = lock(&self.last);
+        if let Some((stamps, value)) = &*last
+            && sound(value)
+            && stamps.iter().zip(&self.paths).all(|(stamp, path)| stamp.is_current(path))
+        {
+            return value.clone();
+        }
+        let stamps = self.paths.iter().map(|path| Stamp::of(path)).collect();
+        let value = read(last.take().map(|(_, value)| value));
+        last.insert((stamps, value)).1.clone()
+    }
+}

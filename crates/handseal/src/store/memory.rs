@@ -1,0 +1,87 @@
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use super::{Line, Lines, Log, Store, StoreError, Transaction};
+use crate::lock;
+
+/// A log in memory, which grows until it is dropped. Clones share it.
+///
+/// It forgets everything when the process ends, so messages within their window can then be
+/// replayed. It is for tests, and for hosts whose keys do not outlive the process either.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryStore(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    state: Mutex<State>,
+    unlocked: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    lines: Vec<Vec<u8>>,
+    locked: bool,
+}
+
+impl FromIterator<Vec<u8>> for MemoryStore {
+    fn from_iter<I: IntoIterator<Item = Vec<u8>>>(lines: I) -> Self {
+        let store = Self::default();
+        lock(&store.0.state).lines.extend(lines);
+        store
+    }
+}
+
+impl Store for MemoryStore {
+    fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
+        Ok(Box::new(View {
+            shared: &self.0,
+            len: lock(&self.0.state).lines.len(),
+            holds_lock: false,
+        }))
+    }
+
+    fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
+        let waited = self.0.unlocked.wait_while(lock(&self.0.state), |state| state.locked);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        state.locked = true;
+        Ok(Box::new(View { shared: &self.0, len: state.lines.len(), holds_lock: true }))
+    }
+}
+
+struct View<'a> {
+    shared: &'a Shared,
+    len: usize,
+    holds_lock: bool,
+}
+
+impl View<'_> {
+    fn line(&self, at: usize) -> Result<Line, StoreError> {
+        Ok(Line { cursor: at as u64, bytes: lock(&self.shared.state).lines[at].clone() })
+    }
+}
+
+impl Log for View<'_> {
+    fn read(&self, cursor: u64) -> Lines<'_> {
+        Box::new((cursor.try_into().unwrap_or(usize::MAX)..self.len).map(|at| self.line(at)))
+    }
+
+    fn read_back(&self) -> Lines<'_> {
+        Box::new((0..self.len).rev().map(|at| self.line(at)))
+    }
+}
+
+impl Transaction for View<'_> {
+    fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+        let mut state = lock(&self.shared.state);
+        state.lines.extend_from_slice(lines);
+        Ok(state.lines.len().saturating_sub(1) as u64)
+    }
+}
+
+impl Drop for View<'_> {
+    fn drop(&mut self) {
+        if self.holds_lock {
+            lock(&self.shared.state).locked = false;
+            self.shared.unlocked.notify_one();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+use std::collections::HashSet;
+
+use handseal_audit::Finding;
+use handseal_core::Timestamp;
+use handseal_gateway::{Contradiction, LoggedMessage};
+use handseal_identity::{Envelope, Fault, Keyring, sha256};
+
+use super::MessagesPass;
+
+/// The messages pass: each logged envelope is genuine, agrees with its record, and came once.
+#[derive(Default)]
+pub(super) struct Messages {
+    report: MessagesPass,
+    seen: HashSet<[u8; 12]>,
+}
+
+impl Messages {
+    pub(super) fn judge(
+        &mut self,
+        at: u64,
+        time: Timestamp,
+        message: &Result<LoggedMessage, Contradiction>,
+        keys: &Keyring,
+    ) {
+        let judged = match message {
+            Ok(message) => match message.envelope() {
+                Some(envelope) => message
+                    .verify(keys, time)
+                    .map_err(|fault| finding(at, &fault))
+                    .and_then(|()| self.once(at, envelope)),
+                None => return,
+            },
+            Err(cause @ Contradiction::Malformed(_)) => {
+                Err(Finding::fail("malformed_record", at, cause))
+            }
+            Err(cause @ Contradiction::NoEnvelope) => {
+                Err(Finding::fail("missing_signature", at, cause))
+            }
+            Err(cause) => Err(Finding::fail("record_mismatch", at, cause)),
+        };
+        self.report.messages_checked += 1;
+        match judged {
+            Ok(()) => self.report.messages_valid += 1,
+            Err(finding) => self.report.issues.push(finding),
+        }
+    }
+
+    fn once(&mut self, at: u64, envelope: &Envelope) -> Result<(), Finding> {
+        // With the timestamp, because a nonce is free again once its window has passed.
+        let claims = envelope.claims();
+        let hash =
+            sha256(format!("{}:{}:{}", claims.sender, claims.nonce, claims.timestamp.0).as_bytes());
+        let fresh = self.seen.insert(std::array::from_fn(|at| hash.0[at]));
+        fresh.then_some(()).ok_or_else(|| {
+            Finding::fail(
+                "duplicate_nonce",
+                at,
+                "this envelope was already accepted earlier in the log",
+            )
+        })
+    }
+
+    pub(super) fn finish(self) -> MessagesPass {
+        self.report
+    }
+}
+
+fn finding(at: u64, fault: &Fault) -> Finding {
+    match fault {
+        Fault::UnknownSender(agent) => Finding::fail(
+            "unknown_key",
+            at,
+            format_args!("no trusted owner had registered a key for \"{agent}\""),
+        ),
+        Fault::UnknownKey { .. } => Finding::fail("key_mismatch", at, fault),
+        Fault::BadSignature => Finding::fail("signature_invalid", at, fault),
+        Fault::Stale { timestamp, now, .. } => Finding::fail(
+            "record_mismatch",
+            at,
+            format_args!("it was signed at {timestamp}, too far from {now} to be accepted then"),
+        ),
+        _ => Finding::fail("record_mismatch", at, fault),
+    }
+}
