@@ -1,3 +1,61 @@
 //! Tests, lints and benchmarks for the workspace.
+//!
+//! This crate depends on no product crate, so that it builds in seconds.
 
-fn main() {}
+mod cargo;
+mod layering;
+
+use anyhow::{Result, bail};
+use cargo::{cargo, run};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  test             every test that needs only Rust, with doctests and examples
+  lint             rustfmt, clippy, rustdoc and the layering of the crates
+  ci               both, and the tests that need Node
+  bench [NAME...]  the benchmarks, or those named";
+
+fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => test(),
+        ["lint"] => lint(),
+        ["ci"] => ci(),
+        ["bench", ref names @ ..] => bench(names),
+        ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!(USAGE),
+    }
+}
+
+fn test() -> Result<()> {
+    run(&mut cargo("test --workspace --no-fail-fast"))?;
+    for example in cargo::build("--workspace --examples")? {
+        run(&mut std::process::Command::new(example))?;
+    }
+    Ok(())
+}
+
+fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    layering::check()?;
+    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    // `--all-targets` leaves out the suites that are declared `test = false`.
+    run(&mut cargo("clippy --workspace --test * -- -D warnings"))?;
+    run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+fn ci() -> Result<()> {
+    lint()?;
+    test()?;
+    run(&mut cargo("test --package handseal-cli --test outside"))
+}
+
+fn bench(names: &[&str]) -> Result<()> {
+    // The benchmarks look for the command beside their own executable.
+    run(&mut cargo("build --release --package handseal-cli"))?;
+    run(cargo("run --release --package handseal-bench --").args(names))
+}

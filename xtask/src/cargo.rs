@@ -1,0 +1,55 @@
+//! Runs Cargo, and the programs that it builds.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// Cargo at the top of the workspace, with these space-separated arguments.
+pub(crate) fn cargo(args: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(args.split(' ')).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// Shows a command and runs it. Fails unless it succeeds.
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    eprintln!("$ {}", shown(command));
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// What a command prints. Fails unless it succeeds.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start `{}`", shown(command)))?;
+    ensure!(output.status.success(), "`{}` failed ({})", shown(command), output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Builds these targets, and returns their executables.
+pub(crate) fn build(targets: &str) -> Result<Vec<PathBuf>> {
+    let args = format!("build --message-format json-render-diagnostics {targets}");
+    let messages = output(&mut cargo(&args))?;
+    let messages: Vec<Value> =
+        messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    Ok(messages.iter().filter_map(|message| Some(message["executable"].as_str()?.into())).collect())
+}
+
+fn shown(command: &Command) -> String {
+    let program = Path::new(command.get_program()).file_name();
+    let words = program.into_iter().chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
