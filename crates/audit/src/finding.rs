@@ -14,17 +14,40 @@ pub struct Finding {
     pub message: String,
     /// The position in the log, from 0.
     pub record: u64,
+    /// The session that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    /// The handoff that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interaction_id: Option<String>,
 }
 
 impl Finding {
     /// Evidence that is false, or contradicts itself.
     pub fn fail(issue: &'static str, record: u64, message: impl fmt::Display) -> Self {
-        Self { issue, severity: Severity::Fail, message: message.to_string(), record }
+        Self {
+            issue,
+            severity: Severity::Fail,
+            message: message.to_string(),
+            record,
+            session_id: None,
+            interaction_id: None,
+        }
     }
 
     /// Evidence that is incomplete.
     pub fn warn(issue: &'static str, record: u64, message: impl fmt::Display) -> Self {
         Self { severity: Severity::Warn, ..Self::fail(issue, record, message) }
+    }
+
+    /// Names the session.
+    pub fn in_session(self, id: impl Into<String>) -> Self {
+        Self { session_id: Some(id.into()), ..self }
+    }
+
+    /// Names the handoff.
+    pub fn in_handoff(self, id: impl Into<String>) -> Self {
+        Self { interaction_id: Some(id.into()), ..self }
     }
 }
 

@@ -19,13 +19,17 @@
 //! ```
 
 mod chain;
+mod completeness;
 mod finding;
 mod integrity;
 mod key;
 mod record;
+mod report;
 
 pub use chain::{Head, MAX_RECORD_BYTES, Unwritable, leaf_hash};
+pub use completeness::{Completeness, Phase};
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, Integrity, Link};
 pub use key::{ChainKey, InvalidChainKey};
 pub use record::{Event, Malformed, Outcome, Record};
+pub use report::{CompletenessPass, HandoffsPass, IntegrityPass, MessagesPass, Report};

@@ -41,6 +41,21 @@ struct Known {
     logged_trust: Option<Arc<Trust>>,
 }
 
+impl Known {
+    fn catch_up(&mut self, log: &dyn Log) -> Result<(), Error> {
+        let mut keys = self.keys.clone();
+        self.position = self.position.follow(log, &self.key, |record, _| {
+            if let Some(Ok(event)) = KeyEvent::read(record) {
+                // A record that the owner did not sign changes nothing. `verify` reports it.
+                let _ = Arc::make_mut(&mut keys).apply(event);
+            }
+            Ok(())
+        })?;
+        self.keys = keys;
+        Ok(())
+    }
+}
+
 impl Ledger {
     pub(crate) fn new(store: Arc<dyn Store>, source: Arc<dyn Source>) -> Self {
         Self { store, source, known: Mutex::new(None) }
@@ -54,17 +69,9 @@ impl Ledger {
             Some(state) => state,
             unknown => unknown.insert(self.start(&*log)?),
         };
-        let mut keys = state.keys.clone();
-        state.position = state.position.follow(&*log, &state.key, |record, _| {
-            if let Some(Ok(event)) = KeyEvent::read(record) {
-                // A record that the owner did not sign changes nothing. `verify` reports it.
-                let _ = Arc::make_mut(&mut keys).apply(event);
-            }
-            Ok(())
-        })?;
-        state.keys = keys.clone();
+        state.catch_up(&*log)?;
 
-        let (key, tip) = (state.key.clone(), state.position);
+        let (key, tip, keys) = (state.key.clone(), state.position, state.keys.clone());
         let (now, trust) = (self.source.clock().now(), self.source.trust());
         let in_force = trust.keyring.clone();
         let mut writer = Writer {
@@ -83,6 +90,17 @@ impl Ledger {
         writer.record_repair()?;
         writer.record_trust()?;
         Ok(writer)
+    }
+
+    /// What the log says about keys. Changes nothing.
+    pub(crate) fn logged_keys(&self) -> Result<Arc<KeyLog>, Error> {
+        let log = self.store.snapshot()?;
+        if log.read(0).next().is_none() {
+            return Ok(Arc::default());
+        }
+        let mut known = self.start(&*log)?;
+        known.catch_up(&*log)?;
+        Ok(known.keys)
     }
 
     fn start(&self, log: &dyn Log) -> Result<Known, Error> {

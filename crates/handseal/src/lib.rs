@@ -37,7 +37,7 @@ mod verify;
 pub use checker::{Checker, StreamError};
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use handseal_audit::{self as audit, ChainKey, Finding, Outcome, Severity};
+pub use handseal_audit::{self as audit, ChainKey, Finding, Outcome, Report, Severity};
 pub use handseal_core::{
     AgentId, Clock, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp, text,
 };
@@ -50,7 +50,7 @@ pub use handseal_policy::Policy;
 pub use home::{Added, Agent, Diagnosis, Home, HomeOptions, KeyInfo, KeyState};
 pub use source::Keys;
 pub use tail::{Filter, Tail};
-pub use verify::{IntegrityPass, MessagesPass, Report, Verifier};
+pub use verify::Verifier;
 
 /// Locks a mutex whose holder may have panicked. Each one guards state that is replaced whole, or
 /// that catches up from the log.

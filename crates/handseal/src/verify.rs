@@ -1,9 +1,8 @@
 mod integrity;
 mod keys;
 mod messages;
-mod report;
 
-use handseal_audit::{ChainKey, Link, Malformed};
+use handseal_audit::{ChainKey, Link, Malformed, Report};
 use handseal_core::Timestamp;
 use handseal_gateway::{Contradiction, LoggedMessage};
 use handseal_identity::{Keyring, Owners};
@@ -11,7 +10,6 @@ use integrity::Chain;
 use keys::KeysInForce;
 use messages::Messages;
 use rayon::prelude::*;
-pub use report::{IntegrityPass, MessagesPass, Report};
 
 use crate::{
     Error,
@@ -163,7 +161,7 @@ impl Passes {
             integrity: self.chain.finish(torn_bytes),
             messages: self.messages.finish(),
             notes: self.notes,
-            registry_signed_at: self.keys.registry_signed_at(),
+            ..Report::default()
         }
     }
 }

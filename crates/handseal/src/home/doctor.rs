@@ -1,7 +1,6 @@
 use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
 
 use handseal_audit::Severity;
-use handseal_identity::RegistryFault;
 use handseal_replay::{Guard, Line, Tail};
 use serde::Serialize;
 
@@ -150,11 +149,9 @@ impl Home {
             let message = format_args!("record {}: {}", first.record, first.message);
             found.push("log.findings", severity, message, "run `handseal verify` for all findings");
         }
-        let file = self.files.trust().registry.as_ref().ok().map(|registry| registry.signed_at());
-        if let Some((file, logged)) =
-            file.zip(report.registry_signed_at).filter(|(file, logged)| file < logged)
+        if let (Ok(file), Ok(logged)) = (&self.files.trust().registry, self.ledger.logged_keys())
+            && let Err(fault) = logged.registry_changes(file)
         {
-            let fault = RegistryFault::RolledBack { found: file, logged };
             found.fail(
                 "registry.rolled-back",
                 fault,

@@ -1,6 +1,4 @@
-use handseal_audit::{Break, Finding, Integrity, Link, Severity};
-
-use super::IntegrityPass;
+use handseal_audit::{Break, Finding, Integrity, IntegrityPass, Link};
 
 /// The integrity pass: every line is a record, in its place, under the chain key.
 #[derive(Default)]
@@ -47,8 +45,6 @@ impl Chain {
             );
             self.findings.push(Finding::warn("torn_tail", self.records, message));
         }
-        self.findings.sort_by_key(|finding| finding.record);
-        let valid = self.findings.iter().all(|finding| finding.severity < Severity::Fail);
-        IntegrityPass { valid, records: self.records, issues: self.findings }
+        IntegrityPass::new(self.records, self.findings)
     }
 }

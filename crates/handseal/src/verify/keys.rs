@@ -41,10 +41,6 @@ impl KeysInForce {
         }
     }
 
-    pub(super) fn registry_signed_at(&self) -> Option<Timestamp> {
-        self.log.registry().map(|registry| registry.signed_at())
-    }
-
     pub(super) fn judge(
         &mut self,
         at: u64,

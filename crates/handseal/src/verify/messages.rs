@@ -1,11 +1,9 @@
 use std::collections::HashSet;
 
-use handseal_audit::Finding;
+use handseal_audit::{Finding, MessagesPass};
 use handseal_core::Timestamp;
 use handseal_gateway::{Contradiction, LoggedMessage};
 use handseal_identity::{Envelope, Fault, Keyring, sha256};
-
-use super::MessagesPass;
 
 /// The messages pass: each logged envelope is genuine, agrees with its record, and came once.
 #[derive(Default)]

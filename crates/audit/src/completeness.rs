@@ -1,0 +1,127 @@
+use std::collections::{BTreeMap, HashMap};
+
+use handseal_core::text;
+
+use crate::{CompletenessPass, Finding};
+
+/// The completeness pass: each session starts, counts up from 0 by one, and ends.
+///
+/// A chain shows that nothing was taken out of a log. Only a count kept by the writer shows that
+/// something never got in.
+#[derive(Debug, Default)]
+pub struct Completeness {
+    sessions: HashMap<String, Session>,
+    findings: Vec<Finding>,
+}
+
+/// An event's part in its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It opens the session.
+    Start,
+    /// It neither opens nor closes it.
+    Middle,
+    /// It closes the session.
+    End,
+}
+
+#[derive(Debug, Default)]
+struct Session {
+    previous: Option<i128>,
+    /// The numbers seen, as the first and last of each unbroken run.
+    seen: BTreeMap<i128, i128>,
+    last_record: u64,
+    ended: bool,
+    flawed: bool,
+}
+
+impl Completeness {
+    /// Takes the event at position `record` of the log. `seq` is its number in the session.
+    pub fn push(&mut self, record: u64, session_id: &str, phase: Phase, seq: Option<i128>) {
+        let mut found = Vec::new();
+        let session = self.sessions.entry(session_id.into()).or_insert_with(|| {
+            found.extend(
+                (phase != Phase::Start)
+                    .then(|| ("missing_session_start", "has no start".to_owned())),
+            );
+            Session::default()
+        });
+        if let Some(seq) = seq {
+            let expected = session.previous.map_or(0, |previous| previous.saturating_add(1));
+            if !session.see(seq) {
+                found.push(("duplicate", format!("has event {seq} twice")));
+            }
+            match session.previous.replace(seq) {
+                Some(previous) if seq < previous => {
+                    found.push(("rewind", format!("goes back from event {previous} to {seq}")))
+                }
+                _ if seq > expected => found.push((
+                    "gap",
+                    format!("skips from event {expected} to {seq}, so a write was lost"),
+                )),
+                _ => {}
+            }
+        }
+        (session.last_record, session.ended) = (record, phase == Phase::End);
+        session.flawed |= !found.is_empty();
+        self.findings.extend(
+            found.into_iter().map(|(issue, what)| finding(issue, record, session_id, &what)),
+        );
+    }
+
+    /// The result, once the log has ended.
+    pub fn finish(self) -> CompletenessPass {
+        let Self { sessions, findings: mut issues } = self;
+        let unended = sessions.iter().filter(|(_, session)| !session.ended);
+        issues.extend(unended.map(|(id, session)| {
+            finding("missing_session_end", session.last_record, id, "has no end")
+        }));
+        issues.sort_by_key(|finding| finding.record);
+        let complete = sessions.values().filter(|session| session.ended && !session.flawed);
+        CompletenessPass {
+            sessions_checked: sessions.len() as u64,
+            sessions_complete: complete.count() as u64,
+            issues,
+        }
+    }
+}
+
+impl Session {
+    /// Returns false if `seq` was seen before.
+    fn see(&mut self, seq: i128) -> bool {
+        match self.seen.range_mut(..=seq).next_back() {
+            Some((_, last)) if seq <= *last => return false,
+            Some((_, last)) if seq - 1 == *last => *last = seq,
+            _ => drop(self.seen.insert(seq, seq)),
+        }
+        true
+    }
+}
+
+fn finding(issue: &'static str, record: u64, session_id: &str, what: &str) -> Finding {
+    let id = text::clip(session_id, 200);
+    Finding::warn(issue, record, format_args!("session {id:?} {what}")).in_session(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Phase::*, *};
+
+    #[test]
+    fn each_flaw_has_its_name() {
+        for (events, issues) in [
+            (&[(Start, 0), (Middle, 1), (End, 2)][..], &[][..]),
+            (&[(Middle, 0), (End, 1)], &["missing_session_start"]),
+            (&[(Start, 0)], &["missing_session_end"]),
+            (&[(Start, 0), (End, 2)], &["gap"]),
+            (&[(Start, 0), (End, 0)], &["duplicate"]),
+            (&[(Start, 0), (Middle, 2), (End, 1)], &["gap", "rewind"]),
+        ] {
+            let mut pass = Completeness::default();
+            events.iter().for_each(|&(phase, seq)| pass.push(0, "s", phase, Some(seq)));
+            let pass = pass.finish();
+            assert_eq!(pass.issues.iter().map(|finding| finding.issue).collect::<Vec<_>>(), issues);
+            assert_eq!(pass.sessions_complete, u64::from(issues.is_empty()));
+        }
+    }
+}
