@@ -1,0 +1,29 @@
+//! Measures handseal beside a baseline, in one run. Start it with `cargo xtask bench [NAME...]`.
+
+mod baseline;
+mod measure;
+mod scenarios;
+mod site;
+mod table;
+
+use anyhow::{Context, Result};
+use scenarios::{ALL, Scenario};
+
+fn main() -> Result<()> {
+    let named: Vec<_> = std::env::args().skip(1).map(|name| find(&name)).collect::<Result<_>>()?;
+    let mut rows = Vec::new();
+    for (name, run) in if named.is_empty() { ALL } else { &named } {
+        eprintln!("Measuring {name}");
+        rows.extend(run().context(*name)?);
+    }
+    println!("{} cores, best of {} rounds\n", baseline::cores()?, measure::ROUNDS);
+    table::print(&rows);
+    Ok(())
+}
+
+fn find(wanted: &str) -> Result<Scenario> {
+    ALL.iter().copied().find(|(name, _)| *name == wanted).with_context(|| {
+        let names: Vec<_> = ALL.iter().map(|(name, _)| *name).collect();
+        format!("there is no benchmark {wanted:?}: choose from {}", names.join(", "))
+    })
+}

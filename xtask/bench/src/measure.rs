@@ -1,0 +1,60 @@
+//! Figures, and how a subject is run against its baseline.
+
+use std::{fmt, time::Instant};
+
+use anyhow::Result;
+
+pub(crate) const ROUNDS: usize = 5;
+
+/// A kind of result that rounds can be compared by.
+pub(crate) trait Figure: Copy + fmt::Display {
+    /// The better of two results.
+    fn best(self, other: Self) -> Self;
+    /// This result as a multiple of `baseline`.
+    fn ratio(self, baseline: Self) -> f64;
+}
+
+/// Operations a second.
+#[derive(Clone, Copy)]
+pub(crate) struct Rate(f64);
+
+impl Rate {
+    pub(crate) fn since(start: Instant, operations: usize) -> Self {
+        Self(operations as f64 / start.elapsed().as_secs_f64())
+    }
+}
+
+impl Figure for Rate {
+    fn best(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+
+    fn ratio(self, baseline: Self) -> f64 {
+        self.0 / baseline.0
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}/s", self.0)
+    }
+}
+
+/// The best result of each side.
+pub(crate) struct Comparison<F> {
+    pub(crate) baseline: F,
+    pub(crate) subject: F,
+}
+
+/// Runs the two in turn, so that other load on the machine falls on both alike.
+pub(crate) fn compare<F: Figure>(
+    mut baseline: impl FnMut() -> Result<F>,
+    mut subject: impl FnMut() -> Result<F>,
+) -> Result<Comparison<F>> {
+    let mut best = Comparison { baseline: baseline()?, subject: subject()? };
+    for _ in 1..ROUNDS {
+        best.baseline = best.baseline.best(baseline()?);
+        best.subject = best.subject.best(subject()?);
+    }
+    Ok(best)
+}

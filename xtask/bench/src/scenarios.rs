@@ -1,0 +1,10 @@
+//! One module for each benchmark.
+
+mod check;
+
+use crate::table::Row;
+
+/// A benchmark's name on the command line, and what measures it.
+pub(crate) type Scenario = (&'static str, fn() -> anyhow::Result<Vec<Row>>);
+
+pub(crate) const ALL: &[Scenario] = &[("check", check::run)];
