@@ -3,7 +3,7 @@ use std::sync::Arc;
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::RegistryFault;
+use handseal_identity::{Registry, RegistryFault};
 
 use super::{layout::Layout, watched::Watched};
 use crate::{
@@ -58,8 +58,13 @@ impl Source for Files {
 
     fn trust(&self) -> Arc<Trust> {
         let reread = |_| {
+            // An owner is pinned before it signs, so in this order a new one is never missed.
+            let text = self.layout.read_registry();
             Arc::new(match self.layout.read_anchors() {
-                Ok(owners) => Trust::new(Some(owners.clone()), self.layout.read_registry(&owners)),
+                Ok(owners) => {
+                    let registry = text.and_then(|text| Registry::from_json(&text, &owners));
+                    Trust::new(Some(owners), registry)
+                }
                 Err(error) => Trust::new(None, Err(RegistryFault::Unreadable(error.to_string()))),
             })
         };

@@ -208,9 +208,13 @@ impl Home {
         let path = self.files.layout.agent_key(agent);
         let local = read_key(&path)?;
         let unregistered = |key| Error::Unregistered { agent: agent.clone(), key };
+        // A home with no owner at all is about to get one, perhaps from a first send elsewhere.
+        let layout = &self.files.layout;
+        let owner_is_elsewhere =
+            !layout.read_owners()?.pinned().is_empty() && !layout.owner_key().exists();
         let expected = match (registered, &local) {
             (Some(registered), _) => registered,
-            (None, Some(local)) if !self.files.layout.owner_key().exists() => {
+            (None, Some(local)) if owner_is_elsewhere => {
                 return Err(unregistered(local.public()));
             }
             (None, _) if !self.config().lists(agent) => return Err(Error::Unlisted(agent.clone())),

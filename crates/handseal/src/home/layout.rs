@@ -5,7 +5,7 @@ use std::{
 
 use handseal_audit::ChainKey;
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Owners, Registry, RegistryFault, SigningKey};
+use handseal_identity::{Owners, RegistryFault, SigningKey};
 use zeroize::Zeroizing;
 
 use crate::{Config, Error};
@@ -95,10 +95,10 @@ impl Layout {
         Ok(owners)
     }
 
-    pub(super) fn read_registry(&self, owners: &Owners) -> Result<Registry, RegistryFault> {
+    pub(super) fn read_registry(&self) -> Result<String, RegistryFault> {
         let text = handseal_fs::read_text(&self.registry())
             .map_err(|error| RegistryFault::Unreadable(error.to_string()))?;
-        Registry::from_json(&text.ok_or(RegistryFault::Missing)?, owners)
+        text.ok_or(RegistryFault::Missing)
     }
 
     pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, Error> {

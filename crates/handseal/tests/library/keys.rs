@@ -34,6 +34,16 @@ fn a_first_send_makes_a_key_only_for_an_agent_that_the_config_names() {
 }
 
 #[test]
+fn a_first_send_finishes_one_that_made_its_key_and_no_owner_yet() {
+    let site = Site::empty();
+    site.write(CONFIG, "{tools:{agentToAgent:{enabled:true,allow:['*']}}}");
+    site.write_key(MAIN_KEY, "main");
+    let home = site.restart();
+    assert_delivered(&home.check(hello(&home)));
+    assert_eq!(home.public_key(&id("main")).unwrap(), key("main").public());
+}
+
+#[test]
 fn without_the_owner_key_a_first_send_waits_for_the_owner() {
     let ((_owner_site, owner), site) = (Site::new(), Site::empty());
     site.write(
