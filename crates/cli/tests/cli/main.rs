@@ -1,0 +1,10 @@
+//! Tests of the `handseal` binary.
+#![allow(clippy::unwrap_used, reason = "helpers fail as their tests do")]
+
+mod audit;
+mod doctor;
+mod keys;
+mod load;
+mod messages;
+mod places;
+mod support;

@@ -1,0 +1,53 @@
+//! Where the home, the store and the secrets are.
+
+use crate::support::*;
+
+#[test]
+fn the_default_home_is_in_the_users_folder() {
+    let site = Site::empty();
+    let mut init = site.command("init --agents a");
+    init.env_remove("HANDSEAL_HOME");
+    run(init, "").exits(0);
+    site.run("keys list --home .handseal").exits(0).prints("active");
+}
+
+#[test]
+fn with_a_store_the_home_is_only_read() {
+    let site = Site::new();
+    let (before, request) = (site.files("home"), site.hello());
+    site.pipe("check --store store", &request).exits(0);
+    let mut again = site.command("check");
+    again.env("HANDSEAL_STORE", "store");
+    run(again, &request).exits(1).prints("replay");
+
+    site.run("--store store verify").exits(0).prints("1 of 1 valid");
+    site.run("--store store audit tail").exits(0).prints("denied");
+    site.run("--store store doctor").exits(0);
+    assert!(site.files("home") == before);
+}
+
+#[test]
+fn a_url_is_no_store_and_its_password_is_not_shown() {
+    let printed =
+        Site::new().run("check --store nothing://me:hunter2@").exits(3).warns("not a URL");
+    assert!(!printed.err.contains("hunter2"));
+}
+
+#[test]
+fn secrets_can_live_outside_the_home() {
+    let site = Site::empty();
+    let with_secrets = |args, input: &str| {
+        let mut command = site.command(args);
+        command.env("HANDSEAL_SECRETS", "vault");
+        run(command, input).exits(0).out
+    };
+    with_secrets("init --agents researcher,writer", "");
+    with_secrets("check", &with_secrets(SIGN, "hello"));
+    with_secrets("verify", "");
+    with_secrets("doctor", "");
+
+    site.run("check").exits(3).warns("HANDSEAL_SECRETS");
+    site.run("verify").exits(3).warns("HANDSEAL_SECRETS");
+    site.pipe(SIGN, "hello").exits(3).warns("researcher.json is missing");
+    assert!(!site.path("home/secrets").exists());
+}
