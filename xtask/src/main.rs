@@ -5,6 +5,8 @@
 mod cargo;
 mod layering;
 
+use std::process::{Command, ExitCode};
+
 use anyhow::{Result, bail};
 use cargo::{cargo, run};
 
@@ -16,7 +18,14 @@ usage: cargo xtask TASK
   ci               both, and the tests that need Node
   bench [NAME...]  the benchmarks, or those named";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    // Without a backtrace, which would push the failed step's own output off the screen.
+    task()
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn task() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
@@ -34,7 +43,7 @@ fn main() -> Result<()> {
 fn test() -> Result<()> {
     run(&mut cargo("test --workspace --no-fail-fast"))?;
     for example in cargo::build("--workspace --examples")? {
-        run(&mut std::process::Command::new(example))?;
+        run(&mut Command::new(example))?;
     }
     Ok(())
 }
