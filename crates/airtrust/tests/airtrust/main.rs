@@ -1,0 +1,3 @@
+//! The verifier on whole stores.
+
+mod fixtures;
