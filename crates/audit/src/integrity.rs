@@ -111,12 +111,11 @@ mod tests {
     use handseal_core::Timestamp;
 
     use super::*;
-    use crate::{Event, Outcome};
+    use crate::Event;
 
     fn chain(time: u64) -> (ChainKey, Vec<Vec<u8>>) {
         let (key, mut head) = (ChainKey::new(&[1; 32]), Head::default());
-        let event =
-            Event { action: "a", outcome: Outcome::Ok, identity: None, scope: None, detail: &1 };
+        let event = Event::new("a", &1);
         let lines = (0..4).map(|_| head.append(&key, Timestamp(time), &event).unwrap()).collect();
         (key, lines)
     }

@@ -4,11 +4,11 @@
 //! The crate turns events into lines and checks lines. Where the lines are kept is up to you.
 //!
 //! ```
-//! use handseal_audit::{ChainKey, Event, Head, Outcome, Record};
+//! use handseal_audit::{ChainKey, Event, Head, Record};
 //! use handseal_core::Timestamp;
 //!
 //! let key = ChainKey::new(&[7; 32]);
-//! let event = Event { action: "deploy", outcome: Outcome::Ok, identity: Some("ops"), scope: None, detail: &() };
+//! let event = Event { identity: Some("ops"), ..Event::new("deploy", &()) };
 //! let line = Head::default().append(&key, Timestamp(0), &event)?;
 //! assert_eq!(Record::parse(&line)?.action, "deploy");
 //! assert!(key.wrote(&line));
@@ -31,5 +31,5 @@ pub use completeness::{Completeness, Phase};
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, Integrity, Link};
 pub use key::{ChainKey, InvalidChainKey};
-pub use record::{Event, Malformed, Outcome, Record};
+pub use record::{Event, InSession, Malformed, Outcome, Record};
 pub use report::{CompletenessPass, HandoffsPass, IntegrityPass, MessagesPass, Report};

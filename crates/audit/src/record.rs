@@ -21,6 +21,25 @@ pub struct Event<'a, Detail> {
     pub scope: Option<&'a str>,
     /// Whatever else belongs to this action.
     pub detail: &'a Detail,
+    /// For an application's event: its session, and its number there.
+    #[serde(flatten)]
+    pub session: Option<InSession<'a>>,
+}
+
+impl<'a, Detail> Event<'a, Detail> {
+    /// An event that ended well and names nobody.
+    pub fn new(action: &'a str, detail: &'a Detail) -> Self {
+        Self { action, outcome: Outcome::Ok, identity: None, scope: None, detail, session: None }
+    }
+}
+
+/// An event's place in a session.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct InSession<'a> {
+    /// The session.
+    pub session_id: &'a str,
+    /// The event's number, from 0.
+    pub session_seq: u64,
 }
 
 /// How an event ended.
@@ -68,6 +87,10 @@ pub struct Record<'a> {
     /// See [`Event::detail`].
     #[serde(borrow)]
     pub detail: &'a RawValue,
+    /// See [`InSession::session_id`].
+    pub session_id: Option<String>,
+    /// See [`InSession::session_seq`].
+    pub session_seq: Option<u64>,
 }
 
 impl<'a> Record<'a> {

@@ -2,6 +2,7 @@ mod audit;
 mod check;
 mod demo;
 mod doctor;
+mod handoff;
 mod init;
 mod keys;
 mod owners;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Keys(keys::Keys),
     #[command(subcommand)]
     Owners(owners::Owners),
+    #[command(subcommand)]
+    Handoff(handoff::Handoff),
     Verify(verify::Verify),
 }
 
@@ -37,6 +40,7 @@ impl Command {
             Self::Audit(audit) => audit.run(place),
             Self::Keys(keys) => keys.run(place),
             Self::Owners(owners) => owners.run(place),
+            Self::Handoff(handoff) => handoff.run(place),
             Self::Verify(verify) => verify.run(place),
         }
     }

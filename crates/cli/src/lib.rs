@@ -10,6 +10,7 @@
 //! ```
 
 mod commands;
+mod evidence;
 mod input;
 mod output;
 mod place;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use handseal::{Severity, text::Printable};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::{
@@ -99,4 +100,12 @@ where
         context.format_fields(Writer::new(&mut text), event)?;
         writeln!(out, "warning: {}", Printable(text))
     }
+}
+
+/// Counts records on standard error, if that is a terminal, until it is dropped.
+pub(crate) fn progress() -> impl FnMut(u64) + Send {
+    let style = ProgressStyle::with_template("{spinner} {human_pos} records verified")
+        .expect("the template is valid");
+    let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    move |records| bar.set_position(records)
 }

@@ -23,4 +23,4 @@ mod time;
 pub use agent::{AgentId, InvalidAgentId};
 pub use digest::{Digest, InvalidDigest};
 pub use session::{SessionKey, Sessions};
-pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp};
+pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp, parse_duration};

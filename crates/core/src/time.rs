@@ -15,6 +15,9 @@ use crate::text;
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
+    /// The last time that can be written as a date: 9999-01-01.
+    pub const LATEST: Self = Self(253_370_764_800_000);
+
     /// This time plus `span`.
     pub fn after(self, span: Duration) -> Self {
         Self(self.0.saturating_add(millis(span)))
@@ -29,6 +32,12 @@ impl Timestamp {
     pub fn distance(self, other: Self) -> Duration {
         Duration::from_millis(self.0.abs_diff(other.0))
     }
+}
+
+/// Reads a span such as `90s`, `10m`, `1h 30m` or `2d`, in any letter case. A day is 24 hours.
+pub fn parse_duration(typed: &str) -> Option<Duration> {
+    let span: jiff::Span = typed.trim().to_ascii_lowercase().parse().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 fn millis(span: Duration) -> u64 {
@@ -130,6 +139,20 @@ mod tests {
             "2026-09-21T02:00:00+02:00",
         ] {
             assert_eq!(typed.parse::<Timestamp>().unwrap().to_string(), "2026-09-21T00:00:00.000Z");
+        }
+    }
+
+    #[test]
+    fn spans_need_a_unit_and_run_forwards() {
+        for (typed, seconds) in [
+            ("10M", Some(600)),
+            ("1h 30m", Some(5400)),
+            ("2d", Some(172_800)),
+            ("PT5S", Some(5)),
+            ("10", None),
+            ("-1s", None),
+        ] {
+            assert_eq!(parse_duration(typed).map(|span| span.as_secs()), seconds, "{typed}");
         }
     }
 

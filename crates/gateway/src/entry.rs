@@ -80,7 +80,12 @@ impl<'a> Entry<'a> {
     /// The event to append to the chain.
     pub fn event(&self) -> Event<'_, impl Serialize> {
         let Self { action, outcome, identity, scope, detail } = self;
-        Event { action, outcome: *outcome, identity: *identity, scope: Some(scope), detail }
+        Event {
+            outcome: *outcome,
+            identity: *identity,
+            scope: Some(scope),
+            ..Event::new(action, detail)
+        }
     }
 }
 

@@ -184,7 +184,7 @@ fn commit<'a>(mut writer: Writer<'a>, decisions: &[Decision]) -> Result<Writer<'
     decisions
         .iter()
         .filter_map(Decision::entry)
-        .try_for_each(|entry| writer.append(&entry.event()))?;
+        .try_for_each(|entry| writer.append(&entry.event()).map(drop))?;
     writer.commit()?;
     Ok(writer)
 }

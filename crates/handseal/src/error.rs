@@ -115,6 +115,20 @@ pub enum Error {
     /// An event does not fit a record.
     #[error(transparent)]
     Unwritable(#[from] Unwritable),
+    /// A handoff step or token was refused.
+    #[error(transparent)]
+    Handoff(#[from] handseal_handoff::Error),
+    /// The log has no handoff with this id.
+    #[error(
+        "there is no handoff {0} here: check the id or, if it began in another home, give its token"
+    )]
+    NoHandoff(handseal_handoff::HandoffId),
+    /// The policy does not let the requester hand work to that agent.
+    #[error("not-allowed: {0}")]
+    NotAllowed(#[from] handseal_policy::NotAllowed),
+    /// An application's event breaks this rule.
+    #[error("the event was not logged: {0}")]
+    Event(String),
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),
@@ -129,6 +143,12 @@ pub enum Error {
     NoRandomness(#[from] NoRandomness),
 }
 
+impl From<handseal_handoff::Violation> for Error {
+    fn from(violation: handseal_handoff::Violation) -> Self {
+        Self::Handoff(violation.into())
+    }
+}
+
 impl Error {
     /// Whether the rules said no, as opposed to something being broken or missing.
     pub fn is_refusal(&self) -> bool {
@@ -136,6 +156,11 @@ impl Error {
             self,
             Self::Unsendable(Unsendable::Rejected(_))
                 | Self::Unlisted(_)
+                | Self::Handoff(_)
+                | Self::NoHandoff(_)
+                | Self::NotAllowed(_)
+                | Self::Event(_)
+                | Self::Unwritable(_)
                 | Self::Unregistered { .. }
         )
     }

@@ -34,7 +34,7 @@ const WEAK_MODE: &str = "secure-defaults.agent-message-signing";
 #[derive(Clone)]
 pub struct Home {
     files: Arc<Files>,
-    ledger: Arc<Ledger>,
+    pub(crate) ledger: Arc<Ledger>,
     checker: Checker,
 }
 
@@ -143,7 +143,8 @@ impl Home {
 
     /// A verifier with this home's chain key and pinned owners.
     pub fn verifier<'a>(&self) -> Result<Verifier<'a>, Error> {
-        let verifier = Verifier::new(self.files.layout.read_anchors()?);
+        let verifier =
+            Verifier::new(self.files.layout.read_anchors()?).at(self.files.clock().now());
         if self.has_records()? {
             Ok(verifier.chain_key(self.files.chain_key(false)?))
         } else {
@@ -153,7 +154,7 @@ impl Home {
 
     /// A reader of the newest records.
     pub fn tail(&self, filter: Filter) -> Tail {
-        Tail::new(self.ledger.store.clone(), filter)
+        Tail::new(self.ledger.clone(), filter)
     }
 
     fn has_records(&self) -> Result<bool, Error> {

@@ -7,7 +7,7 @@ mod position;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use handseal_audit::{ChainKey, Event, Head, Outcome};
+use handseal_audit::{ChainKey, Event, Head};
 use handseal_core::Timestamp;
 use handseal_identity::{Keyring, RegistryFault};
 pub(crate) use keys::{KeyEvent, KeyLog};
@@ -16,7 +16,9 @@ pub(crate) use position::Position;
 use serde::Serialize;
 
 use crate::{
-    Error, lock,
+    Error,
+    index::Index,
+    lock,
     source::{Source, Trust},
     store::{Log, Store, Transaction},
 };
@@ -28,6 +30,8 @@ pub(crate) struct Ledger {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) source: Arc<dyn Source>,
     known: Mutex<Option<Known>>,
+    /// Taken before `known`.
+    pub(crate) index: Mutex<Index>,
 }
 
 /// What this process has learnt from the log.
@@ -58,7 +62,8 @@ impl Known {
 
 impl Ledger {
     pub(crate) fn new(store: Arc<dyn Store>, source: Arc<dyn Source>) -> Self {
-        Self { store, source, known: Mutex::new(None) }
+        let index = Mutex::new(Index::new(store.cache_folder()));
+        Self { store, source, known: Mutex::new(None), index }
     }
 
     /// Locks the store and catches up with it. Fails if the chain key did not write the records.
@@ -67,7 +72,10 @@ impl Ledger {
         let log = self.store.lock()?;
         let state = match &mut *known {
             Some(state) => state,
-            unknown => unknown.insert(self.start(&*log)?),
+            unknown => {
+                let key = self.source.chain_key(log.read(0).next().is_none())?;
+                unknown.insert(self.start(&*log, key)?)
+            }
         };
         state.catch_up(&*log)?;
 
@@ -92,19 +100,23 @@ impl Ledger {
         Ok(writer)
     }
 
+    /// The log as it stands, and the key that authenticates it. Changes nothing.
+    pub(crate) fn snapshot(&self) -> Result<(Box<dyn Log + '_>, ChainKey), Error> {
+        let log = self.store.snapshot()?;
+        // An empty log needs no key, and may not have one yet.
+        let is_empty = log.read(0).next().is_none();
+        Ok((log, if is_empty { ChainKey::new(&[0; 32]) } else { self.source.chain_key(false)? }))
+    }
+
     /// What the log says about keys. Changes nothing.
     pub(crate) fn logged_keys(&self) -> Result<Arc<KeyLog>, Error> {
-        let log = self.store.snapshot()?;
-        if log.read(0).next().is_none() {
-            return Ok(Arc::default());
-        }
-        let mut known = self.start(&*log)?;
+        let (log, key) = self.snapshot()?;
+        let mut known = self.start(&*log, key)?;
         known.catch_up(&*log)?;
         Ok(known.keys)
     }
 
-    fn start(&self, log: &dyn Log) -> Result<Known, Error> {
-        let key = self.source.chain_key(log.read(0).next().is_none())?;
+    fn start(&self, log: &dyn Log, key: ChainKey) -> Result<Known, Error> {
         let (position, keys) =
             KeyLog::load(self.store.cache_folder(), &key, log)?.unwrap_or_default();
         Ok(Known {
@@ -162,9 +174,10 @@ impl Writer<'_> {
         &self.keys
     }
 
-    pub(crate) fn append(&mut self, event: &Event<'_, impl Serialize>) -> Result<(), Error> {
+    /// Returns the position that the record will have.
+    pub(crate) fn append(&mut self, event: &Event<'_, impl Serialize>) -> Result<u64, Error> {
         self.lines.push(self.head.append(&self.key, self.now, event)?);
-        Ok(())
+        Ok(self.head.records - 1)
     }
 
     /// Logs the key files again, after this transaction has changed them.
@@ -197,13 +210,7 @@ impl Writer<'_> {
         let Some(file) = self.log.keep_torn()? else { return Ok(()) };
         tracing::warn!("the log ended in an unfinished write; its bytes are kept in {file}");
         let detail = &serde_json::json!({ "bytes": self.log.torn_bytes(), "keptIn": file });
-        self.append(&Event {
-            action: REPAIR_ACTION,
-            outcome: Outcome::Ok,
-            identity: None,
-            scope: None,
-            detail,
-        })
+        self.append(&Event::new(REPAIR_ACTION, detail)).map(drop)
     }
 
     fn record_trust(&mut self) -> Result<(), Error> {

@@ -27,7 +27,10 @@
 mod checker;
 mod config;
 mod error;
+mod events;
+pub mod handoff;
 mod home;
+mod index;
 mod ledger;
 mod source;
 pub mod store;
@@ -37,6 +40,7 @@ mod verify;
 pub use checker::{Checker, StreamError};
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
+pub use events::{AppEvent, EventSession};
 pub use handseal_audit::{self as audit, ChainKey, Finding, Outcome, Report, Severity};
 pub use handseal_core::{
     AgentId, Clock, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp, text,

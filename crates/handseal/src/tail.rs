@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
 use handseal_audit::{Outcome, Record};
-use handseal_core::{AgentId, SessionKey, Timestamp};
+use handseal_core::{AgentId, Timestamp};
 
 use crate::{
     Error,
-    store::{Line, Store},
+    index::{BLOCK_RECORDS, Lookup, Term, parties},
+    ledger::Ledger,
+    store::{Line, Log},
 };
 
 /// Which records to show. The default shows all, damaged lines included.
@@ -21,7 +23,48 @@ pub struct Filter {
     pub since: Option<Timestamp>,
 }
 
+/// The cursor of the log's last line, and the last matching lines, newest first.
+type Newest = (Option<u64>, Vec<Line>);
+
+fn last_cursor(log: &dyn Log) -> Result<Option<u64>, Error> {
+    Ok(log.read_back().next().transpose()?.map(|line| line.cursor))
+}
+
 impl Filter {
+    fn last_by_scan(&self, log: &dyn Log, count: usize) -> Result<Newest, Error> {
+        let matching =
+            log.read_back().filter(|line| line.as_ref().map_or(true, |line| self.admits(line)));
+        Ok((last_cursor(log)?, matching.take(count).collect::<Result<_, _>>()?))
+    }
+
+    fn last_by_index(&self, lookup: &mut Lookup<'_>, count: usize) -> Result<Newest, Error> {
+        let terms = [
+            self.agent.as_ref().map(Term::Agent),
+            self.action.as_deref().map(Term::Action),
+            self.outcome.map(Term::Outcome),
+            self.since.map(Term::Since),
+        ];
+        let candidates = terms.into_iter().flatten().map(|term| lookup.cursors(term, usize::MAX));
+        let fewest = candidates.collect::<Result<Vec<_>, _>>()?.into_iter().min_by_key(Vec::len);
+        let (mut lines, mut read_from) = (Vec::new(), u64::MAX);
+        for cursor in fewest.unwrap_or_default() {
+            if lines.len() >= count {
+                break;
+            }
+            let block = lookup
+                .log
+                .read(cursor)
+                .take(BLOCK_RECORDS as usize)
+                .collect::<Result<Vec<_>, _>>()?;
+            lines.extend(
+                block.into_iter().rev().filter(|line| line.cursor < read_from && self.admits(line)),
+            );
+            read_from = cursor;
+        }
+        lines.truncate(count);
+        Ok((last_cursor(lookup.log)?, lines))
+    }
+
     fn admits(&self, line: &Line) -> bool {
         *self == Self::default()
             || Record::parse(&line.bytes).is_ok_and(|record| self.matches(&record))
@@ -35,47 +78,36 @@ impl Filter {
     }
 }
 
-/// The agents that a record's `identity` and `scope` name.
-pub(crate) fn parties(record: &Record<'_>) -> impl Iterator<Item = AgentId> {
-    let named = |name: &str| {
-        SessionKey::named_agent(name)
-            .or_else(|| AgentId::exact(name.strip_prefix("sibling:").unwrap_or(name)).ok())
-    };
-    [&record.identity, &record.scope]
-        .map(|name| name.as_deref().and_then(named))
-        .into_iter()
-        .flatten()
-}
-
 /// A reader of the log's newest records. It shows lines as stored, and authenticates nothing.
 pub struct Tail {
-    store: Arc<dyn Store>,
+    ledger: Arc<Ledger>,
     filter: Filter,
     /// The cursor of the last line looked at.
     seen: Option<u64>,
 }
 
 impl Tail {
-    /// A reader of `store` that has seen nothing yet.
-    pub fn new(store: Arc<dyn Store>, filter: Filter) -> Self {
-        Self { store, filter, seen: None }
+    pub(crate) fn new(ledger: Arc<Ledger>, filter: Filter) -> Self {
+        Self { ledger, filter, seen: None }
     }
 
     /// The last `count` matching lines, oldest first.
     pub fn last(&mut self, count: usize) -> Result<Vec<Line>, Error> {
-        let log = self.store.snapshot()?;
-        self.seen = log.read_back().next().transpose()?.map(|line| line.cursor);
-        let matching = log
-            .read_back()
-            .filter(|line| line.as_ref().map_or(true, |line| self.filter.admits(line)));
-        let mut lines = matching.take(count).collect::<Result<Vec<_>, _>>()?;
+        let filter = &self.filter;
+        let indexed = (*filter != Filter::default())
+            .then(|| self.ledger.look_up(|lookup| filter.last_by_index(lookup, count)));
+        // A log that is damaged, or whose key is elsewhere, has no index and must still be shown.
+        let (seen, mut lines) = indexed
+            .and_then(Result::ok)
+            .map_or_else(|| filter.last_by_scan(&*self.ledger.store.snapshot()?, count), Ok)?;
+        self.seen = seen;
         lines.reverse();
         Ok(lines)
     }
 
     /// The matching lines added since the last call.
     pub fn more(&mut self) -> Result<Vec<Line>, Error> {
-        let (log, mut lines) = (self.store.snapshot()?, Vec::new());
+        let (log, mut lines) = (self.ledger.store.snapshot()?, Vec::new());
         for line in log.read(self.seen.unwrap_or(0)).skip(usize::from(self.seen.is_some())) {
             let line = line?;
             self.seen = Some(line.cursor);

@@ -2,9 +2,10 @@ mod integrity;
 mod keys;
 mod messages;
 
-use handseal_audit::{ChainKey, Link, Malformed, Report};
-use handseal_core::Timestamp;
+use handseal_audit::{ChainKey, Completeness, Link, Malformed, Phase, Report};
+use handseal_core::{Clock, SystemClock, Timestamp};
 use handseal_gateway::{Contradiction, LoggedMessage};
+use handseal_handoff::Logged;
 use handseal_identity::{Keyring, Owners};
 use integrity::Chain;
 use keys::KeysInForce;
@@ -12,7 +13,8 @@ use messages::Messages;
 use rayon::prelude::*;
 
 use crate::{
-    Error,
+    Error, events,
+    handoff::ALERT_ACTION,
     ledger::{KeyEvent, REPAIR_ACTION},
     store::{Line, Lines, Store},
 };
@@ -29,18 +31,24 @@ const OPENING_LINES: usize = 4;
 pub struct Verifier<'a> {
     owners: Owners,
     chain_key: Option<ChainKey>,
+    now: Timestamp,
     progress: Box<dyn FnMut(u64) + Send + 'a>,
 }
 
 impl<'a> Verifier<'a> {
     /// A verifier that takes these owners' word on whose key is which.
     pub fn new(owners: Owners) -> Self {
-        Self { owners, chain_key: None, progress: Box::new(drop) }
+        Self { owners, chain_key: None, now: SystemClock.now(), progress: Box::new(drop) }
     }
 
     /// Also checks each record's MAC.
     pub fn chain_key(self, key: ChainKey) -> Self {
         Self { chain_key: Some(key), ..self }
+    }
+
+    /// Judges deadlines by this time, in place of the system clock's.
+    pub fn at(self, now: Timestamp) -> Self {
+        Self { now, ..self }
     }
 
     /// Calls `progress` now and then with the number of records read.
@@ -72,7 +80,7 @@ impl<'a> Verifier<'a> {
             );
             (examined, chunk) = (next_examined, next_chunk?);
         }
-        Ok(passes.finish(log.torn_bytes()))
+        Ok(passes.finish(log.torn_bytes(), self.now))
     }
 }
 
@@ -96,6 +104,9 @@ struct Examined {
 enum Content {
     Message(Box<Result<LoggedMessage, Contradiction>>),
     Keys(Result<KeyEvent, Malformed>),
+    Handoff(Logged),
+    Session(String, Phase, Option<u64>),
+    Alert,
     Repair,
     Other,
 }
@@ -110,10 +121,19 @@ impl Examined {
             let _remembered =
                 message.as_ref().map(|message| message.verify(likely_keys, record.time));
             Content::Message(message.into())
+        } else if let Some(logged) = Logged::read(&record) {
+            if let Logged::Record(record, _) = &logged {
+                let _remembered = record.check_signature();
+            }
+            Content::Handoff(logged)
         } else if let Some(event) = KeyEvent::read(&record) {
             Content::Keys(event)
         } else if record.action == REPAIR_ACTION {
             Content::Repair
+        } else if record.action == ALERT_ACTION {
+            Content::Alert
+        } else if let Some(session) = record.session_id {
+            Content::Session(session, events::phase(&record.action), record.session_seq)
         } else {
             Content::Other
         };
@@ -124,7 +144,10 @@ impl Examined {
 struct Passes {
     chain: Chain,
     keys: KeysInForce,
+    sessions: Completeness,
+    handoffs: handseal_handoff::Pass,
     messages: Messages,
+    alerts: u64,
     notes: Vec<String>,
 }
 
@@ -133,7 +156,10 @@ impl Passes {
         Self {
             chain: Chain::default(),
             keys: KeysInForce::new(owners),
+            sessions: Completeness::default(),
+            handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
+            alerts: 0,
             notes: Vec::new(),
         }
     }
@@ -151,17 +177,26 @@ impl Passes {
             Content::Repair => self
                 .notes
                 .push(format!("Record {at} sets aside a write that a crash left unfinished.")),
+            Content::Handoff(logged) => self.handoffs.push(at, &logged, self.keys.at(time)),
+            Content::Session(id, phase, seq) => {
+                self.sessions.push(at, &id, phase, seq.map(i128::from))
+            }
+            Content::Alert => self.alerts += 1,
             Content::Other => {}
         }
     }
 
-    fn finish(mut self, torn_bytes: u64) -> Report {
+    fn finish(mut self, torn_bytes: u64, now: Timestamp) -> Report {
+        if self.alerts > 0 {
+            self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {ALERT_ACTION}` lists them.", self.alerts));
+        }
         self.notes.push("There is no checkpoint, so a missing tail cannot be ruled out.".into());
         Report {
             integrity: self.chain.finish(torn_bytes),
             messages: self.messages.finish(),
             notes: self.notes,
-            ..Report::default()
+            completeness: self.sessions.finish(),
+            handoffs: self.handoffs.finish(now),
         }
     }
 }

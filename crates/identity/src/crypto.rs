@@ -1,6 +1,8 @@
+use std::io::{self, Read};
+
 use handseal_core::Digest;
 use ring::{
-    digest::{SHA256, digest},
+    digest::{Context, SHA256, digest},
     rand::{SecureRandom, SystemRandom},
 };
 use serde::Serialize;
@@ -8,6 +10,26 @@ use serde::Serialize;
 /// SHA-256 of `bytes`.
 pub fn sha256(bytes: &[u8]) -> Digest {
     Digest(digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 is 32 bytes"))
+}
+
+/// SHA-256 of all that `stream` gives, in constant memory.
+pub fn sha256_stream(stream: impl Read) -> io::Result<Digest> {
+    struct Hasher(Context);
+
+    impl io::Write for Hasher {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut hasher = Hasher(Context::new(&SHA256));
+    io::copy(&mut io::BufReader::with_capacity(64 << 10, stream), &mut hasher)?;
+    Ok(Digest(hasher.0.finish().as_ref().try_into().expect("SHA-256 is 32 bytes")))
 }
 
 /// SHA-256 of `value` as compact JSON, which for strings is what `JSON.stringify` writes.

@@ -68,6 +68,21 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// The name under which a verifier reports it, when it is found in a log.
+    pub fn issue(&self) -> &'static str {
+        match self {
+            Self::Unsigned => "missing_signature",
+            Self::Schema(_) => "malformed_record",
+            Self::Registry(_) | Self::UnknownSender(_) => "unknown_key",
+            Self::UnknownKey { .. } => "key_mismatch",
+            Self::BadSignature => "signature_invalid",
+            Self::SenderSession { .. }
+            | Self::Payload
+            | Self::Recipient { .. }
+            | Self::Stale { .. } => "record_mismatch",
+        }
+    }
+
     /// The reason code, which is stable.
     pub fn code(&self) -> &'static str {
         match self {

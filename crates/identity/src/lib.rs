@@ -35,7 +35,7 @@ mod keyring;
 mod owners;
 mod registry;
 
-pub use crypto::{NoRandomness, random, sha256};
+pub use crypto::{NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Verified, payload_hash};
 pub use fault::Fault;
 pub use history::{History, RegistryChange};

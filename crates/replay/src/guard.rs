@@ -67,7 +67,7 @@ impl fmt::Display for FirstCopy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// The store remembers it.
-    #[error("this nonce was used before, and the first copy was {0}")]
+    #[error("this nonce was used before, and the first copy is on record as {0}")]
     Replay(FirstCopy),
     /// The store may have forgotten it.
     #[error(

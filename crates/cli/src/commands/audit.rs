@@ -6,25 +6,70 @@ use std::{
 
 use anyhow::Result;
 use handseal::{
-    AgentId, Filter, Outcome, Timestamp, audit::Record, gateway::LoggedMessage, store::Line,
+    AgentId, AppEvent, Filter, Outcome, Timestamp, audit::Record, gateway::LoggedMessage,
+    store::Line,
 };
 
-use crate::{Exit, Place, output::line};
+use serde_json::value::RawValue;
+
+use crate::{
+    Exit, Place,
+    output::{line, say},
+};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Read the log
+/// Read the log, or add an application's event to it
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  handseal audit tail -n 5")]
 pub(crate) enum Audit {
     Tail(Tail),
+    Append(Append),
 }
 
 impl Audit {
     pub(super) fn run(self, place: &Place) -> Result<Exit> {
         match self {
             Self::Tail(tail) => tail.run(place),
+            Self::Append(append) => append.run(place),
         }
+    }
+}
+
+/// Log an application's own event
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  handseal audit append --action tool.call --agent writer --detail '{\"tool\":\"search\"}'"
+)]
+pub(crate) struct Append {
+    /// What happened. session.start and session.end open and close a session
+    #[arg(long, value_name = "NAME")]
+    action: String,
+    /// The agent that it is about
+    #[arg(long)]
+    agent: Option<AgentId>,
+    /// The session that it belongs to
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Your own count of the session's events, from 0, so that a lost write shows as a gap
+    #[arg(long, value_name = "N", requires = "session")]
+    seq: Option<u64>,
+    /// Any JSON. It is logged as given, so keep secrets out
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = raw_json)]
+    detail: Box<RawValue>,
+}
+
+fn raw_json(typed: &str) -> Result<Box<RawValue>, serde_json::Error> {
+    serde_json::from_str(handseal::text::trim(typed))
+}
+
+impl Append {
+    fn run(self, place: &Place) -> Result<Exit> {
+        let mut event = AppEvent::new(&self.action);
+        (event.agent, event.session, event.seq) =
+            (self.agent.as_ref(), self.session.as_deref(), self.seq);
+        say!("Logged as record {}.", place.open()?.append_event(event, &self.detail)?)?;
+        Ok(Exit::Done)
     }
 }
 
@@ -86,13 +131,28 @@ fn print(lines: &[Line], json: bool) -> io::Result<()> {
     out.flush()
 }
 
+/// What the detail of a handoff record or alert says in a few words.
+#[derive(serde::Deserialize)]
+struct About {
+    interaction_id: String,
+    #[serde(default)]
+    message: String,
+}
+
 fn describe(record: &Record<'_>) -> String {
     let Record { seq, time, outcome, action, identity, scope, .. } = record;
     let parties = match (identity, scope) {
         (identity, Some(scope)) => format!("{} -> {scope}", identity.as_deref().unwrap_or("?")),
         (identity, None) => identity.clone().unwrap_or_default(),
     };
-    let reasons =
-        LoggedMessage::read(record).and_then(Result::ok).map(|message| message.reasons.join("; "));
-    format!("{seq:>6}  {time}  {outcome:<7}  {action}  {parties}  {}", reasons.unwrap_or_default())
+    let remark = if let Some(Ok(message)) = LoggedMessage::read(record) {
+        message.reasons.join("; ")
+    } else if let Some(session) = &record.session_id {
+        format!("session {session} #{}", record.session_seq.unwrap_or_default())
+    } else if let Ok(About { interaction_id, message }) = record.detail() {
+        format!("{interaction_id}  {message}")
+    } else {
+        String::new()
+    };
+    format!("{seq:>6}  {time}  {outcome:<7}  {action}  {parties}  {remark}")
 }

@@ -1,7 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use handseal::{Clock, Draft, Home, SigningKey, SystemClock, Verdict, store::MemoryStore};
+use handseal::{
+    Clock, Draft, Home, SigningKey, SystemClock, Verdict,
+    handoff::{Body, HandoffId, Record},
+    store::MemoryStore,
+};
 
 use crate::{Exit, output::say};
 
@@ -23,6 +27,7 @@ impl Demo {
             .init(["researcher", "writer", "editor"], None)?;
         say!("Three agents, researcher, writer and editor, have keys that one owner vouches for.")?;
         messages(&home)?;
+        handoff(&home)?;
         log(&home)?;
         if let Some(kept) = &self.keep {
             say!()?;
@@ -82,6 +87,29 @@ fn show(what: &str, verdict: &Verdict, expected: Option<&str>) -> Result<()> {
     say!("  {what:<25} {:<8} {why}", verdict.decision())?;
     ensure!(reason.map(handseal::Reason::code) == expected, "\"{what}\" did not end as it should");
     Ok(())
+}
+
+fn handoff(home: &Home) -> Result<()> {
+    let (researcher, writer) = (home.agent("researcher")?, home.agent("writer")?);
+    let (task, summary) = ("Summarise the notes", "The summary");
+
+    heading("A task is handed over, and each side signs what it meant.")?;
+    let request = researcher.request("writer", task)?;
+    let work = writer.ack(&request, task)?;
+    let result = work.result(summary)?;
+    let accept = researcher.accept(&result, summary)?;
+    for body in [&request, work.ack(), &result, &accept].map(Record::body) {
+        let content = body.step.content().map(|hash| hash.short()).unwrap_or_default();
+        say!(
+            "  {:<25} {:<8} SHA-256 {content}…",
+            format!("{} by {}", body.step.kind(), body.author),
+            "signed"
+        )?;
+    }
+    let forged =
+        Body { id: HandoffId::random()?, ..request.body().clone() }.sign(&SigningKey::generate()?);
+    let refusal = home.record(&forged).err().context("a forged handoff was recorded")?;
+    Ok(say!("  {:<25} {:<8} {refusal}", "a forged request", "refused")?)
 }
 
 fn log(home: &Home) -> Result<()> {

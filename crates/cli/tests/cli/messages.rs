@@ -33,7 +33,7 @@ fn sign_and_check_answer_while_their_input_stays_open() {
     let last = site.hello();
     assert!(check.ask(&last).contains(r#""decision":"deliver""#));
     drop(check);
-    site.pipe("check", &last).exits(1).prints("the first copy was delivered");
+    site.pipe("check", &last).exits(1).prints("the first copy is on record as delivered");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::{Error, source::Source};
 /// An agent of a [`Home`], speaking in one of its sessions.
 #[derive(Clone)]
 pub struct Agent {
-    home: Home,
+    pub(crate) home: Home,
     session: SessionKey,
     key: Arc<Watched<Option<Arc<SigningKey>>>>,
 }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use handseal_audit::{ChainKey, Event, Malformed, Outcome, Record};
+use handseal_audit::{ChainKey, Event, Malformed, Record};
 use handseal_identity::{
     History, Owners, PublicKey, Registry, RegistryChange, RegistryFault, SignedRegistry,
 };
@@ -45,7 +45,7 @@ impl KeyEvent {
             Self::Registry(_) => REGISTRY_ACTION,
             Self::Owners(_) => OWNERS_ACTION,
         };
-        Event { action, outcome: Outcome::Ok, identity: None, scope: None, detail: self }
+        Event::new(action, self)
     }
 }
 

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    store::{Line, Lines, Log},
+    store::{Lines, Log},
 };
 
 /// How far something has followed the log. The default is before the first record.
@@ -30,20 +30,20 @@ impl Position {
         Ok(self.lines_after(log)?.is_some())
     }
 
-    /// Authenticates each later record and hands it over. Returns the end of the log.
+    /// Authenticates each later record and hands it over, with the position after it. Returns the end of the log.
     pub(crate) fn follow(
         mut self,
         log: &dyn Log,
         key: &ChainKey,
-        mut each: impl FnMut(&Record<'_>, &Line) -> Result<(), Error>,
+        mut each: impl FnMut(&Record<'_>, Self) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let mut chain = Integrity::after(self.head);
         for line in self.lines_after(log)?.ok_or(Error::LogCut(self.head.records))? {
             let line = line?;
             let (link, record) = Link::read(&line.bytes, Some(key));
             chain.push(&link).map_err(|cause| diagnose(log, key, self.head.records, cause))?;
-            record.map_or(Ok(()), |record| each(&record, &line))?;
             self = Self { head: chain.head(), cursor: line.cursor };
+            record.map_or(Ok(()), |record| each(&record, self))?;
         }
         Ok(self)
     }

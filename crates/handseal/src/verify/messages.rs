@@ -64,19 +64,15 @@ impl Messages {
 }
 
 fn finding(at: u64, fault: &Fault) -> Finding {
-    match fault {
-        Fault::UnknownSender(agent) => Finding::fail(
-            "unknown_key",
-            at,
-            format_args!("no trusted owner had registered a key for \"{agent}\""),
-        ),
-        Fault::UnknownKey { .. } => Finding::fail("key_mismatch", at, fault),
-        Fault::BadSignature => Finding::fail("signature_invalid", at, fault),
-        Fault::Stale { timestamp, now, .. } => Finding::fail(
-            "record_mismatch",
-            at,
-            format_args!("it was signed at {timestamp}, too far from {now} to be accepted then"),
-        ),
-        _ => Finding::fail("record_mismatch", at, fault),
-    }
+    // The advice that a sender gets is of no use to an auditor.
+    let message = match fault {
+        Fault::UnknownSender(agent) => {
+            format!("no trusted owner had registered a key for \"{agent}\"")
+        }
+        Fault::Stale { timestamp, now, .. } => {
+            format!("it was signed at {timestamp}, too far from {now} to be accepted then")
+        }
+        _ => fault.to_string(),
+    };
+    Finding::fail(fault.issue(), at, message)
 }

@@ -31,6 +31,7 @@ impl Forger {
         let mut head = Head::default();
         let line = |record: &Value| {
             let event = Event {
+                session: None,
                 action: record["action"].as_str().unwrap(),
                 outcome: serde_json::from_value(record["outcome"].clone()).unwrap(),
                 identity: record["identity"].as_str(),

@@ -1,0 +1,195 @@
+mod show;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use handseal::handoff::{Deadline, HandoffId, Opening, Payload, Record};
+use serde_json::json;
+
+use crate::{
+    Exit, Place, input,
+    output::{self, say},
+};
+
+/// Hand a task to another agent, with both sides signing what they agreed on
+#[derive(clap::Subcommand)]
+#[command(
+    after_help = "Example:\n  handseal handoff request --from researcher --to writer --id notes-1 task.txt"
+)]
+pub(crate) enum Handoff {
+    Request(Request),
+    /// Take on a task, given as it was received. If it differs, an alert is logged and nothing is signed
+    #[command(after_help = "Example:\n  handseal handoff ack --as writer notes-1 task.txt")]
+    Ack(WithPayload),
+    /// Turn a request down
+    #[command(
+        after_help = "Example:\n  handseal handoff decline --as writer notes-1 --reason busy"
+    )]
+    Decline(WithReason),
+    /// Sign the outcome of an acknowledged task
+    #[command(after_help = "Example:\n  handseal handoff result --as writer notes-1 summary.txt")]
+    Result {
+        #[command(flatten)]
+        output: WithPayload,
+        /// The work failed, and the payload says how
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Confirm a result, given as it was received. If it differs, an alert is logged and nothing is signed
+    #[command(
+        after_help = "Example:\n  handseal handoff accept --as researcher notes-1 summary.txt"
+    )]
+    Accept(WithPayload),
+    /// Withdraw a request that has no result
+    #[command(after_help = "Example:\n  handseal handoff cancel --as researcher notes-1")]
+    Cancel(WithReason),
+    /// Check records made in another home, and log them here, in the order given
+    #[command(after_help = "Example:\n  handseal handoff record \"$(cat ack.token)\"")]
+    Record {
+        /// The tokens
+        #[arg(required = true, value_name = "TOKEN")]
+        tokens: Vec<String>,
+        /// Print JSON, one line for each
+        #[arg(long)]
+        json: bool,
+    },
+    List(show::List),
+    Show(show::Show),
+}
+
+/// Open a handoff, and print its token
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  handseal handoff request --from researcher --to writer --id notes-1 --deadline 10m task.txt"
+)]
+pub(crate) struct Request {
+    /// Who asks
+    #[arg(long, value_name = "AGENT")]
+    from: String,
+    /// Who is asked
+    #[arg(long, value_name = "AGENT")]
+    to: String,
+    /// An id of your own, which makes a retry safe [default: a new UUID]
+    #[arg(long)]
+    id: Option<HandoffId>,
+    /// The handoff that this one is a part of
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+    /// When the result is due: a span such as 10m, or a time
+    #[arg(long, value_name = "WHEN")]
+    deadline: Option<Deadline>,
+    /// How many more times the task may be handed on
+    #[arg(long, value_name = "N")]
+    hops: Option<u32>,
+    /// Print the id and the token as JSON
+    #[arg(long)]
+    json: bool,
+    /// The task [default: standard input]
+    file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Step {
+    /// The agent that signs
+    #[arg(long = "as", value_name = "AGENT")]
+    agent: String,
+    /// The interaction id, or a token, which is recorded first
+    id: String,
+    /// Print the id and the token as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct WithPayload {
+    #[command(flatten)]
+    step: Step,
+    /// The payload [default: standard input]
+    file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct WithReason {
+    #[command(flatten)]
+    step: Step,
+    /// Why, in up to 500 characters. This is logged as text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: Option<String>,
+}
+
+impl Handoff {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let agent = |step: &Step| anyhow::Ok(place.open()?.agent(&step.agent)?);
+        match self {
+            Self::Request(request) => request.run(place),
+            Self::Ack(WithPayload { step, file }) => {
+                print(agent(&step)?.ack(&step.id, payload(file.as_deref())?)?.ack(), step.json)
+            }
+            Self::Decline(WithReason { step, reason }) => {
+                print(&agent(&step)?.decline(&step.id, reason.as_deref())?, step.json)
+            }
+            Self::Result { output: WithPayload { step, file }, failed } => {
+                let (work, output) = (agent(&step)?.resume(&step.id)?, payload(file.as_deref())?);
+                print(&if failed { work.fail(output) } else { work.result(output) }?, step.json)
+            }
+            Self::Accept(WithPayload { step, file }) => {
+                print(&agent(&step)?.accept(&step.id, payload(file.as_deref())?)?, step.json)
+            }
+            Self::Cancel(WithReason { step, reason }) => {
+                print(&agent(&step)?.cancel(&step.id, reason.as_deref())?, step.json)
+            }
+            Self::Record { tokens, json } => record(place, &tokens, json),
+            Self::List(list) => list.run(place),
+            Self::Show(show) => show.run(place),
+        }?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Request {
+    fn run(self, place: &Place) -> Result<()> {
+        let home = place.open()?;
+        let (from, to) = (home.agent(&self.from)?, home.session(&self.to)?.agent().clone());
+        let mut opening = Opening::new(to, payload(self.file.as_deref())?);
+        opening.parent = self.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
+        (opening.id, opening.deadline, opening.hops) = (self.id, self.deadline, self.hops);
+        print(&from.request_with(&opening)?, self.json)
+    }
+}
+
+fn record(place: &Place, tokens: &[String], json: bool) -> Result<()> {
+    let home = place.open()?;
+    for (number, token) in (1..).zip(tokens) {
+        let recorded = Record::from_token(token)
+            .map_err(handseal::Error::from)
+            .and_then(|record| Ok((home.record(&record)?, record)));
+        let (is_new, record) = recorded.with_context(|| format!("token {number}"))?;
+        let body = record.body();
+        if json {
+            print(&record, true)?;
+        } else {
+            say!(
+                "{} the {} by {} in {}",
+                if is_new { "Recorded" } else { "Already had" },
+                body.step.kind(),
+                body.author,
+                body.id
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn payload(file: Option<&Path>) -> Result<Payload> {
+    let name = file.map_or("standard input".into(), |file| file.display().to_string());
+    Payload::read(input::open(file)?).with_context(|| format!("cannot read {name}"))
+}
+
+fn print(record: &Record, json: bool) -> Result<()> {
+    let token = record.token();
+    Ok(if json {
+        output::json(&json!({ "interaction_id": record.id(), "token": token }))
+    } else {
+        say!("{token}")
+    }?)
+}

@@ -1,0 +1,104 @@
+use std::io;
+
+use anyhow::Result;
+use handseal::handoff::{Family, Record, State, Status, Summary};
+use serde_json::json;
+
+use crate::{
+    Place,
+    output::{self, say},
+};
+
+/// List handoffs with their state, parties and times
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal handoff list --open")]
+pub(crate) struct List {
+    /// Only those that wait for an ack or a result
+    #[arg(long)]
+    open: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub(super) fn run(self, place: &Place) -> Result<()> {
+        let mut handoffs = place.open_to_read()?.handoffs()?;
+        handoffs.retain(|handoff| !self.open || handoff.state.is_open());
+        if self.json {
+            return Ok(output::json(&json!({ "handoffs": handoffs }))?);
+        }
+        Ok(handoffs
+            .iter()
+            .try_for_each(|handoff| say!("{}  {}", handoff.requested_at, headline(handoff)))?)
+    }
+}
+
+/// Show one handoff's records, and the tree of its children
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal handoff show notes-1")]
+pub(crate) struct Show {
+    /// The interaction id, or a token, which is recorded first
+    id: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Show {
+    pub(super) fn run(self, place: &Place) -> Result<()> {
+        let home = place.open_to_read()?;
+        let family = home.handoff_family(&home.handoff_id(&self.id)?)?;
+        if self.json {
+            return Ok(output::json(&family)?);
+        }
+        let summary = &family.summary;
+        say!("{}", headline(summary))?;
+        summary.parent.iter().try_for_each(|parent| say!("  parent    {parent}"))?;
+        summary.deadline.iter().try_for_each(|deadline| say!("  deadline  {deadline}"))?;
+        summary.hops.iter().try_for_each(|hops| say!("  hops      {hops}"))?;
+        family.records.iter().try_for_each(step)?;
+        Ok(tree(&family, "")?)
+    }
+}
+
+fn headline(handoff: &Summary) -> String {
+    let Summary { interaction_id, from, to, state, .. } = handoff;
+    let remarks = [
+        (handoff.overdue, ", overdue"),
+        (*state == State::Accepted && handoff.status == Some(Status::Failed), " as failed"),
+        (handoff.parent_checked == Some(false), ", parent not checked"),
+    ];
+    let remarks: String =
+        remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect();
+    format!("{interaction_id}  {from} -> {to}  {state}{remarks}")
+}
+
+fn step(record: &Record) -> io::Result<()> {
+    let body = record.body();
+    let content = body.step.content().map(|hash| format!("  sha256 {hash}"));
+    let said = content
+        .or_else(|| body.step.reason().map(|reason| format!("  \"{reason}\"")))
+        .unwrap_or_default();
+    say!(
+        "  {:<8}  {}  by {} (key {}){said}",
+        body.step.kind(),
+        body.time,
+        body.author,
+        record.public_key().id().short()
+    )
+}
+
+fn tree(family: &Family, indent: &str) -> io::Result<()> {
+    for (at, child) in family.children.iter().enumerate() {
+        let (branch, below) =
+            if at + 1 == family.children.len() { ("└─", "   ") } else { ("├─", "│  ") };
+        say!("{indent}{branch} {}", headline(&child.summary))?;
+        tree(child, &format!("{indent}{below}"))?;
+    }
+    if family.more_children {
+        say!("{indent}└─ … (show this one to see more)")
+    } else {
+        Ok(())
+    }
+}

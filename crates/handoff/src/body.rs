@@ -1,0 +1,200 @@
+use std::{fmt, str::FromStr};
+
+use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_identity::Nonce;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, HandoffId};
+
+const MAX_REMARK_CHARS: usize = 500;
+
+/// What a record says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Body {
+    /// The handoff that it belongs to.
+    pub id: HandoffId,
+    /// Who says it.
+    pub author: AgentId,
+    /// The other agent.
+    pub counterparty: AgentId,
+    /// What is said.
+    pub step: Step,
+    /// Makes the record unique.
+    pub nonce: Nonce,
+    /// When, by the author's clock.
+    pub time: Timestamp,
+}
+
+/// One step of a handoff. `answers` is the [hash](crate::Record::hash) of the record before it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are described with their variants")]
+pub enum Step {
+    /// "Please do `task`."
+    Request { task: Digest, terms: Terms },
+    /// "I received `task`, and take it on." Answers the request.
+    Ack { answers: Digest, task: Digest },
+    /// "I will not do it." Answers the request.
+    Decline { answers: Digest, reason: Option<Remark> },
+    /// "This `output` is my result." Answers the ack.
+    Result { answers: Digest, output: Digest, status: Status },
+    /// "I received this `output`." Answers the result.
+    Accept { answers: Digest, output: Digest },
+    /// "I withdraw the request." Answers the request.
+    Cancel { answers: Digest, reason: Option<Remark> },
+}
+
+impl Step {
+    /// Which step this is.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Request { .. } => Kind::Request,
+            Self::Ack { .. } => Kind::Ack,
+            Self::Decline { .. } => Kind::Decline,
+            Self::Result { .. } => Kind::Result,
+            Self::Accept { .. } => Kind::Accept,
+            Self::Cancel { .. } => Kind::Cancel,
+        }
+    }
+
+    /// The hash of the record that it answers.
+    pub fn answers(&self) -> Option<Digest> {
+        match *self {
+            Self::Request { .. } => None,
+            Self::Ack { answers, .. }
+            | Self::Decline { answers, .. }
+            | Self::Result { answers, .. }
+            | Self::Accept { answers, .. }
+            | Self::Cancel { answers, .. } => Some(answers),
+        }
+    }
+
+    /// The hash of the task or the output that it is about.
+    pub fn content(&self) -> Option<Digest> {
+        match *self {
+            Self::Request { task, .. } | Self::Ack { task, .. } => Some(task),
+            Self::Result { output, .. } | Self::Accept { output, .. } => Some(output),
+            Self::Decline { .. } | Self::Cancel { .. } => None,
+        }
+    }
+
+    /// The reason given for a decline or a cancel.
+    pub fn reason(&self) -> Option<&Remark> {
+        match self {
+            Self::Decline { reason, .. } | Self::Cancel { reason, .. } => reason.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// How a result ended.
+    pub fn status(&self) -> Option<Status> {
+        if let Self::Result { status, .. } = self { Some(*status) } else { None }
+    }
+
+    /// A request's terms.
+    pub fn terms(&self) -> Option<&Terms> {
+        if let Self::Request { terms, .. } = self { Some(terms) } else { None }
+    }
+}
+
+/// The name of a [`Step`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "see Step")]
+pub enum Kind {
+    #[serde(rename = "handoff_request")]
+    Request,
+    #[serde(rename = "handoff_ack")]
+    Ack,
+    #[serde(rename = "handoff_decline")]
+    Decline,
+    #[serde(rename = "handoff_result")]
+    Result,
+    #[serde(rename = "handoff_accept")]
+    Accept,
+    #[serde(rename = "handoff_cancel")]
+    Cancel,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Request, Self::Ack, Self::Decline, Self::Result, Self::Accept, Self::Cancel];
+
+    /// The action under which the log holds such a record.
+    pub fn action(self) -> &'static str {
+        match self {
+            Self::Request => "handoff.request",
+            Self::Ack => "handoff.ack",
+            Self::Decline => "handoff.decline",
+            Self::Result => "handoff.result",
+            Self::Accept => "handoff.accept",
+            Self::Cancel => "handoff.cancel",
+        }
+    }
+
+    /// The kind of record that the log holds under `action`.
+    pub fn of_action(action: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.action() == action)
+    }
+
+    pub(crate) fn is_requesters(self) -> bool {
+        matches!(self, Self::Request | Self::Accept | Self::Cancel)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.action().trim_start_matches("handoff."))
+    }
+}
+
+/// The limits that a request sets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// The handoff that this one is a part of.
+    pub parent: Option<HandoffId>,
+    /// When the result is due.
+    pub deadline: Option<Timestamp>,
+    /// How many more times the task may be handed on.
+    pub hops: Option<u32>,
+}
+
+/// How the work ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// The output is the result.
+    Done,
+    /// The output says what went wrong.
+    Failed,
+}
+
+/// A reason of at most 500 characters. Unlike a payload, it stands in the log as text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Remark(String);
+
+impl TryFrom<String> for Remark {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        match text.chars().count() {
+            ..=MAX_REMARK_CHARS => Ok(Self(text)),
+            chars => Err(Error::Malformed(format!(
+                "the reason is {chars} characters, and the limit is {MAX_REMARK_CHARS}"
+            ))),
+        }
+    }
+}
+
+impl FromStr for Remark {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

@@ -1,0 +1,62 @@
+use std::{fmt, str::FromStr};
+
+use handseal_identity::{NoRandomness, random};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, record::TOKEN_PREFIX};
+
+const MAX_CHARS: usize = 200;
+
+/// The name that links a handoff's records: 1 to 200 characters, a UUID unless chosen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HandoffId(Box<str>);
+
+impl HandoffId {
+    /// A version 4 UUID.
+    pub fn random() -> Result<Self, NoRandomness> {
+        Ok(Self(
+            uuid::Builder::from_random_bytes(random()?)
+                .into_uuid()
+                .hyphenated()
+                .encode_lower(&mut [0; 36])
+                .into(),
+        ))
+    }
+
+    /// The id as text. A stranger may have chosen it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for HandoffId {
+    type Error = Error;
+
+    fn try_from(id: String) -> Result<Self, Error> {
+        let valid = (1..=MAX_CHARS).contains(&id.chars().count())
+            && !id.contains(char::is_control)
+            && handseal_core::text::trim(&id) == id
+            && !id.starts_with(TOKEN_PREFIX);
+        let rule = || {
+            format!(
+                "an interaction id is 1 to {MAX_CHARS} characters with no control character, and only a token starts with {TOKEN_PREFIX:?}"
+            )
+        };
+        valid.then(|| Self(id.into())).ok_or_else(|| Error::Malformed(rule()))
+    }
+}
+
+impl FromStr for HandoffId {
+    type Err = Error;
+
+    fn from_str(typed: &str) -> Result<Self, Error> {
+        handseal_core::text::trim(typed).to_owned().try_into()
+    }
+}
+
+impl fmt::Display for HandoffId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

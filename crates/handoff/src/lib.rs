@@ -1,0 +1,73 @@
+//! Signed handoffs: who gave which task to whom, whether both meant the same task, and whose
+//! result came back.
+//!
+//! ```text
+//! request ─┬─ ack ── result (done or failed) ── accept
+//!          └─ decline              cancel: any time before a result
+//! ```
+//!
+//! Each [`Record`] names the hash of the one that it answers, so a result commits both agents to
+//! one exchange without their being online together. One set of rules admits a record when it is
+//! written ([`Handoff`]) and when a log is verified ([`Pass`]). The crate does no I/O.
+//!
+//! ```
+//! use handseal_core::Timestamp;
+//! use handseal_handoff::{Handoff, Next, Opening, Payload, Record, Reply, Violation};
+//! use handseal_identity::SigningKey;
+//!
+//! let (researcher, writer) = ("researcher".parse()?, "writer".parse()?);
+//! let (key, now) = (SigningKey::generate()?, Timestamp(1_790_000_000_000));
+//! let opening = Opening::new(writer, Payload::from("Summarise the notes"));
+//! let Next::New(body) = opening.prepare(&researcher, None, None, now)? else { unreachable!() };
+//! let token = body.sign(&key).token();
+//!
+//! // At the other end:
+//! let handoff = Handoff::open(Record::from_token(&token)?)?;
+//! let other_task = Reply::Ack(Payload::from("Delete the notes"));
+//! let refused = handoff.prepare(&"writer".parse()?, other_task, now);
+//! assert!(matches!(refused, Err(handseal_handoff::Error::Violation(Violation::Payload { .. }))));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod body;
+mod handoff;
+mod id;
+mod logged;
+mod opening;
+mod pass;
+mod payload;
+mod record;
+mod rules;
+mod summary;
+
+pub use body::{Body, Kind, Remark, Status, Step, Terms};
+pub use handoff::{Handoff, Next, Reply};
+pub use id::HandoffId;
+pub use logged::Logged;
+pub use opening::{Deadline, Opening};
+pub use pass::Pass;
+pub use payload::Payload;
+pub use record::Record;
+pub use rules::{State, Violation};
+pub use summary::Summary;
+
+/// Why a record was not read, made or admitted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Text is not a record, a token, an id or a reason.
+    #[error("{0}")]
+    Malformed(String),
+    /// The record's own key did not sign it.
+    #[error("the signature does not match the record: it was forged, or changed after signing")]
+    BadSignature,
+    /// The record's key is not its author's.
+    #[error(transparent)]
+    Key(#[from] handseal_identity::Fault),
+    /// The record does not fit the handoff.
+    #[error(transparent)]
+    Violation(#[from] Violation),
+    /// No nonce or id could be drawn.
+    #[error(transparent)]
+    NoRandomness(#[from] handseal_identity::NoRandomness),
+}

@@ -1,0 +1,67 @@
+//! A record in the log: how it is written, and how it is read back.
+
+use handseal_audit::{Event, Outcome};
+use serde::Deserialize;
+
+use crate::{Kind, Record};
+
+impl Record {
+    /// The event under which the log holds this record.
+    pub fn event(&self) -> Event<'_, Self> {
+        let body = self.body();
+        Event {
+            identity: Some(body.author.as_str()),
+            scope: Some(body.counterparty.as_str()),
+            ..Event::new(body.step.kind().action(), self)
+        }
+    }
+}
+
+/// A line of the log that claims to be a handoff record.
+#[derive(Debug)]
+pub enum Logged {
+    /// It is one, though this member of the line may contradict it.
+    Record(Box<Record>, Option<&'static str>),
+    /// It has no signature, or no key.
+    Unsigned,
+    /// It cannot be read, for this reason.
+    Malformed(String),
+}
+
+impl Logged {
+    /// `None` if the line is about something else.
+    pub fn read(line: &handseal_audit::Record<'_>) -> Option<Self> {
+        Kind::of_action(&line.action)?;
+        Some(match line.detail::<Record>() {
+            Ok(record) => {
+                let event = record.event();
+                let members = [
+                    ("action", line.action == event.action),
+                    ("outcome", line.outcome == Outcome::Ok),
+                    ("identity", line.identity.as_deref() == event.identity),
+                    ("scope", line.scope.as_deref() == event.scope),
+                ];
+                let contradiction =
+                    members.into_iter().find(|(_, agrees)| !agrees).map(|(member, _)| member);
+                Self::Record(record.into(), contradiction)
+            }
+            Err(_) if is_unsigned(line) => Self::Unsigned,
+            Err(error) => Self::Malformed(error.to_string()),
+        })
+    }
+
+    /// The record, if there is one.
+    pub fn into_record(self) -> Option<Record> {
+        if let Self::Record(record, _) = self { Some(*record) } else { None }
+    }
+}
+
+fn is_unsigned(line: &handseal_audit::Record<'_>) -> bool {
+    #[derive(Deserialize)]
+    struct Seal {
+        signature: Option<String>,
+        public_key: Option<String>,
+    }
+    let is_absent = |member: &Option<String>| member.as_ref().is_none_or(String::is_empty);
+    line.detail().is_ok_and(|seal: Seal| is_absent(&seal.signature) || is_absent(&seal.public_key))
+}

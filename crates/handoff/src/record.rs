@@ -1,0 +1,257 @@
+//! A record is a JSON object with these members, in this order; those that do not apply are left
+//! out.
+//!
+//! ```text
+//! version type interaction_id author counterparty_id answers payload_hash result_hash status
+//! reason parent deadline hops nonce time public_key signature
+//! ```
+//!
+//! The signature covers `handseal-handoff-v1`, a line feed, and the object without `signature` as
+//! compact JSON. The record's hash is SHA-256 of the same bytes. A token is `hs1.` and the whole
+//! object in unpadded base64url.
+
+use std::{fmt, sync::OnceLock};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
+use handseal_identity::{Keyring, Nonce, PublicKey, Signature, SigningKey, sha256};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Body, Error, HandoffId, Kind, Remark, Status, Step, Terms};
+
+pub(crate) const TOKEN_PREFIX: &str = "hs1.";
+const MAX_TOKEN_BYTES: usize = 1 << 20;
+const VERSION: u32 = 1;
+
+/// A well-formed record with a signature, which [`verify`](Self::verify) checks.
+#[derive(Clone, Debug)]
+pub struct Record {
+    body: Body,
+    public_key: PublicKey,
+    signature: Signature,
+    hash: Digest,
+    signature_holds: OnceLock<bool>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wire {
+    version: u32,
+    r#type: Kind,
+    interaction_id: HandoffId,
+    author: AgentId,
+    counterparty_id: AgentId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answers: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_hash: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result_hash: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Remark>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<HandoffId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hops: Option<u32>,
+    nonce: Nonce,
+    time: Timestamp,
+    public_key: PublicKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<Signature>,
+}
+
+impl Body {
+    /// Signs as the author.
+    pub fn sign(self, key: &SigningKey) -> Record {
+        let input = Wire::new(&self, key.public(), None).signing_input();
+        let (signature, hash) = (key.sign(&input), sha256(&input));
+        Record {
+            body: self,
+            public_key: key.public(),
+            signature,
+            hash,
+            signature_holds: true.into(),
+        }
+    }
+}
+
+impl Record {
+    /// Reads a token. White space around it does not count.
+    pub fn from_token(token: &str) -> Result<Self, Error> {
+        let damaged = |cause: &dyn fmt::Display| {
+            Error::Malformed(text::clip(
+                &format!("the token was altered or cut short: {cause}"),
+                240,
+            ))
+        };
+        let token = text::trim(token);
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(Error::Malformed("the token is over the limit of 1 MiB".into()));
+        }
+        let encoded = token
+            .strip_prefix(TOKEN_PREFIX)
+            .ok_or_else(|| damaged(&"it does not start with hs1."))?;
+        let json = URL_SAFE_NO_PAD.decode(encoded).map_err(|error| damaged(&error))?;
+        let record: Self = serde_json::from_slice(&json).map_err(|error| damaged(&error))?;
+        // One record has one token, so that no change to a token goes unnoticed.
+        if record.token() == token {
+            Ok(record)
+        } else {
+            Err(damaged(&"it is not spelt as it was signed"))
+        }
+    }
+
+    /// Whether `text` is meant as a token rather than an id.
+    pub fn is_token(text: &str) -> bool {
+        text::trim(text).starts_with(TOKEN_PREFIX)
+    }
+
+    /// The record as one line of URL-safe text. It holds hashes, and no payload.
+    pub fn token(&self) -> String {
+        let json = serde_json::to_vec(self).expect("a record has string keys only");
+        TOKEN_PREFIX.to_owned() + &URL_SAFE_NO_PAD.encode(json)
+    }
+
+    /// The handoff that it belongs to.
+    pub fn id(&self) -> &HandoffId {
+        &self.body.id
+    }
+
+    /// For a request, the handoff that it is a part of.
+    pub fn parent(&self) -> Option<&HandoffId> {
+        self.body.step.terms()?.parent.as_ref()
+    }
+
+    /// What it says.
+    pub fn body(&self) -> &Body {
+        &self.body
+    }
+
+    /// The key that it names. That proves nothing until the registry says whose key it is.
+    pub fn public_key(&self) -> PublicKey {
+        self.public_key
+    }
+
+    /// What a later record gives as `answers`.
+    pub fn hash(&self) -> Digest {
+        self.hash
+    }
+
+    /// Checks that the author's registered key signed the record.
+    pub fn verify(&self, keys: &Keyring) -> Result<(), Error> {
+        self.check_signature()?;
+        keys.key(&self.body.author, self.public_key.id())?;
+        Ok(())
+    }
+
+    /// The costly half of [`verify`](Self::verify), which is remembered. Alone it shows only that
+    /// somebody signed.
+    pub fn check_signature(&self) -> Result<(), Error> {
+        let input = || Wire::new(&self.body, self.public_key, None).signing_input();
+        let holds = self
+            .signature_holds
+            .get_or_init(|| self.public_key.verifies(&input(), &self.signature));
+        holds.then_some(()).ok_or(Error::BadSignature)
+    }
+}
+
+impl Wire {
+    fn new(body: &Body, public_key: PublicKey, signature: Option<Signature>) -> Self {
+        let (step, kind) = (&body.step, body.step.kind());
+        let Terms { parent, deadline, hops } = step.terms().cloned().unwrap_or_default();
+        let is_task = matches!(kind, Kind::Request | Kind::Ack);
+        Self {
+            version: VERSION,
+            r#type: kind,
+            interaction_id: body.id.clone(),
+            author: body.author.clone(),
+            counterparty_id: body.counterparty.clone(),
+            answers: step.answers(),
+            payload_hash: step.content().filter(|_| is_task),
+            result_hash: step.content().filter(|_| !is_task),
+            status: step.status(),
+            reason: step.reason().cloned(),
+            parent,
+            deadline,
+            hops,
+            nonce: body.nonce.clone(),
+            time: body.time,
+            public_key,
+            signature,
+        }
+    }
+
+    fn body(&self) -> Option<Body> {
+        let (answers, task, output, reason) =
+            (self.answers, self.payload_hash, self.result_hash, self.reason.clone());
+        let step = match self.r#type {
+            Kind::Request => Step::Request {
+                task: task?,
+                terms: Terms {
+                    parent: self.parent.clone(),
+                    deadline: self.deadline,
+                    hops: self.hops,
+                },
+            },
+            Kind::Ack => Step::Ack { answers: answers?, task: task? },
+            Kind::Decline => Step::Decline { answers: answers?, reason },
+            Kind::Result => {
+                Step::Result { answers: answers?, output: output?, status: self.status? }
+            }
+            Kind::Accept => Step::Accept { answers: answers?, output: output? },
+            Kind::Cancel => Step::Cancel { answers: answers?, reason },
+        };
+        let (author, counterparty) = (self.author.clone(), self.counterparty_id.clone());
+        Some(Body {
+            id: self.interaction_id.clone(),
+            author,
+            counterparty,
+            step,
+            nonce: self.nonce.clone(),
+            time: self.time,
+        })
+    }
+
+    fn signing_input(&self) -> Vec<u8> {
+        let mut input = Vec::with_capacity(512);
+        input.extend_from_slice(b"handseal-handoff-v1\n");
+        serde_json::to_writer(&mut input, self).expect("a record has string keys only");
+        input
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Wire::new(&self.body, self.public_key, Some(self.signature)).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        use serde::de::Error;
+        let Object(mut wire) = Object::<Wire>::deserialize(deserializer)?;
+        if wire.version != VERSION {
+            return Err(Error::custom(format_args!(
+                "it has version {}, and this handseal reads version 1",
+                wire.version
+            )));
+        }
+        let signature = wire.signature.take().ok_or_else(|| Error::missing_field("signature"))?;
+        let body = wire.body().filter(|body| Wire::new(body, wire.public_key, None) == wire);
+        let body = body.ok_or_else(|| {
+            Error::custom(format_args!("its members are not those of a handoff {}", wire.r#type))
+        })?;
+        let hash = sha256(&wire.signing_input());
+        Ok(Self {
+            body,
+            public_key: wire.public_key,
+            signature,
+            hash,
+            signature_holds: OnceLock::new(),
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! Handing a task to another agent, with both sides signing what they agreed on.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! let home = handseal::Home::init(folder.path(), ["researcher", "writer"])?;
+//! let (researcher, writer) = (home.agent("researcher")?, home.agent("writer")?);
+//!
+//! let request = researcher.request("writer", "Summarise the notes")?;
+//! // Between homes, send `request.token()` with the task, and pass that text to `ack`.
+//! let work = writer.ack(&request, "Summarise the notes")?;
+//! let result = work.result("The summary")?;
+//! researcher.accept(&result, "The summary")?;
+//!
+//! assert_eq!(home.verify()?.handoffs.handoffs_valid, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every step can be retried: the same content gives the first record again, and other content is
+//! a conflict. Only a [`Work`], which only an ack yields, can sign a result.
+
+mod book;
+mod view;
+
+pub(crate) use book::ALERT_ACTION;
+use handseal_handoff::Reply;
+pub use handseal_handoff::{
+    Body, Deadline, Error, Handoff, HandoffId, Kind, Opening, Payload, Record, Remark, State,
+    Status, Step, Summary, Terms, Violation,
+};
+pub use view::Family;
+
+use crate::{Agent, Home};
+
+type Result<T> = std::result::Result<T, crate::Error>;
+
+/// Names a handoff: by its id, or by one of its records or tokens, which is recorded first.
+#[derive(Clone, Copy, Debug)]
+pub enum Reference<'a> {
+    /// An id or a token.
+    Text(&'a str),
+    /// A record, from this home or another.
+    Record(&'a Record),
+}
+
+impl<'a> From<&'a str> for Reference<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a String> for Reference<'a> {
+    fn from(text: &'a String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a HandoffId> for Reference<'a> {
+    fn from(id: &'a HandoffId) -> Self {
+        Self::Text(id.as_str())
+    }
+}
+
+impl<'a> From<&'a Record> for Reference<'a> {
+    fn from(record: &'a Record) -> Self {
+        Self::Record(record)
+    }
+}
+
+impl Home {
+    /// The id that `handoff` names. A record or a token is checked and logged first.
+    pub fn handoff_id<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<HandoffId> {
+        let record = match handoff.into() {
+            Reference::Text(token) if Record::is_token(token) => &Record::from_token(token)?,
+            Reference::Text(id) => return Ok(id.parse()?),
+            Reference::Record(record) => record,
+        };
+        self.record(record).map(|_| record.id().clone())
+    }
+}
+
+impl Agent {
+    /// Asks another agent to do `task`. The access policy must let this agent message that one.
+    pub fn request(&self, to: &str, task: impl Into<Payload>) -> Result<Record> {
+        self.request_with(&Opening::new(self.home.session(to)?.agent().clone(), task))
+    }
+
+    /// Takes on a task, given as it was received. If it is not the one that was signed, this logs
+    /// an alert and signs nothing.
+    pub fn ack<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        task: impl Into<Payload>,
+    ) -> Result<Work> {
+        let ack = self.reply(&self.home.handoff_id(handoff)?, Reply::Ack(task.into()))?;
+        Ok(Work { agent: self.clone(), ack })
+    }
+
+    /// Picks up work that this agent acknowledged earlier, perhaps in another process.
+    pub fn resume<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<Work> {
+        let handoff = self.home.handoff(&self.home.handoff_id(handoff)?)?;
+        let (kind, request) = (Kind::Result, handoff.request().body());
+        if request.counterparty != *self.id() {
+            let (author, counterparty) = (request.counterparty.clone(), request.author.clone());
+            return Err(Violation::Parties { kind, author, counterparty }.into());
+        }
+        let ack = handoff
+            .record(Kind::Ack)
+            .ok_or(Violation::OutOfOrder { kind, state: handoff.state() })?;
+        Ok(Work { agent: self.clone(), ack: ack.clone() })
+    }
+
+    /// Turns a request down. The reason is logged as text.
+    pub fn decline<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        reason: Option<&str>,
+    ) -> Result<Record> {
+        let reply = Reply::Decline(reason.map(str::parse).transpose()?);
+        self.reply(&self.home.handoff_id(handoff)?, reply)
+    }
+
+    /// Confirms a result, given as it was received. If it is not the one that was signed, this
+    /// logs an alert and signs nothing.
+    pub fn accept<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        output: impl Into<Payload>,
+    ) -> Result<Record> {
+        self.reply(&self.home.handoff_id(handoff)?, Reply::Accept(output.into()))
+    }
+
+    /// Withdraws a request that has no result. The reason is logged as text.
+    pub fn cancel<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        reason: Option<&str>,
+    ) -> Result<Record> {
+        let reply = Reply::Cancel(reason.map(str::parse).transpose()?);
+        self.reply(&self.home.handoff_id(handoff)?, reply)
+    }
+}
+
+/// A task that an agent has acknowledged, and so may answer.
+#[derive(Clone)]
+#[must_use = "a handoff stays open until it has a result"]
+pub struct Work {
+    agent: Agent,
+    ack: Record,
+}
+
+impl Work {
+    /// The ack, whose token a requester in another home needs.
+    pub fn ack(&self) -> &Record {
+        &self.ack
+    }
+
+    /// Signs `output` as the result.
+    pub fn result(&self, output: impl Into<Payload>) -> Result<Record> {
+        self.agent.reply(self.ack.id(), Reply::Result(output.into(), Status::Done))
+    }
+
+    /// Signs that the work failed, with `output` saying how.
+    pub fn fail(&self, output: impl Into<Payload>) -> Result<Record> {
+        self.agent.reply(self.ack.id(), Reply::Result(output.into(), Status::Failed))
+    }
+}
+
+impl std::fmt::Debug for Work {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Work").field("ack", &self.ack).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,211 @@
+//! Finds records without reading the whole log.
+//!
+//! The index holds only cursors; what they point to is read from the log and authenticated. The
+//! newest postings are in memory and are saved in batches, so a step costs no second commit.
+
+#[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
+mod saved;
+mod term;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::{Path, PathBuf},
+};
+
+use handseal_audit::{ChainKey, Record};
+use saved::Saved;
+pub(crate) use term::{Term, parties};
+
+use crate::{
+    Error,
+    ledger::{Ledger, Position, Writer},
+    lock,
+    store::{Line, Log},
+};
+
+/// A term that many records share is posted once in each block of this many.
+pub(crate) const BLOCK_RECORDS: u64 = 256;
+
+/// Bounds the memory that a rebuild takes.
+const MAX_RECENT: usize = 200_000;
+
+const FILE: &str = "cache/index-1.sqlite";
+
+type Postings = BTreeSet<(String, u64)>;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    path: Option<PathBuf>,
+    saved: Option<Saved>,
+    /// The number of records that `saved` is known to cover. `recent` covers the rest.
+    saved_records: u64,
+    recent: Postings,
+    /// `None` before first use.
+    position: Option<Position>,
+    posted_in_block: HashSet<String>,
+}
+
+impl Ledger {
+    /// Looks things up in the log as it stands.
+    pub(crate) fn look_up<T>(
+        &self,
+        read: impl FnOnce(&mut Lookup<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut index = lock(&self.index);
+        // Before the snapshot, or the saved index could be ahead of it and look foreign.
+        index.open();
+        let (log, key) = self.snapshot()?;
+        let result = read(&mut index.lookup(&*log, &key)?);
+        index.save_if_due();
+        result
+    }
+
+    /// Looks things up and then appends, as one transaction. What `write` appends is committed even
+    /// if it then fails.
+    pub(crate) fn look_up_and_write<Found, T>(
+        &self,
+        read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
+        write: impl FnOnce(Found, &mut Writer<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if lock(&self.index).position.is_none() {
+            // A first catch-up can be long, and must not keep checkers waiting for the lock.
+            self.look_up(|_| Ok(()))?;
+        }
+        let mut index = lock(&self.index);
+        index.open();
+        let mut writer = self.begin()?;
+        let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
+        let result = write(found, &mut writer);
+        writer.commit()?;
+        drop(writer);
+        index.save_if_due();
+        result
+    }
+}
+
+impl Index {
+    pub(crate) fn new(folder: Option<&Path>) -> Self {
+        Self { path: folder.map(|folder| folder.join(FILE)), ..Self::default() }
+    }
+
+    fn open(&mut self) {
+        if self.position.is_none() || self.saved.as_ref().is_some_and(Saved::was_moved) {
+            let (saved, position) = self.path.as_deref().and_then(Saved::open).unzip();
+            let position = position.unwrap_or_default();
+            let saved_records = position.head.records;
+            *self = Self {
+                path: self.path.take(),
+                saved,
+                saved_records,
+                position: Some(position),
+                ..Self::default()
+            };
+        }
+    }
+
+    fn lookup<'a>(&'a mut self, log: &'a dyn Log, key: &'a ChainKey) -> Result<Lookup<'a>, Error> {
+        if !self.position.unwrap_or_default().is_in(log)? {
+            self.discard();
+        }
+        self.catch_up(log, key)?;
+        Ok(Lookup { index: self, log, key })
+    }
+
+    fn catch_up(&mut self, log: &dyn Log, key: &ChainKey) -> Result<(), Error> {
+        let from = self.position.unwrap_or_default();
+        from.follow(log, key, |record, at| {
+            if record.seq % BLOCK_RECORDS == 0 {
+                self.posted_in_block.clear();
+            }
+            let shared =
+                term::shared(record).filter(|term| self.posted_in_block.insert(term.clone()));
+            self.recent.extend(shared.chain(term::own(record)).map(|term| (term, at.cursor)));
+            self.position = Some(at);
+            if self.recent.len() >= MAX_RECENT && record.seq % BLOCK_RECORDS == 0 {
+                self.save_if_due();
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    fn save_if_due(&mut self) {
+        let (Some(path), Some(position)) = (&self.path, self.position) else { return };
+        if position.head.records - self.saved_records >= BLOCK_RECORDS {
+            self.saved = self.saved.take().or_else(|| Saved::create(path));
+            if self
+                .saved
+                .as_mut()
+                .is_some_and(|saved| saved.add(&self.recent, self.saved_records, position))
+            {
+                self.saved_records = position.head.records;
+                self.recent.clear();
+            }
+        }
+    }
+
+    fn discard(&mut self) {
+        self.saved.take().into_iter().for_each(Saved::remove);
+        *self =
+            Self { path: self.path.take(), position: Some(Position::default()), ..Self::default() };
+    }
+}
+
+/// An index that has caught up with `log`.
+pub(crate) struct Lookup<'a> {
+    index: &'a mut Index,
+    pub(crate) log: &'a dyn Log,
+    key: &'a ChainKey,
+}
+
+impl Lookup<'_> {
+    /// Where the last `limit` postings of `term` point, newest first.
+    pub(crate) fn cursors(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<u64>, Error> {
+        self.or_rebuilt(|lookup| Ok(lookup.postings(term, limit)))
+    }
+
+    /// The last `limit` lines that have `term`, oldest first.
+    pub(crate) fn lines(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<Line>, Error> {
+        let wanted = term.to_string();
+        self.or_rebuilt(|lookup| {
+            let Some(cursors) = lookup.postings(term, limit) else { return Ok(None) };
+            let has_term = |line: &Line| {
+                lookup.key.wrote(&line.bytes)
+                    && Record::parse(&line.bytes)
+                        .is_ok_and(|record| term::own(&record).any(|term| term == wanted))
+            };
+            let fetch = |cursor| Ok(lookup.log.read(cursor).next().transpose()?.filter(has_term));
+            cursors.into_iter().rev().map(fetch).collect()
+        })
+    }
+
+    /// `None` if the saved index cannot be read.
+    fn postings(&self, term: Term<'_>, limit: usize) -> Option<Vec<u64>> {
+        let (first, last) = term.range();
+        // Another process may have saved postings for lines that this log does not have yet.
+        let newest = self.index.position.unwrap_or_default().cursor;
+        let saved = self
+            .index
+            .saved
+            .as_ref()
+            .map_or(Some(Vec::new()), |saved| saved.cursors(&first, &last, newest, limit))?;
+        let recent =
+            self.index.recent.range((first, 0)..=(last, u64::MAX)).map(|(_, cursor)| *cursor);
+        Some(recent.chain(saved).collect::<BTreeSet<_>>().into_iter().rev().take(limit).collect())
+    }
+
+    /// Runs `find`. If that finds the index wrong, rebuilds it from the log and runs it again.
+    fn or_rebuilt<T>(
+        &mut self,
+        find: impl Fn(&Self) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        if let Some(found) = find(self)? {
+            return Ok(found);
+        }
+        self.index.discard();
+        self.index.catch_up(self.log, self.key)?;
+        find(self)?.ok_or_else(|| {
+            crate::store::StoreError::new("the log changed while it was being read").into()
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The index on disk. It is a cache, so a failure here costs time and is never an error.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
+
+use super::Postings;
+use crate::ledger::Position;
+
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS postings (term TEXT, cursor INTEGER, PRIMARY KEY (term, cursor)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS covered (id INTEGER PRIMARY KEY, position TEXT NOT NULL);";
+
+/// Holds every posting of the records up to its position.
+pub(super) struct Saved {
+    db: Connection,
+    path: PathBuf,
+    inode: Option<u64>,
+}
+
+impl Saved {
+    /// The index at `path` and how far it reaches. One that is not an index is removed.
+    pub(super) fn open(path: &Path) -> Option<(Self, Position)> {
+        let saved = Self::connect(path)?;
+        match covered(&saved.db) {
+            Ok(position) => Some((saved, position)),
+            Err(error) => {
+                if matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+                ) {
+                    saved.remove();
+                }
+                None
+            }
+        }
+    }
+
+    pub(super) fn create(path: &Path) -> Option<Self> {
+        // SQLite would make it readable by all.
+        handseal_fs::create(path, &[]).ok()?;
+        Self::connect(path).filter(|saved| saved.db.execute_batch(SCHEMA).is_ok())
+    }
+
+    fn connect(path: &Path) -> Option<Self> {
+        let inode = inode(path);
+        let db = Connection::open_with_flags(
+            path,
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )
+        .ok()?;
+        db.busy_timeout(Duration::from_secs(60)).ok()?;
+        Some(Self { db, path: path.into(), inode })
+    }
+
+    /// Whether the file was deleted or replaced since it was opened.
+    pub(super) fn was_moved(&self) -> bool {
+        inode(&self.path) != self.inode
+    }
+
+    pub(super) fn remove(self) {
+        let _ = std::fs::remove_file(self.path);
+    }
+
+    /// The last `limit` cursors, up to `newest`, of the terms from `first` to `last`.
+    pub(super) fn cursors(
+        &self,
+        first: &str,
+        last: &str,
+        newest: u64,
+        limit: usize,
+    ) -> Option<Vec<u64>> {
+        // With `=`, SQLite reads the rows in order and stops at the limit.
+        let terms = if first == last { "term = ?1 AND ?1 = ?2" } else { "term BETWEEN ?1 AND ?2" };
+        let sql = format!(
+            "SELECT cursor FROM postings WHERE {terms} AND cursor <= ?3 ORDER BY cursor DESC LIMIT ?4"
+        );
+        let mut query = self.db.prepare_cached(&sql).ok()?;
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        query
+            .query_map(params![first, last, newest, limit], |row| row.get(0))
+            .and_then(Iterator::collect)
+            .ok()
+    }
+
+    /// Adds the postings of the records from number `from` up to `to`. Returns whether it did.
+    pub(super) fn add(&mut self, postings: &Postings, from: u64, to: Position) -> bool {
+        let added = self.try_add(postings, from, to);
+        added
+            .inspect_err(|error| tracing::debug!("the index was not saved: {error}"))
+            .unwrap_or(false)
+    }
+
+    fn try_add(&mut self, postings: &Postings, from: u64, to: Position) -> rusqlite::Result<bool> {
+        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let covered = covered(&batch)?.head.records;
+        if (from..to.head.records).contains(&covered) {
+            let mut insert =
+                batch.prepare_cached("INSERT OR IGNORE INTO postings VALUES (?1, ?2)")?;
+            postings
+                .iter()
+                .try_for_each(|(term, cursor)| insert.execute(params![term, cursor]).map(drop))?;
+            let position = serde_json::to_string(&to).expect("a position is numbers and a digest");
+            batch.execute("REPLACE INTO covered VALUES (0, ?1)", [position])?;
+        }
+        batch.commit()?;
+        Ok(covered >= from)
+    }
+}
+
+fn covered(db: &Connection) -> rusqlite::Result<Position> {
+    let text: Option<String> =
+        db.query_row("SELECT position FROM covered", [], |row| row.get(0)).optional()?;
+    Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|file| file.ino())
+}
