@@ -4,6 +4,7 @@
 
 mod cargo;
 mod layering;
+mod python;
 
 use std::process::{Command, ExitCode};
 
@@ -15,7 +16,8 @@ usage: cargo xtask TASK
 
   test             every test that needs only Rust, with doctests and examples
   lint             rustfmt, clippy, rustdoc and the layering of the crates
-  ci               both, and the tests that need Node
+  outside          ruff, mypy, and the tests that need Node or Python
+  ci               all three
   bench [NAME...]  the benchmarks, or those named";
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn task() -> Result<()> {
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
         ["lint"] => lint(),
+        ["outside"] => outside(),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["help" | "--help" | "-h"] => {
@@ -60,11 +63,19 @@ fn lint() -> Result<()> {
 fn ci() -> Result<()> {
     lint()?;
     test()?;
-    run(&mut cargo("test --package handseal-cli --test outside"))
+    outside()
+}
+
+fn outside() -> Result<()> {
+    let python = python::interpreter()?;
+    python::lint(&python)?;
+    run(cargo("test --package handseal-cli --test outside").env(python::VARIABLE, python))
 }
 
 fn bench(names: &[&str]) -> Result<()> {
     // The benchmarks look for the command beside their own executable.
     run(&mut cargo("build --release --package handseal-cli"))?;
-    run(cargo("run --release --package handseal-bench --").args(names))
+    run(cargo("run --release --package handseal-bench --")
+        .args(names)
+        .env(python::VARIABLE, python::interpreter()?))
 }

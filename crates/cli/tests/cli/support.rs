@@ -57,14 +57,7 @@ impl Site {
 
     /// Starts a command that goes on running.
     pub(crate) fn start(&self, args: &str) -> Running {
-        let mut child =
-            self.command(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (out, (printed, lines)) =
-            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
-        thread::spawn(move || {
-            out.lines().map_while(Result::ok).try_for_each(|line| printed.send(line))
-        });
-        Running { child, lines }
+        Running::start(self.command(args))
     }
 
     /// A new request from `researcher` to `writer`.
@@ -171,6 +164,16 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    pub(crate) fn start(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (out, (printed, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        thread::spawn(move || {
+            out.lines().map_while(Result::ok).try_for_each(|line| printed.send(line))
+        });
+        Self { child, lines }
+    }
+
     /// The next line that it prints. The limit only turns a hang into a failure.
     pub(crate) fn line(&self) -> String {
         self.lines.recv_timeout(Duration::from_secs(60)).unwrap()

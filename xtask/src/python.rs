@@ -1,0 +1,54 @@
+//! The one virtual environment that lints, outside tests and benchmarks share.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use crate::cargo::{output, run};
+
+/// Tells tests and benchmarks where the environment's interpreter is.
+pub(crate) const VARIABLE: &str = "XTASK_PYTHON";
+
+const REQUIREMENTS: &str = include_str!("../requirements.txt");
+
+/// The environment's interpreter. The environment is made anew when the requirements change.
+pub(crate) fn interpreter() -> Result<PathBuf> {
+    let folder = root().join("target/venv");
+    let (python, installed) = (folder.join("bin/python"), folder.join("requirements.txt"));
+    if !python.exists() || !fs::read_to_string(&installed).is_ok_and(|text| text == REQUIREMENTS) {
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder))?;
+        let install =
+            "pip install --quiet --disable-pip-version-check --no-deps -r xtask/requirements.txt";
+        run(&mut module(&python, install))?;
+        fs::write(installed, REQUIREMENTS)?;
+    }
+    Ok(python)
+}
+
+/// Runs ruff and mypy on every Python file that git does not ignore.
+pub(crate) fn lint(python: &Path) -> Result<()> {
+    let list = "ls-files -z --cached --others --exclude-standard *.py *.pyi";
+    let files = output(Command::new("git").args(list.split(' ')).current_dir(root()))?;
+    for tool in [
+        "ruff format --no-cache --line-length 100 --check",
+        "ruff check --no-cache --line-length 100",
+        "mypy --strict --follow-untyped-imports --cache-dir target/mypy",
+    ] {
+        run(module(python, tool).args(files.split_terminator('\0')))?;
+    }
+    Ok(())
+}
+
+fn module(python: &Path, args: &str) -> Command {
+    let mut command = Command::new(python);
+    command.arg("-m").args(args.split(' ')).current_dir(root());
+    command
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
