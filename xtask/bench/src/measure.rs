@@ -40,6 +40,26 @@ impl fmt::Display for Rate {
     }
 }
 
+/// Resident memory, in KiB.
+#[derive(Clone, Copy)]
+pub(crate) struct Memory(pub(crate) u64);
+
+impl Figure for Memory {
+    fn best(self, other: Self) -> Self {
+        Self(self.0.min(other.0))
+    }
+
+    fn ratio(self, baseline: Self) -> f64 {
+        self.0 as f64 / baseline.0 as f64
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} MiB", self.0.div_ceil(1024))
+    }
+}
+
 /// The best result of each side.
 pub(crate) struct Comparison<F> {
     pub(crate) baseline: F,

@@ -1,5 +1,6 @@
 //! One module for each benchmark.
 
+mod air_trust;
 mod check;
 
 use crate::table::Row;
@@ -7,4 +8,4 @@ use crate::table::Row;
 /// A benchmark's name on the command line, and what measures it.
 pub(crate) type Scenario = (&'static str, fn() -> anyhow::Result<Vec<Row>>);
 
-pub(crate) const ALL: &[Scenario] = &[("check", check::run)];
+pub(crate) const ALL: &[Scenario] = &[("check", check::run), ("air-trust", air_trust::run)];

@@ -1,6 +1,7 @@
-//! Tests that need other programs, and fail without them: `cargo test -p handseal-cli --test outside`.
+//! Tests that need other programs, and fail without them: `cargo xtask outside`.
 #![allow(clippy::unwrap_used, reason = "helpers fail as their tests do")]
 
+mod air_trust;
 mod node;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other test binary uses the rest")]
