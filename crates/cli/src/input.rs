@@ -4,7 +4,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use handseal::PublicKey;
 
 /// A file or, for none or `-`, standard input.
@@ -26,4 +26,11 @@ pub(crate) fn text(file: &Path) -> Result<String> {
 /// A public key as it is pasted, perhaps with a line ending or base64's padding.
 pub(crate) fn public_key(pasted: &str) -> Result<PublicKey> {
     Ok(handseal::text::trim(pasted).trim_end_matches('=').parse()?)
+}
+
+/// A public key that is about to be trusted.
+pub(crate) fn sound_public_key(pasted: &str) -> Result<PublicKey> {
+    let key = public_key(pasted)?;
+    ensure!(!key.is_weak(), "anybody can sign for this key: give one from `handseal keys public`");
+    Ok(key)
 }

@@ -51,9 +51,10 @@ impl PublicKey {
         sha256(&self.0)
     }
 
-    /// Whether this key signed `message`.
+    /// Whether this key signed `message`. A [weak](Self::is_weak) key signs nothing.
     pub fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
-        UnparsedPublicKey::new(&ED25519, &self.0).verify(message, &signature.0).is_ok()
+        !self.is_weak()
+            && UnparsedPublicKey::new(&ED25519, &self.0).verify(message, &signature.0).is_ok()
     }
 }
 

@@ -34,6 +34,7 @@ mod key_file;
 mod keyring;
 mod owners;
 mod registry;
+mod weak;
 
 pub use crypto::{NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Verified, payload_hash};

@@ -12,7 +12,7 @@ pub(crate) struct Init {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     agents: Vec<String>,
     /// Pin this owner's public key, in place of making an owner key here
-    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::public_key)]
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
     owner: Option<PublicKey>,
 }
 

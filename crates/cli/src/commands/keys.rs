@@ -39,7 +39,7 @@ pub(crate) enum Keys {
         /// Whose key it is
         agent: AgentId,
         /// The public key, if its private half is elsewhere
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::public_key)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
         public: Option<PublicKey>,
     },
     /// Print the owner's word on the keys, for another home. It holds no secret

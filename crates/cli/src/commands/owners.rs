@@ -22,7 +22,7 @@ pub(crate) enum Owners {
     #[command(after_help = "Example:\n  handseal owners pin KEY --label security-team")]
     Pin {
         /// The owner's public key
-        #[arg(allow_hyphen_values = true, value_parser = input::public_key)]
+        #[arg(allow_hyphen_values = true, value_parser = input::sound_public_key)]
         key: PublicKey,
         /// A name for people
         #[arg(long)]

@@ -55,3 +55,11 @@ fn another_owners_keys_count_only_while_that_owner_is_pinned() {
     here.run("keys import keys.json").exits(3).warns("pinned");
     here.run("verify").exits(0).prints("1 of 1 valid");
 }
+
+#[test]
+fn a_key_for_which_anybody_can_sign_is_not_taken() {
+    let (site, zeros) = (Site::new(), "A".repeat(43));
+    for command in ["keys add editor --public", "owners pin", "--home other init --owner"] {
+        site.run(&format!("{command} {zeros}")).exits(3).warns("anybody can sign");
+    }
+}
