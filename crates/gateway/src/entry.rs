@@ -165,7 +165,9 @@ fn agree(
     envelope: &Envelope,
 ) -> Result<(), &'static str> {
     let claims = envelope.claims();
-    let resolved = detail.sessions.as_ref().map(|sessions| sessions.resolve(&claims.recipient));
+    // Peer chat has no aliases, so there `sessions` could only serve to rename the recipient.
+    let sessions = detail.sessions.as_ref().filter(|_| record.action == AGENT_ACTION);
+    let resolved = sessions.map(|sessions| sessions.resolve(&claims.recipient));
     let scope = text::clip(
         resolved.as_ref().map_or(&claims.recipient, |key| key.as_str()),
         MAX_SCOPE_CHARS,

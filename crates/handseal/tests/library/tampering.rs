@@ -94,6 +94,17 @@ fn the_chain_key_does_not_let_its_holder_change_a_message() {
 }
 
 #[test]
+fn the_keeper_cannot_readdress_peer_chat_by_claiming_an_alias() {
+    let (_site, home) = Site::new();
+    let chat = handseal::Draft::sibling(id("ops"), "hello", Vec::new());
+    assert_delivered(&home.check(home.agent("main").unwrap().sign_draft(chat).unwrap()));
+    let mut forger = Forger::of(&home);
+    forger.records[2]["scope"] = json!("agent:qa:sibling:ops");
+    forger.records[2]["detail"]["sessions"] = json!({ "defaultAgent": "qa", "mainKey": "main" });
+    assert_eq!(findings(&forger.verify(&home)), [("record_mismatch", 2)]);
+}
+
+#[test]
 fn a_registry_that_the_keeper_put_in_the_log_vouches_for_nothing() {
     let (site, home) = five_messages();
     let (stranger, mut forger) = (key("stranger"), Forger::of(&home));
