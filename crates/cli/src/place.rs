@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use handseal::{Home, HomeOptions, store::FileStore};
+use anyhow::{Context, Result, bail, ensure};
+use handseal::{Config, Error, Home, HomeOptions, store::FileStore};
 
 /// Where the home and its parts are.
 #[derive(clap::Args)]
@@ -41,12 +41,20 @@ impl Place {
         Ok(self.options()?.open()?)
     }
 
-    /// Opens the home to read its log, where a misspelt store must not pass for an empty one.
+    /// Opens the home to read its log, where a wrong folder must not pass for an empty log.
     pub(crate) fn open_to_read(&self) -> Result<Home> {
         let home = self.open()?;
-        match home.store().cache_folder().filter(|folder| !folder.is_dir()) {
-            Some(missing) => Err(handseal::Error::NotFound(missing.into()).into()),
-            None => Ok(home),
+        if let Some(missing) = home.store().cache_folder().filter(|folder| !folder.is_dir()) {
+            bail!(Error::NotFound(missing.into()));
         }
+        let is_bare = *home.config() == Config::default()
+            && home.owners().is_ok_and(|owners| owners.pinned().is_empty())
+            && home.store().snapshot()?.read(0).next().is_none();
+        ensure!(
+            !is_bare,
+            "{} has no config, owner or log, so it is not a home: check --home",
+            self.folder()?.display()
+        );
+        Ok(home)
     }
 }

@@ -51,3 +51,12 @@ fn secrets_can_live_outside_the_home() {
     site.pipe(SIGN, "hello").exits(3).warns("researcher.json is missing");
     assert!(!site.path("home/secrets").exists());
 }
+
+#[test]
+fn a_wrong_folder_does_not_pass_for_an_empty_log() {
+    let site = Site::new();
+    site.run("verify").exits(0).prints("0 records");
+    site.run("verify --home .").exits(3).warns("not a home");
+    site.run("verify --store typo").exits(3).warns("does not exist");
+    site.run("doctor --store typo").exits(2).prints("store.missing");
+}

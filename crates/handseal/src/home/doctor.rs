@@ -133,6 +133,13 @@ impl Home {
     }
 
     fn examine_log(&self, found: &mut Found) {
+        if let Some(missing) = self.store().cache_folder().filter(|folder| !folder.is_dir()) {
+            found.warn(
+                "store.missing",
+                format_args!("{} does not exist, so no log was examined", missing.display()),
+                "check the store's name; a new one is made with its first record",
+            );
+        }
         found.or_fail(
             "keys.unreadable",
             self.files.layout.read_chain_key(),
