@@ -1,10 +1,11 @@
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail};
-use handseal::{Added, AgentId, Home, PublicKey};
+use anyhow::{Context, Result, bail};
+use handseal::{Added, AgentId, Home, KeyState, PublicKey};
 use serde_json::json;
 
 use crate::{
@@ -63,10 +64,7 @@ impl Keys {
             Self::Public { agent: None, .. } => say!("{}", owner_key(&home)?)?,
             Self::Add { agent, public } => add(&home, &agent, public)?,
             Self::Export => io::stdout().write_all(home.export_keys()?.as_bytes())?,
-            Self::Import { file } => {
-                home.import_keys(&input::text(&file)?)?;
-                list(&home)?;
-            }
+            Self::Import { file } => import(&home, &file)?,
         }
         Ok(Exit::Done)
     }
@@ -80,6 +78,27 @@ fn list(home: &Home) -> Result<()> {
         say!("{:<width$}  {}  {}{here}", key.agent_id, key.key_id, key.state)?;
     }
     Ok(())
+}
+
+fn import(home: &Home, file: &Path) -> Result<()> {
+    let active = || {
+        let keys = home.keys().into_iter().flatten().filter(|key| key.state == KeyState::Active);
+        keys.map(|key| (key.agent_id, key.key_id)).collect::<BTreeMap<_, _>>()
+    };
+    let before = active();
+    home.import_keys(&input::text(file)?)
+        .with_context(|| format!("{} was not imported", file.display()))?;
+    let after = active();
+    for (agent, key_id) in before {
+        match after.get(&agent) {
+            None => tracing::warn!("the import removed \"{agent}\" from the registry"),
+            Some(new) if *new != key_id => {
+                tracing::warn!("the import replaced the key of \"{agent}\"")
+            }
+            Some(_) => {}
+        }
+    }
+    list(home)
 }
 
 fn owner_key(home: &Home) -> Result<PublicKey> {

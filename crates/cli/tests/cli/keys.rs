@@ -63,3 +63,15 @@ fn a_key_for_which_anybody_can_sign_is_not_taken() {
         site.run(&format!("{command} {zeros}")).exits(3).warns("anybody can sign");
     }
 }
+
+#[test]
+fn an_import_says_which_file_failed_and_which_keys_it_displaced() {
+    let (here, there) = (Site::new(), Site::empty());
+    there.run("init --agents writer").exits(0);
+    here.write("keys.json", &there.run("keys export").exits(0).out);
+    here.run("keys import keys.json").exits(3).warns("keys.json was not imported");
+    here.run(&format!("owners pin {}", public(&there, "--owner"))).exits(0);
+    let imported = here.run("keys import keys.json").exits(0);
+    imported.warns("removed \"researcher\"").warns("replaced the key of \"writer\"");
+    assert_eq!(here.run("keys import keys.json").exits(0).err, "");
+}
