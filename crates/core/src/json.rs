@@ -69,8 +69,11 @@ pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
 /// Reads what JavaScript calls a non-negative safe integer, to which `5.0` is 5.
 pub fn integer<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
     const MAX_SAFE: f64 = ((1u64 << 53) - 1) as f64;
-    match f64::deserialize(from)? {
-        number if number.fract() == 0.0 && (0.0..=MAX_SAFE).contains(&number) => Ok(number as u64),
+    // serde's own message would speak of f64, and quote what it found.
+    match f64::deserialize(from) {
+        Ok(number) if number.fract() == 0.0 && (0.0..=MAX_SAFE).contains(&number) => {
+            Ok(number as u64)
+        }
         _ => Err(de::Error::custom("expected a whole number from 0 to 2^53-1")),
     }
 }
@@ -92,6 +95,12 @@ mod tests {
     #[test]
     fn an_array_is_not_an_object() {
         assert_eq!(count("[1]"), None);
+    }
+
+    #[test]
+    fn text_in_place_of_a_number_is_explained_and_not_quoted() {
+        let error = serde_json::from_str::<Count>(r#"{"n":"secret"}"#).unwrap_err().to_string();
+        assert!(error.contains("whole number") && !error.contains("secret"), "{error}");
     }
 
     #[test]

@@ -68,6 +68,11 @@ impl Request {
                 "it is nested over the limit of {MAX_DEPTH} deep"
             )));
         }
+        if json.trim_start().starts_with('[') {
+            return Err(Malformed::new(
+                "it is an array; give its requests one by one, as `jq -c '.[]'` does",
+            ));
+        }
         let Object(frame): Object<Frame<'_>> =
             serde_json::from_str(json).map_err(Malformed::new)?;
         frame.params.into_request(&frame.method)
@@ -275,6 +280,11 @@ mod tests {
         ] {
             assert!(refusal(params).unwrap().contains(cause), "{params}");
         }
+    }
+
+    #[test]
+    fn an_array_of_requests_is_refused_with_the_way_out() {
+        assert!(Request::from_json("[{}]").unwrap_err().0.contains("one by one"));
     }
 
     #[test]
