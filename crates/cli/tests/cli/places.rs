@@ -60,3 +60,10 @@ fn a_wrong_folder_does_not_pass_for_an_empty_log() {
     site.run("verify --store typo").exits(3).warns("does not exist");
     site.run("doctor --store typo").exits(2).prints("store.missing");
 }
+
+#[test]
+fn a_store_that_cannot_be_used_is_not_said_to_guard() {
+    let site = Site::new();
+    let printed = site.pipe(&format!("check --store {CONFIG}"), &site.hello()).exits(1);
+    assert!(!printed.prints("unavailable").warns("cannot be logged").err.contains("still guards"));
+}

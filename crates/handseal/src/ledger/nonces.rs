@@ -121,7 +121,10 @@ impl Nonces {
                 self.guard.load(&line, now);
             }
         });
-        read.unwrap_or_else(|error| self.warn(&error));
+        // With no key the log is out of reach as well: it guards nothing, and is reported itself.
+        if let (Err(error), Some(_)) = (read, key) {
+            self.warn(&error);
+        }
         covered
     }
 
