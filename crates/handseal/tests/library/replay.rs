@@ -119,7 +119,7 @@ fn a_sender_that_sends_again_learns_what_became_of_the_first_copy() {
     assert_rejected(&home.check(barred.clone()), "not-allowed");
     site.write(CONFIG, config);
 
-    for (request, fate) in [(delivered, "was delivered"), (barred, "was rejected")] {
+    for (request, fate) in [(delivered, "as delivered"), (barred, "as rejected")] {
         let verdict = site.restart().check(request);
         assert_rejected(&verdict, "replay");
         assert!(verdict.reasons()[0].to_string().contains(fate), "{verdict:?}");
