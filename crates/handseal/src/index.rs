@@ -37,8 +37,8 @@ type Postings = BTreeSet<(String, u64)>;
 pub(crate) struct Index {
     path: Option<PathBuf>,
     saved: Option<Saved>,
-    /// The number of records that `saved` is known to cover. `recent` covers the rest.
-    saved_records: u64,
+    /// How far `saved` was last seen to reach. `recent` covers the rest.
+    saved_to: Position,
     recent: Postings,
     /// `None` before first use.
     position: Option<Position>,
@@ -89,14 +89,14 @@ impl Index {
     }
 
     fn open(&mut self) {
-        if self.position.is_none() || self.saved.as_ref().is_some_and(Saved::was_moved) {
+        let has_changed = self.saved.as_ref().is_some_and(|saved| !saved.ends_at(self.saved_to));
+        if self.position.is_none() || has_changed {
             let (saved, position) = self.path.as_deref().and_then(Saved::open).unzip();
             let position = position.unwrap_or_default();
-            let saved_records = position.head.records;
             *self = Self {
                 path: self.path.take(),
                 saved,
-                saved_records,
+                saved_to: position,
                 position: Some(position),
                 ..Self::default()
             };
@@ -131,14 +131,11 @@ impl Index {
 
     fn save_if_due(&mut self) {
         let (Some(path), Some(position)) = (&self.path, self.position) else { return };
-        if position.head.records - self.saved_records >= BLOCK_RECORDS {
+        let from = self.saved_to.head.records;
+        if position.head.records - from >= BLOCK_RECORDS {
             self.saved = self.saved.take().or_else(|| Saved::create(path));
-            if self
-                .saved
-                .as_mut()
-                .is_some_and(|saved| saved.add(&self.recent, self.saved_records, position))
-            {
-                self.saved_records = position.head.records;
+            if self.saved.as_mut().is_some_and(|saved| saved.add(&self.recent, from, position)) {
+                self.saved_to = position;
                 self.recent.clear();
             }
         }

@@ -31,9 +31,11 @@ fn last_cursor(log: &dyn Log) -> Result<Option<u64>, Error> {
 }
 
 impl Filter {
-    fn last_by_scan(&self, log: &dyn Log, count: usize) -> Result<Newest, Error> {
-        let matching =
-            log.read_back().filter(|line| line.as_ref().map_or(true, |line| self.admits(line)));
+    fn last_by_scan(&self, log: &dyn Log, count: usize, depth: usize) -> Result<Newest, Error> {
+        let matching = log
+            .read_back()
+            .take(depth)
+            .filter(|line| line.as_ref().map_or(true, |line| self.admits(line)));
         Ok((last_cursor(log)?, matching.take(count).collect::<Result<_, _>>()?))
     }
 
@@ -93,13 +95,16 @@ impl Tail {
 
     /// The last `count` matching lines, oldest first.
     pub fn last(&mut self, count: usize) -> Result<Vec<Line>, Error> {
-        let filter = &self.filter;
-        let indexed = (*filter != Filter::default())
-            .then(|| self.ledger.look_up(|lookup| filter.last_by_index(lookup, count)));
-        // A log that is damaged, or whose key is elsewhere, has no index and must still be shown.
-        let (seen, mut lines) = indexed
-            .and_then(Result::ok)
-            .map_or_else(|| filter.last_by_scan(&*self.ledger.store.snapshot()?, count), Ok)?;
+        let (filter, log) = (&self.filter, self.ledger.store.snapshot()?);
+        // What is common has the most postings, and is found sooner at the end of the log.
+        let near = filter.last_by_scan(&*log, count, count.max(BLOCK_RECORDS as usize))?;
+        let (seen, mut lines) = if near.1.len() == count || *filter == Filter::default() {
+            near
+        } else {
+            // A log that is damaged, or whose key is elsewhere, has no index and must still be shown.
+            let indexed = self.ledger.look_up(|lookup| filter.last_by_index(lookup, count));
+            indexed.or_else(|_| filter.last_by_scan(&*log, count, usize::MAX))?
+        };
         self.seen = seen;
         lines.reverse();
         Ok(lines)

@@ -57,9 +57,9 @@ impl Saved {
         Some(Self { db, path: path.into(), inode })
     }
 
-    /// Whether the file was deleted or replaced since it was opened.
-    pub(super) fn was_moved(&self) -> bool {
-        inode(&self.path) != self.inode
+    /// False once the file was extended, deleted, or overwritten with a backup or another log's.
+    pub(super) fn ends_at(&self, position: Position) -> bool {
+        inode(&self.path) == self.inode && covered(&self.db).is_ok_and(|end| end == position)
     }
 
     pub(super) fn remove(self) {

@@ -16,7 +16,7 @@ impl Saved {
         None
     }
 
-    pub(super) fn was_moved(&self) -> bool {
+    pub(super) fn ends_at(&self, _: Position) -> bool {
         match *self {}
     }
 
