@@ -57,6 +57,8 @@ fn lint() -> Result<()> {
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // `--all-targets` leaves out the suites that are declared `test = false`.
     run(&mut cargo("clippy --workspace --test * -- -D warnings"))?;
+    // In a workspace build, the command turns the index on for every crate.
+    run(&mut cargo("clippy --package handseal --no-default-features -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 

@@ -135,3 +135,52 @@ impl Handoff {
         &self.records
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use handseal_identity::SigningKey;
+
+    use super::{
+        Kind::{Accept, Ack, Cancel, Decline, Result},
+        *,
+    };
+    use crate::Opening;
+
+    /// Takes the step as its proper author. Returns whether it was admitted as a new record.
+    fn take(handoff: &mut Handoff, kind: Kind) -> bool {
+        let reply = match kind {
+            Ack => Reply::Ack("task".into()),
+            Decline => Reply::Decline(None),
+            Result => Reply::Result("output".into(), Status::Done),
+            Accept => Reply::Accept("output".into()),
+            _ => Reply::Cancel(None),
+        };
+        let author = handoff.progress.parties(kind).0;
+        let Ok(Next::New(body)) = handoff.prepare(author, reply, Timestamp(0)) else {
+            return false;
+        };
+        handoff.push(body.sign(&SigningKey::from_seed(&[1; 32]))).is_ok()
+    }
+
+    #[test]
+    fn each_state_admits_only_its_own_next_steps() {
+        let opening = Opening::new("b".parse().unwrap(), "task");
+        let next = opening.prepare(&"a".parse().unwrap(), None, None, Timestamp(0));
+        let Ok(Next::New(request)) = next else { panic!("{next:?}") };
+        let opened = Handoff::open(request.sign(&SigningKey::from_seed(&[1; 32]))).unwrap();
+        for (taken, allowed) in [
+            (&[][..], &[Ack, Decline, Cancel][..]),
+            (&[Ack], &[Result, Cancel]),
+            (&[Ack, Result], &[Accept]),
+            (&[Ack, Result, Accept], &[]),
+            (&[Ack, Cancel], &[]),
+            (&[Decline], &[]),
+            (&[Cancel], &[]),
+        ] {
+            let mut handoff = opened.clone();
+            assert!(taken.iter().all(|kind| take(&mut handoff, *kind)));
+            let admitted = Kind::ALL[1..].iter().filter(|kind| take(&mut handoff.clone(), **kind));
+            assert_eq!(admitted.copied().collect::<Vec<_>>(), allowed, "after {taken:?}");
+        }
+    }
+}

@@ -141,6 +141,16 @@ impl Agent {
 }
 
 /// A task that an agent has acknowledged, and so may answer.
+///
+/// Nothing else signs a result, and it cannot be made from a request:
+///
+/// ```compile_fail,E0451
+/// use handseal::{Agent, handoff::{Record, Work}};
+///
+/// fn skip_the_ack(agent: Agent, request: Record) {
+///     let _ = Work { agent, ack: request }.result("The summary");
+/// }
+/// ```
 #[derive(Clone)]
 #[must_use = "a handoff stays open until it has a result"]
 pub struct Work {

@@ -3,6 +3,7 @@
 
 mod audit;
 mod doctor;
+mod handoffs;
 mod keys;
 mod load;
 mod messages;

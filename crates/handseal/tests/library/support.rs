@@ -123,6 +123,20 @@ pub(crate) fn hello(home: &Home) -> Request {
     home.agent("main").unwrap().sign("ops", "hello").unwrap()
 }
 
+pub(crate) const TASK: &str = "Summarise the notes";
+
+/// The [`AGENTS`], in their order.
+pub(crate) fn agents(home: &Home) -> [handseal::Agent; 3] {
+    AGENTS.map(|name| home.agent(name).unwrap())
+}
+
+/// A request for [`TASK`], with the id `name`.
+pub(crate) fn opening(name: &str, to: &str) -> handseal::handoff::Opening {
+    let mut opening = handseal::handoff::Opening::new(id(to), TASK);
+    opening.id = Some(name.parse().unwrap());
+    opening
+}
+
 pub(crate) fn codes(verdict: &Verdict) -> Vec<&'static str> {
     verdict.reasons().iter().map(Reason::code).collect()
 }

@@ -1,6 +1,6 @@
 use handseal::{
     ChainKey, Home, Report,
-    audit::{Event, Head},
+    audit::{Event, Head, InSession},
     store::MemoryStore,
 };
 use serde_json::Value;
@@ -31,7 +31,10 @@ impl Forger {
         let mut head = Head::default();
         let line = |record: &Value| {
             let event = Event {
-                session: None,
+                session: record["session_id"]
+                    .as_str()
+                    .zip(record["session_seq"].as_u64())
+                    .map(|(session_id, session_seq)| InSession { session_id, session_seq }),
                 action: record["action"].as_str().unwrap(),
                 outcome: serde_json::from_value(record["outcome"].clone()).unwrap(),
                 identity: record["identity"].as_str(),
