@@ -1,6 +1,7 @@
 //! Measures handseal beside a baseline, in one run. Start it with `cargo xtask bench [NAME...]`.
 
 mod baseline;
+mod logs;
 mod measure;
 mod scenarios;
 mod site;
@@ -11,6 +12,8 @@ use scenarios::{ALL, Scenario};
 
 fn main() -> Result<()> {
     let named: Vec<_> = std::env::args().skip(1).map(|name| find(&name)).collect::<Result<_>>()?;
+    // An interrupted run may have left logs of an older format.
+    logs::clear()?;
     let mut rows = Vec::new();
     for (name, run) in if named.is_empty() { ALL } else { &named } {
         eprintln!("Measuring {name}");
@@ -18,7 +21,7 @@ fn main() -> Result<()> {
     }
     println!("{} cores, best of {} rounds\n", baseline::cores()?, measure::ROUNDS);
     table::print(&rows);
-    Ok(())
+    logs::clear()
 }
 
 fn find(wanted: &str) -> Result<Scenario> {

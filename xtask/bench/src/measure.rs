@@ -1,6 +1,9 @@
 //! Figures, and how a subject is run against its baseline.
 
-use std::{fmt, time::Instant};
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
@@ -57,6 +60,26 @@ impl Figure for Memory {
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} MiB", self.0.div_ceil(1024))
+    }
+}
+
+/// How long one operation took.
+#[derive(Clone, Copy)]
+pub(crate) struct Latency(pub(crate) Duration);
+
+impl Figure for Latency {
+    fn best(self, other: Self) -> Self {
+        Self(self.0.min(other.0))
+    }
+
+    fn ratio(self, baseline: Self) -> f64 {
+        self.0.div_duration_f64(baseline.0)
+    }
+}
+
+impl fmt::Display for Latency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1} ms", self.0.as_secs_f64() * 1e3)
     }
 }
 

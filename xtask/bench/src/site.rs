@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use handseal::Home;
+use handseal::{Home, HomeOptions};
 use tempfile::TempDir;
 
 /// A home in which `researcher` and `writer` may talk. It is removed when dropped.
@@ -18,15 +18,16 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    /// Makes it under `target/`, since the temporary folder may be in memory, where syncs are free.
     pub(crate) fn new() -> Result<Self> {
-        let bench = env::current_exe()?;
-        let built = bench.parent().context("the benchmark is in no folder")?;
-        let folder = TempDir::with_prefix_in("bench-", built)?;
-        let home = Home::at(folder.path())
-            .secrets(folder.path().join("secrets"))
-            .init(["researcher", "writer"], None)?;
-        Ok(Self { home, folder, executable: built.join("handseal") })
+        Self::made_by(|_, home| Ok(home.init(["researcher", "writer"], None)?))
+    }
+
+    /// Makes it under `target/`, since the temporary folder may be in memory, where syncs are free.
+    pub(crate) fn made_by(make: impl FnOnce(&Path, HomeOptions) -> Result<Home>) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("bench-", built()?)?;
+        let path = folder.path();
+        let home = make(path, Home::at(path).secrets(path.join("secrets")))?;
+        Ok(Self { home, folder, executable: built()?.join("handseal") })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -51,4 +52,9 @@ impl Site {
         };
         (0..count).map(request).collect()
     }
+}
+
+/// The folder that holds this benchmark and the command.
+pub(crate) fn built() -> Result<PathBuf> {
+    Ok(env::current_exe()?.parent().context("the benchmark is in no folder")?.into())
 }
