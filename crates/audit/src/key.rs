@@ -30,8 +30,13 @@ impl ChainKey {
 
     /// A key for authenticating something other than the log, such as a cache.
     pub fn derive(&self, purpose: &str) -> Self {
+        Self::new(&self.derive_secret(purpose))
+    }
+
+    /// Secret bytes for another purpose, which tell nothing about this key.
+    pub fn derive_secret(&self, purpose: &str) -> Zeroizing<[u8; 32]> {
         // No line starts with a zero byte, so no MAC in a log is a derived key.
-        Self::new(&Zeroizing::new(self.mac(&[b"\0", purpose.as_bytes()].concat()).0))
+        Zeroizing::new(self.mac(&[b"\0", purpose.as_bytes()].concat()).0)
     }
 
     /// Ends a JSON object, given without its closing brace, with a `mac` over all of `bytes`.

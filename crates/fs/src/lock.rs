@@ -18,16 +18,18 @@ pub struct Lock(File);
 impl Lock {
     /// Waits until nobody else holds the lock. Makes the file if need be.
     pub fn exclusive(path: &Path) -> Result<Self, Error> {
-        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-        let file = match open() {
-            Ok(file) => file,
-            Err(_) => {
-                create_folder(folder_of(path))?;
-                open().cannot("lock", path)?
-            }
-        };
+        let file = open_or_make(path)?;
         fs2::FileExt::lock_exclusive(&file).cannot("lock", path)?;
         Ok(Self(file))
+    }
+
+    /// Takes the lock if nobody holds it. Makes the file if need be.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Self>, Error> {
+        let file = open_or_make(path)?;
+        match fs2::FileExt::try_lock_exclusive(&file) {
+            Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(None),
+            locked => locked.map(|()| Some(Self(file))).cannot("lock", path),
+        }
     }
 
     /// Waits until no writer holds the lock. Makes nothing: a missing file is `None`.
@@ -36,6 +38,11 @@ impl Lock {
         fs2::FileExt::lock_shared(&file).cannot("lock", path)?;
         Ok(Some(Self(file)))
     }
+}
+
+fn open_or_make(path: &Path) -> Result<File, Error> {
+    let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    open().or_else(|_| create_folder(folder_of(path)).and_then(|()| open().cannot("lock", path)))
 }
 
 impl Drop for Lock {

@@ -21,8 +21,8 @@ impl Decision {
     }
 
     pub(crate) fn unchecked(inspection: Inspection) -> Self {
-        let sender =
-            inspection.request.claimed_sender().filter(|_| inspection.request.is_sibling());
+        let is_known = inspection.request.is_sibling() || inspection.route.connection.is_some();
+        let sender = inspection.claimed_sender().filter(|_| is_known);
         Self { inspection, sender, verified: false }
     }
 
@@ -61,8 +61,11 @@ impl Decision {
 
     fn release(self, audit: Option<Outcome>) -> Verdict {
         let (rejected, checked) = (self.is_rejected(), self.inspection.is_checked());
-        let Self { inspection: Inspection { request, session, reasons, .. }, sender, verified } =
-            self;
+        let Self {
+            inspection: Inspection { request, session, reasons, route, .. },
+            sender,
+            verified,
+        } = self;
         let mut verdict = Verdict {
             disposition: Disposition::Reject,
             verified,
@@ -81,6 +84,7 @@ impl Decision {
             Method::Agent { context, .. } => (context, Vec::new()),
             Method::Sibling { attachments, .. } => (None, attachments),
         };
+        let context = paragraphs(context, route.quoted);
         let mut delivery = Delivery {
             session,
             message: request.text,
@@ -92,6 +96,7 @@ impl Decision {
         if checked {
             mark(&mut delivery, &verdict);
         }
+        delivery.context = paragraphs(delivery.context.take(), route.note);
         verdict.disposition = if checked { Disposition::Deliver } else { Disposition::Pass };
         Verdict { delivery: Some(delivery), ..verdict }
     }
@@ -112,8 +117,12 @@ fn mark(delivery: &mut Delivery, verdict: &Verdict) {
         delivery.message =
             provenance.wrap(&Content::new(&delivery.message, delivery.context.take().as_deref()));
     }
-    delivery.context = Some(match delivery.context.take().filter(|context| !context.is_empty()) {
-        Some(context) => format!("{context}\n\n{note}"),
-        None => note,
-    });
+    delivery.context = paragraphs(delivery.context.take(), Some(note));
+}
+
+fn paragraphs(first: Option<String>, second: Option<String>) -> Option<String> {
+    match (first, second) {
+        (Some(first), Some(second)) if !first.is_empty() => Some(format!("{first}\n\n{second}")),
+        (first, second) => second.or(first),
+    }
 }

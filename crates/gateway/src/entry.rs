@@ -9,7 +9,7 @@ use handseal_replay::{FirstCopy, Use};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Decision, MAX_AGE_SECONDS, Mode, request::SIBLING_PREFIX};
+use crate::{Decision, MAX_AGE_SECONDS, Mode, flow::frame::Step, request::SIBLING_PREFIX};
 
 /// The action of a decision on an `agent` request.
 pub const AGENT_ACTION: &str = "agent.message.verify";
@@ -17,7 +17,7 @@ pub const AGENT_ACTION: &str = "agent.message.verify";
 pub const SIBLING_ACTION: &str = "sibling.message.verify";
 
 /// Room for the canonical form of the longest recipient that an envelope can name.
-const MAX_SCOPE_CHARS: usize = 600;
+pub(crate) const MAX_SCOPE_CHARS: usize = 600;
 const MAX_REASON_CHARS: usize = 400;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ struct Detail<Signed> {
     #[serde(skip_serializing_if = "Option::is_none")]
     claimed_from: Option<Option<AgentId>>,
     reasons: Vec<String>,
+    /// Its part in a conversation, if a gateway carried it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<Step>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_id: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,8 +70,9 @@ impl<'a> Entry<'a> {
             detail: Detail {
                 mode: inspection.settings.mode,
                 verified: *verified,
-                claimed_from: sibling.then(|| request.claimed_sender()),
+                claimed_from: sibling.then(|| inspection.claimed_sender()),
                 reasons: reasons.map(|reason| text::clip(&reason, MAX_REASON_CHARS)).collect(),
+                step: inspection.route.step,
                 key_id: claimed.map(Envelope::key_id),
                 nonce: claimed.map(|envelope| envelope.claims().nonce.clone()),
                 sessions: aliased.then(|| inspection.settings.sessions.clone()),

@@ -1,10 +1,13 @@
 use std::sync::Arc;
 
-use handseal_core::{Digest, SessionKey, Timestamp};
+use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
 use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified};
 use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
-use crate::{Decision, Mode, Reason, Request, Settings};
+use crate::{
+    Decision, Mode, Reason, Request, Settings,
+    flow::{Refusal, frame::Step},
+};
 
 /// Who handed over a request. The host says so; the request cannot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +30,21 @@ pub struct Inspection {
     pub(crate) reasons: Vec<Reason>,
     /// The content's hash, unless the request is exempt from checks.
     payload: Option<Digest>,
+    pub(crate) route: Route,
+}
+
+/// What a gateway knows about a message that the message cannot say.
+#[derive(Debug, Default)]
+pub(crate) struct Route {
+    /// The agent whose connection it came over.
+    pub(crate) connection: Option<AgentId>,
+    /// It goes back along an exchange that was allowed, so no access rule applies.
+    pub(crate) returning: bool,
+    pub(crate) step: Option<Step>,
+    /// The gateway's instructions, for the system context.
+    pub(crate) note: Option<String>,
+    /// Agents' earlier words, which are treated like the sender's own context.
+    pub(crate) quoted: Option<String>,
 }
 
 impl Inspection {
@@ -51,7 +69,7 @@ impl Inspection {
         }
         let session = request.session(&settings.sessions);
         let (scope, payload) = (request.scope(&session), checked.then(|| request.payload_hash()));
-        Self { request, settings, session, scope, reasons, payload }
+        Self { request, settings, session, scope, reasons, payload, route: Route::default() }
     }
 
     /// Whether the decision depends on keys and nonces, and has to be logged.
@@ -84,9 +102,9 @@ impl Inspection {
                 Some(verified.claims().sender.clone()),
                 verified.claims().sender_session.as_deref(),
             ),
-            None => (self.request.claimed_sender(), None),
+            None => (self.claimed_sender(), None),
         };
-        if let Some(sender) = &sender {
+        if let Some(sender) = sender.as_ref().filter(|_| !self.route.returning) {
             reasons.extend(self.request.access_reason(
                 (sender, session),
                 &self.session,
@@ -101,6 +119,14 @@ impl Inspection {
         Decision::checked(Self { reasons, ..self }, sender, verified)
     }
 
+    pub(crate) fn claimed_sender(&self) -> Option<AgentId> {
+        self.route.connection.clone().or_else(|| self.request.claimed_sender())
+    }
+
+    pub(crate) fn payload_hash(&self) -> Digest {
+        self.payload.unwrap_or_else(|| self.request.payload_hash())
+    }
+
     fn authenticate<'a, 'guard>(
         &'a self,
         payload: Digest,
@@ -109,6 +135,12 @@ impl Inspection {
         now: Timestamp,
     ) -> Result<(Verified<'a>, Fresh<'a, 'guard>), Reason> {
         let envelope = self.request.envelope()?;
+        // Before the nonce, so that whoever overhears a message can neither spend it nor get its reply.
+        if let Some(agent) =
+            self.route.connection.as_ref().filter(|agent| **agent != envelope.claims().sender)
+        {
+            return Err(Reason::Flow(Refusal::NotYours(agent.clone())));
+        }
         let verified = envelope.verify(keys.map_err(|fault| Fault::Registry(fault.clone()))?)?;
         let names = [self.request.alias().unwrap_or(&self.scope), &self.scope];
         verified.check_delivery(payload, &names, now, self.settings.window())?;

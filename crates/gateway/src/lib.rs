@@ -30,6 +30,7 @@
 
 mod decision;
 mod entry;
+pub mod flow;
 mod inspection;
 mod outbound;
 mod reason;

@@ -31,6 +31,24 @@ impl Draft {
         Self(Request { text, method, envelope: Enclosed::Nothing, others: Vec::new() })
     }
 
+    /// Skips the review, for a reply. The gateway knows whether it may return, and it has to learn
+    /// of a reply that breaks a rule in order to tell whoever waits.
+    pub fn into_reply(self, from: SessionKey, settings: &Settings) -> Reviewed {
+        let recipient = self.0.scope(&self.0.session(&settings.sessions));
+        Reviewed {
+            request: self.0,
+            agent: from.agent().clone(),
+            session: Some(from.into()),
+            recipient,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// The request with no envelope and no review, as the operator sends it.
+    pub fn unsigned(self) -> Request {
+        self.0
+    }
+
     /// Applies the receiver's payload and access rules, and refuses what it would reject.
     pub fn review(
         self,

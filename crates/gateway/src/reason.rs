@@ -1,8 +1,8 @@
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
-use crate::{MAX_SIBLING_BYTES, Malformed};
+use crate::{MAX_SIBLING_BYTES, Malformed, flow::Refusal};
 
 /// One thing that is wrong with a request. Its text never quotes the message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +32,9 @@ pub enum Reason {
     /// The policy does not admit the pair.
     #[error(transparent)]
     NotAllowed(#[from] handseal_policy::NotAllowed),
+    /// The gateway does not take it.
+    #[error(transparent)]
+    Flow(Refusal),
     /// The decision could not be logged.
     #[error("the decision could not be logged: {0}")]
     Unavailable(String),
@@ -48,13 +51,29 @@ impl Reason {
             Self::Envelope(fault) => fault.code(),
             Self::Replay(refusal) => refusal.code(),
             Self::NotAllowed(_) => "not-allowed",
+            Self::Flow(refusal) => refusal.code(),
             Self::Unavailable(_) => "unavailable",
+        }
+    }
+
+    /// How long to wait, if sending the same content again can help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Flow(refusal) => refusal.retry_after(),
+            Self::Unavailable(_) => Some(Duration::from_secs(1)),
+            _ => None,
         }
     }
 
     /// Whether it stops a message whatever the mode.
     pub(crate) fn always_rejects(&self) -> bool {
-        matches!(self, Self::Malformed(_) | Self::RequestTooLarge(_) | Self::SiblingTooLarge(_))
+        matches!(
+            self,
+            Self::Malformed(_)
+                | Self::RequestTooLarge(_)
+                | Self::SiblingTooLarge(_)
+                | Self::Flow(_)
+        )
     }
 }
 

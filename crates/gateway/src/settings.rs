@@ -6,6 +6,8 @@ use handseal_policy::Policy;
 use handseal_replay::Limits;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::flow::Flows;
+
 /// The widest window that can be configured: one day.
 pub const MAX_AGE_SECONDS: u64 = 86_400;
 
@@ -77,6 +79,9 @@ pub struct Settings {
     pub sessions: Sessions,
     /// Who may message whom.
     pub policy: Policy,
+    /// How conversations go.
+    #[garde(dive)]
+    pub flows: Flows,
 }
 
 impl Default for Settings {
@@ -89,6 +94,7 @@ impl Default for Settings {
             max_nonces: replay.capacity.get(),
             sessions: Sessions::default(),
             policy: Policy::default(),
+            flows: Flows::default(),
         }
     }
 }
@@ -101,9 +107,11 @@ impl Settings {
             // Named as a config file names them, since that is where most people meet them.
             Err(report) => Err(InvalidSettings(
                 (report.to_string().trim().replace('\n', "; "))
-                    .replace("max_age_seconds", "maxAgeSeconds")
-                    .replace("max_payload_bytes", "maxPayloadBytes")
-                    .replace("max_nonces", "maxNonces"),
+                    .replace("max_age_seconds", "agents.messaging.signing.maxAgeSeconds")
+                    .replace("max_payload_bytes", "agents.messaging.signing.maxPayloadBytes")
+                    .replace("max_nonces", "agents.messaging.signing.maxNonces")
+                    .replace("flows.max_ping_pong_turns", "session.agentToAgent.maxPingPongTurns")
+                    .replace("flows.queue_cap", "messages.queue.cap"),
             )),
         }
     }
@@ -119,6 +127,11 @@ impl Settings {
             capacity: NonZeroUsize::new(self.max_nonces).unwrap_or(NonZeroUsize::MIN),
             window: self.window(),
         }
+    }
+
+    /// The most bytes in one frame to or from a gateway.
+    pub fn max_frame_bytes(&self) -> usize {
+        self.max_payload_bytes.saturating_mul(8).max(2 << 20)
     }
 
     /// The most bytes in one request as JSON, where an escape takes up to six for one.

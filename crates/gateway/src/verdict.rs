@@ -2,6 +2,7 @@ use std::fmt;
 
 use handseal_audit::Outcome;
 use handseal_core::{AgentId, SessionKey};
+use handseal_payload::{Content, Provenance, Trust};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{Attachment, Reason};
@@ -51,6 +52,31 @@ impl Verdict {
             reasons,
             audit: None,
             delivery: None,
+        }
+    }
+
+    /// The gateway's own message. It quotes agents' labels, so it is wrapped like theirs.
+    pub(crate) fn gateways_own(session: SessionKey, text: &str) -> Self {
+        let provenance =
+            Provenance { sender: None, session: None, trust: Trust::Gateway, flags: &[] };
+        let (message, context) =
+            (provenance.wrap(&Content::new(text, None)), Some(provenance.note(true)));
+        let delivery = Delivery {
+            session,
+            message,
+            context,
+            attachments: Vec::new(),
+            wrapped: true,
+            sender_session: None,
+        };
+        let (disposition, audit) = (Disposition::Deliver, Some(Outcome::Ok));
+        Self {
+            disposition,
+            verified: false,
+            sender: None,
+            reasons: Vec::new(),
+            audit,
+            delivery: Some(delivery),
         }
     }
 

@@ -2,13 +2,15 @@ mod frames;
 mod queue;
 mod stream;
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use handseal_core::{Clock, SystemClock, Timestamp};
-use handseal_gateway::{Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict};
+use handseal_gateway::{
+    Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict, flow::Note,
+};
 use handseal_identity::{Keyring, RegistryFault};
 use handseal_replay::{Batch, Line};
 use queue::Queue;
@@ -21,6 +23,9 @@ use crate::{
     source::Hosted,
     store::Store,
 };
+
+/// How long a failed commit counts against health. With no traffic, none would succeed to clear it.
+const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 
 /// Checks requests, and logs each decision before it gives the verdict.
 ///
@@ -49,8 +54,8 @@ struct Shared {
     ledger: Arc<Ledger>,
     nonces: Mutex<Nonces>,
     queue: Queue<Inspection, Settled>,
-    /// Whether the last commit failed, so that an outage is reported once.
-    failing: AtomicBool,
+    /// When and why the last commit failed, if it did.
+    failure: Mutex<Option<(Instant, Arc<str>)>>,
 }
 
 /// A decision, and why it is not in the log if it is not.
@@ -88,7 +93,7 @@ impl Checker {
             ledger,
             nonces,
             queue: Queue::default(),
-            failing: AtomicBool::new(false),
+            failure: Mutex::default(),
         }))
     }
 
@@ -119,24 +124,52 @@ impl Checker {
     }
 
     fn conclude(&self, inspection: Inspection) -> Verdict {
-        match self.0.queue.submit(inspection, |batch| self.settle(batch)) {
+        match self.0.queue.submit(inspection, |batch| self.settle(batch, &[]).0) {
             Some(settled) => settled.release(),
             None => Verdict::refused(Reason::Unavailable("the store panicked".into())),
         }
     }
 
-    /// Decides on a batch and commits it.
-    fn settle(&self, batch: Vec<Inspection>) -> Vec<Settled> {
-        let Shared { ledger, nonces, .. } = &*self.0;
+    /// Checks a gateway's batch and logs its notes, in one commit. Says whether that succeeded.
+    pub(crate) fn conclude_with_notes(
+        &self,
+        batch: Vec<Inspection>,
+        notes: &[Note],
+    ) -> (Vec<Verdict>, bool) {
+        let (settled, logged) = self.settle(batch, notes);
+        (settled.into_iter().map(Settled::release).collect(), logged)
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    pub(crate) fn recent_failure(&self) -> Option<String> {
+        lock(&self.0.failure)
+            .as_ref()
+            .filter(|(at, _)| at.elapsed() < FAILURE_MEMORY)
+            .map(|(_, cause)| cause.to_string())
+    }
+
+    /// Decides on a batch and commits it. Says whether that succeeded.
+    fn settle(&self, batch: Vec<Inspection>, notes: &[Note]) -> (Vec<Settled>, bool) {
+        let Shared { ledger, nonces, failure, .. } = &*self.0;
         let mut nonces = lock(nonces);
-        let Some(settings) =
-            batch.iter().rfind(|inspection| inspection.is_checked()).map(Inspection::settings)
-        else {
+        let checked = batch.iter().rfind(|inspection| inspection.is_checked());
+        let notes = if notes.is_empty() || ledger.source.settings().mode == Mode::Off {
+            &[]
+        } else {
+            notes
+        };
+        if checked.is_none() && notes.is_empty() {
             let (decisions, _) =
                 decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
-            return decisions.into_iter().map(|decision| Settled(decision, None)).collect();
-        };
-        nonces.guard.set_limits(settings.replay_limits());
+            return (decisions.into_iter().map(|decision| Settled(decision, None)).collect(), true);
+        }
+        nonces.guard.set_limits(checked.map_or_else(
+            || ledger.source.settings().replay_limits(),
+            |last| last.settings().replay_limits(),
+        ));
         let delivers_unlogged =
             batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
 
@@ -150,19 +183,24 @@ impl Checker {
             nonces.load_file_alone(now);
         }
         let (decisions, spent) = decide(batch, &keys, &nonces, now);
-        writer = writer.and_then(|writer| commit(writer, &decisions));
+        writer = writer.and_then(|writer| commit(writer, notes, &decisions));
         match &writer {
             Ok(writer) => nonces.logged(&spent, writer),
             Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),
             Err(_) => {}
         }
         let cause: Option<Arc<str>> = writer.err().map(|error| error.to_string().into());
-        if let (false, Some(cause)) =
-            (self.0.failing.swap(cause.is_some(), Ordering::Relaxed), &cause)
-        {
+        let earlier = std::mem::replace(
+            &mut *lock(failure),
+            cause.clone().map(|cause| (Instant::now(), cause)),
+        );
+        if let (None, Some(cause)) = (earlier, &cause) {
             tracing::warn!("decisions cannot be logged: {cause}");
         }
-        decisions.into_iter().map(|decision| Settled(decision, cause.clone())).collect()
+        (
+            decisions.into_iter().map(|decision| Settled(decision, cause.clone())).collect(),
+            cause.is_none(),
+        )
     }
 }
 
@@ -180,7 +218,12 @@ fn decide(
     (decisions, spent.into_lines())
 }
 
-fn commit<'a>(mut writer: Writer<'a>, decisions: &[Decision]) -> Result<Writer<'a>, Error> {
+fn commit<'a>(
+    mut writer: Writer<'a>,
+    notes: &[Note],
+    decisions: &[Decision],
+) -> Result<Writer<'a>, Error> {
+    notes.iter().try_for_each(|note| writer.append(&note.event()).map(drop))?;
     decisions
         .iter()
         .filter_map(Decision::entry)

@@ -2,6 +2,7 @@
 //! config can be given. In the sections that guard messages, a misspelt key is an error.
 
 mod depth;
+mod flows;
 
 use depth::Depth;
 use handseal_core::{
@@ -9,7 +10,7 @@ use handseal_core::{
     json::{Object, object},
     text,
 };
-use handseal_gateway::{Mode, Settings};
+use handseal_gateway::{Mode, Settings, flow::Flows};
 use handseal_policy::Policy;
 use serde::{Deserialize, Deserializer};
 
@@ -37,13 +38,14 @@ impl Config {
         )?;
         let Object(file): Object<File> =
             json5::from_str(text).map_err(|error| explain(text, &error))?;
-        let File { agents, tools: Tools { agent_to_agent }, session } = file;
+        let File { agents, tools: Tools { agent_to_agent }, session, messages } = file;
         let (signing, defaults) = (agents.messaging.signing, Settings::default());
 
         let mut policy = Policy::default();
         if agent_to_agent.enabled {
             policy = policy.allow(&agent_to_agent.allow);
         }
+        let mut flows = flows::read(&session.agent_to_agent, &messages, &agents.defaults.sandbox);
         let (mut ids, mut default_agent) = (Vec::new(), None);
         for Object(agent) in agents.list {
             let id = AgentId::exact(AgentId::normalised(&agent.id).as_str())
@@ -52,6 +54,9 @@ impl Config {
             if agent.default {
                 default_agent.get_or_insert_with(|| id.clone());
             }
+            flows.agent_sandboxes.extend(
+                agent.sandbox.over(&agents.defaults.sandbox).map(|sandbox| (id.clone(), sandbox)),
+            );
             ids.push(id);
         }
         let main_key = session
@@ -71,10 +76,9 @@ impl Config {
             max_nonces: signing.max_nonces.unwrap_or(defaults.max_nonces),
             sessions,
             policy,
+            flows: Flows { siblings: ids.clone(), ..flows },
         };
-        let settings = settings
-            .validated()
-            .map_err(|error| InvalidConfig(format!("agents.messaging.signing.{error}")))?;
+        let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
         let named =
             agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok()).collect();
         Ok(Self {
@@ -155,12 +159,16 @@ struct File {
     tools: Tools,
     #[serde(deserialize_with = "object")]
     session: Session,
+    #[serde(deserialize_with = "object")]
+    messages: flows::Messages,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Agents {
     list: Vec<Object<Agent>>,
+    #[serde(deserialize_with = "object")]
+    defaults: flows::AgentDefaults,
     #[serde(deserialize_with = "object")]
     messaging: Messaging,
 }
@@ -172,6 +180,8 @@ struct Agent {
     default: bool,
     #[serde(default, deserialize_with = "object")]
     subagents: Subagents,
+    #[serde(default, deserialize_with = "object")]
+    sandbox: flows::SandboxSection,
 }
 
 #[derive(Default, Deserialize)]
@@ -223,6 +233,8 @@ struct AgentToAgent {
 #[serde(default, rename_all = "camelCase")]
 struct Session {
     main_key: Option<String>,
+    #[serde(deserialize_with = "object")]
+    agent_to_agent: flows::PingPong,
 }
 
 #[cfg(test)]

@@ -129,6 +129,20 @@ pub enum Error {
     /// An application's event breaks this rule.
     #[error("the event was not logged: {0}")]
     Event(String),
+    /// The store's queues belong to another gateway.
+    #[error(
+        "another gateway is running on this store: stop it, or give this one its own with --store"
+    )]
+    GatewayRunning,
+    /// No connection to the gateway could be made.
+    #[error("cannot reach the gateway: {0}")]
+    Unreachable(std::io::Error),
+    /// The gateway did not let the client in.
+    #[error("the gateway did not let this client in: {0}")]
+    Denied(String),
+    /// No thread could be started.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),
@@ -155,6 +169,7 @@ impl Error {
         matches!(
             self,
             Self::Unsendable(Unsendable::Rejected(_))
+                | Self::Denied(_)
                 | Self::Unlisted(_)
                 | Self::Handoff(_)
                 | Self::NoHandoff(_)

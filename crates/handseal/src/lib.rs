@@ -28,6 +28,7 @@ mod checker;
 mod config;
 mod error;
 mod events;
+pub mod flow;
 pub mod handoff;
 mod home;
 mod index;

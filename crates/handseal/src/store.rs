@@ -5,6 +5,7 @@
 //! says truthfully whether a batch was kept.
 
 mod file;
+mod journal;
 mod memory;
 mod segments;
 
@@ -20,6 +21,11 @@ pub trait Store: Send + Sync {
 
     /// Waits until no other transaction is open, in any process, and opens one.
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError>;
+
+    /// Claims the state of a [`Gateway`](crate::flow::Gateway). `None` while another holds it.
+    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
+        Err(StoreError::new("this store cannot keep a gateway's state"))
+    }
 
     /// A folder for the nonce file and other caches. Without one, each start reads the whole log.
     fn cache_folder(&self) -> Option<&Path> {
@@ -54,6 +60,24 @@ pub trait Transaction: Log {
     /// `Ok` means that they survive a power cut: verdicts are released on it. After an error
     /// they may be in the log or not, which costs a message but never delivers one twice.
     fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError>;
+}
+
+/// A name, with its new bytes or none.
+pub type Change = (String, Option<Vec<u8>>);
+
+/// A gateway's idempotency keys, replies and waiting announces, as named and encrypted values.
+/// One gateway holds it at a time, until it drops it or dies.
+pub trait Desk: Send {
+    /// Everything on it. This is called first, and once.
+    fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+
+    /// Makes all these changes durably, or none. After an error the desk is dropped.
+    fn write(&mut self, changes: &[Change]) -> Result<(), StoreError>;
+
+    /// Fails if the claim has been lost. This is called several times a second.
+    fn check(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// One stored line.

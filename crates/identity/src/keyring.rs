@@ -17,6 +17,11 @@ impl Keyring {
         Self { current: keys.map(|(agent, key)| (agent, (key.id(), key))).collect() }
     }
 
+    /// The key that `agent` signs with now.
+    pub fn current(&self, agent: &AgentId) -> Option<PublicKey> {
+        self.current.get(agent).map(|(_, key)| *key)
+    }
+
     /// `agent`'s key with this id.
     pub fn key(&self, agent: &AgentId, key_id: Digest) -> Result<PublicKey, Fault> {
         match self.current.get(agent) {

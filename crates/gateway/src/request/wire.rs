@@ -19,12 +19,17 @@ pub const MAX_DEPTH: usize = 128;
 /// Three times as many parameters as either method has.
 const MAX_PARAMS: usize = 64;
 
-/// Kurahi's parameters that steer a run and carry no content. They are not signed, and no verdict
+/// Parameters, Kurahi's and ours, that steer a run and carry no content. They are not signed, and no verdict
 /// passes them on.
 const ROUTING: &[&str] = &[
     "accountId",
     "agentId",
+    "chain",
     "channel",
+    "cleanup",
+    "fromSession",
+    "runTimeoutSeconds",
+    "timeoutSeconds",
     "deliver",
     "groupChannel",
     "groupId",
@@ -81,6 +86,14 @@ impl Request {
     /// The request as one line of JSON.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a request has string keys only")
+    }
+
+    pub(crate) fn method_name(&self) -> &'static str {
+        if self.is_sibling() { "sibling.send" } else { "agent" }
+    }
+
+    pub(crate) fn params(&self) -> impl Serialize {
+        ParamsOf(self)
     }
 
     /// The first parameter that could carry content past the signature.
@@ -221,9 +234,8 @@ impl<'de> Visitor<'de> for Params<'de> {
 impl Serialize for Request {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut frame = serializer.serialize_map(Some(2))?;
-        frame
-            .serialize_entry("method", if self.is_sibling() { "sibling.send" } else { "agent" })?;
-        frame.serialize_entry("params", &ParamsOf(self))?;
+        frame.serialize_entry("method", self.method_name())?;
+        frame.serialize_entry("params", &self.params())?;
         frame.end()
     }
 }

@@ -77,7 +77,7 @@ impl Checker {
         let mut requests = Vec::new();
         let refusals: Vec<_> =
             batch.map(|item| item.map(|inspection| requests.push(inspection)).err()).collect();
-        let mut settled = self.settle(requests).into_iter().map(super::Settled::release);
+        let mut settled = self.conclude_with_notes(requests, &[]).0.into_iter();
         refusals
             .into_iter()
             .filter_map(|refusal| refusal.map(Verdict::refused).or_else(|| settled.next()))

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use handseal_core::{AgentId, SessionKey};
-use handseal_gateway::{Draft, Mode, Reasons, Request};
+use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed};
 use handseal_identity::SigningKey;
 
 use super::{Home, layout::read_key, watched::Watched};
@@ -51,13 +51,28 @@ impl Agent {
     pub fn sign_draft(&self, draft: Draft) -> Result<Request, Error> {
         let settings = self.home.files.settings();
         let reviewed = draft.review(self.session.clone(), &settings)?;
-        if settings.mode == Mode::Off {
-            return Ok(reviewed.unsigned());
-        }
         if !reviewed.warnings().is_empty() {
             tracing::warn!("the receiver will flag this message: {}", Reasons(reviewed.warnings()));
         }
-        Ok(reviewed.sign(&*self.key()?, self.home.files.clock().now())?)
+        self.seal(reviewed, settings.mode)
+    }
+
+    /// Signs what goes back along an exchange, of which the gateway is the judge.
+    pub(crate) fn sign_reply(&self, to: SessionKey, text: String) -> Result<Request, Error> {
+        let settings = self.home.files.settings();
+        self.seal(Draft::new(to, text).into_reply(self.session.clone(), &settings), settings.mode)
+    }
+
+    fn seal(&self, reviewed: Reviewed, mode: Mode) -> Result<Request, Error> {
+        match mode {
+            Mode::Off => Ok(reviewed.unsigned()),
+            _ => Ok(reviewed.sign(&*self.key()?, self.home.files.clock().now())?),
+        }
+    }
+
+    /// The same agent in another of its sessions. Another agent's session changes nothing.
+    pub(crate) fn in_session(&self, session: SessionKey) -> Self {
+        if session.agent() == self.id() { Self { session, ..self.clone() } } else { self.clone() }
     }
 
     /// The agent's key, which is the registered one.

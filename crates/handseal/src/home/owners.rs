@@ -1,4 +1,4 @@
-use handseal_identity::{Owners, PublicKey};
+use handseal_identity::{Owners, PublicKey, SigningKey};
 
 use super::{Home, layout::read_key};
 use crate::Error;
@@ -12,6 +12,10 @@ impl Home {
     /// The public half of the owner key in this home, if it has one.
     pub fn local_owner(&self) -> Result<Option<PublicKey>, Error> {
         Ok(read_key(&self.files.layout.owner_key())?.map(|key| key.public()))
+    }
+
+    pub(crate) fn owner_key(&self) -> Result<SigningKey, Error> {
+        read_key(&self.files.layout.owner_key())?.ok_or_else(|| self.not_owner())
     }
 
     /// Trusts `key` to sign the registry, beside the owners trusted so far. Returns false if it

@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use handseal_fs::{AppendFile, Lock};
 use handseal_identity::sha256;
 
-use super::{Lines, Log, Store, StoreError, Transaction, segments::Segments};
+use super::{
+    Desk, Lines, Log, Store, StoreError, Transaction, journal::Journal, segments::Segments,
+};
 
 /// No batch is this large, so a longer run without a line feed is damage, not a torn write.
 const MAX_TORN_BYTES: u64 = 64 << 20;
@@ -39,6 +41,10 @@ impl Store for FileStore {
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
         let lock = Lock::exclusive(&self.lock_path())?;
         Ok(Box::new(Locked { chain: &self.chain, log: Segments::list(&self.chain)?, lock }))
+    }
+
+    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
+        Ok(Journal::claim(&self.folder.join("state"))?.map(|journal| Box::new(journal) as _))
     }
 
     fn cache_folder(&self) -> Option<&Path> {

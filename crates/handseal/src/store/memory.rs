@@ -1,6 +1,9 @@
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+};
 
-use super::{Line, Lines, Log, Store, StoreError, Transaction};
+use super::{Change, Desk, Line, Lines, Log, Store, StoreError, Transaction};
 use crate::lock;
 
 /// A log in memory, which grows until it is dropped. Clones share it.
@@ -20,6 +23,8 @@ struct Shared {
 struct State {
     lines: Vec<Vec<u8>>,
     locked: bool,
+    desk: BTreeMap<String, Vec<u8>>,
+    desk_is_claimed: bool,
 }
 
 impl FromIterator<Vec<u8>> for MemoryStore {
@@ -31,6 +36,11 @@ impl FromIterator<Vec<u8>> for MemoryStore {
 }
 
 impl Store for MemoryStore {
+    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
+        let was_claimed = std::mem::replace(&mut lock(&self.0.state).desk_is_claimed, true);
+        Ok((!was_claimed).then(|| Box::new(Claim(self.0.clone())) as _))
+    }
+
     fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
         Ok(Box::new(View {
             shared: &self.0,
@@ -83,5 +93,28 @@ impl Drop for View<'_> {
             lock(&self.shared.state).locked = false;
             self.shared.unlocked.notify_one();
         }
+    }
+}
+
+struct Claim(Arc<Shared>);
+
+impl Desk for Claim {
+    fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        Ok(lock(&self.0.state).desk.clone().into_iter().collect())
+    }
+
+    fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
+        let desk = &mut lock(&self.0.state).desk;
+        for (name, value) in changes {
+            desk.remove(name);
+            desk.extend(value.clone().map(|value| (name.clone(), value)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(&self.0.state).desk_is_claimed = false;
     }
 }

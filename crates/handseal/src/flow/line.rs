@@ -1,0 +1,138 @@
+//! A client's connection, once its key is proved.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use handseal_gateway::flow::{
+    Challenge, Role,
+    frame::{Failure, FromGateway},
+};
+use handseal_identity::SigningKey;
+use serde_json::value::RawValue;
+
+use super::{Sink, Transport};
+use crate::{Error, lock};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
+
+pub(super) type Response = Result<Box<RawValue>, Failure>;
+/// Events by name. The channel ends when the connection does.
+pub(super) type Events = mpsc::Receiver<(String, Box<RawValue>)>;
+/// `None` once the connection has ended.
+type Waiting = Arc<Mutex<Option<HashMap<String, mpsc::Sender<Response>>>>>;
+
+pub(super) struct Line {
+    out: Mutex<Option<Arc<dyn Sink>>>,
+    waiting: Waiting,
+    requests: AtomicU64,
+}
+
+impl Line {
+    pub(super) fn open(
+        transport: &dyn Transport,
+        role: &Role,
+        key: &SigningKey,
+    ) -> Result<(Arc<Self>, Events), Error> {
+        let (waiting, (sender, events)) =
+            (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
+        let out = transport
+            .open(Box::new(Inbox { waiting: waiting.clone(), events: sender }))
+            .map_err(Error::Unreachable)?;
+        let line = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
+
+        let silent =
+            || Error::Unreachable(std::io::Error::other("it did not finish the handshake"));
+        let challenge = events
+            .recv_timeout(HANDSHAKE_TIME)
+            .ok()
+            .and_then(|(_, payload)| serde_json::from_str(payload.get()).ok());
+        let challenge: Challenge = challenge.ok_or_else(silent)?;
+        let call =
+            line.call_as("connect".into(), |_| challenge.answer(role, transport.host(), key));
+        call.next(HANDSHAKE_TIME)
+            .map_err(|_| silent())?
+            .map_err(|failure| Error::Denied(failure.message))?;
+        drop(call);
+        Ok((Arc::new(line), events))
+    }
+
+    /// Sends the frame that `frame` makes for a new request id.
+    pub(super) fn call(&self, frame: impl FnOnce(&str) -> String) -> Call<'_> {
+        self.call_as(self.requests.fetch_add(1, Ordering::Relaxed).to_string(), frame)
+    }
+
+    fn call_as(&self, id: String, frame: impl FnOnce(&str) -> String) -> Call<'_> {
+        let (sender, responses) = mpsc::channel();
+        lock(&self.waiting).as_mut().map(|waiting| waiting.insert(id.clone(), sender));
+        self.send(frame(&id));
+        Call { line: self, id, responses }
+    }
+
+    /// Sends a frame whose response is of no interest.
+    pub(super) fn send(&self, frame: String) {
+        let out = lock(&self.out).clone();
+        out.into_iter().zip([frame]).for_each(|(out, frame)| out.send(frame));
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        lock(&self.waiting).is_some()
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.out).take();
+        lock(&self.waiting).take();
+    }
+}
+
+/// A request that may get more than one response.
+pub(super) struct Call<'a> {
+    line: &'a Line,
+    id: String,
+    responses: mpsc::Receiver<Response>,
+}
+
+impl Call<'_> {
+    pub(super) fn next(&self, patience: Duration) -> Result<Response, mpsc::RecvTimeoutError> {
+        self.responses.recv_timeout(patience)
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        lock(&self.line.waiting).as_mut().map(|waiting| waiting.remove(&self.id));
+    }
+}
+
+struct Inbox {
+    waiting: Waiting,
+    events: mpsc::Sender<(String, Box<RawValue>)>,
+}
+
+impl Sink for Inbox {
+    fn send(&self, frame: String) {
+        let Ok(FromGateway { id, event, payload, error }) = serde_json::from_str(&frame) else {
+            return;
+        };
+        let payload = payload.map(ToOwned::to_owned).unwrap_or_default();
+        if let Some(event) = event {
+            let _ = self.events.send((event, payload));
+        } else if let Some(caller) =
+            lock(&self.waiting).as_ref().zip(id).and_then(|(waiting, id)| waiting.get(&id))
+        {
+            let _ = caller.send(error.map_or(Ok(payload), Err));
+        }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        lock(&self.waiting).take();
+    }
+}
