@@ -1,0 +1,142 @@
+use std::{
+    io,
+    path::Path,
+    sync::{LazyLock, mpsc},
+};
+
+use futures_util::{SinkExt, StreamExt};
+use handseal::flow::{Sink, Transport};
+use rustls::pki_types::ServerName;
+use tokio::{
+    net::TcpStream,
+    runtime::{Builder, Runtime},
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{Message, http::Uri, protocol::WebSocketConfig},
+};
+
+use crate::{
+    Error, Limits, READ_BUFFER_BYTES, Stream,
+    connection::CLOSE_TIME,
+    names,
+    outbox::{Writer, outbox},
+    tls,
+};
+
+/// One thread carries the frames of every client in the process.
+static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("handseal-socket")
+        .enable_all()
+        .build()
+});
+
+/// The way to a gateway on the network, for a [`Client`](handseal::flow::Client). It needs no
+/// runtime of the caller's, and connects only when a client does.
+#[derive(Clone)]
+pub struct WebSocket {
+    url: Uri,
+    host: String,
+    port: u16,
+    tls: Option<TlsConnector>,
+}
+
+type Socket = WebSocketStream<Box<dyn Stream>>;
+
+impl WebSocket {
+    /// For a `wss://` URL, checked against the system's roots, or a `ws://` one on loopback.
+    pub fn new(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::with_ca(url, None)
+    }
+
+    /// The same, but given a PEM file it trusts only the certificates in that.
+    pub fn with_ca(url: impl AsRef<str>, ca: Option<&Path>) -> Result<Self, Error> {
+        let url: Uri = url.as_ref().trim().parse().map_err(|_| Error::Url)?;
+        let authority = url.authority().ok_or(Error::Url)?;
+        if authority.as_str().contains('@') {
+            return Err(Error::Credentials);
+        }
+        if authority.port().is_none() && authority.as_str() != authority.host() {
+            return Err(Error::Url);
+        }
+        let host = names::bare(authority.host()).to_ascii_lowercase();
+        let (tls, usual_port) = match url.scheme_str() {
+            Some("wss") => (Some(tls::connector(ca)?), 443),
+            Some("ws") if names::is_loopback(&host) => (None, 80),
+            Some("ws") => return Err(Error::Plaintext(host)),
+            _ => return Err(Error::Url),
+        };
+        Ok(Self { port: url.port_u16().unwrap_or(usual_port), url, host, tls })
+    }
+
+    async fn dial(&self) -> io::Result<Socket> {
+        let stream = TcpStream::connect((&*self.host, self.port)).await?;
+        stream.set_nodelay(true)?;
+        let stream: Box<dyn Stream> = match &self.tls {
+            Some(tls) => {
+                let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
+                Box::new(tls.connect(name, stream).await?)
+            }
+            None => Box::new(stream),
+        };
+        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
+        let config = config.max_frame_size(config.max_message_size);
+        let opened = client_async_with_config(&self.url, stream, Some(config)).await;
+        Ok(opened.map_err(io::Error::other)?.0)
+    }
+}
+
+impl Transport for WebSocket {
+    fn host(&self) -> &str {
+        &self.host
+    }
+
+    fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
+        let runtime = RUNTIME.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
+        // A client's own frames are bounded by its callers, each of which waits for an answer.
+        let limits = Limits { outbox_bytes: usize::MAX, ..Limits::default() };
+        let (way, (outbox, writer), (done, dialled)) =
+            (self.clone(), outbox(limits), mpsc::channel());
+        runtime.spawn(async move {
+            match timeout(limits.admission_time, way.dial())
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
+                Ok(socket) => {
+                    let _ = done.send(Ok(()));
+                    carry(socket, writer, inbox, limits).await;
+                }
+                Err(error) => _ = done.send(Err(error)),
+            }
+        });
+        dialled.recv().map_err(io::Error::other)?.map_err(|error| {
+            io::Error::new(error.kind(), format!("{} port {}: {error}", self.host, self.port))
+        })?;
+        Ok(Box::new(outbox))
+    }
+}
+
+async fn carry(socket: Socket, mut writer: Writer, inbox: Box<dyn Sink>, limits: Limits) {
+    let (mut outgoing, mut incoming) = socket.split();
+    let read = async {
+        while let Ok(Some(Ok(message))) = timeout(limits.silence(), incoming.next()).await {
+            if let Message::Text(frame) = message {
+                inbox.send(frame.as_str().into());
+            }
+        }
+    };
+    tokio::select! {
+        () = read => {}
+        _ = writer.run(&mut outgoing, || Message::Ping(Default::default())) => {}
+    }
+    drop((inbox, writer));
+    let _ = timeout(CLOSE_TIME, async {
+        let _ = outgoing.close().await;
+        while let Some(Ok(_)) = incoming.next().await {}
+    })
+    .await;
+}

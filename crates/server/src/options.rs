@@ -1,0 +1,68 @@
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use crate::Tls;
+
+/// Where and how a server listens. Write `..Options::default()` when you build one.
+#[derive(Clone)]
+pub struct Options {
+    /// By default, a free port on loopback. Any other address needs `tls`.
+    pub listen: SocketAddr,
+    /// The certificate and its key.
+    pub tls: Option<Tls>,
+    /// Further names by which clients dial this gateway, through a proxy that ends TLS.
+    pub hosts: Vec<String>,
+    /// What clients may take.
+    pub limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        Self { listen, tls: None, hosts: Vec::new(), limits: Limits::default() }
+    }
+}
+
+/// What clients may take. Write `..Limits::default()` when you build one.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Open connections. One more is closed at once.
+    pub connections: u32,
+    /// From accepting a socket to the proof of a key, TLS and HTTP included.
+    pub admission_time: Duration,
+    /// How long the answer to a failed proof is held back.
+    pub denial_pause: Duration,
+    /// Frames, from all clients, that the gateway has yet to deal with. Beyond it, reading waits.
+    pub in_flight_bytes: u32,
+    /// Unsent frames for one client, beyond which it is cut off.
+    pub outbox_bytes: usize,
+    /// How long one write to a client may take.
+    pub write_time: Duration,
+    /// How often a client is pinged. One that is silent for three times as long is cut off.
+    pub ping_interval: Duration,
+    /// How long runs have to end when the server stops.
+    pub grace: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 1024,
+            admission_time: Duration::from_secs(10),
+            denial_pause: Duration::from_millis(250),
+            in_flight_bytes: 8 << 20,
+            outbox_bytes: 32 << 20,
+            write_time: Duration::from_secs(15),
+            ping_interval: Duration::from_secs(15),
+            grace: Duration::from_secs(3),
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn silence(&self) -> Duration {
+        self.ping_interval.saturating_mul(3)
+    }
+}
