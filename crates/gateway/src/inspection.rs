@@ -104,7 +104,11 @@ impl Inspection {
             ),
             None => (self.claimed_sender(), None),
         };
-        if let Some(sender) = sender.as_ref().filter(|_| !self.route.returning) {
+        // A gateway's own refusal has said it already.
+        let is_barred = reasons.iter().any(
+            |reason| matches!(reason, Reason::Flow(refusal) if refusal.code() == "not-allowed"),
+        );
+        if let Some(sender) = sender.as_ref().filter(|_| !self.route.returning && !is_barred) {
             reasons.extend(self.request.access_reason(
                 (sender, session),
                 &self.session,

@@ -192,14 +192,9 @@ impl Board {
         for run in self.runs.remove_worker(&agent, connection) {
             self.cut(run, &format!("agent \"{agent}\" disconnected"));
         }
-        let unsigned: Vec<_> = self
-            .signing
-            .iter()
-            .filter(|(_, (asked, _))| *asked == connection)
-            .map(|(id, _)| *id)
-            .collect();
-        unsigned.into_iter().for_each(|id| self.not_signed(id, "it disconnected"));
+        self.give_up_signatures(|asked| asked == connection, "it disconnected");
         self.dispatch(&agent);
+        self.drain_queues();
     }
 
     /// A client has made a request.
@@ -254,6 +249,7 @@ impl Board {
         for run in self.runs.remove_all() {
             self.cut(run, "the gateway stopped");
         }
+        self.give_up_signatures(|_| true, "the gateway stopped");
     }
 
     /// Takes what is to be checked and logged.

@@ -231,6 +231,10 @@ impl Client {
             routing.timeout_seconds = Some(left.as_secs_f64());
             let cause = match self.line() {
                 Ok(line) => match self.attempt(&line, &request, &routing, left) {
+                    // A gateway without its state cannot say what became of the earlier attempt.
+                    Ok(unsure) if lost.is_some() && is_outage(&unsure) => {
+                        return answer(Status::Error, unsure.reasons);
+                    }
                     Ok(answer) => return Ok(answer),
                     Err(was_accepted) => {
                         line.close();
@@ -288,6 +292,11 @@ impl Client {
             }
         }
     }
+}
+
+fn is_outage(answer: &Answer) -> bool {
+    answer.status == Status::Rejected
+        && answer.reasons.iter().any(|cause| cause.code == "unavailable")
 }
 
 fn uuid(bytes: [u8; 16]) -> String {

@@ -8,7 +8,7 @@ use std::{
 
 use handseal_gateway::{
     Reasons,
-    flow::{Board, Connection, Incoming, Peer, frame},
+    flow::{Board, Census, Connection, Incoming, Peer, frame},
 };
 
 use super::{
@@ -61,12 +61,15 @@ impl Hub {
     pub(super) fn run(mut self, inputs: &mpsc::Receiver<Input>) {
         while !self.is_done() {
             let first = inputs.recv_timeout(self.idle_time()).ok();
+            // The clock is read after these, so that none is judged by a time before it was sent.
+            let batch: Vec<_> =
+                first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND).collect();
             let source = &self.shared.checker.ledger().source;
             if let Some(lead) = &mut self.lead {
                 lead.board.advance(source.clock().now(), source.settings());
             }
             let (mut permits, mut settling) = (Vec::new(), Vec::new());
-            for input in first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND) {
+            for input in batch {
                 self.take(input, &mut permits, &mut settling);
             }
             if self.tended.elapsed() >= REFRESH || !settling.is_empty() {
@@ -198,6 +201,7 @@ impl Hub {
                 "the gateway's state cannot be kept, so it refuses messages until it can: {error}"
             );
             self.clients.clear();
+            lock(&self.shared.stats).census = Census::default();
         }
         *lock(&self.shared.outage) = Some(error.to_string());
     }
@@ -208,11 +212,9 @@ impl Hub {
             Ok(()) => {
                 lock(&self.shared.stats).census = lead.board.census();
                 for (connection, frame) in lead.board.frames() {
-                    self.clients
-                        .get(&connection)
-                        .into_iter()
-                        .zip([frame])
-                        .for_each(|((_, outbox), frame)| outbox.send(frame));
+                    if let Some((_, outbox)) = self.clients.get(&connection) {
+                        outbox.send(frame);
+                    }
                 }
             }
             Err(error) => self.lose_lead(&error),

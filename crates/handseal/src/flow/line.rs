@@ -78,7 +78,9 @@ impl Line {
     /// Sends a frame whose response is of no interest.
     pub(super) fn send(&self, frame: String) {
         let out = lock(&self.out).clone();
-        out.into_iter().zip([frame]).for_each(|(out, frame)| out.send(frame));
+        if let Some(out) = out {
+            out.send(frame);
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -23,6 +23,11 @@ struct Batch {
     changes: BTreeMap<String, Option<String>>,
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    v: u32,
+}
+
 pub(super) struct Journal {
     path: PathBuf,
     lock: Lock,
@@ -51,18 +56,20 @@ impl Journal {
             .into_iter()
             .flat_map(|file| BufReader::new(file).split(b'\n'))
         {
-            // A line that does not parse was torn by a crash, and so was never acknowledged.
-            let Ok(Batch { v, changes }) =
-                serde_json::from_slice(&line.cannot("read", &self.path)?)
-            else {
-                continue;
-            };
-            if v != VERSION {
+            let line = line.cannot("read", &self.path)?;
+            // Read by itself, since another version may have another shape.
+            if let Ok(Versioned { v }) = serde_json::from_slice(&line)
+                && v != VERSION
+            {
                 return Err(StoreError::new(format!(
                     "{} has version {v}, and this handseal reads version 1",
                     self.path.display()
                 )));
             }
+            let Ok(Batch { changes, .. }) = serde_json::from_slice(&line) else {
+                tracing::warn!("a torn or damaged line of {} is left out", self.path.display());
+                continue;
+            };
             for (name, value) in changes {
                 match value {
                     Some(value) => live.insert(name, value),

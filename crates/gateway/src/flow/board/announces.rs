@@ -36,7 +36,13 @@ impl Board {
         let Some(spawn) = self.tickets.get(ticket).and_then(|ticket| ticket.spawn.clone()) else {
             return Ok(());
         };
-        self.conclude(ticket, Status::Ok, |_| {});
+        if self.queues.is_overfull() {
+            let cause = "the gateway has its limit of 64 MiB of announces waiting";
+            let what = format!("an announce was dropped: {cause}");
+            self.note(Note::lost(Some(child.agent()), &spawn.parent, what));
+            self.fail(ticket, Cause::new("busy", cause));
+            return Err(("busy", cause.into()));
+        }
         let parent = self.session(&spawn.parent);
         let is_first = self.queues.of(&spawn.parent).all(|(_, item)| item.handed_over);
         let direct =
@@ -49,11 +55,15 @@ impl Board {
         if direct || steer {
             let id = self.add_item(spawn, body);
             self.check_announce(vec![id], announce, steer);
-            return Ok(());
+        } else if !self.enqueue(spawn, body) {
+            let cause = "the parent's queue of announces is full";
+            self.conclude(ticket, Status::Error, |answer| {
+                answer.reasons = vec![Cause::new("busy", cause)];
+            });
+            return Err(("busy", cause.into()));
         }
-        self.enqueue(spawn, body)
-            .then_some(())
-            .ok_or(("busy", "the parent's queue of announces is full".into()))
+        self.conclude(ticket, Status::Ok, |_| {});
+        Ok(())
     }
 
     pub(super) fn task_failed(&mut self, spawn: Spawn, cause: &Cause) {
@@ -72,6 +82,7 @@ impl Board {
                 body,
                 handed_over: false,
                 claimed: false,
+                unsigned: 0,
             },
         );
         id
@@ -129,7 +140,7 @@ impl Board {
         );
     }
 
-    fn drop_item(&mut self, id: u64, cause: &str) -> Option<Item> {
+    pub(super) fn drop_item(&mut self, id: u64, cause: &str) -> Option<Item> {
         let item = self.queues.remove(id)?;
         let child = if let Body::Announce { child, .. } = &item.body {
             SessionKey::named_agent(child)
@@ -205,7 +216,9 @@ impl Board {
             Body::Announce { child, .. } => self.is_present(self.session(child).agent()),
             _ => true,
         };
-        let Some((first, item)) = items().find(|(_, item)| can_go(item)) else { return };
+        // A child that does not sign must not hold up the others.
+        let next = items().filter(|(_, item)| can_go(item)).min_by_key(|(_, item)| item.unsigned);
+        let Some((first, item)) = next else { return };
         let (kind, text) = match &item.body {
             Body::Announce { child, .. } => return self.ask_child(&self.session(child), parent),
             Body::Failure(cause) => {
@@ -274,6 +287,10 @@ impl Board {
             let codes: Vec<_> = verdict.reasons().iter().map(Reason::code).collect();
             return self.announces_lost(&items, &format!("it was rejected ({})", codes.join(", ")));
         };
+        if self.stopping {
+            // A run that began now might be cut short. In the queue, they outlive the stop.
+            return self.requeue(&items);
+        }
         let into = self
             .steerable_run(delivery.session())
             .filter(|_| steer)
@@ -291,7 +308,7 @@ impl Board {
 
     pub(super) fn notice_logged(&mut self, item: u64, text: &str, logged: bool) {
         match self.queues.get(item).map(|item| self.session(&item.parent)) {
-            Some(parent) if logged || self.settings.mode != Mode::Enforce => {
+            Some(parent) if !self.stopping && (logged || self.settings.mode != Mode::Enforce) => {
                 self.start_announce(vec![item], Verdict::gateways_own(parent, text))
             }
             _ => self.retry_later(&[item]),

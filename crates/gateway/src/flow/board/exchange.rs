@@ -129,14 +129,8 @@ impl Board {
         {
             let id = self.next_id();
             exchange.turn += 1;
-            self.timers.insert((self.now.after(STEP_TIME), Timer::Run(id)));
-            return self.start_run(
-                id,
-                Step::Reply,
-                verdict,
-                run.chain.next(),
-                Purpose::Turn(exchange),
-            );
+            self.start_run(id, Step::Reply, verdict, run.chain.next(), Purpose::Turn(exchange));
+            return self.limit_run(id, STEP_TIME);
         } else if goes_on && has_turn && self.is_present(exchange.requester.agent()) {
             self.note(Note::skipped(
                 next.agent(),
@@ -222,8 +216,18 @@ impl Board {
             Some((_, Signing::AnnounceStep(exchange, _))) => {
                 self.skip_announce_step(&exchange, cause)
             }
-            Some((_, Signing::Announce(items))) => self.retry_later(&items),
+            Some((_, Signing::Announce(items))) => {
+                items.iter().for_each(|item| self.queues.count_unsigned(*item));
+                self.retry_later(&items);
+            }
             None => {}
+        }
+    }
+
+    pub(super) fn give_up_signatures(&mut self, of: impl Fn(Connection) -> bool, cause: &str) {
+        let awaited = self.signing.iter().filter(|(_, (asked, _))| of(*asked));
+        for id in awaited.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.not_signed(id, cause);
         }
     }
 

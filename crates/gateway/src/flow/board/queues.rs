@@ -26,6 +26,9 @@ pub(super) struct Item {
     /// It is on its way: being signed or checked, or part of a run.
     #[serde(skip)]
     pub(super) claimed: bool,
+    /// How often its agent was asked to sign it and did not.
+    #[serde(skip)]
+    pub(super) unsigned: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +83,11 @@ impl Queues {
             .ok_or(Refusal::Busy("the gateway has its limit of 32 MiB of announces waiting"))
     }
 
+    /// Tasks that were under way when the room ran out may use as much again, and no more.
+    pub(super) fn is_overfull(&self) -> bool {
+        self.bytes > 2 * MAX_BYTES
+    }
+
     pub(super) fn insert(&mut self, id: u64, item: Item) {
         self.parents.entry(item.parent.clone()).or_default().items.insert(id);
         self.bytes += item.bytes();
@@ -128,6 +136,10 @@ impl Queues {
 
     pub(super) fn claim(&mut self, id: u64) {
         self.items.entry(id).and_modify(|item| item.claimed = true);
+    }
+
+    pub(super) fn count_unsigned(&mut self, id: u64) {
+        self.items.entry(id).and_modify(|item| item.unsigned = item.unsigned.saturating_add(1));
     }
 
     pub(super) fn hand_over(&mut self, id: u64) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use handseal_core::{AgentId, Digest, SessionKey};
+use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
 
 use super::{Chain, Connection, Exchange};
 use crate::flow::{Refusal, frame::Step};
@@ -26,6 +26,7 @@ pub(super) struct Run {
     /// The announces that it was given while going.
     pub(super) steered: Vec<u64>,
     pub(super) worker: Option<Connection>,
+    pub(super) deadline: Option<Timestamp>,
     /// The event that starts it, until that is sent.
     pub(super) frame: String,
     pub(super) bytes: usize,

@@ -6,13 +6,13 @@ use handseal_core::{AgentId, Digest, SessionKey};
 use handseal_identity::sha256;
 
 use super::{
-    Board, Chain, Connection, Exchange, Pending, Timer,
+    Board, Chain, Connection, Exchange, Pending,
     runs::Purpose,
     tickets::{Spawn, Ticket, Tickets},
     waiters::{MAX_WAITERS_OF_CONNECTION, Waiter},
 };
 use crate::{
-    Inspection, Mode, Reason, Verdict,
+    Inspection, Reason, Verdict,
     flow::{
         Note, Refusal, compose,
         frame::{self, Answer, Cause, Routing, Status, Step},
@@ -192,14 +192,10 @@ impl Board {
         let require = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
         require(to.as_str().len() <= MAX_SESSION_BYTES, Refusal::LongSession)?;
         if let Some(from) = &opening.from {
-            match message.request.access_reason(
-                (from.agent(), Some(from.as_str())),
-                to,
-                &self.settings,
-            ) {
+            let author = (from.agent(), Some(from.as_str()));
+            // This comes first, so that a stranger does not learn who is connected.
+            match message.request.access_reason(author, to, &self.settings) {
                 _ if *step == Step::Spawn => self.may_spawn(from, inside, to)?,
-                // The check itself reports it. Going on would tell a stranger who is connected.
-                Some(_) if self.settings.mode == Mode::Enforce => return Ok(()),
                 Some(Reason::NotAllowed(pair)) => return Err(Refusal::NotAllowed(pair)),
                 _ => require(
                     [Some(from), inside]
@@ -291,12 +287,10 @@ impl Board {
             Step::Sibling => Purpose::Sibling(ticket),
             _ => Purpose::Message(ticket, exchange),
         };
-        self.timers.extend(
-            time_limit
-                .filter(|_| step == Step::Spawn)
-                .map(|limit| (self.now.after(limit), Timer::Run(id))),
-        );
         self.start_run(id, step, verdict, chain, purpose);
+        if let Some(limit) = time_limit.filter(|_| step == Step::Spawn) {
+            self.limit_run(id, limit);
+        }
     }
 
     /// Takes back the stored tickets. The runs of those that were still open are gone.

@@ -47,8 +47,10 @@ impl Ticket {
     }
 
     fn bytes(&self) -> usize {
-        TICKET_OVERHEAD
-            + self.answer.as_ref().and_then(|answer| answer.reply.as_ref()).map_or(0, String::len)
+        let reply = self.answer.as_ref().and_then(|answer| answer.reply.as_ref());
+        let parent = self.spawn.as_ref().map(|spawn| &spawn.parent);
+        let texts = [Some(&self.session), parent, reply].into_iter().flatten();
+        TICKET_OVERHEAD + texts.map(String::len).sum::<usize>()
     }
 }
 

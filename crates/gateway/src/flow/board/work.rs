@@ -1,10 +1,12 @@
 //! A run from its start to its end.
 
+use std::time::Duration;
+
 use handseal_core::{AgentId, Digest, SessionKey, text};
 use serde::Serialize;
 
 use super::{
-    Board, Chain, Connection, Pending,
+    Board, Chain, Connection, Pending, Timer,
     runs::{Purpose, Run},
 };
 use crate::{
@@ -108,6 +110,7 @@ impl Board {
             purpose,
             steered: Vec::new(),
             worker: None,
+            deadline: None,
             frame,
             bytes: 0,
         };
@@ -116,6 +119,18 @@ impl Board {
             self.dispatch(&agent);
         } else {
             self.cut(run, &format!("agent \"{agent}\" disconnected"));
+        }
+    }
+
+    pub(super) fn limit_run(&mut self, id: u64, limit: Duration) {
+        if let Some(run) = self.runs.get_mut(id) {
+            self.timers.insert((*run.deadline.insert(self.now.after(limit)), Timer::Run(id)));
+        }
+    }
+
+    fn lift_limit(&mut self, run: &Run) {
+        if let Some(deadline) = run.deadline {
+            self.timers.remove(&(deadline, Timer::Run(run.id)));
         }
     }
 
@@ -138,6 +153,7 @@ impl Board {
             .then(|| self.runs.remove(id))
             .flatten()
             .ok_or(("malformed", format!("this connection has no run {id}")))?;
+        self.lift_limit(&run);
         let (taken, left): (Vec<_>, Vec<_>) =
             run.steered.iter().partition(|item| steered.contains(item));
         run.purpose
@@ -211,17 +227,16 @@ impl Board {
 
     /// Ends a run whose agent or gateway has gone.
     pub(super) fn cut(&mut self, run: Run, cause: &str) {
+        self.lift_limit(&run);
         let started = run.worker.is_some();
         self.frames.extend(
             run.worker.map(|worker| (worker, frame::event("cancel", &Cancel { id: run.id }))),
         );
         if started {
             // The agent may have acted on them, so they are not given a second time.
-            run.purpose
-                .announces()
-                .iter()
-                .chain(&run.steered)
-                .for_each(|item| drop(self.queues.remove(*item)));
+            for item in run.purpose.announces().iter().chain(&run.steered) {
+                self.drop_item(*item, "the run that was given it was cut short");
+            }
         } else if !run.purpose.announces().is_empty() {
             return self.requeue(run.purpose.announces());
         }
