@@ -1,0 +1,294 @@
+//! A gateway whose clock moves only when told to.
+//!
+//! `ann`, `bob` and `cat` may message each other, and `ann` may spawn `bob` and `cat`. `outsider`
+//! has a key and no rights.
+
+mod puppet;
+mod raw;
+mod store;
+mod wire;
+
+pub(crate) use std::time::Duration;
+use std::{
+    fs,
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+pub(crate) use handseal::flow::{Answer, Client, Message, Run, Status, Step, Task};
+use handseal::{
+    Clock, Draft, Home, HomeOptions, ManualClock, Request, SigningKey, Timestamp,
+    flow::{Census, Gateway},
+    identity::sha256,
+};
+pub(crate) use puppet::{Puppet, Turn};
+pub(crate) use raw::Raw;
+pub(crate) use serde_json::{Value, json};
+pub(crate) use store::Fault;
+use store::Flaky;
+use tempfile::TempDir;
+pub(crate) use wire::Wire;
+use wire::{Route, Running};
+
+/// How long a test waits before it fails. No test that passes waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+const START: Timestamp = Timestamp(1_790_000_000_000);
+const AGENTS: [&str; 4] = ["ann", "bob", "cat", "outsider"];
+
+pub(crate) const BOUNDARY: &str = "<<<EXTERNAL_UNTRUSTED_CONTENT>>>";
+pub(crate) const STATE: &str = "state/gateway.jsonl";
+
+pub(crate) const MODE: &str = "agents.messaging.signing.mode";
+pub(crate) const TURNS: &str = "session.agentToAgent.maxPingPongTurns";
+
+pub(crate) struct World {
+    pub(crate) home: Home,
+    pub(crate) store: Flaky,
+    running: Running,
+    route: Route,
+    clock: Arc<ManualClock>,
+    folder: TempDir,
+}
+
+impl World {
+    pub(crate) fn new(wire: Wire) -> Self {
+        Self::with(wire, &[])
+    }
+
+    /// With these config keys set.
+    pub(crate) fn with(wire: Wire, settings: &[(&str, Value)]) -> Self {
+        let mut config = json!({
+            "agents": { "list": AGENTS.map(|id| json!({ "id": id })) },
+            "tools": { "agentToAgent": { "enabled": true, "allow": AGENTS[..3] } },
+        });
+        config["agents"]["list"][0]["subagents"] = json!({ "allowAgents": ["bob", "cat"] });
+        for (path, value) in settings {
+            *path.split('.').fold(&mut config, |section, key| &mut section[key]) = value.clone();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("handseal.json"), config.to_string()).unwrap();
+        let keys = folder.path().join("secrets/agent-keys");
+        fs::create_dir_all(&keys).unwrap();
+        for agent in AGENTS {
+            let file = SigningKey::file_for_seed(&seed(agent), START);
+            fs::write(keys.join(format!("{agent}.json")), &*file).unwrap();
+        }
+        let (clock, store) = (Arc::new(ManualClock::new(START)), Flaky::new(folder.path()));
+        let home = options(&folder, &clock, &store).init(AGENTS, None).unwrap();
+        let running = Running::start(wire, &home);
+        Self { route: Route::to(&running), home, store, running, clock, folder }
+    }
+
+    pub(crate) fn gateway(&self) -> &Gateway {
+        &self.running.gateway
+    }
+
+    /// Stops the gateway, calls `meanwhile`, and starts another on the same folder.
+    pub(crate) fn restart_after(&mut self, meanwhile: impl FnOnce(&Self)) {
+        self.gateway().stop(Duration::ZERO);
+        meanwhile(self);
+        let home = options(&self.folder, &self.clock, &self.store).open().unwrap();
+        let next = Running::start(self.running.wire, &home);
+        self.route.switch(&next);
+        self.running = next;
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.restart_after(|_| {});
+    }
+
+    /// Restarts from the state as it is now, which is all that a killed gateway leaves.
+    pub(crate) fn crash(&mut self) {
+        let state = fs::read(self.path(STATE)).unwrap();
+        let torn = [&state[..], br#"{"v":1,"changes":{"tick"#].concat();
+        self.restart_after(|world| fs::write(world.path(STATE), torn).unwrap());
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Moves the clock, and lets the gateway act on it.
+    pub(crate) fn pass(&self, seconds: u64) {
+        self.clock.advance(Duration::from_secs(seconds));
+        self.gateway().settle();
+    }
+
+    /// A client of an agent or a session. It receives nothing.
+    pub(crate) fn client(&self, name: &str) -> Client {
+        Client::new(self.home.agent(name).unwrap(), self.route.clone())
+    }
+
+    pub(crate) fn operator(&self) -> Client {
+        Client::operator(self.home.clone(), self.route.clone())
+    }
+
+    /// An agent whose runs the test does by hand.
+    pub(crate) fn puppet(&self, name: &str) -> Puppet {
+        Puppet::serve(&self.client(name), false)
+    }
+
+    /// A connection that only sends, and sends whatever it is told to.
+    pub(crate) fn raw(&self, name: &str) -> Raw {
+        Raw::connect(&self.route, name, false)
+    }
+
+    /// The same, but it also takes runs.
+    pub(crate) fn raw_worker(&self, name: &str) -> Raw {
+        Raw::connect(&self.route, name, true)
+    }
+
+    /// A signed message that no sender's check has seen.
+    pub(crate) fn signed(&self, from: &str, to: &str, text: &str) -> Request {
+        self.signed_at(from, to, text, self.now())
+    }
+
+    pub(crate) fn signed_at(&self, from: &str, to: &str, text: &str, at: Timestamp) -> Request {
+        let [from, to] = [from, to].map(|name| self.home.session(name).unwrap());
+        let key = key(from.agent().as_str());
+        Draft::new(to, text).into_reply(from, &self.home.config().settings).sign(&key, at).unwrap()
+    }
+
+    pub(crate) fn unsigned(&self, to: &str, text: &str) -> Request {
+        Draft::new(self.home.session(to).unwrap(), text).unsigned()
+    }
+
+    pub(crate) fn census(&self) -> Census {
+        self.gateway().settle();
+        self.gateway().stats().census
+    }
+
+    #[track_caller]
+    pub(crate) fn until(&self, holds: impl Fn(Census) -> bool) {
+        let began = Instant::now();
+        while !holds(self.census()) {
+            assert!(began.elapsed() < PATIENCE, "still {:?}", self.census());
+            thread::park_timeout(Duration::from_millis(1));
+        }
+    }
+
+    /// Waits until just these runs are going and announces are held, and nothing is awaited.
+    #[track_caller]
+    pub(crate) fn rests_at(&self, running: usize, announces: usize) {
+        self.until(|now| (now.running, now.announces, now.pending) == (running, announces, 0));
+    }
+
+    #[track_caller]
+    pub(crate) fn rests(&self) {
+        self.rests_at(0, 0);
+        assert_eq!(self.census().queued, 0);
+    }
+
+    pub(crate) fn records(&self, action: &str) -> Vec<Value> {
+        let log = self.home.store().snapshot().unwrap();
+        let all = log.read(0).map(|line| serde_json::from_slice(&line.unwrap().bytes).unwrap());
+        all.filter(|record: &Value| record["action"] == action).collect()
+    }
+
+    pub(crate) fn decisions(&self) -> Vec<Value> {
+        self.records("agent.message.verify")
+    }
+
+    /// Each decision, as `<sender> <step> <outcome or first reason>`.
+    pub(crate) fn hops(&self) -> Vec<String> {
+        let hop = |record: &Value| {
+            let detail = &record["detail"];
+            let reason = detail["reasons"][0].as_str().and_then(|text| text.split(':').next());
+            let [sender, step] = [&record["identity"], &detail["step"]].map(text);
+            format!("{sender} {step} {}", reason.unwrap_or(text(&record["outcome"])))
+        };
+        self.decisions().iter().map(hop).collect()
+    }
+
+    /// How many of the gateway's records of this action have these words.
+    pub(crate) fn notes(&self, action: &str, words: &str) -> usize {
+        let says = |record: &&Value| text(&record["detail"]["message"]).contains(words);
+        self.records(action).iter().filter(says).count()
+    }
+}
+
+/// Whatever a test did, its log verifies.
+impl Drop for World {
+    fn drop(&mut self) {
+        self.gateway().stop(Duration::ZERO);
+        if !thread::panicking() {
+            let report = self.home.verify().unwrap();
+            assert_ne!(report.severity(), Some(handseal::Severity::Fail), "{report:?}");
+        }
+    }
+}
+
+fn options(folder: &TempDir, clock: &Arc<ManualClock>, store: &Flaky) -> HomeOptions {
+    let secrets = folder.path().join("secrets");
+    Home::at(folder.path()).secrets(secrets).clock(clock.clone()).store(store.clone())
+}
+
+fn seed(agent: &str) -> [u8; 32] {
+    sha256(format!("flow test key {agent}").as_bytes()).0
+}
+
+pub(crate) fn key(agent: &str) -> SigningKey {
+    SigningKey::from_seed(&seed(agent))
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or("-")
+}
+
+pub(crate) fn keyed(to: &str, text: &str, key: &str) -> Message {
+    Message { idempotency_key: Some(key.into()), ..Message::new(to, text) }
+}
+
+/// Sends without waiting for a reply.
+pub(crate) fn post(client: &Client, to: &str, text: &str) -> Answer {
+    client.send_with(Message { timeout: Duration::ZERO, ..Message::new(to, text) }).unwrap()
+}
+
+/// Sends and waits, on another thread.
+pub(crate) fn ask(client: &Client, message: Message) -> Asked {
+    let client = client.clone();
+    Asked(thread::spawn(move || client.send_with(message).unwrap()))
+}
+
+pub(crate) struct Asked(JoinHandle<Answer>);
+
+impl Asked {
+    pub(crate) fn answer(self) -> Answer {
+        self.0.join().unwrap()
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_ends(answer: &Answer, status: Status, codes: &[&str]) {
+    let given: Vec<_> = answer.reasons.iter().map(|cause| cause.code.as_str()).collect();
+    assert!(answer.status == status && given == codes, "not {status} {codes:?}: {answer:?}");
+}
+
+#[track_caller]
+pub(crate) fn assert_accepted(answer: &Answer) {
+    assert_ends(answer, Status::Accepted, &[]);
+}
+
+#[track_caller]
+pub(crate) fn assert_refused(answer: &Answer, code: &str, words: &str) {
+    assert_ends(answer, Status::Rejected, &[code]);
+    assert_has(&answer.reasons[0].message, &[words]);
+}
+
+#[track_caller]
+pub(crate) fn assert_replied(answer: &Answer, words: &str) {
+    assert_ends(answer, Status::Ok, &[]);
+    assert_eq!(answer.verified, Some(true));
+    assert_has(answer.reply.as_ref().unwrap(), &[BOUNDARY, words]);
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "not all of {parts:?} in {text:?}");
+}
