@@ -1,3 +1,4 @@
+mod agent;
 mod audit;
 mod check;
 mod demo;
@@ -6,7 +7,10 @@ mod handoff;
 mod init;
 mod keys;
 mod owners;
+mod send;
+mod serve;
 mod sign;
+mod spawn;
 mod verify;
 
 use crate::{Exit, Place};
@@ -18,6 +22,10 @@ pub(crate) enum Command {
     Doctor(doctor::Doctor),
     Sign(sign::Sign),
     Check(check::Check),
+    Serve(serve::Serve),
+    Agent(agent::Agent),
+    Send(send::Send),
+    Spawn(spawn::Spawn),
     #[command(subcommand)]
     Audit(audit::Audit),
     #[command(subcommand)]
@@ -37,6 +45,10 @@ impl Command {
             Self::Doctor(doctor) => doctor.run(place),
             Self::Sign(sign) => sign.run(place),
             Self::Check(check) => check.run(place),
+            Self::Serve(serve) => serve.run(place),
+            Self::Agent(agent) => agent.run(place),
+            Self::Send(send) => send.run(place),
+            Self::Spawn(spawn) => spawn.run(place),
             Self::Audit(audit) => audit.run(place),
             Self::Keys(keys) => keys.run(place),
             Self::Owners(owners) => owners.run(place),

@@ -5,7 +5,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use handseal::PublicKey;
+use handseal::{Home, PublicKey};
 
 /// A file or, for none or `-`, standard input.
 pub(crate) fn open(file: Option<&Path>) -> Result<Box<dyn Read>> {
@@ -21,6 +21,18 @@ pub(crate) fn open(file: Option<&Path>) -> Result<Box<dyn Read>> {
 pub(crate) fn text(file: &Path) -> Result<String> {
     handseal_fs::read_limited(open(Some(file))?)
         .with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// The text given, or else standard input. That is cut once it is too large for any gateway.
+pub(crate) fn message(given: Option<String>, home: &Home) -> Result<String> {
+    if let Some(text) = given {
+        return Ok(text);
+    }
+    let (limit, mut bytes) = (home.config().settings.max_frame_bytes(), Vec::new());
+    if io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Ok(String::from_utf8_lossy(&bytes).into());
+    }
+    String::from_utf8(bytes).context("the message is not UTF-8 text")
 }
 
 /// A public key as it is pasted, perhaps with a line ending or base64's padding.

@@ -12,6 +12,7 @@
 mod commands;
 mod evidence;
 mod input;
+mod network;
 mod output;
 mod place;
 
@@ -45,7 +46,10 @@ struct Cli {
 pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
     let exit = match Cli::try_parse_from(args) {
         Ok(Cli { place, command }) => {
-            output::show_warnings();
+            match command {
+                Command::Serve(_) => output::show_log(),
+                _ => output::show_warnings(),
+            }
             command.run(&place).unwrap_or_else(|error| output::fail(&error))
         }
         Err(usage) => {

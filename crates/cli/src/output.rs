@@ -83,6 +83,12 @@ pub(crate) fn show_warnings() {
     let _ = subscriber.try_init();
 }
 
+/// Sends a server's log to standard error, one JSON object on a line.
+pub(crate) fn show_log() {
+    let subscriber = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
+    let _ = subscriber.with_writer(io::stderr).log_internal_errors(false).try_init();
+}
+
 struct Warning;
 
 impl<S, N> FormatEvent<S, N> for Warning

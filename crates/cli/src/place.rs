@@ -1,4 +1,7 @@
-use std::path::PathBuf;
+use std::{
+    ffi::OsString,
+    path::{self, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use handseal::{Config, Error, Home, HomeOptions, store::FileStore};
@@ -11,7 +14,7 @@ pub(crate) struct Place {
     #[arg(long, global = true, env = "HANDSEAL_HOME", value_name = "DIR")]
     home: Option<PathBuf>,
     /// The config file [default: handseal.json in the home]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, env = "HANDSEAL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Keep the log and nonces here, so that the home can be read-only
     #[arg(long, global = true, env = "HANDSEAL_STORE", hide_env_values = true, value_name = "DIR")]
@@ -35,6 +38,19 @@ impl Place {
             options = options.store(FileStore::new(store));
         }
         Ok(options)
+    }
+
+    /// The variables by which another process, in any folder, finds the same places.
+    pub(crate) fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
+        let secrets = std::env::var_os("HANDSEAL_SECRETS").filter(|folder| !folder.is_empty());
+        let places = [
+            ("HANDSEAL_HOME", Some(self.folder()?)),
+            ("HANDSEAL_CONFIG", self.config.clone()),
+            ("HANDSEAL_STORE", self.store.clone()),
+            ("HANDSEAL_SECRETS", secrets.map(PathBuf::from)),
+        ];
+        let given = places.into_iter().filter_map(|(name, place)| Some((name, place?)));
+        given.map(|(name, place)| Ok((name, path::absolute(place)?.into()))).collect()
     }
 
     pub(crate) fn open(&self) -> Result<Home> {

@@ -1,8 +1,9 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::mpsc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use handseal::{
     Clock, Draft, Home, SigningKey, SystemClock, Verdict,
+    flow::{Client, Gateway, Run, Step, Task},
     handoff::{Body, HandoffId, Record},
     store::MemoryStore,
 };
@@ -27,6 +28,7 @@ impl Demo {
             .init(["researcher", "writer", "editor"], None)?;
         say!("Three agents, researcher, writer and editor, have keys that one owner vouches for.")?;
         messages(&home)?;
+        spawn(&home)?;
         handoff(&home)?;
         log(&home)?;
         if let Some(kept) = &self.keep {
@@ -86,6 +88,27 @@ fn show(what: &str, verdict: &Verdict, expected: Option<&str>) -> Result<()> {
         reason.map_or("signature verified".into(), |reason| format!("{}: {reason}", reason.code()));
     say!("  {what:<25} {:<8} {why}", verdict.decision())?;
     ensure!(reason.map(handseal::Reason::code) == expected, "\"{what}\" did not end as it should");
+    Ok(())
+}
+
+fn spawn(home: &Home) -> Result<()> {
+    let (researcher, (seen, runs)) =
+        (Client::new(home.agent("researcher")?, Gateway::start(home)?), mpsc::channel());
+    let _serving = researcher.serve(move |run: &Run| {
+        seen.send((run.step, run.verified, run.message.clone()))?;
+        Ok((run.step == Step::Spawn).then(|| "Three sources agree.".to_owned()))
+    })?;
+
+    heading("A sub-agent is spawned through a gateway, and announces its result.")?;
+    researcher.spawn(Task::new("researcher", "Check the sources."))?;
+    for (expected, what) in
+        [(Step::Spawn, "spawn to the sub-agent"), (Step::Announce, "announce to its parent")]
+    {
+        let (step, verified, message) = runs.recv_timeout(Duration::from_secs(60))?;
+        ensure!(step == expected && verified, "\"{what}\" did not end as it should");
+        say!("  {what:<25} {:<8} signature verified", "deliver")?;
+        message.lines().try_for_each(|line| say!("    | {line}"))?;
+    }
     Ok(())
 }
 

@@ -124,7 +124,11 @@ fn the_demo_touches_nothing_but_the_folder_it_is_told_to_keep() {
     let site = Site::empty();
     let mut demo = site.command("demo");
     demo.env("HANDSEAL_SECRETS", "secrets").env("HANDSEAL_STORE", "store");
-    run(demo, "").exits(0).prints("payload-mismatch").prints("replay");
+    run(demo, "")
+        .exits(0)
+        .prints("payload-mismatch")
+        .prints("replay")
+        .prints("announce to its parent");
     assert!(site.files("").is_empty());
 
     site.run("demo --keep home").exits(0);

@@ -1,0 +1,82 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use handseal::flow::{Client, Message, Status};
+
+use crate::{
+    Exit, Place, input,
+    network::{self, Remote},
+    output::{self, say},
+};
+
+/// Send a message through a gateway, and print the first reply
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  handseal send --gateway ws://127.0.0.1:18789 --from researcher --to writer \"hello\"")]
+pub(crate) struct Send {
+    #[command(flatten)]
+    remote: Remote,
+    /// The sender: an agent's name, or a session key [default: inside a run, its session]
+    #[arg(long, value_name = "SESSION")]
+    from: Option<String>,
+    /// Send as the operator, by proving the owner key. The text is neither signed nor wrapped
+    #[arg(long, conflicts_with_all = ["from", "sibling"])]
+    operator: bool,
+    /// The recipient: an agent's name, or a session key
+    #[arg(long, value_name = "SESSION")]
+    to: String,
+    /// A context, signed with the message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "sibling")]
+    context: Option<String>,
+    /// Send peer chat of up to 4,096 bytes, which gets no reply
+    #[arg(long)]
+    sibling: bool,
+    /// How long to wait for the reply. 0 does not wait
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = network::seconds)]
+    timeout: Duration,
+    /// The same key again fetches the first attempt's reply, and starts no second run
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Print {"status","runId","reply","reasons"}
+    #[arg(long)]
+    json: bool,
+    /// The message [default: standard input, byte for byte]
+    text: Option<String>,
+}
+
+impl Send {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let (home, socket) = (place.open()?, self.remote.socket()?);
+        let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
+        let message = Message {
+            context: self.context,
+            sibling: self.sibling.then(Vec::new),
+            timeout: self.timeout,
+            idempotency_key: self.idempotency_key,
+            ..Message::new(self.to, input::message(self.text, &home)?)
+        };
+        let client = match from {
+            Some(from) => home.agent(&from).map(|agent| Client::new(agent, socket)),
+            None => Ok(Client::operator(home, socket)),
+        };
+        let answer = network::answered(
+            client.and_then(|client| network::in_run(client).send_with(message)),
+        )?;
+        if self.json {
+            output::json(&answer)?;
+            return Ok(network::exit(&answer));
+        }
+        network::explain(&answer);
+        match (&answer.reply, answer.status) {
+            (Some(reply), _) => reply.lines().try_for_each(|line| say!("{line}"))?,
+            (None, Status::Accepted) => say!("accepted as {}", answer.run_id)?,
+            (None, Status::Ok) => output::remark("the run ended with no reply"),
+            (None, Status::Timeout | Status::Error) => {
+                output::remark(format_args!("its idempotency key is {}", answer.run_id));
+            }
+            (None, Status::Rejected) => {}
+        }
+        Ok(network::exit(&answer))
+    }
+}

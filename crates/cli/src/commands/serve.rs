@@ -1,0 +1,58 @@
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use handseal::{Mode, flow::Gateway};
+use handseal_server::{Options, Server, Tls};
+
+use crate::{Exit, Place, network, output::say};
+
+/// Run a gateway, which checks, logs and carries messages between connected agents
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal serve --listen 127.0.0.1:18789")]
+pub(crate) struct Serve {
+    /// HOST:PORT, where port 0 picks a free one. Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:18789", value_parser = address)]
+    listen: SocketAddr,
+    /// The certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A name that clients dial, at a proxy that ends TLS. Can repeat
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    host: Vec<String>,
+}
+
+impl Serve {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let home = place.open()?;
+        let tls = self.tls_cert.zip(self.tls_key);
+        let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
+        let options = Options { listen: self.listen, tls, hosts: self.host, ..Options::default() };
+        let server = Server::bind(Gateway::start(&home)?, options)?;
+        let mode = home.config().settings.mode;
+        if mode != Mode::Enforce {
+            tracing::warn!(%mode, "messages that fail their checks will be delivered");
+        }
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let stop = network::stop_signal()?;
+            say!("listening on {}", server.url())?;
+            server.run(stop).await?;
+            Ok(Exit::Done)
+        })
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.context("give HOST:PORT, such as 127.0.0.1:18789")
+}
+
+fn host(text: &str) -> Result<String> {
+    let is_name = !text.is_empty() && !text.contains('/') && text.matches(':').count() != 1;
+    is_name.then(|| text.into()).context("give the name alone, with no scheme or port")
+}

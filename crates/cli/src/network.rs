@@ -1,0 +1,102 @@
+//! What the commands that use a gateway have in common.
+
+use std::{
+    ffi::OsString,
+    io,
+    path::{self, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use handseal::{
+    Error,
+    flow::{Answer, Cause, Client, Status},
+};
+use handseal_server::WebSocket;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Exit, output};
+
+/// The variables in which `agent` tells a command about its run.
+pub(crate) const CHAIN: &str = "HANDSEAL_CHAIN";
+pub(crate) const SESSION: &str = "HANDSEAL_SESSION";
+
+/// Where the gateway is.
+#[derive(clap::Args)]
+pub(crate) struct Remote {
+    /// The gateway: ws://HOST:PORT on loopback, else wss://HOST:PORT
+    #[arg(long, env = "HANDSEAL_GATEWAY", hide_env_values = true, value_name = "URL")]
+    gateway: String,
+    /// Trust only the certificates in this PEM file [default: the system's roots]
+    #[arg(long, env = "HANDSEAL_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Remote {
+    pub(crate) fn socket(&self) -> Result<WebSocket> {
+        Ok(WebSocket::with_ca(&self.gateway, self.ca.as_deref())?)
+    }
+
+    /// The variables by which another process, in any folder, finds the same gateway.
+    pub(crate) fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
+        let ca = self.ca.as_ref().map(path::absolute).transpose()?;
+        let gateway = ("HANDSEAL_GATEWAY", self.gateway.clone().into());
+        Ok(ca.map(|ca| ("HANDSEAL_CA", ca.into())).into_iter().chain([gateway]).collect())
+    }
+}
+
+/// The session given, or else that of the run which this command is in.
+pub(crate) fn sender(from: Option<String>) -> Result<String> {
+    from.or_else(|| std::env::var(SESSION).ok()).context("name the sender with --from")
+}
+
+/// Continues the chain of the run that this command is in, if it is in one.
+pub(crate) fn in_run(client: Client) -> Client {
+    std::env::var(CHAIN).into_iter().fold(client, Client::in_chain)
+}
+
+/// Makes a refusal of the sender's key an answer, so that a script gets its JSON.
+pub(crate) fn answered(outcome: Result<Answer, Error>) -> Result<Answer> {
+    let rejected = |code, error| Answer::new(Status::Rejected, "", vec![Cause::new(code, error)]);
+    match outcome {
+        Err(error @ Error::Denied(_)) => Ok(rejected("unauthenticated", error)),
+        Err(error @ (Error::Unlisted(_) | Error::Unregistered { .. })) => {
+            Ok(rejected("unknown-sender", error))
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+pub(crate) fn exit(answer: &Answer) -> Exit {
+    match answer.status {
+        Status::Ok | Status::Accepted if answer.reasons.is_empty() => Exit::Done,
+        Status::Ok | Status::Accepted => Exit::Warned,
+        Status::Rejected | Status::Timeout | Status::Error => Exit::Failed,
+    }
+}
+
+/// Tells a person what went wrong, on standard error.
+pub(crate) fn explain(answer: &Answer) {
+    let status = answer.status.to_string();
+    let heading = if exit(answer) == Exit::Warned { "warning" } else { &status };
+    for Cause { code, message } in &answer.reasons {
+        output::remark(format_args!("{heading}: {code}: {message}"));
+    }
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration> {
+    let span = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    span.context("give a number of seconds, 0 or more")
+}
+
+/// Catches SIGTERM and SIGINT from now on. The future completes at the first.
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
