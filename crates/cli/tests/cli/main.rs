@@ -3,9 +3,11 @@
 
 mod audit;
 mod doctor;
+mod gateway;
 mod handoffs;
 mod keys;
 mod load;
 mod messages;
 mod places;
+mod sockets;
 mod support;

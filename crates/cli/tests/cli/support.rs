@@ -11,12 +11,14 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) const CONFIG: &str = "home/handseal.json";
 pub(crate) const LOG: &str = "home/chain/0000000000000000.jsonl";
 pub(crate) const NONCES: &str = "home/identity/agent-message-nonces.jsonl";
+pub(crate) const ANY_PORT: &str = "--listen 127.0.0.1:0";
 pub(crate) const SIGN: &str = "sign --from researcher --to writer";
 
 /// A working folder, whose `home` is the handseal home.
@@ -58,6 +60,24 @@ impl Site {
     /// Starts a command that goes on running.
     pub(crate) fn start(&self, args: &str) -> Running {
         Running::start(self.command(args))
+    }
+
+    /// Starts `serve`, with its log in `serve.log`. Returns it and its URL.
+    pub(crate) fn serve(&self, args: &str) -> (Running, String) {
+        let mut command = self.command(&format!("serve {args}"));
+        command.stderr(fs::File::create(self.path("serve.log")).unwrap());
+        let server = Running::start(command);
+        let url = server.line().strip_prefix("listening on ").unwrap().to_owned();
+        (server, url)
+    }
+
+    /// Starts `agent` on a shell script, in which `$0` is the binary, and waits until it is ready.
+    pub(crate) fn agent(&self, args: &str, url: &str, script: &str) -> Running {
+        let mut command = self.command(&format!("agent {args} --gateway {url} -- sh -c"));
+        command.args([script, env!("CARGO_BIN_EXE_handseal")]);
+        let agent = Running::start(command);
+        assert_eq!(agent.line(), "ready");
+        agent
     }
 
     /// A new request from `researcher` to `writer`.
@@ -177,6 +197,16 @@ impl Running {
     /// The next line that it prints. The limit only turns a hang into a failure.
     pub(crate) fn line(&self) -> String {
         self.lines.recv_timeout(Duration::from_secs(60)).unwrap()
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends it a signal, and returns its exit status.
+    pub(crate) fn signal(mut self, signal: Signal) -> Option<i32> {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.wait().unwrap().code()
     }
 
     pub(crate) fn ask(&mut self, input: &str) -> String {

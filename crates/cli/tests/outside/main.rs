@@ -3,6 +3,7 @@
 
 mod air_trust;
 mod node;
+mod node_client;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 mod support;
