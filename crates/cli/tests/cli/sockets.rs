@@ -68,7 +68,7 @@ impl Fixture {
             Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(response))) => {
                 Err(response.status().as_u16())
             }
-            Err(other) => panic!("{other}"),
+            Err(other) => unreachable!("an upgrade is made or refused: {other}"),
         }
     }
 
