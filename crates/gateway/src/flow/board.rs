@@ -155,14 +155,19 @@ impl Board {
     /// Moves the time on, and takes the settings now in force.
     pub fn advance(&mut self, now: Timestamp, settings: Arc<Settings>) {
         (self.now, self.settings) = (now, settings);
+        let mut queues_are_due = false;
         while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, timer));
             match timer {
                 Timer::Waiter(waiter) => self.waiter_timed_out(waiter),
                 Timer::Run(run) => self.run_timed_out(run),
                 Timer::Signing(id) => self.not_signed(id, "it did not answer in time"),
-                Timer::Queues => self.drain_queues(),
+                Timer::Queues => queues_are_due = true,
             }
+        }
+        // Once for all their timers, since it looks at every queue.
+        if queues_are_due {
+            self.drain_queues();
         }
         self.tickets.expire(now);
         self.limits.expire(now);

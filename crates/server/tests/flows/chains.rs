@@ -8,6 +8,7 @@ on_both_wires!(
     a_ring_ends_at_the_hop_cap,
     a_chain_that_branches_ends_too,
     a_run_cannot_lower_its_hop,
+    a_stranger_cannot_use_up_a_chain,
     waiting_in_a_circle_is_refused_at_once,
 );
 
@@ -63,4 +64,18 @@ fn waiting_in_a_circle_is_refused_at_once(wire: Wire) {
     assert_accepted(&post(&third.client, "ann", "no hurry"));
     third.reply("ann is busy");
     assert_replied(&to_cat.answer(), "ann is busy");
+}
+
+fn a_stranger_cannot_use_up_a_chain(wire: Wire) {
+    let world = World::new(wire);
+    let (bob, _cat) = (world.puppet("bob"), world.puppet("cat"));
+    post(&world.client("ann"), "bob", "hi");
+    let turn = bob.next(Step::Message, "hi");
+    // Run ids count up, so any agent can tell those that were given out just before its own.
+    for near in turn.id - 4..turn.id {
+        let outsider = world.client("outsider").in_chain(format!("{near}.1.0"));
+        (0..256).for_each(|_| drop(post(&outsider, "outsider", "noise")));
+        world.pass(10);
+    }
+    assert_accepted(&post(&turn.client, "cat", "hi"));
 }

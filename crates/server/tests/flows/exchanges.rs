@@ -10,6 +10,7 @@ on_both_wires!(
     steps_of_an_absent_requester_are_skipped_and_logged,
     a_slow_turn_or_signature_is_given_up,
     the_announce_step_carries_no_other_words,
+    unanswered_signatures_do_not_pile_up,
 );
 
 fn agents_that_always_answer_stop_at_the_cap(wire: Wire) {
@@ -99,4 +100,12 @@ fn the_announce_step_carries_no_other_words(wire: Wire) {
     ann.complete("sign.answer", &ann.event("sign"), &world.signed("ann", "bob", "one more turn"));
     world.rests();
     assert_eq!(world.hops()[2], "ann announce recipient-mismatch");
+}
+
+fn unanswered_signatures_do_not_pile_up(wire: Wire) {
+    let world = World::with(wire, &[(TURNS, json!(0)), (MODE, json!("off"))]);
+    let (ann, _silent) = (world.client("ann"), world.raw_worker("ann"));
+    let _bob = world.client("bob").serve(|_: &Run| Ok(Some("hello".into()))).unwrap();
+    (0..1030).for_each(|_| assert_eq!(ann.send("bob", "hi").unwrap().status, Status::Ok));
+    assert_eq!(world.census().pending, 1024);
 }

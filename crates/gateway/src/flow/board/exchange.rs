@@ -21,6 +21,8 @@ use crate::{
 /// How long a turn or a signature is waited for.
 const STEP_TIME: Duration = Duration::from_secs(60);
 const MAX_QUOTE_CHARS: usize = 2000;
+/// Each announce step that awaits its signature holds an exchange's quotes.
+const MAX_SIGNINGS_OF_WORKER: usize = 1024;
 
 pub(super) struct Exchange {
     requester: SessionKey,
@@ -143,9 +145,13 @@ impl Board {
 
     pub(super) fn ask_announce_step(&mut self, exchange: Box<Exchange>, chain: Chain) {
         let (from, to) = (exchange.requester.clone(), exchange.target.clone());
-        if !self.is_present(from.agent()) {
+        let Some(worker) = self.runs.any_worker(from.agent()) else {
             let what = "the further turns and the announce step were skipped: the requester is not connected";
             return self.note(Note::skipped(from.agent(), to.as_str(), what));
+        };
+        let owed = self.signing.values().filter(|(asked, _)| *asked == worker);
+        if self.signing.len() >= MAX_SIGNINGS_OF_WORKER && owed.count() >= MAX_SIGNINGS_OF_WORKER {
+            return self.skip_announce_step(&exchange, "it owes 1,024 already");
         }
         self.ask_signature(&from, &to, Vec::new(), Signing::AnnounceStep(exchange, chain));
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use handseal_core::{AgentId, Timestamp};
+use handseal_core::{AgentId, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::flow::Refusal;
@@ -33,8 +33,9 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    pub(super) fn begin(id: u64) -> Self {
-        Self { id, hop: 1 }
+    /// The ticket makes the id hard to guess, so that a stranger cannot use up the chain's sends.
+    pub(super) fn begin(serial: u64, ticket: Digest) -> Self {
+        Self { id: serial ^ u64::from_le_bytes(std::array::from_fn(|at| ticket.0[at])), hop: 1 }
     }
 
     pub(super) fn next(self) -> Self {

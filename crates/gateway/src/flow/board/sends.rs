@@ -96,7 +96,7 @@ impl Board {
             ));
         }
         if self.tickets.get(ticket).is_none() {
-            let chain = chain.map_or_else(|| Chain::begin(self.next_id()), Chain::next);
+            let chain = chain.map_or_else(|| Chain::begin(self.next_id(), ticket), Chain::next);
             let time_limit = routing.run_timeout_seconds.and_then(span);
             let exchange = from
                 .clone()
