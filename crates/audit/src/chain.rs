@@ -8,7 +8,7 @@
 //! `,"mac":"`. Both cover stored bytes, so no JSON is ever canonicalised.
 
 use handseal_core::{Digest, Timestamp};
-use ring::digest::{Context, SHA256};
+use handseal_identity::Hasher;
 use serde::{Deserialize, Serialize};
 
 use crate::{ChainKey, Event, key::MAC_BYTES, record::VERSION};
@@ -22,9 +22,9 @@ pub fn leaf_hash(line: &[u8]) -> Digest {
 }
 
 pub(crate) fn sha256(parts: &[&[u8]]) -> Digest {
-    let mut context = Context::new(&SHA256);
-    parts.iter().for_each(|part| context.update(part));
-    Digest(context.finish().as_ref().try_into().expect("SHA-256 is 32 bytes"))
+    let mut hasher = Hasher::default();
+    parts.iter().for_each(|part| hasher.update(part));
+    hasher.finish()
 }
 
 /// The end of a chain. The default is that of an empty one.

@@ -1,5 +1,6 @@
 //! A tamper-evident log format: JSON lines, each bound to the one before by a hash and to a
-//! secret key by an HMAC.
+//! secret key by an HMAC. A Merkle [`tree`] over the same lines, and a signed [`Checkpoint`] of its
+//! root, convince someone who has only a public key.
 //!
 //! The crate turns events into lines and checks lines. Where the lines are kept is up to you.
 //!
@@ -19,17 +20,21 @@
 //! ```
 
 mod chain;
+mod checkpoint;
 mod completeness;
 mod finding;
 mod integrity;
 mod key;
 mod record;
 mod report;
+pub mod tree;
 
 pub use chain::{Head, MAX_RECORD_BYTES, Unwritable, leaf_hash};
+pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, Integrity, Link};
 pub use key::{ChainKey, InvalidChainKey};
 pub use record::{Event, InSession, Malformed, Outcome, Record};
-pub use report::{CompletenessPass, HandoffsPass, IntegrityPass, MessagesPass, Report};
+pub use report::{CompletenessPass, Evidence, HandoffsPass, IntegrityPass, MessagesPass, Report};
+pub use tree::Tree;

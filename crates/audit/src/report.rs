@@ -1,3 +1,4 @@
+use handseal_identity::PublicKey;
 use serde::Serialize;
 
 use crate::{Finding, Severity};
@@ -16,6 +17,12 @@ pub struct Report {
     pub handoffs: HandoffsPass,
     /// Whether the logged envelopes are genuine.
     pub messages: MessagesPass,
+    /// What the log was checked with. An air-trust store has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// Findings before this record are listed but do not count, unless integrity fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_since: Option<u64>,
     /// What a reader should know that is no fault, such as what could not be checked.
     pub notes: Vec<String>,
 }
@@ -29,15 +36,37 @@ impl Report {
             .flatten()
     }
 
-    /// The severity of the worst finding.
+    /// The severity of the worst finding that counts.
     pub fn severity(&self) -> Option<Severity> {
-        self.findings().map(|finding| finding.severity).max()
+        self.severity_of(self.findings())
+    }
+
+    /// The same among some of the findings only. A failure of integrity always counts.
+    pub fn severity_of<'a>(&self, findings: impl Iterator<Item = &'a Finding>) -> Option<Severity> {
+        let new =
+            findings.filter(|finding| self.new_since.is_none_or(|since| finding.record >= since));
+        let broken =
+            self.integrity.issues.iter().filter(|finding| finding.severity == Severity::Fail);
+        new.map(|finding| finding.severity).max().max(broken.map(|finding| finding.severity).max())
     }
 
     /// Whether nothing was found, not even a warning.
     pub fn is_clean(&self) -> bool {
         self.severity().is_none()
     }
+}
+
+/// What a log was checked with.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Evidence {
+    /// Whether each record's MAC was checked.
+    pub chain_key: bool,
+    /// The owners whose word was taken.
+    pub owners: Vec<PublicKey>,
+    /// The size of each valid checkpoint, the log's own and those kept elsewhere.
+    pub checkpoints: Vec<u64>,
+    /// How many records no valid checkpoint covers.
+    pub records_beyond_checkpoint: u64,
 }
 
 /// The result of the integrity pass.

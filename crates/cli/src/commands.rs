@@ -3,6 +3,7 @@ mod audit;
 mod check;
 mod demo;
 mod doctor;
+mod evidence;
 mod handoff;
 mod init;
 mod keys;
@@ -35,6 +36,10 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Handoff(handoff::Handoff),
     Verify(verify::Verify),
+    Checkpoint(evidence::Checkpoint),
+    Export(evidence::Export),
+    Prove(evidence::Prove),
+    Recover(evidence::Recover),
 }
 
 impl Command {
@@ -54,6 +59,10 @@ impl Command {
             Self::Owners(owners) => owners.run(place),
             Self::Handoff(handoff) => handoff.run(place),
             Self::Verify(verify) => verify.run(place),
+            Self::Checkpoint(checkpoint) => checkpoint.run(place),
+            Self::Export(export) => export.run(place),
+            Self::Prove(prove) => prove.run(place),
+            Self::Recover(recover) => recover.run(place),
         }
     }
 }

@@ -1,17 +1,29 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use handseal::Report;
+use anyhow::{Context, Result};
+use handseal::{Checkpoint, Observer, PublicKey, Report, Verifier};
 use handseal_airtrust as airtrust;
 use serde::Serialize;
 
-use crate::{Place, output};
+use crate::{Place, input, output};
 
 /// What to verify, if not this home's log.
 #[derive(clap::Args)]
 pub(crate) struct Evidence {
-    /// Verify an air-trust store, read-only
+    /// Trust this owner's public key, and verify PATH with no home and no secret. Can repeat
+    #[arg(long, value_name = "KEY", requires = "path", allow_hyphen_values = true, value_parser = input::public_key)]
+    owner: Vec<PublicKey>,
+    /// A folder that `export` wrote, or a file that `prove` printed
+    #[arg(requires = "owner")]
+    path: Option<PathBuf>,
+    /// A checkpoint kept elsewhere, which the log must extend. Can repeat
     #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
+    /// The same, and findings that it covers do not set the exit status, unless integrity fails
+    #[arg(long, value_name = "CHECKPOINT")]
+    new_since: Option<PathBuf>,
+    /// Verify an air-trust store, read-only
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "checkpoint", "new_since"])]
     db: Option<PathBuf>,
     /// Its chain key [default: AIR_TRUST_KEY, else ~/.air-trust/signing.key]
     #[arg(long, value_name = "TEXT", requires = "db", allow_hyphen_values = true)]
@@ -41,13 +53,45 @@ impl Verified {
 }
 
 impl Evidence {
-    pub(crate) fn verify(&self, place: &Place) -> Result<Verified> {
-        let Some(db) = &self.db else {
-            let home = place.open_to_read()?;
-            return Ok(Verified::Ours(
-                home.verifier()?.progress(output::progress()).verify(home.store())?,
-            ));
+    /// An air-trust store shows `observer` nothing.
+    pub(crate) fn verify(
+        &self,
+        place: &Place,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Verified> {
+        match (&self.db, &self.path) {
+            (Some(db), _) => self.air_trust(db),
+            (_, Some(path)) => {
+                let verifier = Verifier::new(self.owner.iter().copied().collect());
+                Ok(Verified::Ours(self.configure(verifier, observer)?.verify_path(path)?))
+            }
+            (None, None) => {
+                let home = place.open_to_read()?;
+                Ok(Verified::Ours(
+                    self.configure(home.verifier()?, observer)?.verify(home.store())?,
+                ))
+            }
+        }
+    }
+
+    fn configure<'a>(
+        &self,
+        mut verifier: Verifier<'a>,
+        observer: Option<&'a mut dyn Observer>,
+    ) -> Result<Verifier<'a>> {
+        let read = |file: &Path| {
+            Checkpoint::parse(&input::text(file)?).with_context(|| file.display().to_string())
         };
+        for file in &self.checkpoint {
+            verifier = verifier.checkpoint(read(file)?);
+        }
+        if let Some(file) = &self.new_since {
+            verifier = verifier.new_since(read(file)?);
+        }
+        Ok(observer.into_iter().fold(verifier.progress(output::progress()), Verifier::observe))
+    }
+
+    fn air_trust(&self, db: &Path) -> Result<Verified> {
         let key = match (self.key.clone().filter(|key| !key.is_empty()), &self.key_file) {
             (Some(key), _) => key,
             (None, Some(file)) => airtrust::read_key_file(file)?,

@@ -55,6 +55,14 @@ pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
     install(staged, to)
 }
 
+/// Moves a file, over any that is in its way, durably.
+pub fn move_file(from: &Path, to: &Path) -> Result<(), Error> {
+    create_folder(folder_of(to))?;
+    std::fs::rename(from, to).cannot("move", from)?;
+    sync_folder(folder_of(to))?;
+    sync_folder(folder_of(from))
+}
+
 fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
     staged.as_file().sync_all().cannot("sync", path)?;
     rename(staged, path)?;

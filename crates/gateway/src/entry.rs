@@ -100,6 +100,10 @@ pub struct LoggedMessage {
     pub outcome: Outcome,
     /// Its reasons, each as `code: detail`.
     pub reasons: Vec<String>,
+    /// The signer or, if there is no envelope, whoever the message claimed to be from.
+    pub sender: Option<String>,
+    /// The session that it was for, or `sibling:<to>`.
+    pub recipient: Option<String>,
     envelope: Option<Envelope>,
 }
 
@@ -128,7 +132,13 @@ impl LoggedMessage {
             Outcome::Denied => !detail.reasons.is_empty(),
         };
         possible
-            .then_some(Self { outcome: record.outcome, reasons: detail.reasons, envelope })
+            .then_some(Self {
+                outcome: record.outcome,
+                reasons: detail.reasons,
+                sender: record.identity.clone(),
+                recipient: record.scope.clone(),
+                envelope,
+            })
             .ok_or(Contradiction::Outcome)
     }
 

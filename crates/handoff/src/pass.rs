@@ -30,7 +30,9 @@ struct Tracked {
 
 impl Pass {
     /// Takes the line at position `at`, with the keys that were in force there.
-    pub fn push(&mut self, at: u64, logged: &Logged, keys: &Keyring) {
+    /// Returns whether nothing was found against it.
+    pub fn push(&mut self, at: u64, logged: &Logged, keys: &Keyring) -> bool {
+        let before = self.findings.len();
         match logged {
             Logged::Record(record, contradiction) => self.judge(at, record, *contradiction, keys),
             Logged::Unsigned => self.findings.push(Finding::fail(
@@ -42,6 +44,7 @@ impl Pass {
                 self.findings.push(Finding::fail("malformed_record", at, cause))
             }
         }
+        self.findings.len() == before
     }
 
     fn judge(&mut self, at: u64, record: &Record, contradiction: Option<&str>, keys: &Keyring) {

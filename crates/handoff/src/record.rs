@@ -144,7 +144,7 @@ impl Record {
     /// Checks that the author's registered key signed the record.
     pub fn verify(&self, keys: &Keyring) -> Result<(), Error> {
         self.check_signature()?;
-        keys.key(&self.body.author, self.public_key.id())?;
+        keys.key(&self.body.author, self.public_key.id(), self.body.time)?;
         Ok(())
     }
 

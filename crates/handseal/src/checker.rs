@@ -18,7 +18,7 @@ pub use stream::StreamError;
 
 use crate::{
     Error, Keys,
-    ledger::{Ledger, Nonces, Writer},
+    ledger::{Committed, Ledger, Nonces, Writer},
     lock,
     source::Hosted,
     store::Store,
@@ -173,8 +173,7 @@ impl Checker {
         let delivers_unlogged =
             batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
 
-        let mut writer =
-            ledger.begin().and_then(|writer| nonces.catch_up(&writer).map(|()| writer));
+        let writer = ledger.begin().and_then(|writer| nonces.catch_up(&writer).map(|()| writer));
         let (keys, now) = match &writer {
             Ok(writer) => (writer.keys_in_force(), writer.now()),
             Err(_) => (ledger.source.trust().keyring.clone(), ledger.source.clock().now()),
@@ -183,7 +182,7 @@ impl Checker {
             nonces.load_file_alone(now);
         }
         let (decisions, spent) = decide(batch, &keys, &nonces, now);
-        writer = writer.and_then(|writer| commit(writer, notes, &decisions));
+        let writer = writer.and_then(|writer| commit(writer, notes, &decisions));
         match &writer {
             Ok(writer) => nonces.logged(&spent, writer),
             Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),
@@ -222,14 +221,13 @@ fn commit<'a>(
     mut writer: Writer<'a>,
     notes: &[Note],
     decisions: &[Decision],
-) -> Result<Writer<'a>, Error> {
+) -> Result<Committed<'a>, Error> {
     notes.iter().try_for_each(|note| writer.append(&note.event()).map(drop))?;
     decisions
         .iter()
         .filter_map(Decision::entry)
         .try_for_each(|entry| writer.append(&entry.event()).map(drop))?;
-    writer.commit()?;
-    Ok(writer)
+    writer.commit()
 }
 
 /// The settings and keys of one moment, for the work outside the lock.

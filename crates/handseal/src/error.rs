@@ -94,14 +94,14 @@ pub enum Error {
     #[error("with no owner pinned, the local owner key is trusted anyway: pin another owner first")]
     LastOwner,
     /// The log has records, and the key that authenticates them is gone.
-    #[error("the log has records, but its chain key {} is missing: restore it, or check HANDSEAL_SECRETS", .0.display())]
+    #[error("the log has records, but its chain key {} is missing: check HANDSEAL_SECRETS, restore it or, if it is lost, run `handseal recover`", .0.display())]
     ChainKeyMissing(PathBuf),
     /// The log's first record was not written with this chain key.
     #[error("this chain key did not write the log: use the secrets that belong to this store")]
     WrongChainKey,
     /// The log is damaged, so nothing is added to it.
     #[error(
-        "the log is broken at record {record} ({cause}): run `handseal verify`, and restore the log from a copy"
+        "the log is broken at record {record} ({cause}): restore it from a copy, or run `handseal recover`"
     )]
     LogBroken {
         /// The position of the first bad line.
@@ -110,8 +110,48 @@ pub enum Error {
         cause: Break,
     },
     /// Records that were in the log are gone.
-    #[error("the log had {0} records, and has been cut or replaced since: restore it from a copy")]
+    #[error(
+        "the log had {0} records, and has been cut or replaced since: restore it from a copy, or run `handseal recover`"
+    )]
     LogCut(u64),
+    /// The log is not the one that its checkpoint was signed over.
+    #[error(
+        "the log's first {0} records are not those that its checkpoint covers: restore it from a copy, or run `handseal recover`"
+    )]
+    LogRewritten(u64),
+    /// The stored checkpoint cannot be read.
+    #[error(
+        "the log's checkpoint is damaged ({0}): restore it from a copy, or run `handseal recover`"
+    )]
+    Checkpoint(#[from] handseal_audit::InvalidCheckpoint),
+    /// The key that signs checkpoints is gone.
+    #[error("the log key {} is missing: restore it or, if it is lost, make and endorse another with `handseal keys add --log`", .0.display())]
+    LogKeyMissing(PathBuf),
+    /// No checkpoint can be signed yet.
+    #[error(
+        "no owner has endorsed this home's log key: the owner runs `handseal keys add --log --public {0}` and `handseal keys export`, and you `handseal keys import`"
+    )]
+    LogKeyUnendorsed(PublicKey),
+    /// The agent's key is revoked, and it has no other.
+    #[error(
+        "revoked: the key of \"{0}\" is revoked; the owner gives it a new one with `handseal keys rotate {0}`"
+    )]
+    Revoked(AgentId),
+    /// A key cannot be registered again.
+    #[error("that key was retired or revoked, and cannot be registered again")]
+    KeySpent,
+    /// A revocation names no key of the agent, or several.
+    #[error("that is not the id of one key of \"{0}\": see `handseal keys list`")]
+    UnknownKeyId(AgentId),
+    /// A revocation cannot wait.
+    #[error("{0} is in the future, and a revocation takes effect at once")]
+    FutureRevocation(handseal_core::Timestamp),
+    /// An export would be mixed with other files.
+    #[error("{} is not empty, and nothing was written", .0.display())]
+    NotEmpty(PathBuf),
+    /// A file or folder is neither an export nor a proof.
+    #[error("{} is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed", .0.display())]
+    NotEvidence(PathBuf),
     /// An event does not fit a record.
     #[error(transparent)]
     Unwritable(#[from] Unwritable),
@@ -170,6 +210,7 @@ impl Error {
             self,
             Self::Unsendable(Unsendable::Rejected(_))
                 | Self::Denied(_)
+                | Self::Revoked(_)
                 | Self::Unlisted(_)
                 | Self::Handoff(_)
                 | Self::NoHandoff(_)

@@ -102,7 +102,7 @@ impl Home {
         let Some(session) = event.session.filter(|_| event.seq.is_none()) else {
             let mut writer = self.ledger.begin()?;
             let position = write(event.seq.unwrap_or_default(), &mut writer)?;
-            return writer.commit().map(|()| position);
+            return writer.commit().map(|_| position);
         };
         let next_seq = |lookup: &mut Lookup<'_>| {
             let last = lookup.lines(Term::Session(session), 1)?.pop();

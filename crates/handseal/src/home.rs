@@ -1,7 +1,11 @@
 mod agent;
 mod doctor;
+mod evidence;
 mod files;
+mod import;
 mod init;
+mod key_change;
+mod key_list;
 mod keys;
 mod layout;
 mod owners;
@@ -14,7 +18,9 @@ pub use doctor::Diagnosis;
 use files::Files;
 use handseal_core::{Clock, SystemClock};
 use handseal_gateway::{Request, Verdict};
-pub use keys::{Added, KeyInfo, KeyState};
+pub use import::Recovered;
+pub use key_list::{KeyInfo, KeyState};
+pub use keys::Added;
 use layout::Layout;
 
 use crate::{
@@ -125,13 +131,15 @@ impl Home {
 
     /// The home's checker, for a service that is starting.
     ///
-    /// This warns if the mode is not set to enforce, and fails if the log's key is gone.
+    /// This warns if the mode is not set to enforce, and fails if one of the log's keys is gone.
     pub fn checker(&self) -> Result<Checker, Error> {
         if let Some(weakness) = self.config().weak_mode() {
             tracing::warn!("{WEAK_MODE}: {weakness}");
         }
-        if self.has_records().unwrap_or(false) {
-            self.files.chain_key(false)?;
+        // A store that is out of reach is reported with each verdict, and may come back.
+        if let Ok(log) = self.store().snapshot() {
+            log.read(0).next().map(|_| self.files.chain_key(false)).transpose()?;
+            self.files.log_key(log.checkpoint().is_some())?;
         }
         Ok(self.checker.clone())
     }
@@ -145,19 +153,13 @@ impl Home {
     pub fn verifier<'a>(&self) -> Result<Verifier<'a>, Error> {
         let verifier =
             Verifier::new(self.files.layout.read_anchors()?).at(self.files.clock().now());
-        if self.has_records()? {
-            Ok(verifier.chain_key(self.files.chain_key(false)?))
-        } else {
-            Ok(verifier)
-        }
+        Ok(verifier
+            .chain_key(self.ledger.snapshot()?.1)
+            .foresee(self.files.trust().statements.clone()))
     }
 
     /// A reader of the newest records.
     pub fn tail(&self, filter: Filter) -> Tail {
         Tail::new(self.ledger.clone(), filter)
-    }
-
-    fn has_records(&self) -> Result<bool, Error> {
-        Ok(self.store().snapshot()?.read(0).next().transpose()?.is_some())
     }
 }

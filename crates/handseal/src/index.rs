@@ -6,15 +6,17 @@
 #[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
 mod saved;
 mod term;
+mod tree;
 
 use std::{
     collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
-use handseal_audit::{ChainKey, Record};
+use handseal_audit::{ChainKey, Record, Tree};
 use saved::Saved;
 pub(crate) use term::{Term, parties};
+use tree::{BLOCK_LEVEL, Nodes};
 
 use crate::{
     Error,
@@ -40,6 +42,8 @@ pub(crate) struct Index {
     /// How far `saved` was last seen to reach. `recent` covers the rest.
     saved_to: Position,
     recent: Postings,
+    nodes: Nodes,
+    tree: Tree,
     /// `None` before first use.
     position: Option<Position>,
     posted_in_block: HashSet<String>,
@@ -77,7 +81,6 @@ impl Ledger {
         let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
         let result = write(found, &mut writer);
         writer.commit()?;
-        drop(writer);
         index.save_if_due();
         result
     }
@@ -91,12 +94,13 @@ impl Index {
     fn open(&mut self) {
         let has_changed = self.saved.as_ref().is_some_and(|saved| !saved.ends_at(self.saved_to));
         if self.position.is_none() || has_changed {
-            let (saved, position) = self.path.as_deref().and_then(Saved::open).unzip();
-            let position = position.unwrap_or_default();
+            let (saved, covered) = self.path.as_deref().and_then(Saved::open).unzip();
+            let (position, tree) = covered.unwrap_or_default();
             *self = Self {
                 path: self.path.take(),
                 saved,
                 saved_to: position,
+                tree,
                 position: Some(position),
                 ..Self::default()
             };
@@ -120,6 +124,12 @@ impl Index {
             let shared =
                 term::shared(record).filter(|term| self.posted_in_block.insert(term.clone()));
             self.recent.extend(shared.chain(term::own(record)).map(|term| (term, at.cursor)));
+            self.tree.push_and_tell(at.head.hash, |subtree, hash| {
+                self.nodes.extend(
+                    (subtree.level >= BLOCK_LEVEL)
+                        .then_some(((subtree.level, subtree.index), (hash, at.cursor))),
+                );
+            });
             self.position = Some(at);
             if self.recent.len() >= MAX_RECENT && record.seq % BLOCK_RECORDS == 0 {
                 self.save_if_due();
@@ -134,9 +144,12 @@ impl Index {
         let from = self.saved_to.head.records;
         if position.head.records - from >= BLOCK_RECORDS {
             self.saved = self.saved.take().or_else(|| Saved::create(path));
-            if self.saved.as_mut().is_some_and(|saved| saved.add(&self.recent, from, position)) {
+            if self.saved.as_mut().is_some_and(|saved| {
+                saved.add(&self.recent, &self.nodes, from, (position, &self.tree))
+            }) {
                 self.saved_to = position;
                 self.recent.clear();
+                self.nodes.clear();
             }
         }
     }

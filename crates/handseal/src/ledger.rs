@@ -1,30 +1,34 @@
 //! The one way to write to a log: lock, catch up, append, commit.
 
 mod cache;
+mod followed;
+mod in_force;
 mod keys;
 mod nonces;
 mod position;
+mod recovery;
+mod writer;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use handseal_audit::{ChainKey, Event, Head};
+use followed::Followed;
+use handseal_audit::{ChainKey, Checkpoint};
 use handseal_core::Timestamp;
-use handseal_identity::{Keyring, RegistryFault};
+use handseal_identity::SigningKey;
+pub(crate) use in_force::InForce;
 pub(crate) use keys::{KeyEvent, KeyLog};
 pub(crate) use nonces::{NONCE_FILE, Nonces};
-pub(crate) use position::Position;
-use serde::Serialize;
+pub(crate) use position::{Position, is_torn};
+pub(crate) use recovery::{RECOVER_ACTION, Recovery};
+pub(crate) use writer::{Committed, REPAIR_ACTION, Writer};
 
 use crate::{
     Error,
     index::Index,
     lock,
-    source::{Source, Trust},
-    store::{Log, Store, Transaction},
+    source::Source,
+    store::{Log, Store},
 };
-
-/// The action that records the setting aside of a torn write.
-pub(crate) const REPAIR_ACTION: &str = "log.repair";
 
 pub(crate) struct Ledger {
     pub(crate) store: Arc<dyn Store>,
@@ -34,30 +38,19 @@ pub(crate) struct Ledger {
     pub(crate) index: Mutex<Index>,
 }
 
-/// What this process has learnt from the log.
+/// What this process knows between transactions.
 struct Known {
     key: ChainKey,
-    position: Position,
-    keys: Arc<KeyLog>,
-    /// The number of records that the key cache covers.
+    log_key: Option<SigningKey>,
+    followed: Followed,
+    in_force: Option<InForce>,
+    /// The number of records that the cache covers.
     cached: u64,
-    /// The trust that the log was last brought in line with.
-    logged_trust: Option<Arc<Trust>>,
-}
-
-impl Known {
-    fn catch_up(&mut self, log: &dyn Log) -> Result<(), Error> {
-        let mut keys = self.keys.clone();
-        self.position = self.position.follow(log, &self.key, |record, _| {
-            if let Some(Ok(event)) = KeyEvent::read(record) {
-                // A record that the owner did not sign changes nothing. `verify` reports it.
-                let _ = Arc::make_mut(&mut keys).apply(event);
-            }
-            Ok(())
-        })?;
-        self.keys = keys;
-        Ok(())
-    }
+    /// The number of records that are known to be on the disk.
+    durable: u64,
+    /// When this process last signed a checkpoint, and whether it has appended since.
+    checkpointed: Option<Timestamp>,
+    owes_checkpoint: bool,
 }
 
 impl Ledger {
@@ -66,173 +59,82 @@ impl Ledger {
         Self { store, source, known: Mutex::new(None), index }
     }
 
-    /// Locks the store and catches up with it. Fails if the chain key did not write the records.
+    /// Locks the store and catches up with it. Fails if the chain key did not write the records, or
+    /// if they do not extend the checkpoint.
     pub(crate) fn begin(&self) -> Result<Writer<'_>, Error> {
         let mut known = lock(&self.known);
         let log = self.store.lock()?;
         let state = match &mut *known {
             Some(state) => state,
-            unknown => {
-                let key = self.source.chain_key(log.read(0).next().is_none())?;
-                unknown.insert(self.start(&*log, key)?)
+            unknown => unknown.insert(self.start(&*log)?),
+        };
+        state.followed = match state.followed.caught_up(&*log, &state.key) {
+            Err(Error::LogCut(_)) if state.followed.was_replaced_by_recovery(&*log)? => {
+                *state = self.start(&*log)?;
+                state.followed.caught_up(&*log, &state.key)?
             }
+            followed => followed?,
         };
-        state.catch_up(&*log)?;
+        Writer::new(self, log, known)
+    }
 
-        let (key, tip, keys) = (state.key.clone(), state.position, state.keys.clone());
-        let (now, trust) = (self.source.clock().now(), self.source.trust());
-        let in_force = trust.keyring.clone();
-        let mut writer = Writer {
-            ledger: self,
-            log,
-            known,
-            key,
-            tip,
-            head: tip.head,
-            lines: Vec::new(),
-            now,
-            keys,
-            in_force,
-            trust,
-        };
-        writer.record_repair()?;
-        writer.record_trust()?;
-        Ok(writer)
+    fn start(&self, log: &dyn Log) -> Result<Known, Error> {
+        let is_new = log.read(0).next().is_none() && log.checkpoint().is_none();
+        let key = self.source.chain_key(is_new)?;
+        let followed = Followed::load(self.store.cache_folder(), &key, log)?;
+        Ok(Known::new(key, self.source.log_key(log.checkpoint().is_some())?, followed))
     }
 
     /// The log as it stands, and the key that authenticates it. Changes nothing.
     pub(crate) fn snapshot(&self) -> Result<(Box<dyn Log + '_>, ChainKey), Error> {
         let log = self.store.snapshot()?;
-        // An empty log needs no key, and may not have one yet.
         let is_empty = log.read(0).next().is_none();
-        Ok((log, if is_empty { ChainKey::new(&[0; 32]) } else { self.source.chain_key(false)? }))
+        match self.source.chain_key(false) {
+            // An empty log needs no key, and may not have one yet.
+            Err(Error::ChainKeyMissing(_)) if is_empty => Ok((log, ChainKey::new(&[0; 32]))),
+            key => Ok((log, key?)),
+        }
     }
 
     /// What the log says about keys. Changes nothing.
     pub(crate) fn logged_keys(&self) -> Result<Arc<KeyLog>, Error> {
         let (log, key) = self.snapshot()?;
-        let mut known = self.start(&*log, key)?;
-        known.catch_up(&*log)?;
-        Ok(known.keys)
+        Ok(Followed::load(self.store.cache_folder(), &key, &*log)?.caught_up(&*log, &key)?.keys)
     }
 
-    fn start(&self, log: &dyn Log, key: ChainKey) -> Result<Known, Error> {
-        let (position, keys) =
-            KeyLog::load(self.store.cache_folder(), &key, log)?.unwrap_or_default();
-        Ok(Known {
+    /// Signs and stores a checkpoint of the whole log. `None` if there is no endorsed log key.
+    pub(crate) fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        self.begin()?.commit_with_checkpoint()
+    }
+
+    /// Covers what this process has appended since its last checkpoint.
+    pub(crate) fn pay_checkpoint(&self) {
+        if lock(&self.known).as_ref().is_some_and(|known| known.owes_checkpoint) {
+            self.checkpoint().map(drop).unwrap_or_else(|error| {
+                tracing::warn!("the checkpoint was not refreshed: {error}")
+            });
+        }
+    }
+}
+
+impl Known {
+    fn new(key: ChainKey, log_key: Option<SigningKey>, followed: Followed) -> Self {
+        let cached = followed.position.head.records;
+        Self {
             key,
-            position,
-            keys: Arc::new(keys),
-            cached: position.head.records,
-            logged_trust: None,
-        })
+            log_key,
+            followed,
+            in_force: None,
+            cached,
+            durable: cached,
+            checkpointed: None,
+            owes_checkpoint: false,
+        }
     }
 }
 
-/// An open transaction. What is appended counts only once it is committed.
-pub(crate) struct Writer<'a> {
-    ledger: &'a Ledger,
-    log: Box<dyn Transaction + 'a>,
-    known: MutexGuard<'a, Option<Known>>,
-    key: ChainKey,
-    tip: Position,
-    head: Head,
-    lines: Vec<Vec<u8>>,
-    now: Timestamp,
-    keys: Arc<KeyLog>,
-    in_force: Result<Arc<Keyring>, RegistryFault>,
-    trust: Arc<Trust>,
-}
-
-impl Writer<'_> {
-    /// The time of this transaction's decisions and records.
-    pub(crate) fn now(&self) -> Timestamp {
-        self.now
-    }
-
-    /// The log as it was when the transaction began.
-    pub(crate) fn log(&self) -> &dyn Log {
-        &*self.log
-    }
-
-    /// The end of what is durable.
-    pub(crate) fn tip(&self) -> Position {
-        self.tip
-    }
-
-    pub(crate) fn chain_key(&self) -> &ChainKey {
-        &self.key
-    }
-
-    /// The keys that the owner vouches for and that the log does not contradict.
-    pub(crate) fn keys_in_force(&self) -> Result<Arc<Keyring>, RegistryFault> {
-        self.in_force.clone()
-    }
-
-    /// What the log says about keys.
-    pub(crate) fn key_log(&self) -> &KeyLog {
-        &self.keys
-    }
-
-    /// Returns the position that the record will have.
-    pub(crate) fn append(&mut self, event: &Event<'_, impl Serialize>) -> Result<u64, Error> {
-        self.lines.push(self.head.append(&self.key, self.now, event)?);
-        Ok(self.head.records - 1)
-    }
-
-    /// Logs the key files again, after this transaction has changed them.
-    pub(crate) fn reload_trust(&mut self) -> Result<(), Error> {
-        self.trust = self.ledger.source.trust();
-        self.record_trust()
-    }
-
-    /// Makes what was appended durable. The lock is held until the writer is dropped.
-    pub(crate) fn commit(&mut self) -> Result<(), Error> {
-        if !self.lines.is_empty() {
-            self.tip = Position {
-                head: self.head,
-                cursor: self.log.commit(&std::mem::take(&mut self.lines))?,
-            };
-        }
-        if let Some(known) = &mut *self.known {
-            known.position = self.tip;
-            known.keys = self.keys.clone();
-            known.logged_trust = Some(self.trust.clone());
-            if self.keys.is_worth_saving(self.head.records - known.cached) {
-                self.keys.save(self.ledger.store.cache_folder(), &self.key, self.tip);
-                known.cached = self.head.records;
-            }
-        }
-        Ok(())
-    }
-
-    fn record_repair(&mut self) -> Result<(), Error> {
-        let Some(file) = self.log.keep_torn()? else { return Ok(()) };
-        tracing::warn!("the log ended in an unfinished write; its bytes are kept in {file}");
-        let detail = &serde_json::json!({ "bytes": self.log.torn_bytes(), "keptIn": file });
-        self.append(&Event::new(REPAIR_ACTION, detail)).map(drop)
-    }
-
-    fn record_trust(&mut self) -> Result<(), Error> {
-        let trust = self.trust.clone();
-        // Homes that share a store may pin different owners, and must not take turns saying so.
-        let logged = self.known.as_ref().and_then(|known| known.logged_trust.as_ref());
-        let is_new = logged.is_none_or(|logged| logged.owners != trust.owners);
-        let owners = trust
-            .owners
-            .as_ref()
-            .filter(|_| is_new)
-            .and_then(|owners| self.keys.owners_change(owners));
-        let registry = trust
-            .registry
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|next| self.keys.registry_changes(next));
-        self.in_force = registry.as_ref().map_err(Clone::clone).and(trust.keyring.clone());
-        for event in owners.into_iter().chain(registry.unwrap_or_default()) {
-            self.append(&event.event())?;
-            Arc::make_mut(&mut self.keys).apply(event)?;
-        }
-        Ok(())
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.pay_checkpoint();
     }
 }

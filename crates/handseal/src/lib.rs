@@ -33,6 +33,7 @@ pub mod handoff;
 mod home;
 mod index;
 mod ledger;
+mod proof;
 mod source;
 pub mod store;
 mod tail;
@@ -42,7 +43,7 @@ pub use checker::{Checker, StreamError};
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
 pub use events::{AppEvent, EventSession};
-pub use handseal_audit::{self as audit, ChainKey, Finding, Outcome, Report, Severity};
+pub use handseal_audit::{self as audit, ChainKey, Checkpoint, Finding, Outcome, Report, Severity};
 pub use handseal_core::{
     AgentId, Clock, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp, text,
 };
@@ -52,10 +53,10 @@ pub use handseal_gateway::{
 };
 pub use handseal_identity::{self as identity, Owners, PublicKey, Registry, SigningKey};
 pub use handseal_policy::Policy;
-pub use home::{Added, Agent, Diagnosis, Home, HomeOptions, KeyInfo, KeyState};
+pub use home::{Added, Agent, Diagnosis, Home, HomeOptions, KeyInfo, KeyState, Recovered};
 pub use source::Keys;
 pub use tail::{Filter, Tail};
-pub use verify::Verifier;
+pub use verify::{Dispute, Mention, Observer, Seen, Settlement, Verifier};
 
 /// Locks a mutex whose holder may have panicked. Each one guards state that is replaced whole, or
 /// that catches up from the log.

@@ -3,7 +3,10 @@ use std::sync::Arc;
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Keyring, Owners, Registry, RegistryFault};
+use handseal_identity::{
+    Fact, Keyring, Lineage, Owners, Registry, RegistryFault, SigningKey, Statement,
+};
+use zeroize::Zeroizing;
 
 use crate::Error;
 
@@ -15,6 +18,8 @@ pub(crate) trait Source: Send + Sync {
     fn trust(&self) -> Arc<Trust>;
     /// A missing key may be made only while `log_is_empty`.
     fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error>;
+    /// A missing key is an error if it has signed before, as `has_checkpoint` shows.
+    fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error>;
     fn clock(&self) -> &dyn Clock;
 }
 
@@ -23,18 +28,32 @@ pub(crate) trait Source: Send + Sync {
 pub(crate) struct Trust {
     /// `None` if they cannot be read, which is not the same as there being none.
     pub(crate) owners: Option<Owners>,
-    pub(crate) registry: Result<Registry, RegistryFault>,
+    pub(crate) registry: Result<Arc<Registry>, RegistryFault>,
+    /// Those that a pinned owner made, or that name one as successor.
+    pub(crate) statements: Vec<Statement>,
     pub(crate) keyring: Result<Arc<Keyring>, RegistryFault>,
 }
 
 impl Trust {
-    pub(crate) fn new(owners: Option<Owners>, registry: Result<Registry, RegistryFault>) -> Self {
+    pub(crate) fn new(
+        owners: Option<Owners>,
+        registry: Result<Registry, RegistryFault>,
+        mut statements: Vec<Statement>,
+    ) -> Self {
+        let lineage = Lineage::new(owners.clone().unwrap_or_default(), &statements);
+        statements.retain(|said| counts(&lineage, said));
         let keyring = registry
             .as_ref()
-            .map(|registry| Arc::new(Keyring::new(registry)))
+            .map(|registry| Arc::new(Keyring::with(registry, &statements)))
             .map_err(Clone::clone);
-        Self { owners, registry, keyring }
+        Self { owners, registry: registry.map(Arc::new), statements, keyring }
     }
+}
+
+/// Whether a pinned owner made a statement, or descends from the one that it names as successor.
+pub(crate) fn counts(pinned: &Lineage, said: &Statement) -> bool {
+    pinned.is_current(said.owner())
+        || (*said.fact() == Fact::Successor && pinned.spoke(said.key(), said.at()))
 }
 
 /// The keys of a [`Checker`](crate::Checker) that has no home. None is an agent's private key.
@@ -42,16 +61,23 @@ impl Trust {
 pub struct Keys {
     trust: Arc<Trust>,
     chain: ChainKey,
+    log_seed: Option<Zeroizing<[u8; 32]>>,
 }
 
 impl Keys {
-    /// Takes the pinned owners' public keys, the text of a registry that one of them signed, and
-    /// the 32 secret bytes that authenticate the log.
+    /// Takes the pinned owners' public keys, the text of a registry that one of them signed or of
+    /// `handseal keys export`, and the 32 secret bytes that authenticate the log.
     pub fn new(owners: &[[u8; 32]], registry: &str, chain_key: &[u8; 32]) -> Result<Self, Error> {
         let owners: Owners = owners.iter().copied().map(handseal_identity::PublicKey).collect();
-        let registry = Registry::from_json(registry, &owners)?;
-        let trust = Arc::new(Trust::new(Some(owners), Ok(registry)));
-        Ok(Self { trust, chain: ChainKey::new(chain_key) })
+        let (registry, statements) =
+            (Registry::from_json(registry, &owners)?, Statement::list_from_json(registry)?);
+        let trust = Arc::new(Trust::new(Some(owners), Ok(registry), statements));
+        Ok(Self { trust, chain: ChainKey::new(chain_key), log_seed: None })
+    }
+
+    /// Signs checkpoints with the key of this seed, if the owner's statements endorse it.
+    pub fn with_log_key(self, seed: &[u8; 32]) -> Self {
+        Self { log_seed: Some(Zeroizing::new(*seed)), ..self }
     }
 }
 
@@ -73,6 +99,10 @@ impl Source for Hosted {
 
     fn chain_key(&self, _: bool) -> Result<ChainKey, Error> {
         Ok(self.keys.chain.clone())
+    }
+
+    fn log_key(&self, _: bool) -> Result<Option<SigningKey>, Error> {
+        Ok(self.keys.log_seed.as_deref().map(SigningKey::from_seed))
     }
 
     fn clock(&self) -> &dyn Clock {

@@ -12,7 +12,9 @@ mod segments;
 use std::path::Path;
 
 pub use file::FileStore;
+pub(crate) use file::file_name;
 pub use memory::MemoryStore;
+pub(crate) use segments::CHECKPOINT;
 
 /// A place for one log, shared by any number of threads and processes.
 pub trait Store: Send + Sync {
@@ -27,6 +29,12 @@ pub trait Store: Send + Sync {
         Err(StoreError::new("this store cannot keep a gateway's state"))
     }
 
+    /// Whether homes on several machines use it. Such a home takes a newer registry from the log,
+    /// where one with a store of its own refuses to run on an older file.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// A folder for the nonce file and other caches. Without one, each start reads the whole log.
     fn cache_folder(&self) -> Option<&Path> {
         None
@@ -34,32 +42,44 @@ pub trait Store: Send + Sync {
 }
 
 /// The lines of a log, as of one moment.
-pub trait Log: Send {
+pub trait Log: Send + Sync {
     /// The line at `cursor` and all after it. Cursor 0 is the first line.
     fn read(&self, cursor: u64) -> Lines<'_>;
 
     /// All lines, from the last to the first.
     fn read_back(&self) -> Lines<'_>;
 
-    /// The length of an unfinished write after the last line. It was never acknowledged.
-    fn torn_bytes(&self) -> u64 {
+    /// The latest checkpoint, as it is stored.
+    fn checkpoint(&self) -> Option<&[u8]>;
+
+    /// How many bytes stand from the line at `cursor` on or, with none, after the last line. A
+    /// store whose writes cannot be torn says 0.
+    fn bytes_from(&self, _cursor: Option<u64>) -> u64 {
         0
     }
 }
 
 /// The sole right to add to a log. It ends when dropped.
 pub trait Transaction: Log {
-    /// Keeps a copy of the [torn bytes](Log::torn_bytes), which the commit then removes.
-    /// Returns the copy's name.
-    fn keep_torn(&mut self) -> Result<Option<String>, StoreError> {
-        Ok(None)
+    /// Adds lines, and then replaces the checkpoint. Returns the cursor of the last line added.
+    /// This is called at most once.
+    ///
+    /// `Ok` means that these lines and all before them survive a power cut: verdicts are released
+    /// on it. After an error they may be in the log or not, which costs a message but never
+    /// delivers one twice. A checkpoint may be lost, but must never outlast its lines.
+    fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError>;
+
+    /// Keeps a copy of what [`bytes_from`](Log::bytes_from) counts, which was never acknowledged.
+    /// From now on the log ends before it. Returns the copy's name.
+    fn set_tail_aside(&mut self, _cursor: Option<u64>) -> Result<String, StoreError> {
+        Err(StoreError::new("this store cannot set a tail aside"))
     }
 
-    /// Adds one or more lines, and returns the cursor of the last. Called at most once.
-    ///
-    /// `Ok` means that they survive a power cut: verdicts are released on it. After an error
-    /// they may be in the log or not, which costs a message but never delivers one twice.
-    fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError>;
+    /// Keeps the whole log and its checkpoint under `name`. From now on the log is empty. Until
+    /// the commit has succeeded, other writers must find it damaged or unchanged.
+    fn set_all_aside(&mut self, _name: &str) -> Result<(), StoreError> {
+        Err(StoreError::new("this store cannot set a log aside"))
+    }
 }
 
 /// A name, with its new bytes or none.

@@ -1,54 +1,93 @@
+mod checkpoints;
+mod dispute;
+mod examined;
 mod integrity;
 mod keys;
 mod messages;
+mod observer;
+mod passes;
+mod proof;
 
-use handseal_audit::{ChainKey, Completeness, Link, Malformed, Phase, Report};
+use std::path::Path;
+
+pub use dispute::{Dispute, Mention, Settlement};
+use examined::Examined;
+use handseal_audit::{ChainKey, Checkpoint, Report};
 use handseal_core::{Clock, SystemClock, Timestamp};
-use handseal_gateway::{Contradiction, LoggedMessage};
-use handseal_handoff::Logged;
-use handseal_identity::{Keyring, Owners};
-use integrity::Chain;
-use keys::KeysInForce;
-use messages::Messages;
+use handseal_identity::{Owners, Statement};
+pub use observer::{Observer, Seen};
+use passes::Passes;
 use rayon::prelude::*;
 
 use crate::{
-    Error, events,
-    handoff::ALERT_ACTION,
-    ledger::{KeyEvent, REPAIR_ACTION},
-    store::{Line, Lines, Store},
+    Error,
+    ledger::is_torn,
+    store::{FileStore, Line, Log, Store},
 };
 
 /// Lines are read in chunks of about this size, which bounds the memory that reading takes.
 const CHUNK_BYTES: usize = 1 << 20;
 const CHUNK_LINES: usize = 2048;
-const OPENING_LINES: usize = 4;
+const OPENING_LINES: usize = 8;
 
-/// Checks a whole log, reading it once and reporting every finding.
+/// Checks a whole log as a stream, and reports every finding.
 ///
-/// It trusts the owners that it is given, and nothing in or beside the log.
+/// It trusts the owners that it is given, and nothing in or beside the log. Without the
+/// [chain key](Self::chain_key), only what a valid checkpoint covers counts as verified.
 #[must_use]
 pub struct Verifier<'a> {
+    basis: Basis,
+    progress: Box<dyn FnMut(u64) + Send + 'a>,
+    observers: Vec<&'a mut dyn Observer>,
+}
+
+/// What a log is held against.
+struct Basis {
     owners: Owners,
     chain_key: Option<ChainKey>,
+    /// Statements that bear on records before them: successions and backdated revocations.
+    foreseen: Vec<Statement>,
+    kept: Vec<Checkpoint>,
+    new_since: Option<u64>,
     now: Timestamp,
-    progress: Box<dyn FnMut(u64) + Send + 'a>,
 }
 
 impl<'a> Verifier<'a> {
     /// A verifier that takes these owners' word on whose key is which.
     pub fn new(owners: Owners) -> Self {
-        Self { owners, chain_key: None, now: SystemClock.now(), progress: Box::new(drop) }
+        let basis = Basis {
+            owners,
+            chain_key: None,
+            foreseen: Vec::new(),
+            kept: Vec::new(),
+            new_since: None,
+            now: SystemClock.now(),
+        };
+        Self { basis, progress: Box::new(drop), observers: Vec::new() }
     }
 
-    /// Also checks each record's MAC.
-    pub fn chain_key(self, key: ChainKey) -> Self {
-        Self { chain_key: Some(key), ..self }
+    /// Also checks each record's MAC, and so counts records that no checkpoint covers yet.
+    pub fn chain_key(mut self, key: ChainKey) -> Self {
+        self.basis.chain_key = Some(key);
+        self
+    }
+
+    /// Requires the log to extend a checkpoint that was kept elsewhere.
+    pub fn checkpoint(mut self, kept: Checkpoint) -> Self {
+        self.basis.kept.push(kept);
+        self
+    }
+
+    /// The same, and findings that it covers no longer count, unless integrity fails.
+    pub fn new_since(mut self, kept: Checkpoint) -> Self {
+        self.basis.new_since = Some(kept.size());
+        self.checkpoint(kept)
     }
 
     /// Judges deadlines by this time, in place of the system clock's.
-    pub fn at(self, now: Timestamp) -> Self {
-        Self { now, ..self }
+    pub fn at(mut self, now: Timestamp) -> Self {
+        self.basis.now = now;
+        self
     }
 
     /// Calls `progress` now and then with the number of records read.
@@ -56,14 +95,61 @@ impl<'a> Verifier<'a> {
         Self { progress: Box::new(progress), ..self }
     }
 
+    /// Shows `observer` each record, once it has been judged.
+    pub fn observe(mut self, observer: &'a mut dyn Observer) -> Self {
+        self.observers.push(observer);
+        self
+    }
+
+    /// Tells the verifier of statements ahead of the log, which saves it from reading twice.
+    pub(crate) fn foresee(mut self, statements: Vec<Statement>) -> Self {
+        self.basis.foreseen = statements;
+        self
+    }
+
+    /// Verifies a folder that [`Home::export`](crate::Home::export) wrote, or a file that holds a
+    /// [proof](crate::Home::prove).
+    pub fn verify_path(self, path: &Path) -> Result<Report, Error> {
+        if !path.is_dir() {
+            let text = handseal_fs::read_text(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
+            return self.verify_proof(&text).ok_or_else(|| Error::NotEvidence(path.into()));
+        }
+        let export = FileStore::exported(path);
+        let is_bare = export
+            .snapshot()
+            .map(|log| log.read(0).next().is_none() && log.checkpoint().is_none())?;
+        if is_bare { Err(Error::NotEvidence(path.into())) } else { self.verify(&export) }
+    }
+
     /// Verifies the log in `store` as it stands. An error means that it could not be read.
+    ///
+    /// The log is read once, unless it holds a statement that bears on earlier records and was not
+    /// known beforehand.
     pub fn verify(mut self, store: &dyn Store) -> Result<Report, Error> {
         let log = store.snapshot()?;
-        let mut passes = Passes::new(self.owners);
-        let (mut lines, key) = (log.read(0), self.chain_key.as_ref());
+        loop {
+            let (passes, torn_bytes) = self.read(&*log)?;
+            let hindsight = passes.keys.hindsight(&self.basis);
+            if hindsight.is_empty() {
+                return Ok(passes.finish(&self.basis, torn_bytes));
+            }
+            self.basis.foreseen.extend(hindsight);
+            self.observers.iter_mut().for_each(|observer| observer.restart());
+        }
+    }
+
+    fn read(&mut self, log: &dyn Log) -> Result<(Passes, u64), Error> {
+        let (mut passes, key, mut zeroed) =
+            (Passes::new(&self.basis, log.checkpoint()), self.basis.chain_key.as_ref(), None);
+        let whole = (0..).zip(log.read(0)).take_while(|(at, line)| {
+            zeroed =
+                line.as_ref().ok().filter(|line| is_torn(log, *at, line)).map(|line| line.cursor);
+            zeroed.is_none()
+        });
+        let mut lines = whole.map(|(_, line)| line.map_err(Error::from));
         // A log opens with its keys. Knowing them keeps the first signatures off the serial path.
         for line in lines.by_ref().take(OPENING_LINES) {
-            passes.judge(Examined::new(&line?, key, &passes.keys.keyring()));
+            passes.judge(Examined::new(&line?, key, &passes.keys.keyring()), &mut self.observers);
         }
         let (mut chunk, mut examined) = (read_chunk(&mut lines)?, Vec::new());
         // While one chunk is examined on all cores, the one before is judged in order and the one
@@ -73,18 +159,21 @@ impl<'a> Verifier<'a> {
             let (next_examined, next_chunk) = rayon::join(
                 || chunk.par_iter().map(|line| Examined::new(line, key, &likely_keys)).collect(),
                 || {
-                    examined.drain(..).for_each(|examined| passes.judge(examined));
-                    (self.progress)(passes.chain.records());
+                    examined
+                        .drain(..)
+                        .for_each(|examined| passes.judge(examined, &mut self.observers));
+                    (self.progress)(passes.records());
                     read_chunk(&mut lines)
                 },
             );
             (examined, chunk) = (next_examined, next_chunk?);
         }
-        Ok(passes.finish(log.torn_bytes(), self.now))
+        drop(lines);
+        Ok((passes, log.bytes_from(zeroed)))
     }
 }
 
-fn read_chunk(lines: &mut Lines<'_>) -> Result<Vec<Line>, Error> {
+fn read_chunk(lines: &mut impl Iterator<Item = Result<Line, Error>>) -> Result<Vec<Line>, Error> {
     let (mut chunk, mut bytes) = (Vec::new(), 0);
     while bytes < CHUNK_BYTES && chunk.len() < CHUNK_LINES {
         let Some(line) = lines.next().transpose()? else { break };
@@ -92,111 +181,4 @@ fn read_chunk(lines: &mut Lines<'_>) -> Result<Vec<Line>, Error> {
         chunk.push(line);
     }
     Ok(chunk)
-}
-
-/// All that can be learnt from one line without the lines before it.
-struct Examined {
-    link: Link,
-    time: Timestamp,
-    content: Content,
-}
-
-enum Content {
-    Message(Box<Result<LoggedMessage, Contradiction>>),
-    Keys(Result<KeyEvent, Malformed>),
-    Handoff(Logged),
-    Session(String, Phase, Option<u64>),
-    Alert,
-    Repair,
-    Other,
-}
-
-impl Examined {
-    fn new(line: &Line, key: Option<&ChainKey>, likely_keys: &Keyring) -> Self {
-        let (link, record) = Link::read(&line.bytes, key);
-        let Some(record) = record else {
-            return Self { link, time: Timestamp::default(), content: Content::Other };
-        };
-        let content = if let Some(message) = LoggedMessage::read(&record) {
-            let _remembered =
-                message.as_ref().map(|message| message.verify(likely_keys, record.time));
-            Content::Message(message.into())
-        } else if let Some(logged) = Logged::read(&record) {
-            if let Logged::Record(record, _) = &logged {
-                let _remembered = record.check_signature();
-            }
-            Content::Handoff(logged)
-        } else if let Some(event) = KeyEvent::read(&record) {
-            Content::Keys(event)
-        } else if record.action == REPAIR_ACTION {
-            Content::Repair
-        } else if record.action == ALERT_ACTION {
-            Content::Alert
-        } else if let Some(session) = record.session_id {
-            Content::Session(session, events::phase(&record.action), record.session_seq)
-        } else {
-            Content::Other
-        };
-        Self { link, time: record.time, content }
-    }
-}
-
-struct Passes {
-    chain: Chain,
-    keys: KeysInForce,
-    sessions: Completeness,
-    handoffs: handseal_handoff::Pass,
-    messages: Messages,
-    alerts: u64,
-    notes: Vec<String>,
-}
-
-impl Passes {
-    fn new(owners: Owners) -> Self {
-        Self {
-            chain: Chain::default(),
-            keys: KeysInForce::new(owners),
-            sessions: Completeness::default(),
-            handoffs: handseal_handoff::Pass::default(),
-            messages: Messages::default(),
-            alerts: 0,
-            notes: Vec::new(),
-        }
-    }
-
-    fn judge(&mut self, Examined { link, time, content }: Examined) {
-        let at = self.chain.records();
-        self.chain.push(&link);
-        match content {
-            Content::Message(message) => {
-                self.messages.judge(at, time, &message, self.keys.at(time))
-            }
-            Content::Keys(event) => {
-                self.chain.findings.extend(self.keys.judge(at, time, event).err())
-            }
-            Content::Repair => self
-                .notes
-                .push(format!("Record {at} sets aside a write that a crash left unfinished.")),
-            Content::Handoff(logged) => self.handoffs.push(at, &logged, self.keys.at(time)),
-            Content::Session(id, phase, seq) => {
-                self.sessions.push(at, &id, phase, seq.map(i128::from))
-            }
-            Content::Alert => self.alerts += 1,
-            Content::Other => {}
-        }
-    }
-
-    fn finish(mut self, torn_bytes: u64, now: Timestamp) -> Report {
-        if self.alerts > 0 {
-            self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {ALERT_ACTION}` lists them.", self.alerts));
-        }
-        self.notes.push("There is no checkpoint, so a missing tail cannot be ruled out.".into());
-        Report {
-            integrity: self.chain.finish(torn_bytes),
-            messages: self.messages.finish(),
-            notes: self.notes,
-            completeness: self.sessions.finish(),
-            handoffs: self.handoffs.finish(now),
-        }
-    }
 }

@@ -190,7 +190,7 @@ impl Envelope {
     /// under the lock that settles which keys are in force.
     pub fn verify(&self, keys: &Keyring) -> Result<Verified<'_>, Fault> {
         let Claims { sender, sender_session, .. } = &self.claims;
-        let key = keys.key(sender, self.key_id)?;
+        let key = keys.key(sender, self.key_id, self.claims.timestamp)?;
         let holds = || {
             self.signature
                 .parse()

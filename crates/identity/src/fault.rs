@@ -28,6 +28,26 @@ pub enum Fault {
         /// The key that the envelope names.
         key_id: Digest,
     },
+    /// The key had been replaced by the time that this is dated.
+    #[error("key {} of agent \"{agent}\" was retired at {at}, before this was signed", key_id.short())]
+    Retired {
+        /// The claimed sender.
+        agent: AgentId,
+        /// The key.
+        key_id: Digest,
+        /// When it retired.
+        at: Timestamp,
+    },
+    /// The owner has revoked the key.
+    #[error("key {} of agent \"{agent}\" is revoked as of {since}", key_id.short())]
+    Revoked {
+        /// The claimed sender.
+        agent: AgentId,
+        /// The key.
+        key_id: Digest,
+        /// From when it cannot be trusted.
+        since: Timestamp,
+    },
     /// The sender's key did not sign these fields.
     #[error("the signature does not match the envelope: it was forged, or changed after signing")]
     BadSignature,
@@ -74,7 +94,8 @@ impl Fault {
             Self::Unsigned => "missing_signature",
             Self::Schema(_) => "malformed_record",
             Self::Registry(_) | Self::UnknownSender(_) => "unknown_key",
-            Self::UnknownKey { .. } => "key_mismatch",
+            Self::UnknownKey { .. } | Self::Retired { .. } => "key_mismatch",
+            Self::Revoked { .. } => "key_revoked",
             Self::BadSignature => "signature_invalid",
             Self::SenderSession { .. }
             | Self::Payload
@@ -89,7 +110,10 @@ impl Fault {
             Self::Unsigned => "unsigned",
             Self::Schema(_) => "schema",
             Self::Registry(_) => "registry",
-            Self::UnknownSender(_) | Self::UnknownKey { .. } => "unknown-sender",
+            Self::UnknownSender(_) | Self::UnknownKey { .. } | Self::Retired { .. } => {
+                "unknown-sender"
+            }
+            Self::Revoked { .. } => "revoked",
             Self::BadSignature => "bad-signature",
             Self::SenderSession { .. } => "sender-session-mismatch",
             Self::Payload => "payload-mismatch",

@@ -32,19 +32,23 @@ mod history;
 mod key;
 mod key_file;
 mod keyring;
+mod lineage;
 mod owners;
 mod registry;
+mod statement;
 mod weak;
 
-pub use crypto::{NoRandomness, random, sha256, sha256_stream};
+pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Verified, payload_hash};
 pub use fault::Fault;
 pub use history::{History, RegistryChange};
 pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
 pub use key_file::InvalidKeyFile;
 pub use keyring::Keyring;
+pub use lineage::Lineage;
 pub use owners::{InvalidOwners, Owner, Owners};
 pub use registry::{Entry, Registry, RegistryFault, SignedRegistry};
+pub use statement::{Fact, Statement};
 
 /// JSON as Kurahi writes its files: two-space indents and a final line feed.
 fn pretty(value: &impl serde::Serialize) -> String {

@@ -8,7 +8,7 @@ use std::{ops::Deref, time::Duration};
 use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
 use serde::{Deserialize, Serialize};
 
-use crate::{Owners, PublicKey, Signature, SigningKey, crypto::sha256_json};
+use crate::{Lineage, Owners, PublicKey, Signature, SigningKey, Statement, crypto::sha256_json};
 
 const ALG: &str = "ed25519";
 
@@ -50,6 +50,8 @@ struct RegistryFile {
     version: u32,
     agents: Vec<Entry>,
     signature: Option<Seal>,
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    statements: Vec<Statement>,
 }
 
 impl Registry {
@@ -77,6 +79,12 @@ impl Registry {
         now: Timestamp,
     ) -> Self {
         Self::seal(put(self.entries.clone(), agents, now), owner, self.next_time(now))
+    }
+
+    /// The next version, without this agent.
+    pub fn without(&self, agent: &AgentId, owner: &SigningKey, now: Timestamp) -> Self {
+        let others = self.entries.iter().filter(|entry| *agent != *entry.agent_id);
+        Self::seal(others.cloned().collect(), owner, self.next_time(now))
     }
 
     fn next_time(&self, now: Timestamp) -> Timestamp {
@@ -144,9 +152,9 @@ impl SignedRegistry {
         self.trust_if(pinned)
     }
 
-    /// Trusts the registry if its signer's word counted at `time`. This is for old evidence.
-    pub fn trust_at(self, owners: &Owners, time: Timestamp) -> Result<Registry, RegistryFault> {
-        let trusted = owners.trusted_at(self.signer(), time);
+    /// Trusts the registry if its signer's word holds for a record of `time`. This is for evidence.
+    pub fn trust_at(self, lineage: &Lineage, time: Timestamp) -> Result<Registry, RegistryFault> {
+        let trusted = lineage.spoke(self.signer(), time);
         self.trust_if(trusted)
     }
 
@@ -156,8 +164,18 @@ impl SignedRegistry {
 
     /// The text of the registry file.
     pub fn to_json(&self) -> String {
-        let signature = Some(self.seal.clone());
-        crate::pretty(&RegistryFile { version: 1, agents: self.entries.clone(), signature })
+        self.to_json_with(&[])
+    }
+
+    /// The same with a further member, `statements`, which [`Statement::list_from_json`] reads.
+    pub fn to_json_with(&self, statements: &[Statement]) -> String {
+        let (agents, signature) = (self.entries.clone(), Some(self.seal.clone()));
+        crate::pretty(&RegistryFile {
+            version: 1,
+            agents,
+            signature,
+            statements: statements.to_vec(),
+        })
     }
 
     /// The entries, in the order of the file.
@@ -236,19 +254,26 @@ pub enum RegistryFault {
     #[error("{0}")]
     Unreadable(String),
     /// It is not JSON with a registry's members.
-    #[error("the registry is malformed ({0}): restore it from a copy")]
+    #[error("the registry is malformed ({0}): run `handseal recover`, or import it again")]
     Shape(String),
     /// It has a version other than 1.
     #[error("the registry has version {0}, and this handseal reads version 1")]
     Version(u32),
+    /// The owner's statements cannot be read, and a revocation may be among them.
+    #[error(
+        "the owner's statements are damaged ({0}): run `handseal recover`, or import them again"
+    )]
+    Statements(String),
     /// It has no signature.
-    #[error("the registry is not signed: restore it from a copy")]
+    #[error("the registry is not signed: run `handseal recover`, or import it again")]
     Unsigned,
     /// Its entries are not the ones that were signed.
-    #[error("the registry was changed after it was signed: restore it from a copy")]
+    #[error(
+        "the registry was changed after it was signed: run `handseal recover`, or import it again"
+    )]
     Altered,
     /// Its signature does not verify.
-    #[error("the registry's signature does not verify: restore it from a copy")]
+    #[error("the registry's signature does not verify: run `handseal recover`, or import it again")]
     BadSignature,
     /// It lists an agent twice.
     #[error("the registry lists agent {0:?} twice")]
@@ -260,7 +285,7 @@ pub enum RegistryFault {
     Untrusted(PublicKey),
     /// The log has seen a later version.
     #[error(
-        "the registry of {found} is older than the one of {logged} in the log: put the newer one back"
+        "the registry of {found} is older than the one of {logged} in the log: run `handseal recover`, or import a newer one"
     )]
     RolledBack {
         /// The date of this version.

@@ -128,6 +128,9 @@ struct Entry {
 }
 
 impl Guard {
+    /// Stands for a key id in a floor that holds for all keys.
+    pub const EVERY_KEY: Digest = Digest([0; 32]);
+
     /// An empty store.
     pub fn new(limits: Limits) -> Self {
         Self { limits, ..Self::default() }
@@ -167,7 +170,7 @@ impl Guard {
         {
             return Err(Refusal::Replay(FirstCopy::Accepted));
         }
-        match self.floors.get(&used.key_id) {
+        match self.floors.get(&used.key_id).max(self.floors.get(&Self::EVERY_KEY)) {
             Some(&floor) if used.timestamp <= floor => {
                 Err(Refusal::Forgotten { timestamp: used.timestamp, floor, now })
             }
@@ -248,6 +251,17 @@ impl Guard {
     /// Whether no nonce is held.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// For each key, the newest timestamp that has been accepted: the floors that would be left
+    /// if all were forgotten.
+    pub fn newest(&self) -> HashMap<Digest, Timestamp> {
+        let mut newest = self.floors.clone();
+        for entry in self.senders.values().flat_map(|held| held.entries.values()) {
+            let known = newest.entry(entry.key_id).or_default();
+            *known = entry.timestamp.max(*known);
+        }
+        newest
     }
 
     /// Each key's floor.

@@ -96,7 +96,7 @@ fn fill(site: &Site, contents: Contents, records: usize) -> Result<()> {
                 }
             }
         }
-        site.home.store().lock()?.commit(&lines)?;
+        site.home.store().lock()?.commit(&lines, None)?;
     }
     Ok(())
 }

@@ -39,6 +39,7 @@ impl Init {
             for key in keys.iter().filter(|key| key.state == KeyState::Unregistered) {
                 say!("  handseal keys add {} --public {}", key.agent_id, key.public_key)?;
             }
+            say!("  handseal keys add --log --public {}", home.log_key()?)?;
             say!("  handseal keys export > keys.json")?;
             say!("and you run: handseal keys import keys.json")?;
         }

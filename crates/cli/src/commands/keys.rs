@@ -5,7 +5,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use handseal::{Added, AgentId, Home, KeyState, PublicKey};
+use handseal::{Added, AgentId, Home, KeyState, PublicKey, Timestamp};
 use serde_json::json;
 
 use crate::{
@@ -33,15 +33,43 @@ pub(crate) enum Keys {
         /// The owner's key
         #[arg(long, group = "whose")]
         owner: bool,
+        /// The key that signs this home's checkpoints
+        #[arg(long, group = "whose")]
+        log: bool,
     },
     /// Register a new key, or one made on another machine
     #[command(after_help = "Example:\n  handseal keys add editor --public KEY")]
     Add {
         /// Whose key it is
-        agent: AgentId,
+        #[arg(required_unless_present = "log")]
+        agent: Option<AgentId>,
+        /// Endorse a key that signs checkpoints: this home's, or another's with --public
+        #[arg(long, conflicts_with = "agent")]
+        log: bool,
         /// The public key, if its private half is elsewhere
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
         public: Option<PublicKey>,
+    },
+    /// Replace an agent's key. What the old one signed stays valid
+    #[command(after_help = "Example:\n  handseal keys rotate writer")]
+    Rotate {
+        /// Whose key it is
+        agent: AgentId,
+        /// The new public key, if its private half is elsewhere
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
+        public: Option<PublicKey>,
+    },
+    /// Refuse an agent's key from now on
+    #[command(after_help = "Example:\n  handseal keys revoke writer --since 2026-09-21T16:00:00Z")]
+    Revoke {
+        /// Whose key it is
+        agent: AgentId,
+        /// An earlier key's id, or its first 8 digits or more [default: the current key]
+        #[arg(long, value_name = "ID")]
+        key: Option<String>,
+        /// `verify` fails what the key signed that was logged after this: RFC 3339, or a date in UTC [default: now]
+        #[arg(long, value_name = "TIME")]
+        since: Option<Timestamp>,
     },
     /// Print the owner's word on the keys, for another home. It holds no secret
     #[command(after_help = "Example:\n  handseal keys export > keys.json")]
@@ -61,8 +89,31 @@ impl Keys {
             Self::List { json: true } => output::json(&json!({ "keys": home.keys()? }))?,
             Self::List { json: false } => list(&home)?,
             Self::Public { agent: Some(agent), .. } => say!("{}", home.public_key(&agent)?)?,
+            Self::Public { log: true, .. } => say!("{}", home.log_key()?)?,
             Self::Public { agent: None, .. } => say!("{}", owner_key(&home)?)?,
-            Self::Add { agent, public } => add(&home, &agent, public)?,
+            Self::Add { agent: Some(agent), public, .. } => {
+                tell(
+                    home.add_key(&agent, public)?,
+                    &format!("Registered {agent}"),
+                    &format!("add {agent}"),
+                )?;
+                hint_at_config(&home, &agent)?;
+            }
+            Self::Add { agent: None, public, .. } => {
+                tell(home.add_log_key(public)?, "Endorsed the log key", "add --log")?
+            }
+            Self::Rotate { agent, public } => tell(
+                home.rotate_key(&agent, public)?,
+                &format!("The new key of {agent}"),
+                &format!("rotate {agent}"),
+            )?,
+            Self::Revoke { agent, key, since } => {
+                say!(
+                    "Revoked key {} of {agent}.",
+                    home.revoke_key(&agent, key.as_deref(), since)?.id()
+                )?;
+                say!("Other homes learn of it by `handseal keys export` and `keys import`.")?;
+            }
             Self::Export => io::stdout().write_all(home.export_keys()?.as_bytes())?,
             Self::Import { file } => import(&home, &file)?,
         }
@@ -75,7 +126,8 @@ fn list(home: &Home) -> Result<()> {
     let width = keys.iter().map(|key| key.agent_id.as_str().len()).max().unwrap_or_default();
     for key in keys {
         let here = if key.local { ", private key here" } else { "" };
-        say!("{:<width$}  {}  {}{here}", key.agent_id, key.key_id, key.state)?;
+        let since = key.since.map(|since| format!(" since {since}")).unwrap_or_default();
+        say!("{:<width$}  {}  {}{since}{here}", key.agent_id, key.key_id, key.state)?;
     }
     Ok(())
 }
@@ -108,15 +160,17 @@ fn owner_key(home: &Home) -> Result<PublicKey> {
     }
 }
 
-fn add(home: &Home, agent: &AgentId, public: Option<PublicKey>) -> Result<()> {
-    match home.add_key(agent, public)? {
-        Added::Registered(key) => say!("Registered {agent}: {key}")?,
+/// Says that a key is `done`, or which `keys` command the owner has to run for it.
+fn tell(added: Added, done: &str, command: &str) -> io::Result<()> {
+    match added {
+        Added::Registered(key) => say!("{done}: {key}"),
         Added::AwaitsOwner(key) => {
-            say!("The key is made, and not yet registered. The owner runs:")?;
-            say!("  handseal keys add {agent} --public {key}")?;
+            say!("The key is made, and waits for the owner, who runs:")?;
+            say!("  handseal keys {command} --public {key}")?;
+            say!("  handseal keys export > keys.json")?;
+            say!("and you run: handseal keys import keys.json")
         }
     }
-    Ok(hint_at_config(home, agent)?)
 }
 
 /// Says what to add to the config, if it does not yet let `agent` talk to others.

@@ -28,6 +28,9 @@ pub(crate) enum Owners {
         #[arg(long)]
         label: Option<String>,
     },
+    /// Replace the owner key. Either public key then verifies the whole log
+    #[command(after_help = "Example:\n  handseal owners rotate")]
+    Rotate,
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin KEY")]
     Unpin {
@@ -58,6 +61,12 @@ impl Owners {
                 say!(
                     "{} {key}",
                     if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
+                )?;
+            }
+            Self::Rotate => {
+                say!("The new owner key: {}", home.rotate_owner()?)?;
+                say!(
+                    "Give it to your auditors. Other homes follow by `handseal keys export` and `keys import`."
                 )?;
             }
             Self::Unpin { key } => {

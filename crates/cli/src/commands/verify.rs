@@ -1,7 +1,9 @@
-use std::io;
+mod dispute;
+
+use std::{io, path::PathBuf};
 
 use anyhow::Result;
-use handseal::{Finding, Report, Severity};
+use handseal::{Dispute, Finding, Report, Severity};
 
 use crate::{
     Exit, Place,
@@ -19,13 +21,25 @@ pub(crate) struct Verify {
     /// Show only the handoffs pass. A broken chain still fails
     #[arg(long)]
     handoffs_only: bool,
+    /// Name each record that signed this content, byte for byte. Exits 1 if there is none
+    #[arg(long, value_name = "FILE", conflicts_with = "db")]
+    payload: Option<PathBuf>,
+    /// The context that the message had
+    #[arg(long, value_name = "FILE", requires = "payload")]
+    context: Option<PathBuf>,
     #[command(flatten)]
     evidence: Evidence,
 }
 
 impl Verify {
     pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let verified = self.evidence.verify(place)?;
+        let mut dispute = self
+            .payload
+            .as_deref()
+            .map(|file| dispute::read(file, self.context.as_deref()))
+            .transpose()?;
+        let verified = self.evidence.verify(place, dispute.as_mut().map(|dispute| dispute as _))?;
+        let settlement = dispute.map(Dispute::settle);
         let report = verified.report();
         let Report { integrity, completeness, handoffs, messages, .. } = report;
         let open = if handoffs.handoffs_open > 0 {
@@ -70,18 +84,28 @@ impl Verify {
                 || (pass.name == "integrity" && !integrity.valid)
         };
         let (shown, hidden): (Vec<_>, Vec<_>) = passes.into_iter().partition(is_shown);
-        let worst = shown.iter().filter_map(Pass::severity).max();
+        let worst = report.severity_of(shown.iter().flat_map(|pass| pass.findings));
         if !self.json {
-            describe(&shown, &report.notes, worst)?;
-        } else if hidden.is_empty() {
+            describe(&shown, report, worst)?;
+            settlement.iter().try_for_each(dispute::describe)?;
+        } else if hidden.is_empty() && settlement.is_none() {
             output::json(&verified)?;
         } else {
             let mut members: serde_json::Map<_, _> =
                 serde_json::from_value(serde_json::to_value(&verified)?)?;
             members.retain(|member, _| hidden.iter().all(|pass| pass.name != member));
+            members.extend(
+                settlement
+                    .as_ref()
+                    .map(|settlement| ("payload".into(), serde_json::json!(settlement))),
+            );
             output::json(&members)?;
         }
-        Ok(worst.into())
+        Ok(if settlement.is_some_and(|settlement| settlement.matches.is_empty()) {
+            Exit::Failed
+        } else {
+            worst.into()
+        })
     }
 }
 
@@ -97,7 +121,7 @@ impl Pass<'_> {
     }
 }
 
-fn describe(passes: &[Pass<'_>], notes: &[String], worst: Option<Severity>) -> io::Result<()> {
+fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io::Result<()> {
     for pass in passes {
         say!(
             "{:<13} {:<5} {}",
@@ -109,7 +133,10 @@ fn describe(passes: &[Pass<'_>], notes: &[String], worst: Option<Severity>) -> i
             say!("  {severity} {issue} at record {record}: {message}")?;
         }
     }
-    notes.iter().try_for_each(|note| say!("note: {note}"))?;
+    report.notes.iter().try_for_each(|note| say!("note: {note}"))?;
+    report.new_since.iter().try_for_each(|since| {
+        say!("note: Findings before record {since} count only if integrity fails.")
+    })?;
     say!(
         "{}",
         match worst {

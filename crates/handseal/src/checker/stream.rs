@@ -2,6 +2,7 @@ use std::{
     io::{self, Read},
     sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use handseal_gateway::{Caller, Inspection, Reason, Verdict};
@@ -32,7 +33,7 @@ impl Checker {
         let (inspected, backlog) = mpsc::sync_channel::<Vec<Inspected>>(BACKLOG);
         thread::scope(|scope| {
             let committer = scope.spawn(move || {
-                while let Ok(first) = backlog.recv() {
+                while let Some(first) = self.next_batch(&backlog) {
                     let waiting = backlog.try_iter().take(BACKLOG).flatten();
                     answer(&self.conclude_all(first.into_iter().chain(waiting)))?;
                 }
@@ -44,6 +45,14 @@ impl Checker {
             let answered =
                 committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             answered.map_err(StreamError::Output).and(read)
+        })
+    }
+
+    /// Waits for the next batch. A pause in the stream is a time to bring the checkpoint up to date.
+    fn next_batch(&self, backlog: &mpsc::Receiver<Vec<Inspected>>) -> Option<Vec<Inspected>> {
+        backlog.recv_timeout(Duration::from_secs(1)).ok().or_else(|| {
+            self.0.ledger.pay_checkpoint();
+            backlog.recv().ok()
         })
     }
 

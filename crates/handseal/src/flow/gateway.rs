@@ -170,9 +170,7 @@ impl Shared {
 impl InForce {
     fn ask(checker: &Checker, last: Option<&Self>) -> Arc<Self> {
         let (ledger, from) = (checker.ledger(), checker.ledger().source.trust());
-        let asked = ledger
-            .begin()
-            .and_then(|mut writer| writer.commit().map(|()| writer.keys_in_force().ok()));
+        let asked = ledger.begin().and_then(|writer| Ok(writer.commit()?.keys_in_force().ok()));
         let problem = asked.as_ref().err().map(Error::to_string);
         let agents = asked.unwrap_or_else(|_| last.and_then(|last| last.agents.clone()));
         Arc::new(Self {

@@ -82,9 +82,7 @@ impl Agent {
             self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new));
         let keyring = self.home.files.trust().keyring.clone();
         match (local, keyring) {
-            (Some(key), Ok(keyring)) if keyring.key(self.id(), key.public().id()).is_ok() => {
-                Ok(key)
-            }
+            (Some(key), Ok(keyring)) if keyring.current(self.id()) == Some(key.public()) => Ok(key),
             _ => self.home.enrol(self.id()).map(Arc::new),
         }
     }

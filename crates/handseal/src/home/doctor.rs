@@ -48,7 +48,7 @@ impl Home {
         let (secret_file, secret_folder) =
             if layout.chosen_secrets.is_some() { (0o027, 0o002) } else { (0o077, 0o077) };
         let mut keys = handseal_fs::list(&layout.agent_keys(), "json").unwrap_or_default();
-        keys.extend([layout.owner_key(), layout.chain_key()]);
+        keys.extend([layout.owner_key(), layout.chain_key(), layout.log_key()]);
         for key in keys {
             found.mode(&key, secret_file, "holds a secret that others can get at", "600");
         }
@@ -82,6 +82,8 @@ impl Home {
             registry,
             "bring the owner's registry in with `handseal keys import`",
         );
+        let is_revoked =
+            |key| self.files.trust().keyring.as_ref().is_ok_and(|keyring| keyring.is_revoked(key));
         for agent in found
             .or_fail("keys.unreadable", self.local_agents(), "make the folder readable")
             .unwrap_or_default()
@@ -93,6 +95,11 @@ impl Home {
                 continue;
             };
             match registry.key_of(&agent) {
+                _ if is_revoked(key) => found.warn(
+                    "keys.revoked",
+                    format_args!("the key of \"{agent}\" is revoked"),
+                    format_args!("run `handseal keys rotate {agent}`"),
+                ),
                 Some(registered) if registered == key => {}
                 Some(_) => found.fail(
                     "keys.mismatch",
@@ -145,6 +152,12 @@ impl Home {
             self.files.layout.read_chain_key(),
             "restore the file from a copy",
         );
+        let has_checkpoint = self.store().snapshot().is_ok_and(|log| log.checkpoint().is_some());
+        found.or_fail(
+            "keys.log-key",
+            self.files.log_key(has_checkpoint),
+            "restore the file from a copy",
+        );
         let Some(report) =
             found.or_fail("log.unverifiable", self.verify(), "restore what is missing")
         else {
@@ -159,11 +172,7 @@ impl Home {
         if let (Ok(file), Ok(logged)) = (&self.files.trust().registry, self.ledger.logged_keys())
             && let Err(fault) = logged.registry_changes(file)
         {
-            found.fail(
-                "registry.rolled-back",
-                fault,
-                "bring the newer registry in with `handseal keys import`",
-            );
+            found.fail("registry.rolled-back", fault, "run `handseal recover`");
         }
     }
 }

@@ -3,9 +3,12 @@ use std::sync::Arc;
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Registry, RegistryFault};
+use handseal_identity::{Fact, Registry, RegistryFault, SigningKey};
 
-use super::{layout::Layout, watched::Watched};
+use super::{
+    layout::{Layout, read_key},
+    watched::Watched,
+};
 use crate::{
     Config, Error,
     source::{Source, Trust},
@@ -25,7 +28,12 @@ impl Files {
     pub(super) fn new(layout: Layout, config: Config, clock: Arc<dyn Clock>) -> Self {
         Self {
             config: Watched::new(vec![layout.config()]),
-            trust: Watched::new(vec![layout.registry(), layout.owners(), layout.owner_key()]),
+            trust: Watched::new(vec![
+                layout.registry(),
+                layout.statements(),
+                layout.owners(),
+                layout.owner_key(),
+            ]),
             at_start: Arc::new(config),
             layout,
             clock,
@@ -58,14 +66,18 @@ impl Source for Files {
 
     fn trust(&self) -> Arc<Trust> {
         let reread = |_| {
-            // An owner is pinned before it signs, so in this order a new one is never missed.
-            let text = self.layout.read_registry();
+            // An owner is pinned before it signs, and a key retired before the registry drops it.
+            // In this order, neither is missed.
+            let (text, statements) = (self.layout.read_registry(), self.layout.read_statements());
             Arc::new(match self.layout.read_anchors() {
                 Ok(owners) => {
                     let registry = text.and_then(|text| Registry::from_json(&text, &owners));
-                    Trust::new(Some(owners), registry)
+                    let registry = statements.as_ref().map_err(Clone::clone).and(registry);
+                    Trust::new(Some(owners), registry, statements.unwrap_or_default())
                 }
-                Err(error) => Trust::new(None, Err(RegistryFault::Unreadable(error.to_string()))),
+                Err(error) => {
+                    Trust::new(None, Err(RegistryFault::Unreadable(error.to_string())), Vec::new())
+                }
             })
         };
         self.trust.get(|trust| !matches!(trust.registry, Err(RegistryFault::Unreadable(_))), reread)
@@ -76,6 +88,18 @@ impl Source for Files {
             return self.layout.ensure_chain_key();
         }
         self.layout.read_chain_key()?.ok_or_else(|| Error::ChainKeyMissing(self.layout.chain_key()))
+    }
+
+    fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error> {
+        // Elsewhere, an endorsement may be of some other home's key.
+        let had_one = || {
+            self.layout.owner_key().exists()
+                && self.trust().statements.iter().any(|said| *said.fact() == Fact::LogKey)
+        };
+        match read_key(&self.layout.log_key())? {
+            None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(self.layout.log_key())),
+            key => Ok(key),
+        }
     }
 
     fn clock(&self) -> &dyn Clock {

@@ -1,5 +1,5 @@
 use handseal_core::AgentId;
-use handseal_identity::{Owners, PublicKey, Registry};
+use handseal_identity::{Owners, PublicKey, Registry, Statement};
 
 use super::{Home, HomeOptions, layout::ensure_key};
 use crate::{Config, Error};
@@ -36,10 +36,14 @@ impl HomeOptions {
             .iter()
             .map(|agent| Ok((agent, ensure_key(&layout.agent_key(agent), now)?.public())));
         let keys = keys.collect::<Result<Vec<_>, Error>>()?;
+        let log_key = ensure_key(&layout.log_key(), now)?.public();
         let (owner, registry) = match owner {
             Some(owner) => (owner, None),
             None => {
                 let owner = ensure_key(&layout.owner_key(), now)?;
+                let endorsement =
+                    Statement::list_to_json(&[Statement::log_key(log_key, now, &owner)]);
+                handseal_fs::create(&layout.statements(), endorsement.as_bytes())?;
                 (owner.public(), Some(Registry::sign(keys, &owner, now)))
             }
         };

@@ -5,7 +5,8 @@ use std::{
 
 use handseal_audit::ChainKey;
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Owners, RegistryFault, SigningKey};
+use handseal_fs::Context;
+use handseal_identity::{Owners, RegistryFault, SigningKey, Statement};
 use zeroize::Zeroizing;
 
 use crate::{Config, Error};
@@ -48,6 +49,14 @@ impl Layout {
 
     pub(super) fn chain_key(&self) -> PathBuf {
         self.secrets().join("audit-chain.key")
+    }
+
+    pub(super) fn log_key(&self) -> PathBuf {
+        self.secrets().join("log-key.json")
+    }
+
+    pub(super) fn statements(&self) -> PathBuf {
+        self.home.join("identity/statements.json")
     }
 
     pub(super) fn owners(&self) -> PathBuf {
@@ -101,6 +110,12 @@ impl Layout {
         text.ok_or(RegistryFault::Missing)
     }
 
+    pub(super) fn read_statements(&self) -> Result<Vec<Statement>, RegistryFault> {
+        let text = handseal_fs::read_text(&self.statements())
+            .map_err(|error| RegistryFault::Unreadable(error.to_string()))?;
+        text.map_or(Ok(Vec::new()), |text| Statement::list_from_json(&text))
+    }
+
     pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, Error> {
         read(&self.chain_key(), ChainKey::from_file)
     }
@@ -114,6 +129,37 @@ impl Layout {
 
 pub(super) fn read_key(path: &Path) -> Result<Option<SigningKey>, Error> {
     read(path, SigningKey::from_file)
+}
+
+/// Where the key that is to replace the one at `path` waits until the owner has vouched for it.
+pub(super) fn successor_of(path: &Path) -> PathBuf {
+    path.with_added_extension("next")
+}
+
+/// The key at `path` if it is `wanted` or, failing that, its successor, which then takes its place.
+pub(super) fn read_wanted_key(
+    path: &Path,
+    wanted: impl Fn(&SigningKey) -> bool,
+) -> Result<Option<SigningKey>, Error> {
+    // The successor first, since another process may be moving it.
+    let (next, current) =
+        (read_key(&successor_of(path)).ok().flatten().filter(&wanted), read_key(path));
+    if next.is_none() || current.as_ref().is_ok_and(|current| current.as_ref().is_some_and(&wanted))
+    {
+        return current;
+    }
+    // In a read-only home it stays where it is. A file that is no key is never written over.
+    if current.is_ok() || keep_aside(path).is_ok() {
+        let _ = handseal_fs::move_file(&successor_of(path), path);
+    }
+    Ok(next)
+}
+
+/// Keeps a copy of a damaged file that is about to be replaced.
+pub(super) fn keep_aside(path: &Path) -> Result<(), Error> {
+    let Some(file) = handseal_fs::open(path)? else { return Ok(()) };
+    let hash = handseal_identity::sha256_stream(file).cannot("read", path)?;
+    Ok(handseal_fs::copy(path, &path.with_added_extension(format!("{}.replaced", hash.short())))?)
 }
 
 /// The key at `path`, made if there is none.

@@ -1,6 +1,9 @@
-use handseal_identity::{Owners, PublicKey, SigningKey};
+use handseal_identity::{Owners, PublicKey, SigningKey, Statement};
 
-use super::{Home, layout::read_key};
+use super::{
+    Home,
+    layout::{ensure_key, read_key, successor_of},
+};
 use crate::Error;
 
 impl Home {
@@ -24,12 +27,12 @@ impl Home {
         let change = self.change_keys()?;
         let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
         // The first pin ends the fallback to the local key, which must not orphan its registry.
-        let in_use = self.registry().ok().flatten().map(|registry| registry.signer());
+        let in_use = change.registry().ok().flatten().map(|registry| registry.signer());
         if let Some(signer) = in_use.filter(|signer| *signer != key) {
             owners.pin(signer, None, now);
         }
         let pinned = owners.pin(key, label, now);
-        self.save_owners(&owners)?;
+        change.save_owners(&owners)?;
         change.commit().map(|()| pinned)
     }
 
@@ -38,28 +41,54 @@ impl Home {
     /// If it signed the registry, the local owner key signs that anew; with no such key here,
     /// messages are rejected until another owner's registry is imported.
     pub fn unpin_owner(&self, key: PublicKey) -> Result<(), Error> {
-        let change = self.change_keys()?;
+        let mut change = self.change_keys()?;
         let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
         if !owners.unpin(key, now) {
             return Err(Error::NotPinned(key));
         } else if owners.pinned().is_empty() && self.local_owner()? == Some(key) {
             return Err(Error::LastOwner);
         }
-        if let Some(orphaned) =
-            change.registry().ok().flatten().filter(|registry| registry.signer() == key)
-        {
-            match change.owner_key()?.filter(|local| local.public() != key) {
-                Some(local) => change.save(&orphaned.with([], &local, now))?,
-                None => tracing::warn!(
-                    "that owner signed the registry: messages are rejected until `handseal keys import` brings another"
-                ),
+        let orphaned = change.registry().ok().flatten().filter(|registry| registry.signer() == key);
+        match (change.owner_key()?.filter(|local| local.public() != key), orphaned) {
+            (Some(local), orphaned) => {
+                change.state(change.restated(key, &local))?;
+                orphaned
+                    .map(|registry| change.save_registry(&registry.with([], &local, now)))
+                    .transpose()?;
             }
+            (None, Some(_)) => tracing::warn!(
+                "that owner signed the registry: messages are rejected until `handseal keys import` brings another"
+            ),
+            (None, None) => {}
         }
-        self.save_owners(&owners)?;
+        change.save_owners(&owners)?;
         change.commit()
     }
 
-    fn save_owners(&self, owners: &Owners) -> Result<(), Error> {
-        Ok(handseal_fs::replace(&self.files.layout.owners(), owners.to_json().as_bytes())?)
+    /// Replaces the local owner key with a new one, and returns that.
+    ///
+    /// Both sign the succession, so either public key verifies the whole log. Other homes follow
+    /// when they import the keys. The old private key is gone afterwards.
+    pub fn rotate_owner(&self) -> Result<PublicKey, Error> {
+        let mut change = self.change_keys()?;
+        let (registry, path, now) =
+            (change.registry()?, change.layout.owner_key(), change.writer.now());
+        let old = change.owner_key()?.ok_or_else(|| self.not_owner())?;
+        let (next, mut owners) =
+            (ensure_key(&successor_of(&path), now)?, change.layout.read_anchors()?);
+        owners.pin(next.public(), None, now);
+        change.save_owners(&owners)?;
+        change.state(
+            [Statement::succession(&old, &next, now)]
+                .into_iter()
+                .chain(change.restated(old.public(), &next)),
+        )?;
+        registry
+            .map(|registry| change.save_registry(&registry.with([], &next, now)))
+            .transpose()?;
+        owners.unpin(old.public(), now);
+        change.save_owners(&owners)?;
+        handseal_fs::move_file(&successor_of(&path), &path)?;
+        change.commit().map(|()| next.public())
     }
 }

@@ -6,13 +6,16 @@ use std::{
     time::Duration,
 };
 
+use handseal_audit::Tree;
+use handseal_core::Digest;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
-use super::Postings;
+use super::{Nodes, Postings};
 use crate::ledger::Position;
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS postings (term TEXT, cursor INTEGER, PRIMARY KEY (term, cursor)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS nodes (level INTEGER, place INTEGER, hash BLOB, cursor INTEGER, PRIMARY KEY (level, place)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS covered (id INTEGER PRIMARY KEY, position TEXT NOT NULL);";
 
 /// Holds every posting of the records up to its position.
@@ -24,7 +27,7 @@ pub(super) struct Saved {
 
 impl Saved {
     /// The index at `path` and how far it reaches. One that is not an index is removed.
-    pub(super) fn open(path: &Path) -> Option<(Self, Position)> {
+    pub(super) fn open(path: &Path) -> Option<(Self, (Position, Tree))> {
         let saved = Self::connect(path)?;
         match covered(&saved.db) {
             Ok(position) => Some((saved, position)),
@@ -59,7 +62,7 @@ impl Saved {
 
     /// False once the file was extended, deleted, or overwritten with a backup or another log's.
     pub(super) fn ends_at(&self, position: Position) -> bool {
-        inode(&self.path) == self.inode && covered(&self.db).is_ok_and(|end| end == position)
+        inode(&self.path) == self.inode && covered(&self.db).is_ok_and(|(end, _)| end == position)
     }
 
     pub(super) fn remove(self) {
@@ -87,24 +90,50 @@ impl Saved {
             .ok()
     }
 
+    /// A subtree's hash, and the cursor of its last line.
+    pub(super) fn node(&self, level: u32, index: u64) -> Option<(Digest, u64)> {
+        let mut query = self
+            .db
+            .prepare_cached("SELECT hash, cursor FROM nodes WHERE level = ?1 AND place = ?2")
+            .ok()?;
+        query.query_row(params![level, index], |row| Ok((Digest(row.get(0)?), row.get(1)?))).ok()
+    }
+
     /// Adds the postings of the records from number `from` up to `to`. Returns whether it did.
-    pub(super) fn add(&mut self, postings: &Postings, from: u64, to: Position) -> bool {
-        let added = self.try_add(postings, from, to);
+    pub(super) fn add(
+        &mut self,
+        postings: &Postings,
+        nodes: &Nodes,
+        from: u64,
+        to: (Position, &Tree),
+    ) -> bool {
+        let added = self.try_add(postings, nodes, from, to);
         added
             .inspect_err(|error| tracing::debug!("the index was not saved: {error}"))
             .unwrap_or(false)
     }
 
-    fn try_add(&mut self, postings: &Postings, from: u64, to: Position) -> rusqlite::Result<bool> {
+    fn try_add(
+        &mut self,
+        postings: &Postings,
+        nodes: &Nodes,
+        from: u64,
+        to: (Position, &Tree),
+    ) -> rusqlite::Result<bool> {
         let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let covered = covered(&batch)?.head.records;
-        if (from..to.head.records).contains(&covered) {
+        let covered = covered(&batch)?.0.head.records;
+        if (from..to.0.head.records).contains(&covered) {
             let mut insert =
                 batch.prepare_cached("INSERT OR IGNORE INTO postings VALUES (?1, ?2)")?;
             postings
                 .iter()
                 .try_for_each(|(term, cursor)| insert.execute(params![term, cursor]).map(drop))?;
-            let position = serde_json::to_string(&to).expect("a position is numbers and a digest");
+            let mut insert =
+                batch.prepare_cached("INSERT OR IGNORE INTO nodes VALUES (?1, ?2, ?3, ?4)")?;
+            nodes.iter().try_for_each(|((level, index), (hash, cursor))| {
+                insert.execute(params![level, index, hash.0, cursor]).map(drop)
+            })?;
+            let position = serde_json::to_string(&to).expect("it is numbers and digests");
             batch.execute("REPLACE INTO covered VALUES (0, ?1)", [position])?;
         }
         batch.commit()?;
@@ -112,7 +141,7 @@ impl Saved {
     }
 }
 
-fn covered(db: &Connection) -> rusqlite::Result<Position> {
+fn covered(db: &Connection) -> rusqlite::Result<(Position, Tree)> {
     let text: Option<String> =
         db.query_row("SELECT position FROM covered", [], |row| row.get(0)).optional()?;
     Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())

@@ -5,6 +5,8 @@ use handseal_core::{AgentId, SessionKey, Timestamp};
 use handseal_handoff::Kind;
 use serde::Deserialize;
 
+use crate::ledger::KeyEvent;
+
 /// Something to find records by.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Term<'a> {
@@ -13,6 +15,7 @@ pub(crate) enum Term<'a> {
     ChildOf(&'a str),
     Nonce(&'a str),
     Session(&'a str),
+    Keys,
     // Of the records with one of these, only the first in each block is posted.
     Agent(&'a AgentId),
     Action(&'a str),
@@ -35,6 +38,7 @@ impl fmt::Display for Term<'_> {
             Self::ChildOf(id) => write!(f, "p{id}"),
             Self::Nonce(nonce) => write!(f, "n{nonce}"),
             Self::Session(id) => write!(f, "s{id}"),
+            Self::Keys => write!(f, "k"),
             Self::Agent(agent) => write!(f, "a{agent}"),
             Self::Action(action) => write!(f, "x{}", action.to_ascii_lowercase()),
             Self::Outcome(outcome) => write!(f, "o{outcome}"),
@@ -58,6 +62,7 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
         names.and_then(|names| names.parent.as_deref().map(Term::ChildOf)),
         names.map(|names| Term::Nonce(&names.nonce)),
         record.session_id.as_deref().map(Term::Session),
+        KeyEvent::is_action(&record.action).then_some(Term::Keys),
     ];
     terms.map(|term| term.map(|term| term.to_string())).into_iter().flatten()
 }

@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use super::Postings;
+use handseal_audit::Tree;
+use handseal_core::Digest;
+
+use super::{Nodes, Postings};
 use crate::ledger::Position;
 
 pub(super) enum Saved {}
 
 impl Saved {
-    pub(super) fn open(_: &Path) -> Option<(Self, Position)> {
+    pub(super) fn open(_: &Path) -> Option<(Self, (Position, Tree))> {
         None
     }
 
@@ -26,7 +29,11 @@ impl Saved {
         match *self {}
     }
 
-    pub(super) fn add(&mut self, _: &Postings, _: u64, _: Position) -> bool {
+    pub(super) fn node(&self, _: u32, _: u64) -> Option<(Digest, u64)> {
+        match *self {}
+    }
+
+    pub(super) fn add(&mut self, _: &Postings, _: &Nodes, _: u64, _: (Position, &Tree)) -> bool {
         match *self {}
     }
 }

@@ -1,20 +1,12 @@
-use std::path::Path;
-
-use handseal_audit::{ChainKey, Event, Malformed, Record};
+use handseal_audit::{Event, Malformed, Record};
 use handseal_identity::{
-    History, Owners, PublicKey, Registry, RegistryChange, RegistryFault, SignedRegistry,
+    History, Owners, PublicKey, Registry, RegistryChange, RegistryFault, SignedRegistry, Statement,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Position, cache};
-use crate::{Error, store::Log};
-
 const REGISTRY_ACTION: &str = "registry.update";
 const OWNERS_ACTION: &str = "owners.update";
-const CACHE_FILE: &str = "cache/keys.json";
-
-/// A start reads up to this many records past the cache: under a millisecond of work.
-const CACHE_INTERVAL: u64 = 256;
+const STATEMENT_ACTION: &str = "keys.statement";
 
 /// A record about keys.
 #[derive(Debug, Serialize)]
@@ -22,6 +14,7 @@ const CACHE_INTERVAL: u64 = 256;
 pub(crate) enum KeyEvent {
     Registry(Box<RegistryChange>),
     Owners(OwnersChange),
+    Statement(Box<Statement>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,11 +24,16 @@ pub(crate) struct OwnersChange {
 }
 
 impl KeyEvent {
+    pub(crate) fn is_action(action: &str) -> bool {
+        [REGISTRY_ACTION, OWNERS_ACTION, STATEMENT_ACTION].contains(&action)
+    }
+
     /// `None` if the record is about something else.
     pub(crate) fn read(record: &Record<'_>) -> Option<Result<Self, Malformed>> {
         match &*record.action {
             REGISTRY_ACTION => Some(record.detail().map(Self::Registry)),
             OWNERS_ACTION => Some(record.detail().map(Self::Owners)),
+            STATEMENT_ACTION => Some(record.detail().map(Self::Statement)),
             _ => None,
         }
     }
@@ -44,27 +42,35 @@ impl KeyEvent {
         let action = match self {
             Self::Registry(_) => REGISTRY_ACTION,
             Self::Owners(_) => OWNERS_ACTION,
+            Self::Statement(_) => STATEMENT_ACTION,
         };
         Event::new(action, self)
     }
 }
 
-/// The registry and the pinned owners, as the log last recorded them.
-#[derive(Clone, Debug, Default)]
+/// The registry, the pinned owners and the owners' statements, as the log has recorded them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Saved", try_from = "Saved")]
 pub(crate) struct KeyLog {
     history: History,
+    statements: Vec<Statement>,
     owners: Vec<PublicKey>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     registry: Option<String>,
+    statements: Vec<Statement>,
     owners: Vec<PublicKey>,
 }
 
 impl KeyLog {
     pub(crate) fn registry(&self) -> Option<&SignedRegistry> {
         self.history.registry()
+    }
+
+    pub(crate) fn statements(&self) -> &[Statement] {
+        &self.statements
     }
 
     /// Takes in one record. Returns the version of the registry that it completes, if any.
@@ -74,6 +80,10 @@ impl KeyLog {
     ) -> Result<Option<&SignedRegistry>, RegistryFault> {
         match event {
             KeyEvent::Registry(change) => self.history.apply(*change),
+            KeyEvent::Statement(statement) => {
+                self.statements.push(*statement);
+                Ok(None)
+            }
             KeyEvent::Owners(OwnersChange { added, removed }) => {
                 self.owners.retain(|owner| !removed.contains(owner));
                 self.owners.extend(added);
@@ -101,32 +111,27 @@ impl KeyLog {
             .then_some(KeyEvent::Owners(OwnersChange { added, removed }))
     }
 
-    /// Whether reading this many records at each start costs more than writing the cache once.
-    pub(super) fn is_worth_saving(&self, records_since: u64) -> bool {
-        records_since
-            >= CACHE_INTERVAL
-                .max(self.registry().map_or(0, |registry| registry.entries().len() as u64))
+    /// How many entries and statements it holds, as a measure of what it costs to save.
+    pub(super) fn len(&self) -> usize {
+        self.registry().map_or(0, |registry| registry.entries().len()) + self.statements.len()
     }
+}
 
-    pub(super) fn save(&self, folder: Option<&Path>, key: &ChainKey, position: Position) {
-        let saved = Saved {
-            registry: self.registry().map(SignedRegistry::to_json),
-            owners: self.owners.clone(),
-        };
-        cache::save(folder, CACHE_FILE, key, position, &saved);
+impl From<KeyLog> for Saved {
+    fn from(keys: KeyLog) -> Self {
+        Self {
+            registry: keys.registry().map(SignedRegistry::to_json),
+            owners: keys.owners,
+            statements: keys.statements,
+        }
     }
+}
 
-    pub(super) fn load(
-        folder: Option<&Path>,
-        key: &ChainKey,
-        log: &dyn Log,
-    ) -> Result<Option<(Position, Self)>, Error> {
-        Ok(cache::load(folder, CACHE_FILE, key, log)?.and_then(
-            |(position, Saved { registry, owners })| {
-                let registry =
-                    registry.as_deref().map(SignedRegistry::from_json).transpose().ok()?;
-                Some((position, Self { history: History::at(registry), owners }))
-            },
-        ))
+impl TryFrom<Saved> for KeyLog {
+    type Error = RegistryFault;
+
+    fn try_from(Saved { registry, owners, statements }: Saved) -> Result<Self, RegistryFault> {
+        let registry = registry.as_deref().map(SignedRegistry::from_json).transpose()?;
+        Ok(Self { history: History::at(registry), owners, statements })
     }
 }

@@ -13,7 +13,7 @@ use handseal_gateway::LoggedMessage;
 use handseal_replay::{Guard, Line, Tail};
 use serde::{Deserialize, Serialize};
 
-use super::{Position, Writer};
+use super::{Position, RECOVER_ACTION, Recovery, Writer};
 use crate::Error;
 
 pub(crate) const NONCE_FILE: &str = "identity/agent-message-nonces.jsonl";
@@ -46,6 +46,10 @@ impl Nonces {
 
     /// Learns every nonce in the log.
     pub(crate) fn catch_up(&mut self, writer: &Writer<'_>) -> Result<(), Error> {
+        // The ledger has vouched for the log, so a position that is gone means a recovery.
+        if let Some(position) = self.position.filter(|position| *position != writer.tip()) {
+            self.position = position.is_in(writer.log())?.then_some(position);
+        }
         let starting = self.position.is_none();
         let from = match self.position {
             Some(position) => position,
@@ -58,6 +62,14 @@ impl Nonces {
                     self.guard.remember(used, first, writer.now());
                     self.unwritten_from =
                         self.unwritten_from.filter(|_| !starting).map(|_| record.seq + 1);
+                }
+                if let Some(Ok(Recovery { floors, .. })) =
+                    (record.action == RECOVER_ACTION).then(|| record.detail())
+                {
+                    floors
+                        .into_iter()
+                        .for_each(|(key_id, floor)| self.guard.raise_floor(key_id, floor));
+                    self.unwritten_from = None;
                 }
                 Ok(())
             })?;
@@ -91,7 +103,8 @@ impl Nonces {
     }
 
     fn start(&mut self, writer: &Writer<'_>) -> Result<Position, Error> {
-        self.file = self.file.take().map(|file| Tail::new(file.path()));
+        (self.file, self.unwritten_from) =
+            (self.file.take().map(|file| Tail::new(file.path())), None);
         let covered = self.load(Some(&writer.chain_key().derive(NONCE_FILE)), writer.now());
         if !covered.is_in(writer.log())? {
             return Ok(Position::default());

@@ -1,9 +1,9 @@
-use handseal_audit::{Break, ChainKey, Head, Integrity, Link, Record, leaf_hash};
+use handseal_audit::{Break, ChainKey, Checkpoint, Head, Integrity, Link, Record, leaf_hash};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    store::{Lines, Log},
+    store::{Line, Lines, Log},
 };
 
 /// How far something has followed the log. The default is before the first record.
@@ -40,6 +40,9 @@ impl Position {
         let mut chain = Integrity::after(self.head);
         for line in self.lines_after(log)?.ok_or(Error::LogCut(self.head.records))? {
             let line = line?;
+            if is_torn(log, self.head.records, &line) {
+                break;
+            }
             let (link, record) = Link::read(&line.bytes, Some(key));
             chain.push(&link).map_err(|cause| diagnose(log, key, self.head.records, cause))?;
             self = Self { head: chain.head(), cursor: line.cursor };
@@ -47,6 +50,17 @@ impl Position {
         }
         Ok(self)
     }
+}
+
+/// Whether the line at position `at` starts a tail that a power cut left with zeros in it.
+pub(crate) fn is_torn(log: &dyn Log, at: u64, line: &Line) -> bool {
+    let is_beyond = |note| {
+        Checkpoint::parse(&String::from_utf8_lossy(note))
+            .is_ok_and(|checkpoint| at >= checkpoint.size())
+    };
+    memchr::memchr(0, &line.bytes).is_some()
+        && log.bytes_from(Some(line.cursor)) > 0
+        && log.checkpoint().is_none_or(is_beyond)
 }
 
 fn diagnose(log: &dyn Log, key: &ChainKey, record: u64, cause: Break) -> Error {

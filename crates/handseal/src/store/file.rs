@@ -1,13 +1,20 @@
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
 
-use handseal_fs::{AppendFile, Lock};
+use handseal_fs::{AppendFile, Lock, Stamp};
 use handseal_identity::sha256;
 
 use super::{
-    Desk, Lines, Log, Store, StoreError, Transaction, journal::Journal, segments::Segments,
+    Desk, Lines, Log, Store, StoreError, Transaction,
+    journal::Journal,
+    segments::{CHECKPOINT, Segment, Segments},
 };
+use crate::lock;
 
-/// No batch is this large, so a longer run without a line feed is damage, not a torn write.
+const FILE_BYTES: u64 = 32 << 20;
+/// No batch is this large, so a longer tail is damage, not a torn write.
 const MAX_TORN_BYTES: u64 = 64 << 20;
 
 /// A log in `chain/*.jsonl` under a folder, which also holds the nonce file and the caches.
@@ -15,20 +22,57 @@ const MAX_TORN_BYTES: u64 = 64 << 20;
 /// The folder must be on a file system whose locks and syncs work: a local disk, not NFS.
 #[derive(Clone, Debug)]
 pub struct FileStore {
-    folder: PathBuf,
+    folder: Option<PathBuf>,
     chain: PathBuf,
+    file_bytes: u64,
+    /// Saves a long log's writer from looking at every file for every batch.
+    listed: Arc<Mutex<(Stamp, Vec<Segment>)>>,
 }
 
 impl FileStore {
     /// The store in `folder`, which is made with the first record.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        Self { chain: folder.join("chain"), folder }
+        Self {
+            chain: folder.join("chain"),
+            folder: Some(folder),
+            file_bytes: FILE_BYTES,
+            listed: Arc::default(),
+        }
+    }
+
+    /// An export, whose files stand in `folder` itself. It can only be read.
+    pub fn exported(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: None, chain: folder.into(), ..Self::new("") }
+    }
+
+    /// Moves on to a new file once one has this many bytes. The default is 32 MiB.
+    pub fn with_file_bytes(self, file_bytes: u64) -> Self {
+        Self { file_bytes: file_bytes.max(1), ..self }
+    }
+
+    fn writable(&self) -> Result<&Path, StoreError> {
+        self.folder.as_deref().ok_or_else(|| StoreError::new("an export cannot be written to"))
     }
 
     fn lock_path(&self) -> PathBuf {
         self.chain.join("lock")
     }
+
+    fn list_under_lock(&self) -> Result<Segments, StoreError> {
+        let (stamp, files) = &mut *lock(&self.listed);
+        if stamp.is_current(&self.chain) {
+            return Ok(Segments::relist(&self.chain, files.clone())?);
+        }
+        let (taken, log) = (Stamp::of(&self.chain), Segments::list(&self.chain)?);
+        (*stamp, *files) = (taken, log.files().to_vec());
+        Ok(log)
+    }
+}
+
+/// Files are named by the offset at which they start, so that they sort in log order.
+pub(crate) fn file_name(start: u64) -> String {
+    format!("{start:016}.jsonl")
 }
 
 impl Store for FileStore {
@@ -39,23 +83,26 @@ impl Store for FileStore {
     }
 
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
+        self.writable()?;
         let lock = Lock::exclusive(&self.lock_path())?;
-        Ok(Box::new(Locked { chain: &self.chain, log: Segments::list(&self.chain)?, lock }))
+        Ok(Box::new(Locked { store: self, log: self.list_under_lock()?, lock, restarted: None }))
     }
 
     fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
-        Ok(Journal::claim(&self.folder.join("state"))?.map(|journal| Box::new(journal) as _))
+        Ok(Journal::claim(&self.writable()?.join("state"))?.map(|journal| Box::new(journal) as _))
     }
 
     fn cache_folder(&self) -> Option<&Path> {
-        Some(&self.folder)
+        self.folder.as_deref()
     }
 }
 
 struct Locked<'a> {
-    chain: &'a Path,
+    store: &'a FileStore,
     log: Segments,
     lock: Lock,
+    /// Where the log was set aside.
+    restarted: Option<PathBuf>,
 }
 
 impl Log for Locked<'_> {
@@ -67,42 +114,85 @@ impl Log for Locked<'_> {
         self.log.read_back()
     }
 
-    fn torn_bytes(&self) -> u64 {
-        self.log.torn_bytes()
+    fn checkpoint(&self) -> Option<&[u8]> {
+        self.log.checkpoint().filter(|_| self.restarted.is_none())
+    }
+
+    fn bytes_from(&self, cursor: Option<u64>) -> u64 {
+        self.log.bytes_from(cursor)
     }
 }
 
 impl Transaction for Locked<'_> {
-    fn keep_torn(&mut self) -> Result<Option<String>, StoreError> {
-        match self.torn_bytes() {
-            0 => Ok(None),
-            1..=MAX_TORN_BYTES => {
-                let torn = self.log.torn()?;
-                let name = format!("torn-{}-{}.bin", self.log.end(), sha256(&torn).short());
-                handseal_fs::create(&self.chain.join(&name), &torn)?;
-                Ok(Some(name))
-            }
-            _ => Err(StoreError::new(format!(
-                "the log in {} ends in over 64 MiB that are not a line",
-                self.chain.display()
-            ))),
-        }
-    }
-
-    fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+    fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError> {
         let end = self.log.end();
-        for torn in self.log.files().iter().filter(|file| file.end > end) {
+        for torn in self.log.files().iter().rev().take_while(|file| file.end > end) {
             AppendFile::open(&torn.path, &self.lock)?.truncate(end.saturating_sub(torn.start))?;
         }
-        let path = self
-            .log
-            .files()
-            .last()
-            .map_or_else(|| self.chain.join(format!("{end:016}.jsonl")), |last| last.path.clone());
         let mut bytes = lines.join(&b'\n');
         let last = end + (bytes.len() - lines.last().map_or(0, Vec::len)) as u64;
-        bytes.push(b'\n');
-        AppendFile::open(&path, &self.lock)?.append(&bytes)?;
+        bytes.extend((!lines.is_empty()).then_some(b'\n'));
+        self.open_last(!lines.is_empty())?.append(&bytes)?;
+
+        let path = self.store.chain.join(CHECKPOINT);
+        if let Some(aside) = &self.restarted {
+            handseal_fs::move_file(&path, &aside.join("marker"))?;
+        }
+        match checkpoint.map_or(Ok(()), |note| handseal_fs::replace(&path, note)) {
+            // The lines are durable, so their verdicts must not be told otherwise.
+            Err(error) if !lines.is_empty() => {
+                tracing::warn!("the checkpoint was not refreshed: {error}")
+            }
+            saved => saved?,
+        }
         Ok(last)
+    }
+
+    fn set_tail_aside(&mut self, cursor: Option<u64>) -> Result<String, StoreError> {
+        if self.bytes_from(cursor) > MAX_TORN_BYTES {
+            return Err(StoreError::new(
+                "the log ends in over 64 MiB of damage: run `handseal recover`",
+            ));
+        }
+        let torn = self.log.cut(cursor)?;
+        let name = format!("torn-{}-{}.bin", self.log.end(), sha256(&torn).short());
+        handseal_fs::create(&self.store.chain.join(&name), &torn)?;
+        Ok(name)
+    }
+
+    fn set_all_aside(&mut self, name: &str) -> Result<(), StoreError> {
+        let (aside, checkpoint) = (self.store.chain.join(name), self.store.chain.join(CHECKPOINT));
+        if self.log.checkpoint().is_some() {
+            handseal_fs::copy(&checkpoint, &aside.join(CHECKPOINT))?;
+        }
+        // No writer goes on under a checkpoint that it cannot read, so a crash here lets nothing in.
+        handseal_fs::replace(&checkpoint, b"`handseal recover` was interrupted; run it again\n")?;
+        for file in self.log.files() {
+            handseal_fs::move_file(
+                &file.path,
+                &aside.join(file.path.file_name().unwrap_or_default()),
+            )?;
+        }
+        (self.log, self.restarted) = (Segments::list(&self.store.chain)?, Some(aside));
+        Ok(())
+    }
+}
+
+impl Locked<'_> {
+    /// The file to append to: the last, or a new one if `may_roll` and the last is full.
+    fn open_last(&self, may_roll: bool) -> Result<AppendFile<'_>, handseal_fs::Error> {
+        let (end, open) = (self.log.end(), |path: &Path| AppendFile::open(path, &self.lock));
+        let next = || self.store.chain.join(file_name(end));
+        let Some(last) = self.log.files().last() else { return open(&next()) };
+        // A file that somebody renamed could sort after the new one.
+        if !(may_roll
+            && end.saturating_sub(last.start) >= self.store.file_bytes
+            && *next() > *last.path)
+        {
+            return open(&last.path);
+        }
+        // A writer that was killed may have left lines there unsynced.
+        open(&last.path)?.append(&[])?;
+        open(&next())
     }
 }

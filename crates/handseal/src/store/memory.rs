@@ -22,6 +22,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct State {
     lines: Vec<Vec<u8>>,
+    checkpoint: Option<Vec<u8>>,
     locked: bool,
     desk: BTreeMap<String, Vec<u8>>,
     desk_is_claimed: bool,
@@ -42,34 +43,39 @@ impl Store for MemoryStore {
     }
 
     fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
-        Ok(Box::new(View {
-            shared: &self.0,
-            len: lock(&self.0.state).lines.len(),
-            holds_lock: false,
-        }))
+        Ok(Box::new(View::new(&self.0, &lock(&self.0.state), false)))
     }
 
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
         let waited = self.0.unlocked.wait_while(lock(&self.0.state), |state| state.locked);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         state.locked = true;
-        Ok(Box::new(View { shared: &self.0, len: state.lines.len(), holds_lock: true }))
+        Ok(Box::new(View::new(&self.0, &state, true)))
     }
 }
 
 struct View<'a> {
     shared: &'a Shared,
     len: usize,
+    checkpoint: Option<Vec<u8>>,
     holds_lock: bool,
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    fn new(shared: &'a Shared, state: &State, holds_lock: bool) -> Self {
+        Self { shared, len: state.lines.len(), checkpoint: state.checkpoint.clone(), holds_lock }
+    }
+
     fn line(&self, at: usize) -> Result<Line, StoreError> {
         Ok(Line { cursor: at as u64, bytes: lock(&self.shared.state).lines[at].clone() })
     }
 }
 
 impl Log for View<'_> {
+    fn checkpoint(&self) -> Option<&[u8]> {
+        self.checkpoint.as_deref()
+    }
+
     fn read(&self, cursor: u64) -> Lines<'_> {
         Box::new((cursor.try_into().unwrap_or(usize::MAX)..self.len).map(|at| self.line(at)))
     }
@@ -80,9 +86,10 @@ impl Log for View<'_> {
 }
 
 impl Transaction for View<'_> {
-    fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+    fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError> {
         let mut state = lock(&self.shared.state);
         state.lines.extend_from_slice(lines);
+        state.checkpoint = checkpoint.map(<[u8]>::to_vec).or(state.checkpoint.take());
         Ok(state.lines.len().saturating_sub(1) as u64)
     }
 }

@@ -5,12 +5,15 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use handseal_audit::MAX_RECORD_BYTES;
 use handseal_fs::{Context, Error};
 
 use super::{Line, Lines, Log};
+
+pub(crate) const CHECKPOINT: &str = "checkpoint";
 
 /// One byte more than a record can have, so that a longer line is still seen to be too long.
 const MAX_LINE_BYTES: u64 = MAX_RECORD_BYTES as u64 + 1;
@@ -21,11 +24,12 @@ pub(super) struct Segments {
     files: Vec<Segment>,
     /// The end of the last whole line.
     end: u64,
+    checkpoint: Option<Vec<u8>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Segment {
-    pub(super) path: PathBuf,
+    pub(super) path: Arc<Path>,
     pub(super) start: u64,
     pub(super) end: u64,
 }
@@ -33,11 +37,32 @@ pub(super) struct Segment {
 impl Segments {
     /// Lists the files as they are now. A missing folder is an empty log.
     pub(super) fn list(folder: &Path) -> Result<Self, Error> {
-        let mut segments = Self { folder: folder.into(), files: Vec::new(), end: 0 };
-        for path in handseal_fs::list(folder, "jsonl")? {
+        Self::after(folder, Vec::new(), handseal_fs::list(folder, "jsonl")?)
+    }
+
+    /// Lists them again, given that none was added or removed. Only the last can have grown.
+    pub(super) fn relist(folder: &Path, mut files: Vec<Segment>) -> Result<Self, Error> {
+        let last = files.pop().map(|last| last.path.to_path_buf());
+        Self::after(folder, files, last)
+    }
+
+    fn after(
+        folder: &Path,
+        files: Vec<Segment>,
+        more: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<Self, Error> {
+        // Before the sizes, so that even with no lock it cannot be ahead of them.
+        let (path, mut checkpoint) = (folder.join(CHECKPOINT), None);
+        if let Some(file) = handseal_fs::open(&path)? {
+            file.take(MAX_LINE_BYTES)
+                .read_to_end(checkpoint.insert(Vec::with_capacity(256)))
+                .cannot("read", &path)?;
+        }
+        let mut segments = Self { folder: folder.into(), files, end: 0, checkpoint };
+        for path in more {
             let start = segments.len();
             let end = start + path.metadata().cannot("read", &path)?.len();
-            segments.files.push(Segment { path, start, end });
+            segments.files.push(Segment { path: path.into(), start, end });
         }
         segments.end =
             segments.reader(0, segments.len()).line_start(segments.len()).cannot("read", folder)?;
@@ -52,8 +77,9 @@ impl Segments {
         self.end
     }
 
-    /// The bytes after the last whole line.
-    pub(super) fn torn(&self) -> Result<Vec<u8>, Error> {
+    /// Makes the log end before `cursor`, or after its last whole line. Returns what follows.
+    pub(super) fn cut(&mut self, cursor: Option<u64>) -> Result<Vec<u8>, Error> {
+        self.end = cursor.unwrap_or(self.end).min(self.end);
         let mut bytes = Vec::new();
         self.reader(self.end, self.len()).read_to_end(&mut bytes).cannot("read", &self.folder)?;
         Ok(bytes)
@@ -106,8 +132,12 @@ impl Log for Segments {
         })
     }
 
-    fn torn_bytes(&self) -> u64 {
-        self.len() - self.end
+    fn checkpoint(&self) -> Option<&[u8]> {
+        self.checkpoint.as_deref()
+    }
+
+    fn bytes_from(&self, cursor: Option<u64>) -> u64 {
+        self.len().saturating_sub(cursor.unwrap_or(self.end))
     }
 }
 

@@ -30,7 +30,10 @@ impl Chain {
             last if last == first => cause.to_string(),
             last => format!("{cause}; the same goes for each record up to {last}"),
         };
-        self.findings.push(Finding::fail("chain_broken", first, message));
+        // Before whatever else was found there, which is likely to follow from it.
+        let place =
+            self.findings.iter().rposition(|earlier| earlier.record < first).map_or(0, |at| at + 1);
+        self.findings.insert(place, Finding::fail("chain_broken", first, message));
     }
 
     pub(super) fn finish(mut self, torn_bytes: u64) -> IntegrityPass {

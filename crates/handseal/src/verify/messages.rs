@@ -13,20 +13,21 @@ pub(super) struct Messages {
 }
 
 impl Messages {
+    /// Returns whether there is an envelope, and it verifies.
     pub(super) fn judge(
         &mut self,
         at: u64,
         time: Timestamp,
         message: &Result<LoggedMessage, Contradiction>,
         keys: &Keyring,
-    ) {
+    ) -> bool {
         let judged = match message {
             Ok(message) => match message.envelope() {
                 Some(envelope) => message
                     .verify(keys, time)
                     .map_err(|fault| finding(at, &fault))
                     .and_then(|()| self.once(at, envelope)),
-                None => return,
+                None => return false,
             },
             Err(cause @ Contradiction::Malformed(_)) => {
                 Err(Finding::fail("malformed_record", at, cause))
@@ -37,10 +38,9 @@ impl Messages {
             Err(cause) => Err(Finding::fail("record_mismatch", at, cause)),
         };
         self.report.messages_checked += 1;
-        match judged {
-            Ok(()) => self.report.messages_valid += 1,
-            Err(finding) => self.report.issues.push(finding),
-        }
+        let valid = judged.map_err(|finding| self.report.issues.push(finding)).is_ok();
+        self.report.messages_valid += u64::from(valid);
+        valid
     }
 
     fn once(&mut self, at: u64, envelope: &Envelope) -> Result<(), Finding> {

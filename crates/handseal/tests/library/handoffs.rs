@@ -172,10 +172,10 @@ fn an_open_handoff_is_a_warning_unless_it_is_within_its_deadline() {
     site.wait(599);
     assert_eq!(seen(), (vec![], false));
     site.wait(1);
-    assert_eq!(seen(), (vec![("missing_result", 3), ("overdue", 3)], true));
+    assert_eq!(seen(), (vec![("missing_result", 4), ("overdue", 4)], true));
     work.fail("too late").unwrap();
     assert_eq!(seen(), (vec![], false));
     main.request("ops", TASK).unwrap();
-    assert_eq!(seen().0, [("missing_ack", 5)]);
+    assert_eq!(seen().0, [("missing_ack", 6)]);
     assert_eq!(home.verify().unwrap().severity(), Some(handseal::Severity::Warn));
 }

@@ -27,7 +27,7 @@ fn pad(home: &Home, count: u64) {
         let time = START.after(Duration::from_millis(n * 100 + n % 13 * 700));
         head.append(&key, time, &event).unwrap()
     };
-    log.commit(&(0..count).map(line).collect::<Vec<_>>()).unwrap();
+    log.commit(&(0..count).map(line).collect::<Vec<_>>(), None).unwrap();
 }
 
 /// Opens a handoff, and leaves it far enough behind to be in the saved index.

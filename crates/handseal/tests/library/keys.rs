@@ -107,10 +107,18 @@ fn an_unpinned_owner_vouches_for_the_past_alone() {
     assert_eq!(assert_verifies(&home), 1);
 
     let mut forger = Forger::of(&home);
-    forger.records[2]["time"] = forger.records.last().unwrap()["time"].clone();
-    assert_eq!(findings(&forger.verify(&home)), [("unknown_key", 2)]);
+    forger.records[3]["time"] = forger.records.last().unwrap()["time"].clone();
+    assert_eq!(findings(&forger.verify(&home)), [("unknown_key", 3)]);
     let outsider = Verifier::new([new].into_iter().collect()).verify(home.store()).unwrap();
-    assert_eq!(findings(&outsider), [("untrusted_owner", 1), ("unknown_key", 2)]);
+    assert_eq!(
+        findings(&outsider),
+        [
+            ("untrusted_owner", 1),
+            ("untrusted_owner", 2),
+            ("checkpoint_invalid", 5),
+            ("unknown_key", 3)
+        ]
+    );
 }
 
 #[test]

@@ -13,22 +13,23 @@ fn a_write_torn_at_any_byte_is_set_aside_and_is_not_tampering() {
     assert_delivered(&home.check(acknowledged.clone()));
     let (kept, nonces, unanswered) = (site.read(LOG), site.read(NONCES), hello(&home));
     assert_delivered(&home.check(unanswered.clone()));
-    let whole = site.read(LOG);
+    let (whole, checkpoint) = (site.read(LOG), site.read("chain/checkpoint"));
 
     for cut in kept.len() + 1..whole.len() {
         site.write(LOG, &whole[..cut]);
         site.write(NONCES, &nonces);
+        site.write("chain/checkpoint", &checkpoint);
         let home = site.restart();
         let report = home.verify().unwrap();
         assert_eq!(
             (findings(&report), report.severity()),
-            (vec![("torn_tail", 3)], Some(Severity::Warn))
+            (vec![("torn_tail", 4)], Some(Severity::Warn))
         );
 
         assert_delivered(&home.check(unanswered.clone()));
         assert!(site.read(LOG).starts_with(&kept));
         assert_eq!(assert_verifies(&home), 2, "cut at {cut}");
-        let repair = &records(home.store())[3];
+        let repair = &records(home.store())[4];
         assert_eq!(repair["action"], "log.repair");
         let aside = format!("chain/{}", repair["detail"]["keptIn"].as_str().unwrap());
         assert_eq!(site.read(&aside), whole[kept.len()..cut]);

@@ -49,6 +49,10 @@ impl Store for Flaky {
 struct Open<'a>(Box<dyn Transaction + 'a>, &'a Flaky);
 
 impl Log for Open<'_> {
+    fn checkpoint(&self) -> Option<&[u8]> {
+        self.0.checkpoint()
+    }
+
     fn read(&self, cursor: u64) -> Lines<'_> {
         self.0.read(cursor)
     }
@@ -59,9 +63,9 @@ impl Log for Open<'_> {
 }
 
 impl Transaction for Open<'_> {
-    fn commit(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+    fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError> {
         self.1.pass(Fault::Commit)?;
-        let cursor = self.0.commit(lines)?;
+        let cursor = self.0.commit(lines, checkpoint)?;
         self.1.pass(Fault::Answer).map(|()| cursor)
     }
 }

@@ -17,7 +17,7 @@ fn a_lost_write_shows_as_a_gap() {
     site.remove("chain");
     fs::rename(site.path("away"), site.path("chain")).unwrap();
     session.end().unwrap();
-    assert_eq!(findings(&home.verify().unwrap()), [("gap", 3)]);
+    assert_eq!(findings(&home.verify().unwrap()), [("gap", 4)]);
 }
 
 #[test]
@@ -31,11 +31,11 @@ fn the_chain_key_does_not_hide_a_change_to_a_sessions_count() {
     type Edit = (fn(&mut Vec<Value>), &'static [&'static str]);
     let edits: [Edit; 6] = [
         (|_| (), &[]),
-        (|log| drop(log.remove(2)), &["missing_session_start", "gap"]),
-        (|log| drop(log.remove(3)), &["gap"]),
+        (|log| drop(log.remove(3)), &["missing_session_start", "gap"]),
+        (|log| drop(log.remove(4)), &["gap"]),
         (|log| drop(log.pop()), &["missing_session_end"]),
-        (|log| log.insert(3, log[3].clone()), &["duplicate"]),
-        (|log| log.swap(3, 4), &["gap", "rewind", "gap"]),
+        (|log| log.insert(4, log[4].clone()), &["duplicate"]),
+        (|log| log.swap(4, 5), &["gap", "rewind", "gap"]),
     ];
     for (edit, expected) in edits {
         let mut forger = Forger::of(&home);

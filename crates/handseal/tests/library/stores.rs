@@ -15,10 +15,10 @@ fn all(lines: Lines<'_>) -> Vec<Line> {
 
 fn lines_come_back_in_order_from_any_cursor(store: &impl Store) {
     let log = store.snapshot().unwrap();
-    assert_eq!((all(log.read(0)), all(log.read_back()), log.torn_bytes()), (vec![], vec![], 0));
+    assert_eq!((all(log.read(0)), all(log.read_back()), log.bytes_from(None)), (vec![], vec![], 0));
     let written = [b"a".to_vec(), vec![b'b'; 100_000], "é\r".into(), b"d".to_vec()];
     let cursors: Vec<_> =
-        written.chunks(2).map(|batch| store.lock().unwrap().commit(batch).unwrap()).collect();
+        written.chunks(2).map(|batch| store.lock().unwrap().commit(batch, None).unwrap()).collect();
 
     let log = store.lock().unwrap();
     let lines = all(log.read(0));
@@ -30,10 +30,10 @@ fn lines_come_back_in_order_from_any_cursor(store: &impl Store) {
 }
 
 fn a_snapshot_stands_still_and_holds_up_no_writer(store: &impl Store) {
-    store.lock().unwrap().commit(&[b"a".to_vec()]).unwrap();
+    store.lock().unwrap().commit(&[b"a".to_vec()], None).unwrap();
     let snapshot = store.snapshot().unwrap();
     drop(store.lock().unwrap());
-    store.lock().unwrap().commit(&[b"b".to_vec()]).unwrap();
+    store.lock().unwrap().commit(&[b"b".to_vec()], None).unwrap();
     assert_eq!(all(snapshot.read(0)).len(), 1);
     assert_eq!(all(store.snapshot().unwrap().read(0)).len(), 2);
 }
@@ -44,7 +44,7 @@ fn one_writer_is_in_at_a_time(store: &impl Store) {
             let mut log = store.lock().unwrap();
             let count = log.read(0).count();
             thread::yield_now();
-            log.commit(&[count.to_string().into()]).unwrap();
+            log.commit(&[count.to_string().into()], None).unwrap();
         }
     });
     let lines = all(store.snapshot().unwrap().read(0));

@@ -7,7 +7,7 @@ use crate::support::*;
 
 const MESSAGE: &str = "agent.message.verify";
 
-/// Records 0 and 1 are the owners and the registry, and 2 to 6 are messages.
+/// Records 0 to 2 are the owners, the log key and the registry, and 3 to 7 are messages.
 fn five_messages() -> (Site, Home) {
     let (site, home) = Site::new();
     (0..5).for_each(|_| assert_delivered(&home.check(hello(&home))));
@@ -49,7 +49,7 @@ fn the_chain_key_does_not_let_its_holder_change_a_message() {
     let honest = Forger::of(&home);
     assert_eq!(findings(&honest.verify(&home)), []);
 
-    let other = |member: &str| honest.records[2]["detail"]["envelope"][member].clone();
+    let other = |member: &str| honest.records[3]["detail"]["envelope"][member].clone();
     let qa_key = json!(key("qa").public().id());
     let forgeries: [(&[(&str, Value)], &str); 11] = [
         (&[("/identity", json!("qa"))], "record_mismatch"),
@@ -90,7 +90,7 @@ fn the_chain_key_does_not_let_its_holder_change_a_message() {
 
     let mut forger = honest.clone();
     forger.records.push(honest.records[3].clone());
-    assert_eq!(findings(&forger.verify(&home)), [("duplicate_nonce", 7)]);
+    assert_eq!(findings(&forger.verify(&home)), [("duplicate_nonce", 8)]);
 }
 
 #[test]
@@ -99,9 +99,9 @@ fn the_keeper_cannot_readdress_peer_chat_by_claiming_an_alias() {
     let chat = handseal::Draft::sibling(id("ops"), "hello", Vec::new());
     assert_delivered(&home.check(home.agent("main").unwrap().sign_draft(chat).unwrap()));
     let mut forger = Forger::of(&home);
-    forger.records[2]["scope"] = json!("agent:qa:sibling:ops");
-    forger.records[2]["detail"]["sessions"] = json!({ "defaultAgent": "qa", "mainKey": "main" });
-    assert_eq!(findings(&forger.verify(&home)), [("record_mismatch", 2)]);
+    forger.records[3]["scope"] = json!("agent:qa:sibling:ops");
+    forger.records[3]["detail"]["sessions"] = json!({ "defaultAgent": "qa", "mainKey": "main" });
+    assert_eq!(findings(&forger.verify(&home)), [("record_mismatch", 3)]);
 }
 
 #[test]
@@ -111,21 +111,21 @@ fn a_registry_that_the_keeper_put_in_the_log_vouches_for_nothing() {
     let (registry, message) = (forger.last("registry.update"), forger.last(MESSAGE));
     forger.records.drain(registry + 1..message);
     let envelope = json!(site.signed_with("main", "stranger").envelope().unwrap());
-    let detail = &mut forger.records[2]["detail"];
+    let detail = &mut forger.records[3]["detail"];
     (detail["keyId"], detail["nonce"]) = (envelope["keyId"].clone(), envelope["nonce"].clone());
     detail["envelope"] = envelope;
 
     let own = Registry::sign([(&id("main"), stranger.public())], &stranger, START);
     let own = json!(History::default().changes_to(&own).unwrap()[0]);
     forger.records[registry]["detail"]["added"] = own["added"].clone();
-    assert_eq!(findings(&forger.verify(&home)), [("registry_invalid", 1), ("unknown_key", 2)]);
+    assert_eq!(findings(&forger.verify(&home)), [("registry_invalid", 2), ("unknown_key", 3)]);
 
     forger.records[0]["detail"]["added"] = json!([stranger.public()]);
     forger.records[registry]["detail"] = own;
-    assert_eq!(findings(&forger.verify(&home)), [("untrusted_owner", 1), ("unknown_key", 2)]);
+    assert_eq!(findings(&forger.verify(&home)), [("untrusted_owner", 2), ("unknown_key", 3)]);
     // The forgery has no other flaw.
     let fooled = Verifier::new([stranger.public()].into_iter().collect());
-    assert_eq!(findings(&fooled.verify(&forger.store()).unwrap()), []);
+    assert_eq!(fooled.verify(&forger.store()).unwrap().messages.messages_valid, 1);
 }
 
 #[test]

@@ -1,0 +1,124 @@
+//! The Merkle tree of RFC 6962, section 2.1, over the log's leaf hashes.
+
+use std::ops::Range;
+
+use handseal_core::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::chain::sha256;
+
+fn node_hash(left: Digest, right: Digest) -> Digest {
+    sha256(&[&[1], &left.0, &right.0])
+}
+
+/// A perfect subtree: the `index`th run of 2^`level` leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subtree {
+    /// Its height. A leaf has 0.
+    pub level: u32,
+    /// Its place among the subtrees of that height.
+    pub index: u64,
+}
+
+impl Subtree {
+    /// The leaves under it.
+    pub fn leaves(self) -> Range<u64> {
+        self.index << self.level..(self.index + 1) << self.level
+    }
+}
+
+/// The right edge of a tree, which is all that it takes to add a leaf or give the root.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tree {
+    size: u64,
+    /// One hash for each bit that is set in `size`, the largest subtree first.
+    edge: Vec<Digest>,
+}
+
+impl Tree {
+    /// The number of leaves.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Adds a leaf.
+    pub fn push(&mut self, leaf: Digest) {
+        self.push_and_tell(leaf, |_, _| {});
+    }
+
+    /// Adds a leaf, and tells `completed` of each larger subtree that this fills.
+    pub fn push_and_tell(&mut self, leaf: Digest, mut completed: impl FnMut(Subtree, Digest)) {
+        let mut hash = leaf;
+        for level in 1..=self.size.trailing_ones() {
+            hash = node_hash(self.edge.pop().unwrap_or_default(), hash);
+            completed(Subtree { level, index: self.size >> level }, hash);
+        }
+        self.edge.push(hash);
+        self.size += 1;
+    }
+
+    /// The root hash.
+    pub fn root(&self) -> Digest {
+        join(&self.edge)
+    }
+}
+
+impl FromIterator<Digest> for Tree {
+    fn from_iter<I: IntoIterator<Item = Digest>>(leaves: I) -> Self {
+        let mut tree = Self::default();
+        leaves.into_iter().for_each(|leaf| tree.push(leaf));
+        tree
+    }
+}
+
+/// The root over perfect subtrees of falling size.
+fn join(edge: &[Digest]) -> Digest {
+    edge.iter()
+        .rev()
+        .copied()
+        .reduce(|right, left| node_hash(left, right))
+        .unwrap_or_else(|| sha256(&[]))
+}
+
+/// The leaves under each sibling on the way from leaf `index` to the root, the lowest first.
+fn siblings(index: u64, size: u64) -> Vec<Range<u64>> {
+    let (mut within, mut siblings) = (0..size, Vec::new());
+    while within.end - within.start > 1 {
+        let split = within.start + (1 << (within.end - within.start - 1).ilog2());
+        let (left, right) = (within.start..split, split..within.end);
+        let (own, sibling) = if index < split { (left, right) } else { (right, left) };
+        siblings.push(sibling);
+        within = own;
+    }
+    siblings.reverse();
+    siblings
+}
+
+/// The inclusion proof of leaf `index` in the tree of `size` leaves. `hash` gives any subtree's.
+pub fn prove<E>(
+    index: u64,
+    size: u64,
+    mut hash: impl FnMut(Subtree) -> Result<Digest, E>,
+) -> Result<Vec<Digest>, E> {
+    let root = |mut leaves: Range<u64>| {
+        let mut edge = Vec::new();
+        while !leaves.is_empty() {
+            let level = (leaves.end - leaves.start).ilog2();
+            edge.push(hash(Subtree { level, index: leaves.start >> level })?);
+            leaves.start += 1 << level;
+        }
+        Ok(join(&edge))
+    };
+    siblings(index, size).into_iter().map(root).collect()
+}
+
+/// Whether `proof` shows `leaf` at `index` under `root`. Take `size` from the signed checkpoint.
+pub fn is_included(leaf: Digest, index: u64, proof: &[Digest], size: u64, root: Digest) -> bool {
+    let siblings = siblings(index, size);
+    let climb = |hash, (leaves, sibling): (&Range<u64>, &Digest)| {
+        if leaves.start > index { node_hash(hash, *sibling) } else { node_hash(*sibling, hash) }
+    };
+    index < size
+        && siblings.len() == proof.len()
+        && siblings.iter().zip(proof).fold(leaf, climb) == root
+}

@@ -1,0 +1,80 @@
+//! The commands that hand something to an outsider, and the way out of a damaged home.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+
+use crate::{Exit, Place, output::say};
+
+/// Print a signed checkpoint of the log. A copy kept elsewhere exposes a later rewrite
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal checkpoint > kept.checkpoint")]
+pub(crate) struct Checkpoint {}
+
+impl Checkpoint {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        write!(io::stdout(), "{}", place.open_to_read()?.checkpoint()?)?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Write the log and a checkpoint into a folder, for an auditor. It holds no secret and no message text
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal export ./audit")]
+pub(crate) struct Export {
+    /// A new or empty folder
+    dir: PathBuf,
+}
+
+impl Export {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let records = place.open_to_read()?.export(&self.dir)?.size();
+        say!("Exported {records} records. An auditor who has the owner's public key runs:")?;
+        say!("  handseal verify --owner KEY {}", self.dir.display())?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Print a small file that proves one handoff, and shows no other message or handoff
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal prove notes-1 > notes-1.proof")]
+pub(crate) struct Prove {
+    /// The interaction id, or a token, which is recorded first
+    id: String,
+}
+
+impl Prove {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let home = place.open_to_read()?;
+        io::stdout().write_all(home.prove(&home.handoff_id(&self.id)?)?.as_bytes())?;
+        Ok(Exit::Done)
+    }
+}
+
+/// Restore the registry from the log, or set a broken log aside and start a new one. Nothing is deleted
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal recover")]
+pub(crate) struct Recover {}
+
+impl Recover {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        let recovered = place.open_to_read()?.recover()?;
+        if recovered == handseal::Recovered::default() {
+            say!("There is nothing that the log can put right, and nothing was changed.")?;
+        }
+        for (restored, what) in
+            [(recovered.registry, "registry"), (recovered.statements, "owner's statements")]
+        {
+            restored.then(|| say!("Restored the {what} from the log.")).transpose()?;
+        }
+        if let Some((cause, kept_in)) = recovered.log {
+            say!("The log was broken ({cause}). It is kept as {kept_in}.")?;
+            say!("A new log carries the keys, and refuses every message signed until now.")?;
+            say!("Open handoffs are not carried over: record their tokens again.")?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,111 @@
+use std::sync::Arc;
+
+use handseal_fs::Lock;
+use handseal_identity::{
+    Fact, Keyring, Lineage, Owners, Registry, RegistryFault, SigningKey, Statement,
+};
+
+use super::{
+    Home,
+    layout::{Layout, ensure_key, read_wanted_key},
+};
+use crate::{Error, ledger::Writer};
+
+/// The sole right to change a home's keys, with the log caught up so that nothing is rolled back.
+///
+/// Files are written first and logged after, so that none is ever behind the log. Each change
+/// writes them in an order that leaves a working home wherever a crash stops it.
+pub(super) struct KeyChange<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) writer: Writer<'a>,
+    statements: Vec<Statement>,
+    _lock: Lock,
+}
+
+impl Home {
+    pub(super) fn change_keys(&self) -> Result<KeyChange<'_>, Error> {
+        let (layout, lock) = (&self.files.layout, self.files.layout.lock()?);
+        let writer = self.ledger.begin()?;
+        Ok(KeyChange {
+            layout,
+            statements: writer.in_force().statements.to_vec(),
+            writer,
+            _lock: lock,
+        })
+    }
+
+    pub(super) fn not_owner(&self) -> Error {
+        Error::NotOwner(self.files.layout.owner_key())
+    }
+}
+
+impl KeyChange<'_> {
+    /// The registry to build on. `None` only if there has never been one.
+    pub(super) fn registry(&self) -> Result<Option<Arc<Registry>>, Error> {
+        match (&self.writer.in_force().registry, self.writer.key_log().registry()) {
+            (Err(RegistryFault::Missing), None) => Ok(None),
+            (registry, _) => Ok(Some(registry.clone()?)),
+        }
+    }
+
+    pub(super) fn keyring(&self) -> Result<Arc<Keyring>, Error> {
+        Ok(self.registry()?.and(self.writer.keys_in_force().ok()).unwrap_or_default())
+    }
+
+    pub(super) fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    /// The local owner key, if it may sign. A home with no owner at all gets one.
+    pub(super) fn owner_key(&self) -> Result<Option<SigningKey>, Error> {
+        let (mut owners, now) = (self.layout.read_anchors()?, self.writer.now());
+        if !owners.pinned().is_empty() {
+            let lineage = Lineage::after(owners, &self.statements, now);
+            let may_sign = |key: &SigningKey| lineage.is_current(key.public());
+            return Ok(read_wanted_key(&self.layout.owner_key(), may_sign)?.filter(may_sign));
+        }
+        let key = ensure_key(&self.layout.owner_key(), now)?;
+        owners.pin(key.public(), None, now);
+        self.save_owners(&owners).map(|()| Some(key))
+    }
+
+    pub(super) fn save_registry(&self, registry: &Registry) -> Result<(), Error> {
+        Ok(handseal_fs::replace(&self.layout.registry(), registry.to_json().as_bytes())?)
+    }
+
+    pub(super) fn save_owners(&self, owners: &Owners) -> Result<(), Error> {
+        Ok(handseal_fs::replace(&self.layout.owners(), owners.to_json().as_bytes())?)
+    }
+
+    /// Adds to the statements file. Nothing is ever taken out of it.
+    pub(super) fn state(&mut self, new: impl IntoIterator<Item = Statement>) -> Result<(), Error> {
+        for statement in new {
+            if !self.statements.contains(&statement) {
+                self.statements.push(statement);
+            }
+        }
+        Ok(handseal_fs::replace(
+            &self.layout.statements(),
+            Statement::list_to_json(&self.statements).as_bytes(),
+        )?)
+    }
+
+    /// What `from` has stated, in the name of `to`, so that it holds once `from` is not trusted.
+    pub(super) fn restated(
+        &self,
+        from: handseal_identity::PublicKey,
+        to: &SigningKey,
+    ) -> Vec<Statement> {
+        let own = self
+            .statements
+            .iter()
+            .filter(|said| said.owner() == from && *said.fact() != Fact::Successor);
+        own.map(|said| said.restated(to)).collect()
+    }
+
+    /// Logs the files as they now are.
+    pub(super) fn commit(mut self) -> Result<(), Error> {
+        self.writer.record_trust()?;
+        self.writer.commit_with_checkpoint().map(drop)
+    }
+}

@@ -1,0 +1,87 @@
+use std::{path::Path, sync::Arc};
+
+use handseal_audit::{ChainKey, Checkpoint, Record, Tree, leaf_hash};
+use handseal_core::Digest;
+use serde::{Deserialize, Serialize};
+
+use super::{KeyEvent, KeyLog, Position, RECOVER_ACTION, cache};
+use crate::{Error, store::Log};
+
+const CACHE_FILE: &str = "cache/head.json";
+
+/// What a writer has to know of the log before it adds to it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Followed {
+    #[serde(skip)]
+    pub(super) position: Position,
+    pub(super) tree: Tree,
+    /// It names the log.
+    pub(super) first_leaf: Option<Digest>,
+    pub(super) keys: Arc<KeyLog>,
+    /// The size and root of the last checkpoint that the log was seen to extend.
+    extends: Option<(u64, Digest)>,
+}
+
+impl Followed {
+    pub(super) fn load(
+        folder: Option<&Path>,
+        key: &ChainKey,
+        log: &dyn Log,
+    ) -> Result<Self, Error> {
+        let cached = cache::load(folder, CACHE_FILE, key, log)?;
+        Ok(cached.map(|(position, followed)| Self { position, ..followed }).unwrap_or_default())
+    }
+
+    pub(super) fn save(&self, folder: Option<&Path>, key: &ChainKey) {
+        cache::save(folder, CACHE_FILE, key, self.position, self);
+    }
+
+    pub(super) fn push(&mut self, leaf: Digest) {
+        self.first_leaf.get_or_insert(leaf);
+        self.tree.push(leaf);
+    }
+
+    /// This state at the end of the log, which must extend the stored checkpoint.
+    pub(super) fn caught_up(&self, log: &dyn Log, key: &ChainKey) -> Result<Self, Error> {
+        let stored = log
+            .checkpoint()
+            .map(|note| Checkpoint::parse(&String::from_utf8_lossy(note)))
+            .transpose()?;
+        let stored = stored.map(|checkpoint| (checkpoint.size(), checkpoint.root()));
+        let unchecked = stored.filter(|stored| Some(*stored) != self.extends);
+        // Checkpoints only move forwards, unless somebody puts an old one back.
+        let is_behind = unchecked.is_some_and(|(size, _)| size < self.tree.size())
+            && self.position.is_in(log)?;
+        let mut next = if is_behind { Self::default() } else { self.clone() };
+
+        let root_if_due =
+            |tree: &Tree| unchecked.filter(|(size, _)| *size == tree.size()).map(|_| tree.root());
+        let mut root = root_if_due(&next.tree);
+        next.position = next.position.follow(log, key, |record, at| {
+            next.push(at.head.hash);
+            root = root.or_else(|| root_if_due(&next.tree));
+            if let Some(Ok(event)) = KeyEvent::read(record) {
+                // A record that the owner did not sign changes nothing. `verify` reports it.
+                let _ = Arc::make_mut(&mut next.keys).apply(event);
+            }
+            Ok(())
+        })?;
+        match unchecked {
+            Some((size, _)) if size > next.tree.size() => Err(Error::LogCut(size)),
+            Some((size, signed)) if root != Some(signed) => Err(Error::LogRewritten(size)),
+            _ => Ok(Self { extends: stored, ..next }),
+        }
+    }
+
+    /// Whether `log` is a new one that `recover` began, as opposed to this one cut or swapped.
+    pub(super) fn was_replaced_by_recovery(&self, log: &dyn Log) -> Result<bool, Error> {
+        let first = log
+            .read(0)
+            .next()
+            .transpose()?
+            .filter(|first| Some(leaf_hash(&first.bytes)) != self.first_leaf);
+        Ok(first.is_some_and(|first| {
+            Record::parse(&first.bytes).is_ok_and(|record| record.action == RECOVER_ACTION)
+        }))
+    }
+}

@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use handseal_core::Timestamp;
+use handseal_identity::{Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, Statement};
+
+use super::{KeyEvent, KeyLog};
+use crate::source::Trust;
+
+/// The keys that count: a home's files, with all that the log adds to them or holds against them.
+#[derive(Clone)]
+pub(crate) struct InForce {
+    pub(crate) registry: Result<Arc<Registry>, RegistryFault>,
+    pub(crate) keyring: Result<Arc<Keyring>, RegistryFault>,
+    /// All that was ever stated, so that putting an old file back takes nothing back.
+    pub(crate) statements: Arc<[Statement]>,
+    pub(super) trust: Arc<Trust>,
+    pub(super) logged: Arc<KeyLog>,
+}
+
+impl InForce {
+    /// Before any file has been read.
+    pub(super) fn none() -> Self {
+        let trust = Trust::new(None, Err(RegistryFault::Missing), Vec::new());
+        Self {
+            registry: trust.registry.clone(),
+            keyring: trust.keyring.clone(),
+            statements: [].into(),
+            trust: trust.into(),
+            logged: Arc::default(),
+        }
+    }
+
+    /// Whether `key` may sign checkpoints.
+    pub(crate) fn endorses(&self, key: PublicKey) -> bool {
+        self.statements.iter().any(|said| *said.fact() == Fact::LogKey && said.key() == key)
+    }
+
+    /// Also returns the records that bring the log up to date with the files.
+    pub(crate) fn new(
+        trust: Arc<Trust>,
+        logged: &Arc<KeyLog>,
+        store_is_shared: bool,
+        now: Timestamp,
+    ) -> (Self, Vec<KeyEvent>) {
+        let lineage = Lineage::after(
+            trust.owners.clone().unwrap_or_default(),
+            &[logged.statements(), &trust.statements].concat(),
+            now,
+        );
+        let may_say =
+            |said: &&Statement| lineage.is_current(said.owner()) || *said.fact() == Fact::Successor;
+        let new: Vec<_> = trust
+            .statements
+            .iter()
+            .filter(|said| !logged.statements().contains(said))
+            .filter(may_say)
+            .cloned()
+            .collect();
+        // A revocation holds whoever is trusted by now.
+        let holds = |said: &&Statement| {
+            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor)
+                || lineage.spoke(said.owner(), now)
+        };
+        let statements: Arc<[_]> =
+            logged.statements().iter().filter(holds).chain(&new).cloned().collect();
+
+        let own = trust.registry.clone().and_then(|own| {
+            let changes = logged.registry_changes(&own)?;
+            let is_replaced = !changes.is_empty() && !lineage.is_current(own.signer());
+            if is_replaced {
+                Err(RegistryFault::Untrusted(own.signer()))
+            } else {
+                Ok((own, changes))
+            }
+        });
+        let shared = logged
+            .registry()
+            .filter(|shared| store_is_shared && lineage.is_current(shared.signer()));
+        let (registry, changes) = match (own, shared) {
+            (Ok((own, changes)), _) => (Ok(own), changes),
+            (Err(RegistryFault::RolledBack { .. } | RegistryFault::Missing), Some(shared)) => {
+                (shared.clone().trust_at(&lineage, now).map(Arc::new), Vec::new())
+            }
+            (Err(fault), _) => (Err(fault), Vec::new()),
+        };
+        let keyring = registry
+            .as_ref()
+            .map(|registry| Arc::new(Keyring::with(registry, &statements)))
+            .map_err(Clone::clone);
+        // A succession goes first, since the registry that comes with it is the successor's.
+        let events =
+            new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
+        (Self { registry, keyring, statements, trust, logged: logged.clone() }, events)
+    }
+}

@@ -1,0 +1,137 @@
+use handseal_audit::{Checkpoint, Evidence, Finding, InvalidCheckpoint, Tree};
+use handseal_core::Digest;
+use handseal_identity::PublicKey;
+
+use super::Basis;
+
+/// Holds the log against its own checkpoint, and against those kept elsewhere.
+pub(super) struct Checkpoints {
+    claims: Vec<Claim>,
+    unreadable: Option<InvalidCheckpoint>,
+    tree: Tree,
+}
+
+struct Claim {
+    checkpoint: Checkpoint,
+    name: &'static str,
+    /// The log's root at the checkpoint's size, once it has got that far.
+    root: Option<Digest>,
+}
+
+impl Checkpoints {
+    pub(super) fn new(own: Option<&[u8]>, kept: &[Checkpoint]) -> Self {
+        let own = own.map(|note| Checkpoint::parse(&String::from_utf8_lossy(note))).transpose();
+        let named = own
+            .iter()
+            .flatten()
+            .map(|own| (own, "the log's checkpoint"))
+            .chain(kept.iter().map(|kept| (kept, "the checkpoint kept elsewhere")));
+        let tree = Tree::default();
+        let claims = named.map(|(checkpoint, name)| Claim {
+            checkpoint: checkpoint.clone(),
+            name,
+            root: (checkpoint.size() == 0).then(|| tree.root()),
+        });
+        Self { claims: claims.collect(), unreadable: own.err(), tree }
+    }
+
+    /// The most records that any of them claims to cover.
+    pub(super) fn reach(&self) -> Option<u64> {
+        self.claims.iter().map(|claim| claim.checkpoint.size()).max()
+    }
+
+    pub(super) fn push(&mut self, leaf: Digest) {
+        self.tree.push(leaf);
+        for claim in
+            self.claims.iter_mut().filter(|claim| claim.checkpoint.size() == self.tree.size())
+        {
+            claim.root = Some(self.tree.root());
+        }
+    }
+
+    pub(super) fn finish(
+        self,
+        basis: &Basis,
+        log_keys: &[PublicKey],
+        notes: &mut Vec<String>,
+    ) -> (Evidence, Vec<Finding>) {
+        let (records, chain_key) = (self.tree.size(), basis.chain_key.is_some());
+        let mut findings = Vec::from_iter(
+            self.unreadable.map(|cause| Finding::fail("checkpoint_invalid", records, cause)),
+        );
+        let mut checkpoints = Vec::new();
+        for claim in &self.claims {
+            match claim.judge(records, log_keys) {
+                Ok(()) => checkpoints.push(claim.checkpoint.size()),
+                Err(finding) => findings.push(finding),
+            }
+        }
+        let covered = checkpoints.iter().copied().max();
+        let beyond = records - covered.unwrap_or(0);
+        match (covered, chain_key) {
+            (None, _) if !findings.is_empty() => {}
+            (None, false) => findings.push(Finding::fail("checkpoint_missing", 0, "there is no checkpoint, and without the chain key nothing else vouches for these records")),
+            (None, true) => notes.push("There is no checkpoint, so a missing tail cannot be ruled out.".into()),
+            (Some(size), false) if beyond > 0 => {
+                findings.push(Finding::warn("beyond_checkpoint", size, format_args!("{beyond} records lie beyond the checkpoint, and were not verified")));
+            }
+            (Some(size), _) => notes.push(format!("A signed checkpoint covers {size} records, and {beyond} lie beyond it.")),
+        }
+        notes.push(checked_with(basis));
+        (
+            Evidence {
+                chain_key,
+                owners: basis.owners.keys(),
+                checkpoints,
+                records_beyond_checkpoint: beyond,
+            },
+            findings,
+        )
+    }
+}
+
+pub(super) fn checked_with(basis: &Basis) -> String {
+    let owners: Vec<_> = basis.owners.keys().iter().map(PublicKey::to_string).collect();
+    let signatures = match &owners[..] {
+        [] => "No owner is pinned, so nothing here is shown to be authentic".into(),
+        owners => format!("Signatures were checked against the owner key {}", owners.join(" or ")),
+    };
+    let macs = if basis.chain_key.is_some() {
+        "MACs were checked with the chain key"
+    } else {
+        "MACs were not checked, as that takes the chain key"
+    };
+    format!("{signatures}; {macs}.")
+}
+
+pub(super) fn unendorsed(name: &str, at: u64) -> Finding {
+    Finding::fail(
+        "checkpoint_invalid",
+        at,
+        format_args!("{name} is not signed by a log key that a trusted owner has endorsed"),
+    )
+}
+
+impl Claim {
+    fn judge(&self, records: u64, log_keys: &[PublicKey]) -> Result<(), Finding> {
+        let (Self { checkpoint, name, root }, size) = (self, self.checkpoint.size());
+        match root {
+            None => Err(Finding::fail(
+                "log_truncated",
+                records,
+                format_args!(
+                    "{name} covers {size} records, but the log has {records}: it was cut or rolled back"
+                ),
+            )),
+            Some(root) if *root != checkpoint.root() => Err(Finding::fail(
+                "checkpoint_mismatch",
+                size.saturating_sub(1),
+                format_args!(
+                    "the first {size} records are not those that {name} covers: they were changed, or it is another log's"
+                ),
+            )),
+            Some(_) if log_keys.iter().any(|key| checkpoint.is_signed_by(*key)) => Ok(()),
+            Some(_) => Err(unendorsed(name, size.saturating_sub(1))),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+use handseal_audit::{
+    Checkpoint, Evidence, Finding, IntegrityPass, Record, Report, leaf_hash, tree,
+};
+use handseal_core::{Timestamp, text};
+use handseal_handoff::{Logged, Pass};
+use handseal_identity::{Fact, Keyring, Lineage, Registry, SignedRegistry, Statement};
+
+use super::{
+    Basis, Seen, Verifier,
+    checkpoints::{checked_with, unendorsed},
+};
+use crate::proof::{FORMAT, Included, Proof, VERSION};
+
+impl Verifier<'_> {
+    /// Verifies the text of a [proof](crate::Home::prove). `None` if it is not meant as one.
+    pub fn verify_proof(mut self, proof: &str) -> Option<Report> {
+        let read = serde_json::from_str::<Proof>(proof)
+            .map_err(|error| text::clip(&error.to_string(), 200));
+        let read =
+            read.and_then(|proof| match (&*proof.format, proof.version, &proof.records[..]) {
+                (FORMAT, VERSION, [_, ..]) => Ok(proof),
+                _ => Err("it is not of version 1, or has no records".into()),
+            });
+        let mut report = match read {
+            Ok(proof) => self.judge(&proof),
+            Err(cause) if proof.contains(FORMAT) || proof.contains("\"hashes\"") => {
+                let damaged = Finding::fail(
+                    "malformed_record",
+                    0,
+                    format_args!("the proof is damaged: {cause}"),
+                );
+                Report { integrity: IntegrityPass::new(0, vec![damaged]), ..Report::default() }
+            }
+            Err(_) => return None,
+        };
+        report.notes.push(checked_with(&self.basis));
+        Some(report)
+    }
+
+    fn judge(&mut self, proof: &Proof) -> Report {
+        let (basis, mut findings) = (&self.basis, Vec::new());
+        let lineage = Lineage::after(basis.owners.clone(), &proof.statements, basis.now);
+        let stated: Vec<_> = proof
+            .statements
+            .iter()
+            .filter(|said| lineage.spoke(said.owner(), basis.now))
+            .cloned()
+            .collect();
+        let trusted = |json: &str| SignedRegistry::from_json(json)?.trust_at(&lineage, basis.now);
+        let registries = proof.registries.iter().map(|json| {
+            trusted(json.get())
+                .map_err(|fault| findings.push(Finding::fail("untrusted_owner", 0, fault)))
+        });
+        let registries: Vec<_> = registries.flatten().collect();
+        let checkpoint =
+            checkpoint(proof, &stated, &lineage).map_err(|finding| findings.push(finding)).ok();
+        findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, basis)));
+
+        let mut show = |at, time, seen: Seen<'_>| {
+            self.observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
+        };
+        registries
+            .iter()
+            .for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
+        stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
+        let (mut pass, mut next) = (Pass::default(), 0);
+        for included in &proof.records {
+            let at = included.index;
+            let Some((time, logged)) = read(proof, included).filter(|_| at >= next) else {
+                findings.push(Finding::fail(
+                    "malformed_record",
+                    at,
+                    "the line is not this handoff's next record",
+                ));
+                continue;
+            };
+            next = at.saturating_add(1);
+            let is_in = |checkpoint: &Checkpoint| {
+                let leaf = leaf_hash(included.line.as_bytes());
+                included.hashes().is_some_and(|hashes| {
+                    tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
+                })
+            };
+            let is_covered = checkpoint.as_ref().is_some_and(is_in);
+            if checkpoint.is_some() && !is_covered {
+                findings.push(Finding::fail(
+                    "checkpoint_mismatch",
+                    at,
+                    "the record is not in the log that the checkpoint covers",
+                ));
+            }
+            let valid = pass.push(at, &logged, &keys_for(&logged, time, &registries, &stated))
+                && is_covered;
+            if let Logged::Record(record, _) = &logged {
+                show(at, time, Seen::Handoff { record, valid });
+            }
+        }
+        let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
+        let scope = "A proof shows that these records are in the log, and not that no later record or revocation is.";
+        Report {
+            integrity: IntegrityPass::new(proof.records.len() as u64, findings),
+            handoffs: pass.finish(basis.now),
+            evidence: Some(Evidence {
+                owners: basis.owners.keys(),
+                checkpoints,
+                ..Evidence::default()
+            }),
+            new_since: basis.new_since,
+            notes: vec![scope.into()],
+            ..Report::default()
+        }
+    }
+}
+
+fn checkpoint(
+    proof: &Proof,
+    stated: &[Statement],
+    lineage: &Lineage,
+) -> Result<Checkpoint, Finding> {
+    let note = proof
+        .checkpoint
+        .as_deref()
+        .ok_or_else(|| Finding::fail("checkpoint_missing", 0, "the proof has no checkpoint"))?;
+    let checkpoint =
+        Checkpoint::parse(note).map_err(|cause| Finding::fail("checkpoint_invalid", 0, cause))?;
+    let endorses = |said: &Statement| {
+        *said.fact() == Fact::LogKey
+            && lineage.is_current(said.owner())
+            && checkpoint.is_signed_by(said.key())
+    };
+    if stated.iter().any(endorses) {
+        Ok(checkpoint)
+    } else {
+        Err(unendorsed("the proof's checkpoint", 0))
+    }
+}
+
+fn against_kept(own: &Checkpoint, basis: &Basis) -> Vec<Finding> {
+    let compare = |kept: &Checkpoint| match (
+        kept.origin() == own.origin(),
+        kept.size() == own.size(),
+    ) {
+        (true, true) if kept.root() == own.root() => None,
+        (true, false) => Some(Finding::warn(
+            "checkpoint_unchecked",
+            own.size(),
+            "the checkpoint kept elsewhere has another size than the proof's; only an export can link the two",
+        )),
+        _ => Some(Finding::fail(
+            "checkpoint_mismatch",
+            0,
+            "the proof is from another log than the checkpoint kept elsewhere",
+        )),
+    };
+    basis.kept.iter().filter_map(compare).collect()
+}
+
+fn read(proof: &Proof, included: &Included) -> Option<(Timestamp, Logged)> {
+    let line =
+        Record::parse(included.line.as_bytes()).ok().filter(|line| line.seq == included.index)?;
+    let is_other = |logged: &Logged| matches!(logged, Logged::Record(record, _) if *record.id() != proof.interaction_id);
+    Logged::read(&line).filter(|logged| !is_other(logged)).map(|logged| (line.time, logged))
+}
+
+/// The keys for a record that was logged at `time`: under whichever registry lists its key.
+fn keys_for(
+    logged: &Logged,
+    time: Timestamp,
+    registries: &[Registry],
+    stated: &[Statement],
+) -> Keyring {
+    let lists_it = |registry: &&Registry| matches!(logged, Logged::Record(record, _) if registry.key_of(&record.body().author) == Some(record.public_key()));
+    let in_effect: Vec<_> = stated
+        .iter()
+        .filter(|said| !matches!(said.fact(), Fact::Revoked(_)) || said.at() < time)
+        .cloned()
+        .collect();
+    registries
+        .iter()
+        .find(lists_it)
+        .or(registries.last())
+        .map(|registry| Keyring::with(registry, &in_effect))
+        .unwrap_or_default()
+}

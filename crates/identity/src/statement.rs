@@ -1,0 +1,220 @@
+//! What an owner says that the registry cannot. A statement is a JSON object with these members,
+//! in this order; those that do not apply are left out.
+//!
+//! ```text
+//! version type agentId publicKey at owner signature countersignature
+//! ```
+//!
+//! The signatures cover `handseal-statement-v1`, a line feed, and the object without them as
+//! compact JSON.
+
+use handseal_core::{AgentId, Timestamp, json::Object, text};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::{PublicKey, RegistryFault, Signature, SigningKey};
+
+const VERSION: u32 = 1;
+
+/// What is stated about a key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fact {
+    /// It was this agent's, and still verifies what is dated by the statement's time.
+    Retired(AgentId),
+    /// It was this agent's, and nothing logged after the statement's time can be trusted.
+    Revoked(AgentId),
+    /// It signs checkpoints.
+    LogKey,
+    /// It succeeds the owner key that signs the statement, and signs it too.
+    Successor,
+}
+
+/// A statement whose signatures hold, whoever made them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Statement {
+    fact: Fact,
+    key: PublicKey,
+    at: Timestamp,
+    owner: PublicKey,
+    signature: Signature,
+    countersignature: Option<Signature>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Wire {
+    version: u32,
+    r#type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent_id: Option<AgentId>,
+    public_key: PublicKey,
+    at: Timestamp,
+    owner: PublicKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<Signature>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    countersignature: Option<Signature>,
+}
+
+impl Statement {
+    /// States that `agent`'s `key` retired at `at`.
+    pub fn retired(agent: AgentId, key: PublicKey, at: Timestamp, owner: &SigningKey) -> Self {
+        Self::sign(Fact::Retired(agent), key, at, owner, None)
+    }
+
+    /// States that `agent`'s `key` is revoked as of `at`.
+    pub fn revoked(agent: AgentId, key: PublicKey, at: Timestamp, owner: &SigningKey) -> Self {
+        Self::sign(Fact::Revoked(agent), key, at, owner, None)
+    }
+
+    /// States that `key` signs checkpoints.
+    pub fn log_key(key: PublicKey, now: Timestamp, owner: &SigningKey) -> Self {
+        Self::sign(Fact::LogKey, key, now, owner, None)
+    }
+
+    /// States that `next` succeeds `owner`.
+    pub fn succession(owner: &SigningKey, next: &SigningKey, now: Timestamp) -> Self {
+        Self::sign(Fact::Successor, next.public(), now, owner, Some(next))
+    }
+
+    /// The same statement in another owner's name. A succession stays as it is.
+    pub fn restated(&self, owner: &SigningKey) -> Self {
+        match self.fact {
+            Fact::Successor => self.clone(),
+            _ => Self::sign(self.fact.clone(), self.key, self.at, owner, None),
+        }
+    }
+
+    fn sign(
+        fact: Fact,
+        key: PublicKey,
+        at: Timestamp,
+        owner: &SigningKey,
+        next: Option<&SigningKey>,
+    ) -> Self {
+        let input = Wire::unsigned(&fact, key, at, owner.public()).signing_input();
+        let countersignature = next.map(|next| next.sign(&input));
+        Self {
+            fact,
+            key,
+            at,
+            owner: owner.public(),
+            signature: owner.sign(&input),
+            countersignature,
+        }
+    }
+
+    /// What is stated.
+    pub fn fact(&self) -> &Fact {
+        &self.fact
+    }
+
+    /// The key that it is about.
+    pub fn key(&self) -> PublicKey {
+        self.key
+    }
+
+    /// The time from which it holds.
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    /// Who states it.
+    pub fn owner(&self) -> PublicKey {
+        self.owner
+    }
+
+    /// Reads the member `statements` of a JSON object with `version` 1. Without it, there are none.
+    pub fn list_from_json(json: &str) -> Result<Vec<Self>, RegistryFault> {
+        let unreadable = |error: serde_json::Error| {
+            RegistryFault::Statements(text::clip(&error.to_string(), 200))
+        };
+        match serde_json::from_str(json).map_err(unreadable)? {
+            Object(List { version: VERSION, statements }) => Ok(statements),
+            Object(List { version, .. }) => Err(RegistryFault::Version(version)),
+        }
+    }
+
+    /// The text of a statements file.
+    pub fn list_to_json(statements: &[Self]) -> String {
+        crate::pretty(&List { version: VERSION, statements: statements.to_vec() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct List {
+    version: u32,
+    #[serde(default)]
+    statements: Vec<Statement>,
+}
+
+impl Wire {
+    fn unsigned(fact: &Fact, public_key: PublicKey, at: Timestamp, owner: PublicKey) -> Self {
+        let (name, agent) = match fact {
+            Fact::Retired(agent) => ("retired", Some(agent)),
+            Fact::Revoked(agent) => ("revoked", Some(agent)),
+            Fact::LogKey => ("log-key", None),
+            Fact::Successor => ("successor", None),
+        };
+        Self {
+            version: VERSION,
+            r#type: name.into(),
+            agent_id: agent.cloned(),
+            public_key,
+            at,
+            owner,
+            signature: None,
+            countersignature: None,
+        }
+    }
+
+    fn signing_input(&self) -> Vec<u8> {
+        [
+            &b"handseal-statement-v1\n"[..],
+            &serde_json::to_vec(self).expect("a statement has string keys only"),
+        ]
+        .concat()
+    }
+}
+
+impl Serialize for Statement {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let unsigned = Wire::unsigned(&self.fact, self.key, self.at, self.owner);
+        Wire {
+            signature: Some(self.signature),
+            countersignature: self.countersignature,
+            ..unsigned
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Statement {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Object(Wire {
+            version,
+            r#type,
+            agent_id,
+            public_key: key,
+            at,
+            owner,
+            signature,
+            countersignature,
+        }) = Object::deserialize(deserializer)?;
+        let fact = match (version, &*r#type, agent_id, countersignature) {
+            (VERSION, "retired", Some(agent), None) => Fact::Retired(agent),
+            (VERSION, "revoked", Some(agent), None) => Fact::Revoked(agent),
+            (VERSION, "log-key", None, None) => Fact::LogKey,
+            (VERSION, "successor", None, Some(_)) => Fact::Successor,
+            _ => return Err(Error::custom("this is not a statement of version 1")),
+        };
+        let input = Wire::unsigned(&fact, key, at, owner).signing_input();
+        let holds = |signature: &Signature| {
+            owner.verifies(&input, signature)
+                && countersignature.is_none_or(|counter| key.verifies(&input, &counter))
+        };
+        let signature = signature
+            .filter(holds)
+            .ok_or_else(|| Error::custom("a statement's signature does not verify"))?;
+        Ok(Self { fact, key, at, owner, signature, countersignature })
+    }
+}
