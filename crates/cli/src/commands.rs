@@ -12,6 +12,7 @@ mod send;
 mod serve;
 mod sign;
 mod spawn;
+mod store;
 mod verify;
 
 use crate::{Exit, Place};
@@ -40,6 +41,8 @@ pub(crate) enum Command {
     Export(evidence::Export),
     Prove(evidence::Prove),
     Recover(evidence::Recover),
+    #[command(subcommand)]
+    Store(store::Store),
 }
 
 impl Command {
@@ -63,6 +66,7 @@ impl Command {
             Self::Export(export) => export.run(place),
             Self::Prove(prove) => prove.run(place),
             Self::Recover(recover) => recover.run(place),
+            Self::Store(store) => store.run(place),
         }
     }
 }

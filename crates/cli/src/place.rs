@@ -5,6 +5,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use handseal::{Config, Error, Home, HomeOptions, store::FileStore};
+use handseal_postgres::PostgresStore;
 
 /// Where the home and its parts are.
 #[derive(clap::Args)]
@@ -16,8 +17,14 @@ pub(crate) struct Place {
     /// The config file [default: handseal.json in the home]
     #[arg(long, global = true, env = "HANDSEAL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Keep the log and nonces here, so that the home can be read-only
-    #[arg(long, global = true, env = "HANDSEAL_STORE", hide_env_values = true, value_name = "DIR")]
+    /// Keep the log, nonces and queues in this folder, or at this postgres:// URL
+    #[arg(
+        long,
+        global = true,
+        env = "HANDSEAL_STORE",
+        hide_env_values = true,
+        value_name = "DIR|URL"
+    )]
     store: Option<PathBuf>,
 }
 
@@ -32,12 +39,21 @@ impl Place {
         if let Some(config) = &self.config {
             options = options.config(config);
         }
-        if let Some(store) = &self.store {
-            // Or a URL, password and all, would become the name of a folder.
-            ensure!(!store.to_string_lossy().contains("://"), "--store takes a folder, not a URL");
-            options = options.store(FileStore::new(store));
-        }
-        Ok(options)
+        Ok(match (self.database(), &self.store) {
+            (Some(url), _) => options.store(
+                PostgresStore::new(url)?.with_cache_folder(self.folder()?.join("cache/postgres")),
+            ),
+            // Or the URL, password and all, would become the name of a folder.
+            (None, Some(other)) if other.to_string_lossy().contains("://") => {
+                bail!("--store takes a folder or a postgres:// URL")
+            }
+            (None, Some(folder)) => options.store(FileStore::new(folder)),
+            (None, None) => options,
+        })
+    }
+
+    fn database(&self) -> Option<&str> {
+        self.store.as_ref()?.to_str().filter(|store| PostgresStore::is_url(store))
     }
 
     /// The variables by which another process, in any folder, finds the same places.
@@ -46,11 +62,15 @@ impl Place {
         let places = [
             ("HANDSEAL_HOME", Some(self.folder()?)),
             ("HANDSEAL_CONFIG", self.config.clone()),
-            ("HANDSEAL_STORE", self.store.clone()),
+            ("HANDSEAL_STORE", self.store.clone().filter(|_| self.database().is_none())),
             ("HANDSEAL_SECRETS", secrets.map(PathBuf::from)),
         ];
         let given = places.into_iter().filter_map(|(name, place)| Some((name, place?)));
-        given.map(|(name, place)| Ok((name, path::absolute(place)?.into()))).collect()
+        let database = self.database().map(|url| Ok(("HANDSEAL_STORE", url.into())));
+        given
+            .map(|(name, place)| Ok((name, path::absolute(place)?.into())))
+            .chain(database)
+            .collect()
     }
 
     pub(crate) fn open(&self) -> Result<Home> {
@@ -60,7 +80,11 @@ impl Place {
     /// Opens the home to read its log, where a wrong folder must not pass for an empty log.
     pub(crate) fn open_to_read(&self) -> Result<Home> {
         let home = self.open()?;
-        if let Some(missing) = home.store().cache_folder().filter(|folder| !folder.is_dir()) {
+        if let Some(missing) = home
+            .store()
+            .cache_folder()
+            .filter(|folder| !home.store().is_shared() && !folder.is_dir())
+        {
             bail!(Error::NotFound(missing.into()));
         }
         let is_bare = *home.config() == Config::default()

@@ -24,6 +24,8 @@ use crate::{
     store::Store,
 };
 
+/// After this long without a batch, other processes may have logged a great deal.
+const IDLE: Duration = Duration::from_secs(1);
 /// How long a failed commit counts against health. With no traffic, none would succeed to clear it.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 
@@ -54,6 +56,7 @@ struct Shared {
     ledger: Arc<Ledger>,
     nonces: Mutex<Nonces>,
     queue: Queue<Inspection, Settled>,
+    last_batch: Mutex<Option<Instant>>,
     /// When and why the last commit failed, if it did.
     failure: Mutex<Option<(Instant, Arc<str>)>>,
 }
@@ -88,11 +91,12 @@ impl Checker {
     }
 
     pub(crate) fn on(ledger: Arc<Ledger>) -> Self {
-        let nonces = Mutex::new(Nonces::new(ledger.store.cache_folder()));
+        let nonces = Mutex::new(Nonces::new(&*ledger.store));
         Self(Arc::new(Shared {
             ledger,
             nonces,
             queue: Queue::default(),
+            last_batch: Mutex::default(),
             failure: Mutex::default(),
         }))
     }
@@ -173,7 +177,18 @@ impl Checker {
         let delivers_unlogged =
             batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
 
-        let writer = ledger.begin().and_then(|writer| nonces.catch_up(&writer).map(|()| writer));
+        let was_idle = lock(&self.0.last_batch)
+            .replace(Instant::now())
+            .is_none_or(|last| last.elapsed() > IDLE);
+        if was_idle && ledger.store.is_shared() {
+            // Whatever is wrong is found again, and reported, under the lock.
+            let _ = ledger.read_ahead(|log, key| {
+                nonces.catch_up(&*ledger.store, log, key, ledger.source.clock().now())
+            });
+        }
+        let writer = ledger
+            .begin()
+            .and_then(|writer| nonces.catch_up_with(&*ledger.store, &writer).map(|()| writer));
         let (keys, now) = match &writer {
             Ok(writer) => (writer.keys_in_force(), writer.now()),
             Err(_) => (ledger.source.trust().keyring.clone(), ledger.source.clock().now()),
@@ -184,7 +199,7 @@ impl Checker {
         let (decisions, spent) = decide(batch, &keys, &nonces, now);
         let writer = writer.and_then(|writer| commit(writer, notes, &decisions));
         match &writer {
-            Ok(writer) => nonces.logged(&spent, writer),
+            Ok(writer) => nonces.logged(&spent, &*ledger.store, writer),
             Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),
             Err(_) => {}
         }

@@ -174,6 +174,19 @@ pub enum Error {
         "another gateway is running on this store: stop it, or give this one its own with --store"
     )]
     GatewayRunning,
+    /// The gateway that leads on a shared store does not answer.
+    #[error(
+        "another gateway holds the store's queues and does not answer; do both have the same chain key?"
+    )]
+    LeaderSilent,
+    /// A log was not moved into a database.
+    #[error("the import failed: {0}")]
+    Import(&'static str),
+    /// A second chain was about to begin beside the home's own.
+    #[error(
+        "the database is empty, and this home has a log of its own: move it in with `handseal store import`"
+    )]
+    NotImported,
     /// No connection to the gateway could be made.
     #[error("cannot reach the gateway: {0}")]
     Unreachable(std::io::Error),

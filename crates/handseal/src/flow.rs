@@ -22,8 +22,10 @@ mod cipher;
 mod client;
 mod gateway;
 mod hub;
+mod lead;
 mod line;
 mod link;
+mod relay;
 mod stats;
 mod worker;
 

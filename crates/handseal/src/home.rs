@@ -8,6 +8,7 @@ mod key_change;
 mod key_list;
 mod keys;
 mod layout;
+mod moving;
 mod owners;
 mod watched;
 
@@ -135,6 +136,11 @@ impl Home {
     pub fn checker(&self) -> Result<Checker, Error> {
         if let Some(weakness) = self.config().weak_mode() {
             tracing::warn!("{WEAK_MODE}: {weakness}");
+        }
+        if let Some(Err(error)) = self.store().is_shared().then(|| self.store().lock().map(drop))
+            && error.is_permanent()
+        {
+            return Err(error.into());
         }
         // A store that is out of reach is reported with each verdict, and may come back.
         if let Ok(log) = self.store().snapshot() {

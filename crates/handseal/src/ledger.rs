@@ -80,8 +80,11 @@ impl Ledger {
 
     fn start(&self, log: &dyn Log) -> Result<Known, Error> {
         let is_new = log.read(0).next().is_none() && log.checkpoint().is_none();
+        if is_new && self.store.is_shared() {
+            self.source.may_begin_shared_log()?;
+        }
         let key = self.source.chain_key(is_new)?;
-        let followed = Followed::load(self.store.cache_folder(), &key, log)?;
+        let followed = Followed::load(&*self.store, &key, log)?;
         Ok(Known::new(key, self.source.log_key(log.checkpoint().is_some())?, followed))
     }
 
@@ -96,10 +99,28 @@ impl Ledger {
         }
     }
 
+    /// Catches up without the lock, and lets `follower` do so too. A process that is far behind
+    /// would otherwise keep every other waiting while it reads.
+    pub(crate) fn read_ahead(
+        &self,
+        follower: impl FnOnce(&dyn Log, &ChainKey) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut known, log) = (lock(&self.known), self.store.snapshot()?);
+        if log.read(0).next().is_none() {
+            return Ok(());
+        }
+        let state = match &mut *known {
+            Some(state) => state,
+            unknown => unknown.insert(self.start(&*log)?),
+        };
+        state.followed = state.followed.caught_up(&*log, &state.key)?;
+        follower(&*log, &state.key)
+    }
+
     /// What the log says about keys. Changes nothing.
     pub(crate) fn logged_keys(&self) -> Result<Arc<KeyLog>, Error> {
         let (log, key) = self.snapshot()?;
-        Ok(Followed::load(self.store.cache_folder(), &key, &*log)?.caught_up(&*log, &key)?.keys)
+        Ok(Followed::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?.keys)
     }
 
     /// Signs and stores a checkpoint of the whole log. `None` if there is no endorsed log key.

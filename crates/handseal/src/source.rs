@@ -18,6 +18,10 @@ pub(crate) trait Source: Send + Sync {
     fn trust(&self) -> Arc<Trust>;
     /// A missing key may be made only while `log_is_empty`.
     fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error>;
+    /// Fails if a first record in a shared store would fork a log that this source has.
+    fn may_begin_shared_log(&self) -> Result<(), Error> {
+        Ok(())
+    }
     /// A missing key is an error if it has signed before, as `has_checkpoint` shows.
     fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error>;
     fn clock(&self) -> &dyn Clock;

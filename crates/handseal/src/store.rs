@@ -29,6 +29,24 @@ pub trait Store: Send + Sync {
         Err(StoreError::new("this store cannot keep a gateway's state"))
     }
 
+    /// Joins the other gateways of a [shared](Self::is_shared) store. `receive` is called with
+    /// each packet that is sent to one of `names`.
+    fn bus(&self, _names: &[&str], _receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
+        Err(StoreError::new("this store cannot pass messages between gateways"))
+    }
+
+    /// A cache that was saved under `name`. It is authenticated by its reader.
+    fn load_cache(&self, name: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.cache_folder()?.join(name)).ok()
+    }
+
+    /// Saves a cache. It may be lost, at the cost of a slower start.
+    fn save_cache(&self, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
+        Ok(self
+            .cache_folder()
+            .map_or(Ok(()), |folder| handseal_fs::replace_unsynced(&folder.join(name), bytes))?)
+    }
+
     /// Whether homes on several machines use it. Such a home takes a newer registry from the log,
     /// where one with a store of its own refuses to run on an older file.
     fn is_shared(&self) -> bool {
@@ -69,6 +87,12 @@ pub trait Transaction: Log {
     /// delivers one twice. A checkpoint may be lost, but must never outlast its lines.
     fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError>;
 
+    /// Adds lines that count only once the commit has succeeded, for a batch that is too large for
+    /// memory. Returns the cursor of the last.
+    fn stage(&mut self, _lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+        Err(StoreError::new("this store cannot take in another's log"))
+    }
+
     /// Keeps a copy of what [`bytes_from`](Log::bytes_from) counts, which was never acknowledged.
     /// From now on the log ends before it. Returns the copy's name.
     fn set_tail_aside(&mut self, _cursor: Option<u64>) -> Result<String, StoreError> {
@@ -100,6 +124,18 @@ pub trait Desk: Send {
     }
 }
 
+/// Takes a packet, and the name that it was sent to.
+pub type Receiver = Box<dyn Fn(&str, Vec<u8>) + Send>;
+
+/// Carries encrypted packets between gateways, in order, and keeps none.
+pub trait Bus: Send {
+    /// Sends a packet to whoever has joined under the name `to`.
+    fn send(&mut self, to: &str, packet: &[u8]) -> Result<(), StoreError>;
+
+    /// False once packets no longer arrive.
+    fn is_alive(&self) -> bool;
+}
+
 /// One stored line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
@@ -114,13 +150,26 @@ pub type Lines<'a> = Box<dyn Iterator<Item = Result<Line, StoreError>> + Send + 
 
 /// A store's failure. Its text is shown to callers, so it must hold no secret.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(Box<dyn std::error::Error + Send + Sync>);
+#[error("{cause}")]
+pub struct StoreError {
+    cause: Box<dyn std::error::Error + Send + Sync>,
+    permanent: bool,
+}
 
 impl StoreError {
     /// Wraps an error or a message.
     pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self(cause.into())
+        Self { cause: cause.into(), permanent: false }
+    }
+
+    /// The same for a failure that waiting will not mend, and that stops a service from starting.
+    pub fn permanent(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { permanent: true, ..Self::new(cause) }
+    }
+
+    /// Whether somebody has to act before the store can work.
+    pub fn is_permanent(&self) -> bool {
+        self.permanent
     }
 }
 

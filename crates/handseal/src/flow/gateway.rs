@@ -2,14 +2,14 @@ use std::{
     io,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc,
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use handseal_gateway::flow::Connection;
+use handseal_gateway::flow::{Connection, Incoming, NotAFrame, Peer};
 use handseal_identity::{Keyring, Nonce, Owners};
 
 use super::{
@@ -40,6 +40,8 @@ pub(super) struct Shared {
     pub(super) stats: Mutex<Stats>,
     /// Why the gateway's own state cannot be kept, if it cannot.
     pub(super) outage: Mutex<Option<String>>,
+    /// Whether frames go on to another gateway, and so are not read here.
+    pub(super) relays: AtomicBool,
     keys: Mutex<Arc<InForce>>,
     connections: AtomicU64,
 }
@@ -73,6 +75,7 @@ impl Gateway {
             stats: Mutex::default(),
             outage: Mutex::default(),
             keys,
+            relays: false.into(),
             connections: 0.into(),
         });
         let hub = Hub::new(shared.clone())?;
@@ -146,6 +149,16 @@ impl Drop for Running {
 impl Shared {
     pub(super) fn next_connection(&self) -> Connection {
         Connection(self.connections.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Reads a client's frame, and does the arithmetic of its signature.
+    pub(super) fn read(&self, frame: &str, peer: &Peer) -> Result<Incoming, NotAFrame> {
+        Incoming::read(
+            frame,
+            peer,
+            &self.checker.ledger().source.settings(),
+            self.last_keys().agents.as_deref(),
+        )
     }
 
     pub(super) fn last_keys(&self) -> Arc<InForce> {

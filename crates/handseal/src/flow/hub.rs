@@ -2,164 +2,244 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::Ordering, mpsc},
     time::{Duration, Instant},
 };
 
-use handseal_gateway::{
-    Reasons,
-    flow::{Board, Census, Connection, Incoming, Peer, frame},
-};
+use handseal_gateway::flow::{Board, Census, Connection, Incoming, Peer, frame};
 
 use super::{
     Sink,
     cipher::Cipher,
     gateway::{REFRESH, Shared},
+    lead::Lead,
+    relay::{Followers, Op, Packet, Relay, SILENCE, Tie},
 };
-use crate::{Error, lock, store::Desk};
+use crate::{Error, lock};
 
 const MAX_ROUND: usize = 1024;
+/// After taking over, requests wait this long, so that their recipients can reconnect first.
+const TAKEOVER_PAUSE: Duration = Duration::from_millis(750);
 
 pub(super) enum Input {
-    Connected { connection: Connection, peer: Peer, outbox: Box<dyn Sink>, hello: String },
+    Connected {
+        connection: Connection,
+        peer: Peer,
+        outbox: Box<dyn Sink>,
+        hello: String,
+    },
     Request(Connection, Incoming, Box<dyn Send>),
+    /// A frame that has to go to another gateway, or has come from one.
+    Unread(Connection, String, Box<dyn Send>),
     Disconnected(Connection),
+    Relayed(Packet),
     Settle(mpsc::Sender<()>),
     Stop(Duration),
 }
 
+enum Role {
+    Leading(Box<Lead>, Followers),
+    Following(Box<Tie>),
+    /// Another gateway holds the desk, and has not been heard from since this moment.
+    Listening(Instant),
+    /// The state cannot be kept or reached. Every request is refused.
+    Down,
+}
+
 pub(super) struct Hub {
     shared: Arc<Shared>,
-    cipher: Cipher,
+    cipher: Arc<Cipher>,
     clients: HashMap<Connection, (Peer, Box<dyn Sink>)>,
-    /// `None` while the state cannot be kept. Every request is then refused.
-    lead: Option<Lead>,
+    role: Role,
+    /// Only on a store that gateways share.
+    relay: Option<Relay>,
+    /// Inputs that wait for a leader, or for the end of its pause.
+    held: Vec<Input>,
+    paused_until: Instant,
+    /// What is dropped at the end of this round: permits, and the wishes of `settle`.
+    permits: Vec<Box<dyn Send>>,
+    settling: Vec<mpsc::Sender<()>>,
     tended: Instant,
     stop_at: Option<Instant>,
 }
 
-struct Lead {
-    board: Board,
-    desk: Box<dyn Desk>,
-}
-
 impl Hub {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Self, Error> {
-        let cipher = Cipher::new(shared.checker.ledger().begin()?.chain_key());
+        let (cipher, now) =
+            (Arc::new(Cipher::new(shared.checker.ledger().begin()?.chain_key())), Instant::now());
+        let (clients, held, permits, settling) = Default::default();
         let mut hub = Self {
             shared,
             cipher,
-            clients: HashMap::new(),
-            lead: None,
-            tended: Instant::now(),
+            clients,
+            role: Role::Down,
+            relay: None,
+            held,
+            paused_until: now,
+            permits,
+            settling,
+            tended: now,
             stop_at: None,
         };
-        hub.take_lead()?;
-        Ok(hub)
+        hub.keep_role().map(|()| hub)
     }
 
     pub(super) fn run(mut self, inputs: &mpsc::Receiver<Input>) {
         while !self.is_done() {
             let first = inputs.recv_timeout(self.idle_time()).ok();
             // The clock is read after these, so that none is judged by a time before it was sent.
-            let batch: Vec<_> =
-                first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND).collect();
-            let source = &self.shared.checker.ledger().source;
-            if let Some(lead) = &mut self.lead {
-                lead.board.advance(source.clock().now(), source.settings());
-            }
-            let (mut permits, mut settling) = (Vec::new(), Vec::new());
-            for input in batch {
-                self.take(input, &mut permits, &mut settling);
-            }
-            if self.tended.elapsed() >= REFRESH || !settling.is_empty() {
+            let fresh = first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND);
+            let batch: Vec<_> = std::mem::take(&mut self.held).into_iter().chain(fresh).collect();
+            let source = self.shared.checker.ledger().source.clone();
+            self.with_board(|board| board.advance(source.clock().now(), source.settings()));
+            batch.into_iter().for_each(|input| self.take(input));
+            if self.tended.elapsed() >= REFRESH || !self.settling.is_empty() {
                 self.tend();
             }
             self.round();
-            while !settling.is_empty() && self.has_effects() {
+            while !self.settling.is_empty() && self.board().is_some_and(Board::has_effects) {
                 self.round();
             }
+            self.permits.clear();
+            self.settling.clear();
         }
-        self.lead.iter_mut().for_each(|lead| lead.board.stop());
+        self.with_board(Board::stop);
+        self.round();
+        self.clients
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|connection| self.close(connection, "the gateway stopped"));
         self.round();
         *lock(&self.shared.outage) = Some("the gateway has stopped".into());
     }
 
-    fn is_done(&self) -> bool {
-        let is_idle = |lead: &Lead| lead.board.census().running + lead.board.census().pending == 0;
-        self.stop_at.is_some_and(|deadline| {
-            Instant::now() >= deadline || self.lead.as_ref().is_none_or(is_idle)
-        })
+    fn board(&self) -> Option<&Board> {
+        if let Role::Leading(lead, _) = &self.role { Some(&lead.board) } else { None }
     }
 
-    fn has_effects(&self) -> bool {
-        self.lead.as_ref().is_some_and(|lead| lead.board.has_effects())
+    fn with_board(&mut self, act: impl FnOnce(&mut Board)) {
+        if let Role::Leading(lead, _) = &mut self.role {
+            act(&mut lead.board);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        let is_idle = |board: &Board| board.census().running + board.census().pending == 0;
+        self.stop_at
+            .is_some_and(|deadline| Instant::now() >= deadline || self.board().is_none_or(is_idle))
     }
 
     fn idle_time(&self) -> Duration {
         let now = self.shared.checker.ledger().source.clock().now();
-        let timer = self
-            .lead
-            .as_ref()
-            .and_then(|lead| lead.board.next_timer())
-            .map(|due| due.max(now).distance(now));
-        if self.has_effects() { Duration::ZERO } else { timer.unwrap_or(REFRESH).min(REFRESH) }
+        let timer = self.board().and_then(Board::next_timer).map(|due| due.max(now).distance(now));
+        let next_tending = REFRESH.saturating_sub(self.tended.elapsed());
+        if self.board().is_some_and(Board::has_effects) {
+            Duration::ZERO
+        } else {
+            timer.unwrap_or(REFRESH).min(next_tending)
+        }
     }
 
-    fn take(
-        &mut self,
-        input: Input,
-        permits: &mut Vec<Box<dyn Send>>,
-        settling: &mut Vec<mpsc::Sender<()>>,
-    ) {
-        match input {
-            Input::Connected { connection, peer, outbox, hello } => {
-                let role = peer.role();
-                tracing::info!(
-                    connection = connection.0,
-                    agent = role.agent_id.as_ref().map(|id| id.as_str()),
-                    receive = role.receive,
-                    "connected"
-                );
-                outbox.send(hello);
-                self.lead
-                    .iter_mut()
-                    .for_each(|lead| lead.board.connected(connection, peer.clone()));
+    fn take(&mut self, input: Input) {
+        let is_paused = !self.held.is_empty() || Instant::now() < self.paused_until;
+        match (input, &mut self.role) {
+            (Input::Relayed(packet), _) => self.relayed(packet),
+            (Input::Settle(done), _) => self.settling.push(done),
+            (Input::Stop(grace), _) => {
+                self.stop_at = Some(Instant::now() + grace);
+                self.with_board(Board::wind_down);
+            }
+            (input, Role::Listening(_)) => self.held.push(input),
+            (input @ (Input::Request(..) | Input::Unread(..)), Role::Leading(..)) if is_paused => {
+                self.held.push(input)
+            }
+            (Input::Connected { connection, peer, outbox, hello }, role) => {
+                let (agent, receive) =
+                    (peer.role().agent_id.as_ref().map(|id| id.as_str()), peer.role().receive);
+                tracing::info!(connection = connection.0, agent, receive, "connected");
+                match role {
+                    Role::Following(tie) => {
+                        tie.push(Op::Open(connection.0, peer.clone(), hello), None)
+                    }
+                    _ => outbox.send(hello),
+                }
+                self.with_board(|board| board.connected(connection, peer.clone()));
                 self.clients.insert(connection, (peer, outbox));
             }
-            Input::Request(connection, incoming, permit) => {
-                permits.push(permit);
-                match (&mut self.lead, self.clients.get(&connection)) {
-                    (Some(lead), _) => lead.board.request(connection, incoming),
-                    (None, Some((_, outbox))) => {
-                        outbox.send(frame::refusal(
-                            incoming.id(),
-                            "unavailable",
-                            lock(&self.shared.outage).clone().unwrap_or_default(),
-                        ));
-                    }
-                    (None, None) => {}
+            (Input::Disconnected(connection), _) => self.close(connection, "it ended"),
+            (Input::Unread(connection, frame, permit), Role::Following(tie)) => {
+                tie.push(Op::Frame(connection.0, frame), Some(permit))
+            }
+            (Input::Unread(connection, frame, permit), _) => {
+                match self.clients.get(&connection).map(|(peer, _)| self.shared.read(&frame, peer))
+                {
+                    Some(Ok(incoming)) => self.take(Input::Request(connection, incoming, permit)),
+                    _ => self.close(connection, "it sent something that is not a request"),
                 }
             }
-            Input::Disconnected(connection) => self.close(connection, "it ended"),
-            Input::Settle(done) => settling.push(done),
-            Input::Stop(grace) => {
-                self.stop_at = Some(Instant::now() + grace);
-                self.lead.iter_mut().for_each(|lead| lead.board.wind_down());
+            (Input::Request(connection, incoming, permit), Role::Leading(lead, _)) => {
+                self.permits.push(permit);
+                lead.board.request(connection, incoming);
             }
+            (Input::Request(connection, ..), Role::Following(_)) => {
+                self.close(connection, "another gateway took over")
+            }
+            (Input::Request(connection, incoming, _), Role::Down) => {
+                let refusal = frame::refusal(
+                    incoming.id(),
+                    "unavailable",
+                    lock(&self.shared.outage).clone().unwrap_or_default(),
+                );
+                self.send(connection, refusal);
+            }
+        }
+    }
+
+    fn relayed(&mut self, packet: Packet) {
+        match (packet, &mut self.role) {
+            (Packet::Tied(packet), Role::Leading(_, followers)) => {
+                followers.take(packet, &self.shared).into_iter().for_each(|input| self.take(input))
+            }
+            (Packet::Tied(packet), Role::Following(tie)) => {
+                for op in tie.take(packet) {
+                    match op {
+                        Op::Frame(number, frame) => self.send(Connection(number), frame),
+                        Op::Close(number) | Op::Open(number, ..) => {
+                            self.close(Connection(number), "the leading gateway closed it")
+                        }
+                    }
+                }
+            }
+            (Packet::Lead { term, .. }, Role::Following(tie)) if tie.term == term => {}
+            (Packet::Tied(_), _) | (_, Role::Leading(..)) => {}
+            (Packet::Lead { name, term }, _) => match Tie::to_leader(name, term) {
+                Ok(tie) => self.assume(Role::Following(tie.into())),
+                Err(error) => self.go_down(&error),
+            },
+        }
+    }
+
+    fn send(&self, connection: Connection, frame: String) {
+        if let Some((_, outbox)) = self.clients.get(&connection) {
+            outbox.send(frame);
         }
     }
 
     fn close(&mut self, connection: Connection, cause: &str) {
         if self.clients.remove(&connection).is_some() {
             tracing::info!(connection = connection.0, cause, "disconnected");
-            self.lead.iter_mut().for_each(|lead| lead.board.disconnected(connection));
+            match &mut self.role {
+                Role::Leading(lead, _) => lead.board.disconnected(connection),
+                Role::Following(tie) => tie.push(Op::Close(connection.0), None),
+                Role::Listening(_) | Role::Down => {}
+            }
         }
     }
 
     /// Closes connections whose key no longer counts, and looks after the desk.
     fn tend(&mut self) {
-        self.tended = Instant::now();
         let keys = self.shared.keys();
         let untrusted = self
             .clients
@@ -168,82 +248,103 @@ impl Hub {
         for connection in untrusted.map(|(connection, _)| *connection).collect::<Vec<_>>() {
             self.close(connection, "its key is no longer in force");
         }
-        let kept = match &mut self.lead {
-            Some(lead) => lead.desk.check().map_err(Error::from),
-            None => self.take_lead(),
-        };
-        kept.unwrap_or_else(|error| self.lose_lead(&error));
+        self.keep_role().unwrap_or_else(|error| self.go_down(&error));
+        self.tended = Instant::now();
     }
 
-    fn take_lead(&mut self) -> Result<(), Error> {
-        let ledger = self.shared.checker.ledger();
-        let mut desk = ledger.store.desk()?.ok_or(Error::GatewayRunning)?;
-        let stored = desk.load()?.into_iter().filter_map(|(name, sealed)| {
-            let opened = self.cipher.open(&name, sealed);
-            if opened.is_none() {
-                tracing::warn!("{name:?} in the gateway's state was not written under this chain key, and is ignored");
+    fn keep_role(&mut self) -> Result<(), Error> {
+        if self.shared.checker.ledger().store.is_shared()
+            && !self.relay.as_ref().is_some_and(Relay::is_alive)
+        {
+            self.relay = None;
+            self.relay = Some(Relay::join(&self.shared, &self.cipher)?);
+        }
+        if let Role::Leading(lead, followers) = &mut self.role {
+            lead.desk.check()?;
+            self.relay.iter_mut().try_for_each(|relay| relay.announce_lead(&followers.term))?;
+            followers
+                .drop_silent()
+                .into_iter()
+                .for_each(|connection| self.close(connection, "its gateway went silent"));
+            return Ok(());
+        }
+        match (Lead::claim(&self.shared, &self.cipher)?, &self.role) {
+            (Some(lead), earlier) => {
+                self.paused_until = Instant::now()
+                    + if let Role::Following(_) = earlier {
+                        TAKEOVER_PAUSE
+                    } else {
+                        Duration::ZERO
+                    };
+                self.assume(Role::Leading(lead.into(), Followers::new()?));
             }
-            Some((name, opened?))
-        });
-        let mut board = Board::new(ledger.source.settings(), ledger.source.clock().now(), stored);
-        self.clients
-            .iter()
-            .for_each(|(connection, (peer, _))| board.connected(*connection, peer.clone()));
-        self.lead = Some(Lead { board, desk });
-        *lock(&self.shared.outage) = None;
+            (None, _) if self.relay.is_none() => return Err(Error::GatewayRunning),
+            (None, Role::Following(tie)) if tie.is_silent() => {
+                self.assume(Role::Listening(Instant::now()))
+            }
+            (None, Role::Listening(since)) if since.elapsed() > SILENCE => {
+                return Err(Error::LeaderSilent);
+            }
+            (None, Role::Down) if lock(&self.shared.outage).is_none() => {
+                self.assume(Role::Listening(Instant::now()))
+            }
+            (None, _) => {}
+        }
         Ok(())
     }
 
-    /// What the board knows beyond its desk must not get out, so this is treated as a crash.
-    fn lose_lead(&mut self, error: &Error) {
-        if self.lead.take().is_some() {
+    /// Connections do not outlive the board that knew their runs. Their clients reconnect.
+    fn assume(&mut self, mut role: Role) {
+        match (&self.role, &mut role) {
+            (Role::Down, Role::Down) => {}
+            (Role::Down, Role::Leading(lead, _)) => {
+                self.clients.iter().for_each(|(connection, (peer, _))| {
+                    lead.board.connected(*connection, peer.clone())
+                })
+            }
+            _ => self.clients.clear(),
+        }
+        if self.relay.is_some() && matches!(role, Role::Leading(..) | Role::Following(_)) {
+            tracing::info!(
+                leading = matches!(role, Role::Leading(..)),
+                "this gateway's role changed"
+            );
+        }
+        self.shared
+            .relays
+            .store(matches!(role, Role::Following(_) | Role::Listening(_)), Ordering::Relaxed);
+        lock(&self.shared.stats).census = Census::default();
+        (*lock(&self.shared.outage), self.role) = (None, role);
+    }
+
+    /// What a board knows beyond its desk must not get out, so this is treated as a crash.
+    fn go_down(&mut self, error: &Error) {
+        if !matches!(self.role, Role::Down) {
             tracing::warn!(
                 "the gateway's state cannot be kept, so it refuses messages until it can: {error}"
             );
-            self.clients.clear();
-            lock(&self.shared.stats).census = Census::default();
+            self.assume(Role::Down);
         }
         *lock(&self.shared.outage) = Some(error.to_string());
     }
 
     fn round(&mut self) {
-        let Some(lead) = &mut self.lead else { return };
-        match lead.commit(&self.shared, &self.cipher) {
-            Ok(()) => {
-                lock(&self.shared.stats).census = lead.board.census();
-                for (connection, frame) in lead.board.frames() {
-                    if let Some((_, outbox)) = self.clients.get(&connection) {
-                        outbox.send(frame);
-                    }
-                }
-            }
-            Err(error) => self.lose_lead(&error),
-        }
+        self.try_round().unwrap_or_else(|error| self.go_down(&error));
     }
-}
 
-impl Lead {
-    /// Logs what the board has decided, and then stores what it must remember.
-    fn commit(&mut self, shared: &Shared, cipher: &Cipher) -> Result<(), Error> {
-        let effects = self.board.effects();
-        let ((checked, checks), (noted, notes)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
-            (effects.checks.into_iter().unzip(), effects.notes.into_iter().unzip());
-        let (verdicts, logged) = shared.checker.conclude_with_notes(checks, &notes);
-        for (job, verdict) in checked.into_iter().zip(verdicts) {
-            lock(&shared.stats).count(&verdict);
-            if !verdict.reasons().is_empty() {
-                let sender = verdict.claimed_sender().map(|id| id.as_str());
-                tracing::info!(decision = %verdict.decision(), sender, reasons = %Reasons(verdict.reasons()), "a message failed a check");
-            }
-            self.board.checked(job, verdict);
+    fn try_round(&mut self) -> Result<(), Error> {
+        if let Role::Leading(lead, _) = &mut self.role {
+            lead.commit(&self.shared, &self.cipher)?;
+            lock(&self.shared.stats).census = lead.board.census();
+            lead.board
+                .frames()
+                .into_iter()
+                .for_each(|(connection, frame)| self.send(connection, frame));
         }
-        noted.into_iter().flatten().for_each(|job| self.board.noted(job, logged));
-
-        let seal = |(name, value): (String, Option<Vec<u8>>)| {
-            Ok((name.clone(), value.map(|value| cipher.seal(&name, value)).transpose()?))
-        };
-        let changes =
-            self.board.changes().into_iter().map(seal).collect::<Result<Vec<_>, Error>>()?;
-        if changes.is_empty() { Ok(()) } else { Ok(self.desk.write(&changes)?) }
+        match (&mut self.role, &mut self.relay) {
+            (Role::Leading(_, followers), Some(relay)) => followers.flush(relay),
+            (Role::Following(tie), Some(relay)) => tie.flush(relay),
+            _ => Ok(()),
+        }
     }
 }

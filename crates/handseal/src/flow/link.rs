@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use handseal_gateway::flow::{Challenge, Connection, Denied, Incoming, NotAFrame, Peer};
 
@@ -63,6 +63,9 @@ impl Link {
             return Err(Closed::TooLarge(settings.max_frame_bytes()));
         }
         let input = match &self.stage {
+            Stage::Admitted(connection, _) if self.shared.relays.load(Ordering::Relaxed) => {
+                Input::Unread(*connection, frame.into(), Box::new(permit))
+            }
             Stage::Admitted(connection, peer) => {
                 let incoming = Incoming::read(
                     frame,

@@ -140,7 +140,11 @@ impl Home {
     }
 
     fn examine_log(&self, found: &mut Found) {
-        if let Some(missing) = self.store().cache_folder().filter(|folder| !folder.is_dir()) {
+        if let Some(missing) = self
+            .store()
+            .cache_folder()
+            .filter(|folder| !self.store().is_shared() && !folder.is_dir())
+        {
             found.warn(
                 "store.missing",
                 format_args!("{} does not exist, so no log was examined", missing.display()),
@@ -152,6 +156,13 @@ impl Home {
             self.files.layout.read_chain_key(),
             "restore the file from a copy",
         );
+        if self.store().is_shared() {
+            found.or_fail(
+                "store.unusable",
+                self.store().lock().map(drop),
+                "see the page on deployment",
+            );
+        }
         let has_checkpoint = self.store().snapshot().is_ok_and(|log| log.checkpoint().is_some());
         found.or_fail(
             "keys.log-key",

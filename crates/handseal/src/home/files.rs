@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use handseal_audit::ChainKey;
+use handseal_audit::{ChainKey, Record};
 use handseal_core::Clock;
 use handseal_gateway::Settings;
 use handseal_identity::{Fact, Registry, RegistryFault, SigningKey};
@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     Config, Error,
+    ledger::KeyEvent,
     source::{Source, Trust},
+    store::{FileStore, Line, Store},
 };
 
 /// A home's files as the source of settings and keys.
@@ -88,6 +90,17 @@ impl Source for Files {
             return self.layout.ensure_chain_key();
         }
         self.layout.read_chain_key()?.ok_or_else(|| Error::ChainKeyMissing(self.layout.chain_key()))
+    }
+
+    fn may_begin_shared_log(&self) -> Result<(), Error> {
+        let own = FileStore::new(&self.layout.home);
+        // Records about keys are made again from the key files, so a log of those alone is as new.
+        let is_used = |line: Line| {
+            Record::parse(&line.bytes).is_ok_and(|record| !KeyEvent::is_action(&record.action))
+        };
+        let has_history =
+            own.has_moved() || own.snapshot()?.read(0).map_while(Result::ok).any(is_used);
+        if has_history { Err(Error::NotImported) } else { Ok(()) }
     }
 
     fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error> {

@@ -1,11 +1,14 @@
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use handseal_audit::{ChainKey, Checkpoint, Record, Tree, leaf_hash};
 use handseal_core::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyEvent, KeyLog, Position, RECOVER_ACTION, cache};
-use crate::{Error, store::Log};
+use crate::{
+    Error,
+    store::{Log, Store},
+};
 
 const CACHE_FILE: &str = "cache/head.json";
 
@@ -23,17 +26,13 @@ pub(super) struct Followed {
 }
 
 impl Followed {
-    pub(super) fn load(
-        folder: Option<&Path>,
-        key: &ChainKey,
-        log: &dyn Log,
-    ) -> Result<Self, Error> {
-        let cached = cache::load(folder, CACHE_FILE, key, log)?;
+    pub(super) fn load(store: &dyn Store, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
+        let cached = cache::load(store, CACHE_FILE, key, log)?;
         Ok(cached.map(|(position, followed)| Self { position, ..followed }).unwrap_or_default())
     }
 
-    pub(super) fn save(&self, folder: Option<&Path>, key: &ChainKey) {
-        cache::save(folder, CACHE_FILE, key, self.position, self);
+    pub(super) fn save(&self, store: &dyn Store, key: &ChainKey) {
+        cache::save(store, CACHE_FILE, key, self.position, self);
     }
 
     pub(super) fn push(&mut self, leaf: Digest) {

@@ -4,8 +4,6 @@
 //! ends in a mark, which says under a MAC that they are all the nonces of a range of records. A
 //! start trusts the file as far as the ranges join up from record 0, and reads the log from there.
 
-use std::path::Path;
-
 use handseal_audit::ChainKey;
 use handseal_core::Timestamp;
 use handseal_fs::{AppendFile, Lock};
@@ -13,10 +11,17 @@ use handseal_gateway::LoggedMessage;
 use handseal_replay::{Guard, Line, Tail};
 use serde::{Deserialize, Serialize};
 
-use super::{Position, RECOVER_ACTION, Recovery, Writer};
-use crate::Error;
+use super::{Position, RECOVER_ACTION, Recovery, Writer, cache};
+use crate::{
+    Error,
+    store::{Log, Store},
+};
 
 pub(crate) const NONCE_FILE: &str = "identity/agent-message-nonces.jsonl";
+
+/// A shared store has this in place of the file. It is saved whole, and so only now and then.
+const SNAPSHOT: &str = "cache/nonces.json";
+const SNAPSHOT_INTERVAL: u64 = 256;
 
 const MARK_START: &[u8] = br#"{"v":1,"from":"#;
 
@@ -35,58 +40,123 @@ pub(crate) struct Nonces {
     /// The first record that the next mark covers: earlier nonces are in the file already, put
     /// there by whoever logged them. `None` if the file has to be rewritten.
     unwritten_from: Option<u64>,
+    /// The number of records that the last snapshot covers.
+    snapshot_at: u64,
     warned: bool,
 }
 
 impl Nonces {
-    pub(crate) fn new(folder: Option<&Path>) -> Self {
-        let file = folder.map(|folder| Tail::new(&folder.join(NONCE_FILE)));
-        Self { guard: Guard::default(), position: None, file, unwritten_from: None, warned: false }
+    pub(crate) fn new(store: &dyn Store) -> Self {
+        let file = store
+            .cache_folder()
+            .filter(|_| !store.is_shared())
+            .map(|folder| Tail::new(&folder.join(NONCE_FILE)));
+        Self {
+            guard: Guard::default(),
+            position: None,
+            file,
+            unwritten_from: None,
+            snapshot_at: 0,
+            warned: false,
+        }
     }
 
-    /// Learns every nonce in the log.
-    pub(crate) fn catch_up(&mut self, writer: &Writer<'_>) -> Result<(), Error> {
-        // The ledger has vouched for the log, so a position that is gone means a recovery.
-        if let Some(position) = self.position.filter(|position| *position != writer.tip()) {
-            self.position = position.is_in(writer.log())?.then_some(position);
-        }
-        let starting = self.position.is_none();
-        let from = match self.position {
+    /// Learns every nonce in the log, which the ledger has vouched for.
+    pub(crate) fn catch_up(
+        &mut self,
+        store: &dyn Store,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        // A position that is gone therefore means a recovery.
+        let known = self
+            .position
+            .map(|position| Ok::<_, Error>(position.is_in(log)?.then_some(position)))
+            .transpose()?
+            .flatten();
+        let from = match known {
             Some(position) => position,
-            None => self.start(writer)?,
+            None if self.file.is_some() => self.start_from_file(log, key, now)?,
+            None => self.start_from_snapshot(store, log, key, now)?,
         };
-        if from != writer.tip() {
-            from.follow(writer.log(), writer.chain_key(), |record, _| {
-                let message = LoggedMessage::read(record).and_then(Result::ok);
-                if let Some((used, first)) = message.as_ref().and_then(LoggedMessage::spent) {
-                    self.guard.remember(used, first, writer.now());
-                    self.unwritten_from =
-                        self.unwritten_from.filter(|_| !starting).map(|_| record.seq + 1);
-                }
-                if let Some(Ok(Recovery { floors, .. })) =
-                    (record.action == RECOVER_ACTION).then(|| record.detail())
-                {
-                    floors
-                        .into_iter()
-                        .for_each(|(key_id, floor)| self.guard.raise_floor(key_id, floor));
-                    self.unwritten_from = None;
-                }
-                Ok(())
-            })?;
-        }
-        self.position = Some(writer.tip());
+        self.position = Some(from.follow(log, key, |record, _| {
+            let message = LoggedMessage::read(record).and_then(Result::ok);
+            if let Some((used, first)) = message.as_ref().and_then(LoggedMessage::spent) {
+                self.guard.remember(used, first, now);
+                self.unwritten_from = known.and(self.unwritten_from).map(|_| record.seq + 1);
+            } else if let Some(Ok(Recovery { floors, .. })) =
+                (record.action == RECOVER_ACTION).then(|| record.detail())
+            {
+                floors
+                    .into_iter()
+                    .for_each(|(key_id, floor)| self.guard.raise_floor(key_id, floor));
+                self.unwritten_from = None;
+            }
+            Ok(())
+        })?);
         Ok(())
     }
 
+    /// The same under the lock, where there is usually nothing to learn.
+    pub(crate) fn catch_up_with(
+        &mut self,
+        store: &dyn Store,
+        writer: &Writer<'_>,
+    ) -> Result<(), Error> {
+        if self.position == Some(writer.tip()) {
+            Ok(())
+        } else {
+            self.catch_up(store, writer.log(), writer.chain_key(), writer.now())
+        }
+    }
+
     /// Takes in the nonces that `writer` has just committed.
-    pub(crate) fn logged(&mut self, spent: &[Line], writer: &Writer<'_>) {
+    pub(crate) fn logged(&mut self, spent: &[Line], store: &dyn Store, writer: &Writer<'_>) {
+        let records = writer.tip().head.records;
         spent.iter().for_each(|line| self.guard.load(line, writer.now()));
         self.position = Some(writer.tip());
-        if !spent.is_empty() || self.unwritten_from.is_none() {
+        if store.is_shared()
+            && records.saturating_sub(self.snapshot_at)
+                >= SNAPSHOT_INTERVAL.max(self.guard.len() as u64)
+        {
+            self.save_snapshot(store, writer.chain_key(), writer.tip(), writer.now());
+        } else if !spent.is_empty() || self.unwritten_from.is_none() {
             let written = self.write(spent, writer);
-            self.unwritten_from = written.is_ok().then_some(writer.tip().head.records);
+            self.unwritten_from = written.is_ok().then_some(records);
             written.unwrap_or_else(|error| self.warn(&error));
         }
+    }
+
+    /// Saves the live nonces and the floors in a store that has no nonce file.
+    pub(crate) fn save_snapshot(
+        &mut self,
+        store: &dyn Store,
+        key: &ChainKey,
+        position: Position,
+        now: Timestamp,
+    ) {
+        let mut lines = Vec::new();
+        self.guard.lines(now).for_each(|line| line.write(&mut lines));
+        cache::save(store, SNAPSHOT, key, position, &String::from_utf8_lossy(&lines));
+        self.snapshot_at = position.head.records;
+    }
+
+    fn start_from_snapshot(
+        &mut self,
+        store: &dyn Store,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<Position, Error> {
+        let (position, lines): (Position, String) =
+            cache::load(store, SNAPSHOT, key, log)?.unwrap_or_default();
+        lines
+            .lines()
+            .filter_map(|line| Line::parse(line.as_bytes()))
+            .for_each(|line| self.guard.load(&line, now));
+        self.snapshot_at = position.head.records;
+        Ok(position)
     }
 
     /// Takes in the nonces of messages that were delivered with no record.
@@ -102,11 +172,16 @@ impl Nonces {
         }
     }
 
-    fn start(&mut self, writer: &Writer<'_>) -> Result<Position, Error> {
+    fn start_from_file(
+        &mut self,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<Position, Error> {
         (self.file, self.unwritten_from) =
             (self.file.take().map(|file| Tail::new(file.path())), None);
-        let covered = self.load(Some(&writer.chain_key().derive(NONCE_FILE)), writer.now());
-        if !covered.is_in(writer.log())? {
+        let covered = self.load(Some(&key.derive(NONCE_FILE)), now);
+        if !covered.is_in(log)? {
             return Ok(Position::default());
         }
         // Every start pays for each line, so dead ones are cleared well before the file is full.

@@ -74,7 +74,7 @@ impl Ledger {
         key: Option<&ChainKey>,
         now: Timestamp,
     ) -> Result<Salvage, Error> {
-        let mut nonces = Nonces::new(self.store.cache_folder());
+        let mut nonces = Nonces::new(&*self.store);
         nonces.load_file_alone(now);
         let mut found = Salvage { damage: None, keys: KeyLog::default(), nonces: nonces.guard };
         let (mut chain, mut any_authentic) = (Integrity::default(), false);

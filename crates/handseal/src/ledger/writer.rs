@@ -177,7 +177,7 @@ impl<'a> Writer<'a> {
         if self.head.records.saturating_sub(known.cached)
             >= CACHE_INTERVAL.max(self.staged.keys.len() as u64)
         {
-            self.staged.save(self.ledger.store.cache_folder(), &known.key);
+            self.staged.save(&*self.ledger.store, &known.key);
             known.cached = self.head.records;
         }
         Ok(checkpoint)

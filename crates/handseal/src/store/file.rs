@@ -13,6 +13,7 @@ use super::{
 };
 use crate::lock;
 
+const MOVED: &str = "moved";
 const FILE_BYTES: u64 = 32 << 20;
 /// No batch is this large, so a longer tail is damage, not a torn write.
 const MAX_TORN_BYTES: u64 = 64 << 20;
@@ -25,6 +26,7 @@ pub struct FileStore {
     folder: Option<PathBuf>,
     chain: PathBuf,
     file_bytes: u64,
+    heeds_move: bool,
     /// Saves a long log's writer from looking at every file for every batch.
     listed: Arc<Mutex<(Stamp, Vec<Segment>)>>,
 }
@@ -37,6 +39,7 @@ impl FileStore {
             chain: folder.join("chain"),
             folder: Some(folder),
             file_bytes: FILE_BYTES,
+            heeds_move: true,
             listed: Arc::default(),
         }
     }
@@ -51,6 +54,21 @@ impl FileStore {
         Self { file_bytes: file_bytes.max(1), ..self }
     }
 
+    /// The same store, for finishing a move.
+    pub(crate) fn even_if_moved(&self) -> Self {
+        Self { heeds_move: false, ..self.clone() }
+    }
+
+    /// Stops every writer for good. Call it while holding the lock.
+    pub(crate) fn mark_moved(&self) -> Result<(), StoreError> {
+        let note = "This log has moved to a database, and takes no more records here.\n";
+        Ok(handseal_fs::replace(&self.chain.join(MOVED), note.as_bytes())?)
+    }
+
+    pub(crate) fn has_moved(&self) -> bool {
+        self.chain.join(MOVED).exists()
+    }
+
     fn writable(&self) -> Result<&Path, StoreError> {
         self.folder.as_deref().ok_or_else(|| StoreError::new("an export cannot be written to"))
     }
@@ -60,6 +78,13 @@ impl FileStore {
     }
 
     fn list_under_lock(&self) -> Result<Segments, StoreError> {
+        if self.heeds_move && self.has_moved() {
+            let moved = format!(
+                "the log in {} has moved to a database: give --store or HANDSEAL_STORE",
+                self.chain.display()
+            );
+            return Err(StoreError::permanent(moved));
+        }
         let (stamp, files) = &mut *lock(&self.listed);
         if stamp.is_current(&self.chain) {
             return Ok(Segments::relist(&self.chain, files.clone())?);

@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use handseal_audit::leaf_hash;
+
+use super::Home;
+use crate::{
+    Error,
+    ledger::{Ledger, Nonces, Position},
+    store::{Desk, FileStore, Log, Store, Transaction},
+};
+
+const BATCH_BYTES: usize = 4 << 20;
+
+impl Home {
+    /// Moves the log in `files`, with its live nonces and its gateway's state, into this home's
+    /// store, which must be empty. Returns the number of records.
+    ///
+    /// The log arrives whole or not at all. The files stay, and can still be verified, but are
+    /// never written to again. If this is interrupted, call it again.
+    pub fn import_store(&self, files: &FileStore) -> Result<u64, Error> {
+        if !self.store().is_shared() {
+            return Err(Error::Import(
+                "it needs a database to move into: give --store postgres://…",
+            ));
+        }
+        let source = Ledger::new(Arc::new(files.even_if_moved()), self.files.clone());
+        let mut old_desk = source
+            .store
+            .desk()?
+            .ok_or(Error::Import("a gateway is running on the files: stop it first"))?;
+        let mut nonces = Nonces::new(&*source.store);
+        nonces.guard.set_limits(self.config().settings.replay_limits());
+        // Holds the lock of the files from here on.
+        let writer = source.begin()?;
+        nonces.catch_up_with(&*source.store, &writer)?;
+        let (log, tip) = (writer.log(), writer.tip());
+
+        // All of it, not only what the caches leave, and before the database is kept waiting.
+        Position::default().follow(log, writer.chain_key(), |_, _| Ok(()))?;
+
+        let mut target = self.store().lock()?;
+        if target.read(0).next().is_none() {
+            let cursor = copy(log, tip.head.records, &mut *target)?;
+            // First, since a cache that is ahead of its log is passed over.
+            nonces.save_snapshot(
+                self.store(),
+                writer.chain_key(),
+                Position { cursor, ..tip },
+                writer.now(),
+            );
+            files.mark_moved()?;
+            target.commit(&[], log.checkpoint())?;
+        } else {
+            let same_place = target.read(tip.head.records.saturating_sub(1)).next().transpose()?;
+            same_place
+                .filter(|line| leaf_hash(&line.bytes) == tip.head.hash)
+                .ok_or(Error::Import("the database holds another log"))?;
+            files.mark_moved()?;
+        }
+        drop(target);
+        move_desk(&mut *old_desk, self.store())?;
+        // Builds the caches now, so that no gateway has to under the lock.
+        self.ledger.read_ahead(|_, _| Ok(()))?;
+        self.ledger.begin()?.commit()?;
+        Ok(tip.head.records)
+    }
+}
+
+/// Stages the lines. Returns the cursor that the last one will have.
+fn copy(log: &dyn Log, records: u64, target: &mut dyn Transaction) -> Result<u64, Error> {
+    let (mut batch, mut bytes, mut cursor) = (Vec::new(), 0, 0);
+    for (number, line) in (1..=records).zip(log.read(0)) {
+        let line = line?.bytes;
+        bytes += line.len();
+        batch.push(line);
+        if bytes >= BATCH_BYTES || number == records {
+            (cursor, bytes) = (target.stage(&std::mem::take(&mut batch))?, 0);
+        }
+    }
+    Ok(cursor)
+}
+
+fn move_desk(from: &mut dyn Desk, to: &dyn Store) -> Result<(), Error> {
+    let entries = from.load()?;
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let mut desk = to.desk()?.ok_or(Error::Import("the log has moved, but the gateway's state has not: stop the database's gateways and import again"))?;
+    let (added, removed): (Vec<_>, Vec<_>) = entries
+        .into_iter()
+        .map(|(name, value)| ((name.clone(), Some(value)), (name, None)))
+        .unzip();
+    desk.write(&added)?;
+    Ok(from.write(&removed)?)
+}

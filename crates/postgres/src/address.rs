@@ -1,0 +1,144 @@
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use handseal::store::StoreError;
+use percent_encoding::percent_decode_str;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio_postgres::{
+    Config,
+    config::{Host, SslMode, TargetSessionAttrs},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+/// Where the database is, and how it is to be trusted. No error repeats any of the URL, since a
+/// slip in it can put the password in any part.
+pub(crate) struct Address {
+    pub(crate) config: Config,
+    pub(crate) tls: MakeRustlsConnect,
+}
+
+impl Address {
+    pub(crate) fn parse(url: &str) -> Result<Self, StoreError> {
+        let invalid = || {
+            StoreError::permanent(
+                "the database URL is not valid: write postgres://user:password@host:port/name, with special characters percent-encoded",
+            )
+        };
+        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+        // The driver knows neither `verify-full` nor `sslrootcert`.
+        let (ours, others): (Vec<_>, Vec<_>) = query
+            .split('&')
+            .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
+        let value = |name| ours.iter().rev().find_map(|pair| pair.strip_prefix(name));
+        let mut config: Config =
+            format!("{base}?{}", others.join("&")).parse().map_err(|_| invalid())?;
+
+        let is_local = config.get_hosts().iter().all(is_this_machine)
+            && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        let encrypts = match value("sslmode=") {
+            Some("disable") => false,
+            Some("require" | "verify-ca" | "verify-full") => true,
+            // These would let anybody on the way turn TLS off.
+            None | Some("prefer" | "allow") => !is_local || value("sslrootcert=").is_some(),
+            Some(_) => {
+                return Err(StoreError::permanent(
+                    "sslmode must be disable, require or verify-full",
+                ));
+            }
+        };
+        config.ssl_mode(if encrypts { SslMode::Require } else { SslMode::Disable });
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        if config.get_hosts().len() > 1
+            && config.get_target_session_attrs() == TargetSessionAttrs::Any
+        {
+            config
+                .target_session_attrs(TargetSessionAttrs::ReadWrite)
+                .connect_timeout(Duration::from_secs(1));
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("handseal");
+        }
+        let roots = if encrypts {
+            roots(value("sslrootcert=").filter(|file| *file != "system"))?
+        } else {
+            RootCertStore::empty()
+        };
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, as the threat model says"
+        )]
+        let versions =
+            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+                .with_safe_default_protocol_versions();
+        let tls = versions
+            .map_err(StoreError::permanent)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+    }
+}
+
+fn is_this_machine(host: &Host) -> bool {
+    match host {
+        Host::Unix(_) => true,
+        Host::Tcp(name) => {
+            name.eq_ignore_ascii_case("localhost")
+                || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        }
+    }
+}
+
+fn roots(file: Option<&str>) -> Result<RootCertStore, StoreError> {
+    let certificates = match file {
+        Some(file) => CertificateDer::pem_file_iter(&*percent_decode_str(file).decode_utf8_lossy())
+            .and_then(Iterator::collect)
+            .map_err(|error| {
+                StoreError::permanent(format!("sslrootcert cannot be used: {error}"))
+            })?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    Ok(roots)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tls_is_required_for_any_host_but_this_machine() {
+        for (rest, mode) in [
+            ("127.0.0.1/db", SslMode::Disable),
+            ("localhost/db?sslmode=verify-full", SslMode::Require),
+            ("/db?host=/run/postgresql", SslMode::Disable),
+            ("db.example/db", SslMode::Require),
+            ("db.example/db?application_name=a&sslmode=prefer", SslMode::Require),
+            ("localhost,db.example/db", SslMode::Require),
+            ("localhost/db?hostaddr=192.0.2.1", SslMode::Require),
+            ("db.example/db?sslmode=disable", SslMode::Disable),
+        ] {
+            assert_eq!(
+                Address::parse(&format!("postgres://{rest}")).unwrap().config.get_ssl_mode(),
+                mode,
+                "{rest}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_error_repeats_nothing_of_the_url() {
+        for url in [
+            "postgres://u:hunter2?x=y@host/db",
+            "postgres://u:hunter2@host:port/db",
+            "postgres://h/db?hunter2=1",
+        ] {
+            let error = Address::parse(url).err().unwrap().to_string();
+            assert!(error.contains("not valid") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

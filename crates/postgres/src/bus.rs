@@ -1,0 +1,124 @@
+//! Packets between gateways, as notifications, which no table keeps.
+//!
+//! A notification holds under 8,000 bytes, so a packet is cut into pieces: `<pieces left> <base64>`.
+//! Those of one transaction arrive together and in order.
+
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use handseal::store::{Bus, Receiver, StoreError};
+use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::{Notification, types::Type};
+
+use crate::{
+    pool::Pool,
+    schema,
+    session::{PATIENCE, Session},
+};
+
+const PIECE_BYTES: usize = 5700;
+/// More than one round of a gateway can send.
+const MAX_PACKET_BYTES: usize = 256 << 20;
+/// A connection that has died in silence is found out within this and [`PATIENCE`].
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Channels {
+    pool: Arc<Pool>,
+    /// Keeps apart the logs of two schemas in one database.
+    prefix: String,
+    listener: JoinHandle<()>,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Channels {
+    pub(crate) fn join(
+        pool: Arc<Pool>,
+        names: &[&str],
+        receive: Receiver,
+    ) -> Result<Self, StoreError> {
+        let sql = "SELECT 'handseal_' || 'handseal_state'::regclass::oid || '_'";
+        let (session, prefix) = schema::first_with_tables(&pool, async |db| {
+            db.query_typed_one(sql, &[]).await?.try_get::<_, String>(0)
+        })?;
+        let mut session = session.detach();
+        let listen: String = names
+            .iter()
+            .map(|name| format!("LISTEN \"{prefix}{}\";", name.replace('"', "\"\"")))
+            .collect();
+        session.run(PATIENCE, async |db| db.batch_execute(&listen).await)?;
+
+        let ((_stop, stopped), pieces) =
+            (oneshot::channel(), Pieces { prefix: prefix.clone(), packet: Vec::new(), receive });
+        let listener = thread::Builder::new()
+            .name("handseal-bus".into())
+            .spawn(|| listen_on(session, pieces, stopped));
+        Ok(Self { listener: listener.map_err(StoreError::new)?, pool, prefix, _stop })
+    }
+}
+
+impl Bus for Channels {
+    fn send(&mut self, to: &str, packet: &[u8]) -> Result<(), StoreError> {
+        let sql = "SELECT count(pg_notify($1, piece)) FROM unnest($2) AS piece";
+        let chunks = packet.chunks(PIECE_BYTES);
+        let pieces: Vec<_> = (0..chunks.len())
+            .rev()
+            .zip(chunks)
+            .map(|(left, piece)| format!("{left} {}", STANDARD.encode(piece)))
+            .collect();
+        let channel = format!("{}{to}", self.prefix);
+        // A packet that arrives twice is dropped by its number.
+        self.pool
+            .first(async |db| {
+                db.execute_typed(sql, &[(&channel, Type::TEXT), (&pieces, Type::TEXT_ARRAY)]).await
+            })
+            .map(drop)
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.listener.is_finished()
+    }
+}
+
+fn listen_on(mut session: Session, mut pieces: Pieces, mut stopped: oneshot::Receiver<()>) {
+    let mut notifications =
+        session.notifications.take().unwrap_or_else(|| mpsc::unbounded_channel().1);
+    let mut listen = async |db: &tokio_postgres::Client| {
+        let mut probe = std::pin::pin!(async {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            db.check_connection().await
+        });
+        loop {
+            tokio::select! {
+                Some(notification) = notifications.recv() => pieces.take(&notification),
+                alive = &mut probe => return alive.map(|()| true),
+                _ = &mut stopped => return Ok(false),
+            }
+        }
+    };
+    while let Ok(true) = session.run(PROBE_INTERVAL + PATIENCE, &mut listen) {}
+}
+
+struct Pieces {
+    prefix: String,
+    packet: Vec<u8>,
+    receive: Receiver,
+}
+
+impl Pieces {
+    /// Anybody who can connect can notify. What they spoil fails to decrypt.
+    fn take(&mut self, notification: &Notification) {
+        let Some((left, piece)) = notification.payload().split_once(' ') else { return };
+        if STANDARD.decode_vec(piece, &mut self.packet).is_err()
+            || self.packet.len() > MAX_PACKET_BYTES
+        {
+            self.packet = Vec::new();
+        } else if let ("0", Some(name)) = (left, notification.channel().strip_prefix(&self.prefix))
+        {
+            (self.receive)(name, std::mem::take(&mut self.packet));
+        }
+    }
+}
