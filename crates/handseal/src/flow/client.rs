@@ -242,6 +242,12 @@ impl Client {
                         "the connection ended".to_owned()
                     }
                 },
+                // A gateway drops its connections when it takes over from another.
+                Err(Error::Unreachable(error))
+                    if error.kind() == std::io::ErrorKind::ConnectionAborted =>
+                {
+                    error.to_string()
+                }
                 Err(error) if lost.is_none() => return Err(error),
                 Err(error) => error.to_string(),
             };

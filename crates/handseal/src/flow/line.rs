@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io::{self, ErrorKind},
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -47,17 +48,21 @@ impl Line {
             .map_err(Error::Unreachable)?;
         let line = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
 
-        let silent =
-            || Error::Unreachable(std::io::Error::other("it did not finish the handshake"));
-        let challenge = events
-            .recv_timeout(HANDSHAKE_TIME)
-            .ok()
-            .and_then(|(_, payload)| serde_json::from_str(payload.get()).ok());
-        let challenge: Challenge = challenge.ok_or_else(silent)?;
+        let unfinished = |ending| {
+            let kind = if ending == mpsc::RecvTimeoutError::Timeout {
+                ErrorKind::TimedOut
+            } else {
+                ErrorKind::ConnectionAborted
+            };
+            Error::Unreachable(io::Error::new(kind, "it did not finish the handshake"))
+        };
+        let (_, challenge) = events.recv_timeout(HANDSHAKE_TIME).map_err(unfinished)?;
+        let challenge: Challenge = serde_json::from_str(challenge.get())
+            .map_err(|error| Error::Unreachable(error.into()))?;
         let call =
             line.call_as("connect".into(), |_| challenge.answer(role, transport.host(), key));
         call.next(HANDSHAKE_TIME)
-            .map_err(|_| silent())?
+            .map_err(unfinished)?
             .map_err(|failure| Error::Denied(failure.message))?;
         drop(call);
         Ok((Arc::new(line), events))
