@@ -16,7 +16,7 @@ usage: cargo xtask TASK
 
   test             every test that needs only Rust, with doctests and examples
   lint             rustfmt, clippy, rustdoc and the layering of the crates
-  outside          ruff, mypy, and the tests that need Node or Python
+  outside          ruff, mypy, and the tests that need Node, Python or Chromium
   ci               all three
   bench [NAME...]  the benchmarks, or those named";
 

@@ -8,6 +8,7 @@ mod handoff;
 mod init;
 mod keys;
 mod owners;
+mod report;
 mod send;
 mod serve;
 mod sign;
@@ -37,6 +38,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Handoff(handoff::Handoff),
     Verify(verify::Verify),
+    Report(report::Report),
     Checkpoint(evidence::Checkpoint),
     Export(evidence::Export),
     Prove(evidence::Prove),
@@ -62,6 +64,7 @@ impl Command {
             Self::Owners(owners) => owners.run(place),
             Self::Handoff(handoff) => handoff.run(place),
             Self::Verify(verify) => verify.run(place),
+            Self::Report(report) => report.run(place),
             Self::Checkpoint(checkpoint) => checkpoint.run(place),
             Self::Export(export) => export.run(place),
             Self::Prove(prove) => prove.run(place),

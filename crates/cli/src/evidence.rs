@@ -53,6 +53,11 @@ impl Verified {
 }
 
 impl Evidence {
+    /// The export, proof or air-trust store. `None` for a home.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.db.as_deref().or(self.path.as_deref())
+    }
+
     /// An air-trust store shows `observer` nothing.
     pub(crate) fn verify(
         &self,

@@ -15,6 +15,7 @@ mod input;
 mod network;
 mod output;
 mod place;
+mod report;
 
 use std::ffi::OsString;
 

@@ -9,5 +9,6 @@ mod keys;
 mod load;
 mod messages;
 mod places;
+mod report;
 mod sockets;
 mod support;

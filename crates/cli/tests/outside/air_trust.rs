@@ -40,6 +40,18 @@ fn a_closed_store_passes() {
 }
 
 #[test]
+fn a_report_on_a_store_has_the_verdict_and_findings() {
+    let site = Site::empty();
+    run(writer(&site, "delete"), "").exits(0);
+    let report = "report --out r.html --db store/events.db --keys .air-trust/keys --key";
+    site.run(&format!("{report} secret")).exits(0).prints("passes every check");
+    site.run(&format!("{report} wrong")).exits(1).prints("fails verification");
+    let page = site.read("r.html");
+    assert!(page.contains("An air-trust store") && page.contains("The log appears altered"));
+    assert!(!page.contains("id=\"handoffs\""), "it has a section that nothing was read for");
+}
+
+#[test]
 fn a_store_passes_while_it_is_open_and_after_its_writer_is_killed() {
     for journal_mode in ["delete", "wal"] {
         let site = Site::empty();

@@ -4,6 +4,7 @@
 mod air_trust;
 mod node;
 mod node_client;
+mod report;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 mod support;

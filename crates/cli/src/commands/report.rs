@@ -1,0 +1,80 @@
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use askama::Template;
+use handseal::{Clock, SystemClock};
+
+use crate::{
+    Exit, Place,
+    evidence::{Evidence, Verified},
+    output::say,
+    report::{OPENING, Page, Source, Survey},
+};
+
+/// Verify the log, and write the result as one HTML page. Exits as `verify` does
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  handseal report --out report.html")]
+pub(crate) struct Report {
+    /// The page to write. An earlier report there is replaced
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Replace FILE even if it is not a report
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    evidence: Evidence,
+}
+
+impl Report {
+    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+        self.check_destination()
+            .with_context(|| format!("cannot write the report to {}", self.out.display()))?;
+        let mut survey = Survey::default();
+        let verified = self.evidence.verify(place, Some(&mut survey))?;
+        let source = match (&verified, self.evidence.path()) {
+            (Verified::AirTrust(_), _) => Source::AirTrust,
+            (_, Some(path)) if path.is_dir() => Source::Export,
+            (_, Some(_)) => Source::Proof,
+            (_, None) => Source::Home,
+        };
+        let page = Page::new(verified.report(), source, survey, SystemClock.now());
+        handseal_fs::replace(&self.out, page.render()?.as_bytes())?;
+        say!("{}. Wrote {}", page.headline(), self.out.display())?;
+        Ok(verified.report().severity().into())
+    }
+
+    fn check_destination(&self) -> Result<()> {
+        let out = path::absolute(&self.out)?;
+        let beside = out.parent().context("it is not a file")?.read_dir()?;
+        ensure!(
+            !beside.flatten().any(|entry| is_log_file(&entry.path())),
+            "that folder holds a log: choose another"
+        );
+        let Ok(existing) = out.symlink_metadata() else { return Ok(()) };
+        ensure!(existing.is_file(), "it is not a plain file");
+        let verified = self.evidence.path().and_then(|path| fs::canonicalize(path).ok());
+        ensure!(verified != Some(out.canonicalize()?), "it is the evidence itself");
+        ensure!(
+            self.force || is_report(&out)?,
+            "it exists and is not an earlier report: choose another name, or give --force"
+        );
+        Ok(())
+    }
+}
+
+/// Whether it is named as the files of a log are: by the position of their first record.
+fn is_log_file(path: &Path) -> bool {
+    let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
+    stem.is_some_and(|stem| stem.len() == 16 && stem.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+fn is_report(path: &Path) -> Result<bool> {
+    let mut opening = Vec::new();
+    File::open(path)?.take(OPENING.len() as u64).read_to_end(&mut opening)?;
+    // An empty file, as `mktemp` leaves, has nothing to lose.
+    Ok(opening.is_empty() || opening == OPENING.as_bytes())
+}
