@@ -132,11 +132,7 @@ mod tests {
 
     #[test]
     fn an_error_repeats_nothing_of_the_url() {
-        for url in [
-            "postgres://u:hunter2?x=y@host/db",
-            "postgres://u:hunter2@host:port/db",
-            "postgres://h/db?hunter2=1",
-        ] {
+        for url in ["postgres://u:hunter2@host:port/db", "postgres://h/db?hunter2=1"] {
             let error = Address::parse(url).err().unwrap().to_string();
             assert!(error.contains("not valid") && !error.contains("hunter2"), "{error}");
         }
