@@ -66,7 +66,7 @@ fn fill(site: &Site, contents: Contents, records: usize) -> Result<()> {
     let opening = site.home.append_event(AppEvent::new(RARE_ACTION), &json!({}))? + 1;
     let last = site.home.store().snapshot()?.read_back().next().context("the log is empty")??;
     let mut head = Head { records: opening, hash: leaf_hash(&last.bytes) };
-    let key = ChainKey::from_file(&secret(site, "audit-chain.key")?)?;
+    let key = ChainKey::from_file(&site.secret("audit-chain.key")?)?;
     let agents = [Signer::of(site, "researcher")?, Signer::of(site, "writer")?];
     let start = SystemClock.now().before(QUIET + PACE * u32::try_from(records)?);
     let time = |number: usize| start.after(PACE * number as u32);
@@ -105,13 +105,9 @@ struct Signer(AgentId, SigningKey);
 
 impl Signer {
     fn of(site: &Site, name: &str) -> Result<Self> {
-        let file = secret(site, &format!("agent-keys/{name}.json"))?;
+        let file = site.secret(&format!("agent-keys/{name}.json"))?;
         Ok(Self(name.parse()?, SigningKey::from_file(&file)?))
     }
-}
-
-fn secret(site: &Site, file: &str) -> Result<String> {
-    Ok(fs::read_to_string(site.path().join("secrets").join(file))?)
 }
 
 fn message(Signer(sender, key): &Signer, number: usize, timestamp: Timestamp) -> Result<Envelope> {

@@ -19,7 +19,7 @@ fn main() -> Result<()> {
         eprintln!("Measuring {name}");
         rows.extend(run().context(*name)?);
     }
-    println!("{} cores, best of {} rounds\n", baseline::cores()?, measure::ROUNDS);
+    println!("{} cores, the best round of each\n", baseline::cores()?);
     table::print(&rows);
     logs::clear()
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub(crate) const ROUNDS: usize = 5;
 
@@ -19,7 +19,7 @@ pub(crate) trait Figure: Copy + fmt::Display {
 
 /// Operations a second.
 #[derive(Clone, Copy)]
-pub(crate) struct Rate(f64);
+pub(crate) struct Rate(pub(crate) f64);
 
 impl Rate {
     pub(crate) fn since(start: Instant, operations: usize) -> Self {
@@ -83,6 +83,45 @@ impl fmt::Display for Latency {
     }
 }
 
+/// How long each of many operations took. It is compared by its median.
+#[derive(Clone, Copy)]
+pub(crate) struct Spread {
+    median: Duration,
+    p99: Duration,
+}
+
+impl Spread {
+    pub(crate) fn of(times: impl Iterator<Item = Result<Duration>>) -> Result<Self> {
+        let mut times = times.collect::<Result<Vec<_>>>()?;
+        times.sort();
+        let percentile = |percent: usize| {
+            times.get(times.len() * percent / 100).copied().context("nothing was timed")
+        };
+        Ok(Self { median: percentile(50)?, p99: percentile(99)? })
+    }
+}
+
+impl Figure for Spread {
+    fn best(self, other: Self) -> Self {
+        if other.median < self.median { other } else { self }
+    }
+
+    fn ratio(self, baseline: Self) -> f64 {
+        self.median.div_duration_f64(baseline.median)
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:.2} ms (p99 {:.2})",
+            self.median.as_secs_f64() * 1e3,
+            self.p99.as_secs_f64() * 1e3
+        )
+    }
+}
+
 /// The best result of each side.
 pub(crate) struct Comparison<F> {
     pub(crate) baseline: F,
@@ -91,11 +130,20 @@ pub(crate) struct Comparison<F> {
 
 /// Runs the two in turn, so that other load on the machine falls on both alike.
 pub(crate) fn compare<F: Figure>(
+    baseline: impl FnMut() -> Result<F>,
+    subject: impl FnMut() -> Result<F>,
+) -> Result<Comparison<F>> {
+    compare_in(ROUNDS, baseline, subject)
+}
+
+/// The same in fewer rounds, for work that takes long.
+pub(crate) fn compare_in<F: Figure>(
+    rounds: usize,
     mut baseline: impl FnMut() -> Result<F>,
     mut subject: impl FnMut() -> Result<F>,
 ) -> Result<Comparison<F>> {
     let mut best = Comparison { baseline: baseline()?, subject: subject()? };
-    for _ in 1..ROUNDS {
+    for _ in 1..rounds {
         best.baseline = best.baseline.best(baseline()?);
         best.subject = best.subject.best(subject()?);
     }

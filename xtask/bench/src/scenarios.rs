@@ -2,12 +2,24 @@
 
 mod air_trust;
 mod check;
+mod handoffs;
 mod one_shot;
+mod serve;
+mod single;
+mod verify;
 
 use crate::table::Row;
 
 /// A benchmark's name on the command line, and what measures it.
 pub(crate) type Scenario = (&'static str, fn() -> anyhow::Result<Vec<Row>>);
 
-pub(crate) const ALL: &[Scenario] =
-    &[("check", check::run), ("one-shot", one_shot::run), ("air-trust", air_trust::run)];
+pub(crate) const ALL: &[Scenario] = &[
+    ("check", check::run),
+    ("single", single::small),
+    ("large", single::large),
+    ("verify", verify::run),
+    ("one-shot", one_shot::run),
+    ("serve", serve::run),
+    ("handoffs", handoffs::run),
+    ("air-trust", air_trust::run),
+];

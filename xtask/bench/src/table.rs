@@ -7,6 +7,10 @@ const HEADINGS: [&str; 5] = ["Work", "handseal", "Baseline", "Baseline's result"
 pub(crate) struct Row([String; HEADINGS.len()]);
 
 impl Row {
+    pub(crate) fn alone(work: &str, figure: impl Figure) -> Self {
+        Self([work.into(), figure.to_string(), String::new(), String::new(), String::new()])
+    }
+
     pub(crate) fn new(work: &str, baseline: &str, best: &Comparison<impl Figure>) -> Self {
         Self([
             work.into(),

@@ -1,9 +1,8 @@
 //! `handseal verify --db` beside air-trust's own verifier, each from its start to its exit.
 
-use std::{env, ffi::OsStr, fs, process::Command, process::Stdio, time::Instant};
+use std::{env, ffi::OsStr, process::Command, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::{
     measure::{Comparison, Memory, Rate, compare},
@@ -49,21 +48,16 @@ fn measure(kind: &str, handoffs: usize) -> Result<(Comparison<Rate>, Comparison<
     Ok((rates, peak))
 }
 
-/// Runs a verifier under GNU time, and raises `peak` to the memory that it took.
+/// Runs a verifier, and raises `peak` to the memory that it took.
 fn verify(site: &Site, program: &[&OsStr], handoffs: usize, peak: &mut Memory) -> Result<Rate> {
-    let mut verify = command(site, "time".as_ref());
-    verify.args(["--format=%M", "--output=peak"]).args(program);
-    verify.args(["verify", "--db", STORE, "--key", KEY, "--json"]);
-    let start = Instant::now();
-    let output = verify.output().context("cannot start GNU time")?;
+    let mut verify = command(site, program[0]);
+    verify.args(&program[1..]).args(["verify", "--db", STORE, "--key", KEY, "--json"]);
+    let (report, start, memory) = site.measured(&verify)?;
     let rate = Rate::since(start, RECORDS);
-
-    ensure!(output.status.success(), "{program:?} did not pass the store ({})", output.status);
-    let report: Value = serde_json::from_slice(&output.stdout)?;
     let checked_all = report["integrity"]["records"] == RECORDS
         && report["handoffs"]["interactions_complete"] == handoffs;
     ensure!(checked_all, "{program:?} gave {report}");
-    peak.0 = peak.0.max(fs::read_to_string(site.path().join("peak"))?.trim().parse()?);
+    peak.0 = peak.0.max(memory.0);
     Ok(rate)
 }
 

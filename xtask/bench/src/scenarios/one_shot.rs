@@ -6,13 +6,18 @@ use anyhow::{Result, ensure};
 
 use crate::{
     logs::{self, Contents, RARE_ACTION},
-    measure::{Comparison, Latency, compare},
+    measure::{Latency, compare_in},
     site::Site,
     table::Row,
 };
 
+/// Each long log is compared with this one.
+const BASE: usize = 50_000;
+const ROUNDS: usize = 15;
+const LONG: usize = 1_000_000;
 const SHORT: usize = 1_000;
-const LONG: [(usize, &str); 2] = [(50_000, "50,000"), (1_000_000, "a million")];
+/// Enough to fill the nonce store, as traffic that has only just stopped would.
+const LIVE_NONCES: usize = 20_000;
 
 type Work = (&'static str, fn(&Site) -> Result<Latency>);
 
@@ -21,6 +26,8 @@ const ON_HANDOFFS: &[Work] = &[
     ("`handoff show`", |site| timed(site, &["handoff", "show", "task-7"], "accepted")),
     ("`audit tail`", |site| timed(site, &["audit", "tail"], "handoff.")),
     ("`audit tail`, a rare action", rare),
+    ("`checkpoint`", |site| timed(site, &["checkpoint"], "handseal/")),
+    ("`prove`", |site| timed(site, &["prove", "task-7"], "handseal-proof")),
 ];
 const ON_MESSAGES: &[Work] = &[("`check`, one message", check)];
 
@@ -28,25 +35,35 @@ pub(super) fn run() -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (contents, works) in [(Contents::Handoffs, ON_HANDOFFS), (Contents::Messages, ON_MESSAGES)]
     {
-        let short = logs::site(contents, SHORT)?;
-        let report = short.home.verify()?;
-        ensure!(report.is_clean(), "the log does not verify: {report:?}");
-        for (records, size) in LONG {
-            let long = logs::site(contents, records)?;
-            if let Contents::Handoffs = contents {
-                let baseline = timed(&long, &["handoff", "list", "--open", "--json"], "[]")?;
-                let once = Comparison { baseline, subject: rare(&long)? };
-                let work = format!("First index build, {size} records");
-                rows.push(Row::new(&work, "`handoff list`", &once));
-            }
-            // The first round fills the caches, and is never the best.
-            for (work, measure) in works {
-                let best = compare(|| measure(&short), || measure(&long))?;
-                rows.push(Row::new(&format!("{work}, {size} records"), "1,000 records", &best));
-            }
+        let [short, base, long] = [SHORT, BASE, LONG].map(|records| logs::site(contents, records));
+        let (short, base, long) = (short?, base?, long?);
+        ensure!(short.home.verify()?.is_clean(), "the log does not verify");
+        if let Contents::Handoffs = contents {
+            rows.push(Row::alone("First index build, a million records", rare(&long)?));
+        }
+        // The first round fills the caches, and is never the best.
+        let mut add =
+            |work: &str, measure: fn(&Site) -> Result<Latency>, (other, size): (&Site, &str)| {
+                let best = compare_in(ROUNDS, || measure(other), || measure(&long))?;
+                rows.push(Row::new(&format!("{work}, a million records"), size, &best));
+                anyhow::Ok(())
+            };
+        for (work, measure) in works {
+            add(work, *measure, (&base, "50,000 records"))?;
+            add(work, *measure, (&short, "1,000 records"))?;
+        }
+        if let Contents::Messages = contents {
+            [&base, &long].into_iter().try_for_each(fill_nonces)?;
+            add("`check`, one message, 20,000 live nonces", check, (&base, "50,000 records"))?;
         }
     }
     Ok(rows)
+}
+
+fn fill_nonces(site: &Site) -> Result<()> {
+    let file = site.path().join("requests.jsonl");
+    fs::write(&file, site.requests(LIVE_NONCES, 16)?)?;
+    timed(site, &["check", "--json", &file.to_string_lossy()], "deliver").map(drop)
 }
 
 fn ack(site: &Site) -> Result<Latency> {

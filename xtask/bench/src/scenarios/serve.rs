@@ -1,0 +1,182 @@
+//! `handseal serve` with 64 agents in a ring. Each sends a 1 KB message to the next, waits until
+//! that agent's run has ended, and sends again. The load comes from one thread of this process.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Child, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{SinkExt, StreamExt, future::try_join_all};
+use handseal::{
+    SigningKey,
+    gateway::flow::{
+        Challenge, Role,
+        frame::{self, Completion, FromGateway, Routing},
+    },
+};
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config, tungstenite::protocol::WebSocketConfig,
+};
+
+use crate::{
+    baseline,
+    measure::{Rate, Spread, compare},
+    site::{PROSE, Site},
+    table::Row,
+};
+
+const AGENTS: usize = 64;
+const MESSAGES_EACH: usize = 500;
+
+pub(super) fn run() -> Result<Vec<Row>> {
+    let mut spreads = Vec::new();
+    let best = compare(
+        || baseline::limit(AGENTS * MESSAGES_EACH),
+        || {
+            let (rate, spread) = round()?;
+            spreads.push(spread);
+            Ok(rate)
+        },
+    )?;
+    let spread =
+        spreads.into_iter().reduce(crate::measure::Figure::best).context("there was no round")?;
+    Ok(vec![
+        Row::new("`serve`, 64 connections", "the limit", &best),
+        Row::alone("The same, from send to the end of the run", spread),
+    ])
+}
+
+struct Gateway(Child);
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn round() -> Result<(Rate, Spread)> {
+    let names: Vec<_> = (0..AGENTS).map(|number| format!("agent-{number}")).collect();
+    let site = Site::made_by(|_, home| Ok(home.init(&names, None)?))?;
+    let mut gateway = Gateway(
+        site.command(&["serve", "--listen", "127.0.0.1:0"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?,
+    );
+    let mut listening = String::new();
+    BufReader::new(gateway.0.stdout.as_mut().context("it has no output")?)
+        .read_line(&mut listening)?;
+    let address =
+        listening.trim().strip_prefix("listening on ws://").context("it did not start")?;
+
+    let measured =
+        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+            let mut agents = Vec::new();
+            for (name, next) in names.iter().zip(names.iter().cycle().skip(1)) {
+                agents.push(Agent::connect(&site, address, name, next).await?);
+            }
+            let start = Instant::now();
+            let latencies = try_join_all(agents.iter_mut().map(Agent::converse)).await?;
+            anyhow::Ok((
+                Rate::since(start, AGENTS * MESSAGES_EACH),
+                Spread::of(latencies.into_iter().flatten().map(Ok))?,
+            ))
+        })?;
+    drop(gateway);
+    let report = site.home.verify()?;
+    ensure!(
+        report.is_clean() && report.messages.messages_valid == (AGENTS * MESSAGES_EACH) as u64,
+        "the log does not verify: {report:?}"
+    );
+    Ok(measured)
+}
+
+struct Agent {
+    socket: WebSocketStream<TcpStream>,
+    /// Signed beforehand, since signing is the senders' work and not the gateway's.
+    frames: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Payload<'a> {
+    id: Option<u64>,
+    status: Option<&'a str>,
+}
+
+impl Agent {
+    async fn connect(site: &Site, address: &str, name: &str, next: &str) -> Result<Self> {
+        let (sender, text) = (site.home.agent(name)?, PROSE.repeat(1024 / PROSE.len() + 1));
+        let signed = |number: usize| {
+            let routing = Routing { idempotency_key: number.to_string(), ..Routing::default() };
+            Ok(frame::send("send", &sender.sign(next, &text[..1024])?, &routing))
+        };
+        let frames = (0..MESSAGES_EACH).rev().map(signed).collect::<Result<_>>()?;
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let config = WebSocketConfig::default().read_buffer_size(8 << 10);
+        let mut agent = Self {
+            socket: client_async_with_config(format!("ws://{address}"), stream, Some(config))
+                .await?
+                .0,
+            frames,
+        };
+
+        let opening = agent.next().await?;
+        let challenge: Challenge = serde_json::from_str(
+            serde_json::from_str::<FromGateway<'_>>(&opening)?
+                .payload
+                .context("no challenge")?
+                .get(),
+        )?;
+        let key = SigningKey::from_file(&site.secret(&format!("agent-keys/{name}.json"))?)?;
+        let role = Role { agent_id: Some(sender.id().clone()), receive: true, steer: false };
+        agent.socket.send(challenge.answer(&role, "127.0.0.1", &key).into()).await?;
+        ensure!(agent.next().await?.contains("hello-ok"), "{name} was not let in");
+        Ok(agent)
+    }
+
+    /// Sends all its messages and ends each run that it is given. Returns how long each send took.
+    async fn converse(&mut self) -> Result<Vec<Duration>> {
+        let (mut latencies, mut runs, mut sent) = (Vec::new(), 0, None);
+        while latencies.len() < MESSAGES_EACH || runs < MESSAGES_EACH {
+            if let Some(frame) = sent.is_none().then(|| self.frames.pop()).flatten() {
+                sent = Some(Instant::now());
+                self.socket.send(frame.into()).await?;
+            }
+            let text = self.next().await?;
+            let Some(payload) = serde_json::from_str::<FromGateway<'_>>(&text)?.payload else {
+                bail!("the gateway said {text}")
+            };
+            match serde_json::from_str(payload.get())? {
+                Payload { id: Some(id), .. } => {
+                    runs += 1;
+                    let finish =
+                        Completion::<()> { id, request: None, error: None, steered: Vec::new() };
+                    self.socket
+                        .send(frame::request("finish", "run.finish", &finish).into())
+                        .await?;
+                }
+                Payload { status: Some("ok"), .. } => {
+                    latencies.extend(sent.take().map(|sent| sent.elapsed()))
+                }
+                Payload { status: None | Some("accepted"), .. } => {}
+                Payload { .. } => bail!("the gateway said {text}"),
+            }
+        }
+        Ok(latencies)
+    }
+
+    async fn next(&mut self) -> Result<tokio_tungstenite::tungstenite::Utf8Bytes> {
+        loop {
+            let message =
+                self.socket.next().await.context("the gateway closed the connection")??;
+            if message.is_text() {
+                return Ok(message.into_text()?);
+            }
+        }
+    }
+}
