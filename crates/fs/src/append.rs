@@ -1,13 +1,15 @@
 use std::{
-    fs::{File, OpenOptions},
+    fs::File,
     io::Write,
-    os::unix::fs::OpenOptionsExt,
+    ops::Range,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use crate::{
     Context, Error, Lock,
-    write::{create_folder, folder_of, sync_folder},
+    seam::{self, Call},
+    write::{folder_of, open_to_append, sync_folder},
 };
 
 /// A private file that is only added to, by whoever holds its [`Lock`].
@@ -22,9 +24,7 @@ pub struct AppendFile<'lock> {
 impl<'lock> AppendFile<'lock> {
     /// Opens the file, making it if need be.
     pub fn open(path: &Path, lock: &'lock Lock) -> Result<Self, Error> {
-        create_folder(folder_of(path))?;
-        let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-        let file = opened.cannot("write", path)?;
+        let file = open_to_append(path, "write")?;
         let len = file.metadata().cannot("write", path)?.len();
         if len == 0 {
             // Before the first byte, so that a file with content always has a durable name.
@@ -38,8 +38,7 @@ impl<'lock> AppendFile<'lock> {
     /// A failed sync says nothing about what reached the disk, and a second one may report
     /// success for pages that were dropped. So on failure the bytes are taken out again.
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        let written = self.file.write_all(bytes).cannot("write", &self.path);
-        let synced = written.and_then(|()| self.file.sync_data().cannot("sync", &self.path));
+        let synced = self.write(bytes).and_then(|()| self.sync());
         match synced {
             Ok(()) => self.len += bytes.len() as u64,
             Err(_) => drop(self.truncate(self.len)),
@@ -49,15 +48,38 @@ impl<'lock> AppendFile<'lock> {
 
     /// Adds `bytes` to a cache. A crash may lose or tear them.
     pub fn append_unsynced(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.file.write_all(bytes).cannot("write", &self.path)?;
+        self.write(bytes)?;
         self.len += bytes.len() as u64;
         Ok(())
     }
 
+    /// Writes these bytes of the file again as they are, so that the next sync covers them.
+    ///
+    /// After a failed sync they may still be read from memory, and yet never reach the disk.
+    pub fn rewrite(&mut self, range: Range<u64>) -> Result<(), Error> {
+        let rewritten = Call::Rewrite(&self.path, range.start).run(|| {
+            let file = File::options().read(true).write(true).open(&self.path)?;
+            let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+            file.read_exact_at(&mut bytes, range.start)?;
+            file.write_all_at(&bytes, range.start)
+        });
+        rewritten.cannot("write", &self.path)
+    }
+
     /// Cuts the file to `len` bytes, durably.
     pub fn truncate(&mut self, len: u64) -> Result<(), Error> {
-        self.file.set_len(len).cannot("cut", &self.path)?;
+        Call::Cut(&self.path, len).run(|| self.file.set_len(len)).cannot("cut", &self.path)?;
         self.len = len;
-        self.file.sync_data().cannot("sync", &self.path)
+        self.sync()
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        Call::Write(&self.path, bytes)
+            .run(|| self.file.write_all(bytes))
+            .cannot("write", &self.path)
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        seam::sync(&self.path, || self.file.sync_data()).cannot("sync", &self.path)
     }
 }

@@ -14,8 +14,11 @@
 //! ```
 
 mod append;
+#[cfg(feature = "faults")]
+pub mod faults;
 mod lock;
 mod read;
+mod seam;
 mod stamp;
 mod write;
 
@@ -28,7 +31,7 @@ pub use append::AppendFile;
 pub use lock::Lock;
 pub use read::{MAX_TEXT_BYTES, decode, list, open, read_limited, read_text};
 pub use stamp::Stamp;
-pub use write::{copy, create, create_folder, move_file, replace, replace_unsynced};
+pub use write::{copy, create, create_folder, move_file, replace, replace_unsynced, sync_name};
 
 /// A file operation that failed, with the path that it failed on.
 #[derive(Debug, thiserror::Error)]

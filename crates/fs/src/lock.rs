@@ -1,13 +1,6 @@
-use std::{
-    fs::{File, OpenOptions},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{fs::File, path::Path};
 
-use crate::{
-    Context, Error,
-    write::{create_folder, folder_of},
-};
+use crate::{Context, Error, write::open_to_append};
 
 /// A lock between processes and threads. It ends when dropped, or when its process dies.
 ///
@@ -18,14 +11,14 @@ pub struct Lock(File);
 impl Lock {
     /// Waits until nobody else holds the lock. Makes the file if need be.
     pub fn exclusive(path: &Path) -> Result<Self, Error> {
-        let file = open_or_make(path)?;
+        let file = open_to_append(path, "lock")?;
         fs2::FileExt::lock_exclusive(&file).cannot("lock", path)?;
         Ok(Self(file))
     }
 
     /// Takes the lock if nobody holds it. Makes the file if need be.
     pub fn try_exclusive(path: &Path) -> Result<Option<Self>, Error> {
-        let file = open_or_make(path)?;
+        let file = open_to_append(path, "lock")?;
         match fs2::FileExt::try_lock_exclusive(&file) {
             Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(None),
             locked => locked.map(|()| Some(Self(file))).cannot("lock", path),
@@ -38,11 +31,6 @@ impl Lock {
         fs2::FileExt::lock_shared(&file).cannot("lock", path)?;
         Ok(Some(Self(file)))
     }
-}
-
-fn open_or_make(path: &Path) -> Result<File, Error> {
-    let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-    open().or_else(|_| create_folder(folder_of(path)).and_then(|()| open().cannot("lock", path)))
 }
 
 impl Drop for Lock {

@@ -1,24 +1,28 @@
 use std::{
-    fs::{DirBuilder, File},
+    fs::{DirBuilder, File, OpenOptions},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
 
 use tempfile::NamedTempFile;
 
-use crate::{Context, Error};
+use crate::{
+    Context, Error,
+    seam::{self, Call},
+};
 
 /// Makes a private folder and those above it, durably. An existing folder is left as it is.
 pub fn create_folder(path: &Path) -> Result<(), Error> {
-    if path.is_dir() {
+    // Nothing is put in a folder before its name is synced, so only an empty one is in doubt.
+    if path.read_dir().map_or_else(|_| path.is_dir(), |mut entries| entries.next().is_some()) {
         return Ok(());
     }
     let parent = folder_of(path);
     if parent != path {
         create_folder(parent)?;
     }
-    match DirBuilder::new().mode(0o700).create(path) {
+    match Call::Make(path).run(|| DirBuilder::new().mode(0o700).create(path)) {
         Err(_) if path.is_dir() => {}
         made => made.cannot("create", path)?,
     }
@@ -28,8 +32,8 @@ pub fn create_folder(path: &Path) -> Result<(), Error> {
 /// Makes a private file, whole or not at all. Returns false, changing nothing, if it exists.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<bool, Error> {
     let staged = stage(path, bytes)?;
-    staged.as_file().sync_all().cannot("sync", path)?;
-    let created = match staged.persist_noclobber(path).map_err(|failed| failed.error) {
+    sync(&staged, path)?;
+    let created = match Call::Rename(path).run(|| Ok(staged.persist_noclobber(path)?)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
         linked => linked.map(|_| true).cannot("create", path)?,
     };
@@ -58,13 +62,24 @@ pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
 /// Moves a file, over any that is in its way, durably.
 pub fn move_file(from: &Path, to: &Path) -> Result<(), Error> {
     create_folder(folder_of(to))?;
-    std::fs::rename(from, to).cannot("move", from)?;
+    Call::Rename(to).run(|| std::fs::rename(from, to)).cannot("move", from)?;
     sync_folder(folder_of(to))?;
     sync_folder(folder_of(from))
 }
 
+/// Makes durable the name of a file whose writer may have failed, or died, just before that step.
+///
+/// A folder that is missing, or that this process could not have written to, needs nothing.
+pub fn sync_name(path: &Path) -> Result<(), Error> {
+    use io::ErrorKind::{InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem};
+    sync_folder(folder_of(path)).or_else(|error| match error.cause.kind() {
+        NotFound | PermissionDenied | ReadOnlyFilesystem | InvalidInput => Ok(()),
+        _ => Err(error),
+    })
+}
+
 fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
-    staged.as_file().sync_all().cannot("sync", path)?;
+    sync(&staged, path)?;
     rename(staged, path)?;
     sync_folder(folder_of(path))
 }
@@ -72,17 +87,32 @@ fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
 fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {
     let folder = folder_of(path);
     create_folder(folder)?;
-    let mut staged = NamedTempFile::new_in(folder).cannot("write", path)?;
-    staged.write_all(bytes).cannot("write", path)?;
+    let staged = Call::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
+    Call::Write(staged.path(), bytes)
+        .run(|| staged.as_file().write_all(bytes))
+        .cannot("write", path)?;
     Ok(staged)
 }
 
+fn sync(staged: &NamedTempFile, path: &Path) -> Result<(), Error> {
+    seam::sync(staged.path(), || staged.as_file().sync_all()).cannot("sync", path)
+}
+
 fn rename(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
-    staged.persist(path).map(drop).map_err(|failed| failed.error).cannot("replace", path)
+    Call::Rename(path).run(|| Ok(staged.persist(path)?)).map(drop).cannot("replace", path)
 }
 
 pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
-    File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)
+    seam::sync(path, || File::open(path)?.sync_all()).cannot("sync", path)
+}
+
+/// Makes the file, and its folder, if need be.
+pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, Error> {
+    let open = |may_make| OpenOptions::new().append(true).create(may_make).mode(0o600).open(path);
+    open(false).or_else(|_| {
+        create_folder(folder_of(path))?;
+        Call::Make(path).run(|| open(true)).cannot(action, path)
+    })
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
