@@ -207,6 +207,9 @@ impl Nonces {
                 run.clear();
             } else if let Some(line) = Line::parse(line) {
                 self.guard.load(&line, now);
+            } else {
+                // No mark covers such a line, and a damaged file must not fill the memory.
+                run.clear();
             }
         });
         // With no key the log is out of reach as well: it guards nothing, and is reported itself.
