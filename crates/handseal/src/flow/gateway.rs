@@ -169,7 +169,10 @@ impl Shared {
     /// keeps connecting therefore costs the store next to nothing.
     pub(super) fn keys(&self) -> Arc<InForce> {
         let last = self.last_keys();
-        if last.taken.elapsed() < REFRESH
+        // With no answer yet, a sound key would be turned away as unknown.
+        let has_answer = last.agents.is_some() || last.problem.is_none();
+        if has_answer
+            && last.taken.elapsed() < REFRESH
             && Arc::ptr_eq(&last.from, &self.checker.ledger().source.trust())
         {
             return last;
