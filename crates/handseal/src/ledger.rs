@@ -46,8 +46,8 @@ struct Known {
     in_force: Option<InForce>,
     /// The number of records that the cache covers.
     cached: u64,
-    /// The number of records that are known to be on the disk.
-    durable: u64,
+    /// How much of the log is known to be on the disk.
+    durable: Position,
     /// When this process last signed a checkpoint, and whether it has appended since.
     checkpointed: Option<Timestamp>,
     owes_checkpoint: bool,
@@ -140,14 +140,14 @@ impl Ledger {
 
 impl Known {
     fn new(key: ChainKey, log_key: Option<SigningKey>, followed: Followed) -> Self {
-        let cached = followed.position.head.records;
+        let (durable, cached) = (followed.position, followed.position.head.records);
         Self {
             key,
             log_key,
             followed,
             in_force: None,
             cached,
-            durable: cached,
+            durable,
             checkpointed: None,
             owes_checkpoint: false,
         }

@@ -24,6 +24,11 @@ pub(crate) trait Source: Send + Sync {
     }
     /// A missing key is an error if it has signed before, as `has_checkpoint` shows.
     fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error>;
+    /// Makes durable what [`trust`](Self::trust) has read, so that the log is never ahead of it.
+    fn sync_trust(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn clock(&self) -> &dyn Clock;
 }
 

@@ -93,6 +93,12 @@ pub trait Transaction: Log {
         Err(StoreError::new("this store cannot take in another's log"))
     }
 
+    /// Warns that the lines from `cursor` on may be those of a commit that failed. A store that
+    /// can show lines which it has not kept must see to it that the next commit keeps them.
+    fn doubt_from(&mut self, _cursor: u64) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Keeps a copy of what [`bytes_from`](Log::bytes_from) counts, which was never acknowledged.
     /// From now on the log ends before it. Returns the copy's name.
     fn set_tail_aside(&mut self, _cursor: Option<u64>) -> Result<String, StoreError> {

@@ -115,6 +115,12 @@ impl Source for Files {
         }
     }
 
+    fn sync_trust(&self) -> Result<(), Error> {
+        // The statements stand beside the registry.
+        let files = [self.layout.owners(), self.layout.registry()];
+        Ok(files.iter().try_for_each(|file| handseal_fs::sync_name(file))?)
+    }
+
     fn clock(&self) -> &dyn Clock {
         &*self.clock
     }

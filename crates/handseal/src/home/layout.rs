@@ -181,6 +181,7 @@ fn ensure<T, E: Display>(
     make: impl FnOnce() -> Result<Zeroizing<String>, Error>,
 ) -> Result<T, Error> {
     if let Some(existing) = read(path, &parse)? {
+        handseal_fs::sync_name(path)?;
         return Ok(existing);
     }
     // Read back, because another process may have made its own first.

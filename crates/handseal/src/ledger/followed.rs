@@ -35,6 +35,11 @@ impl Followed {
         cache::save(store, CACHE_FILE, key, self.position, self);
     }
 
+    /// Whether a checkpoint covers all of it, which shows that it is on the disk.
+    pub(super) fn is_checkpointed(&self) -> bool {
+        self.extends.is_some_and(|(size, _)| size == self.position.head.records)
+    }
+
     pub(super) fn push(&mut self, leaf: Digest) {
         self.first_leaf.get_or_insert(leaf);
         self.tree.push(leaf);

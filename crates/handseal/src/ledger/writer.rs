@@ -135,6 +135,9 @@ impl<'a> Writer<'a> {
         let owners = changed_owners.and_then(|owners| self.staged.keys.owners_change(owners));
         let (in_force, events) =
             InForce::new(trust, &self.staged.keys, self.ledger.store.is_shared(), self.now);
+        if owners.is_some() || !events.is_empty() {
+            self.ledger.source.sync_trust()?;
+        }
         for event in owners.into_iter().chain(events) {
             self.append(&event.event())?;
             Arc::make_mut(&mut self.staged.keys).apply(event)?;
@@ -162,14 +165,17 @@ impl<'a> Writer<'a> {
         let note = checkpoint.as_ref().map(|checkpoint| checkpoint.to_string().into_bytes());
         let note = note.filter(|note| self.log.checkpoint() != Some(note));
         let known = self.known.as_mut().expect(STARTED);
-        // A writer that was killed may have left its lines unsynced, and a caller relies on them.
-        if self.head.records > known.durable || note.is_some() {
+        // A writer that was killed, or whose sync failed, may have left lines that a caller relies on.
+        if self.staged.position != known.durable && !self.staged.is_checkpointed() {
+            self.log.doubt_from(known.durable.cursor)?;
+        }
+        if self.head.records > known.durable.head.records || note.is_some() {
             let cursor = self.log.commit(&self.lines, note.as_deref())?;
             if !self.lines.is_empty() {
                 self.staged.position = Position { head: self.head, cursor };
             }
         }
-        known.durable = self.head.records;
+        known.durable = self.staged.position;
         known.owes_checkpoint =
             !with_checkpoint && (known.owes_checkpoint || !self.lines.is_empty());
         known.checkpointed = with_checkpoint.then_some(self.now).or(known.checkpointed);

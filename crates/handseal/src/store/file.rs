@@ -173,6 +173,13 @@ impl Transaction for Locked<'_> {
         Ok(last)
     }
 
+    fn doubt_from(&mut self, cursor: u64) -> Result<(), StoreError> {
+        // Each earlier file was synced before the next was begun.
+        let Some(last) = self.log.files().last() else { return Ok(()) };
+        let [from, to] = [cursor, self.log.end()].map(|at| at.saturating_sub(last.start));
+        Ok(AppendFile::open(&last.path, &self.lock)?.rewrite(from..to)?)
+    }
+
     fn set_tail_aside(&mut self, cursor: Option<u64>) -> Result<String, StoreError> {
         if self.bytes_from(cursor) > MAX_TORN_BYTES {
             return Err(StoreError::new(
