@@ -18,6 +18,7 @@ const ROWS: &[&[&str]] = &[
 /// The row of `handseal`. Up to here, importing a crate must not disturb its host.
 const LIBRARY_ROW: usize = 4;
 const BENCH: &str = "handseal-bench";
+const FAULTS: &str = "handseal-faults";
 const XTASK: &str = "xtask";
 
 const RUNTIMES: &[&str] = &["tokio", "async-std", "smol", "async-executor", "futures-executor"];
@@ -67,7 +68,7 @@ fn row_of(name: &str) -> Option<usize> {
 fn faults(name: &str, most: &[Crate], least: &[Crate]) -> Vec<String> {
     let row = match (row_of(name), name) {
         (Some(row), _) => row,
-        (None, BENCH) => ROWS.len(),
+        (None, BENCH | FAULTS) => ROWS.len(),
         (None, XTASK) => 0,
         (None, _) => return vec![format!("{name} has no row: add it to xtask/src/layering.rs")],
     };
@@ -76,6 +77,8 @@ fn faults(name: &str, most: &[Crate], least: &[Crate]) -> Vec<String> {
         let always_used = least.iter().any(|other| other.name == used);
         if row_of(used).is_some_and(|other| other >= row) {
             Some("a crate depends only on lower rows")
+        } else if used == "handseal-fs" && features.iter().any(|on| on == "faults") {
+            Some("only a dev-dependency turns faults on")
         } else if row > LIBRARY_ROW {
             None
         } else if RUNTIMES.contains(&used) {
@@ -125,6 +128,12 @@ mod tests {
         let tree = parse("rusqlite v0.1.0||");
         assert_eq!(faults("handseal", &tree, &[]), [""; 0]);
         assert!(faults("handseal-audit", &tree, &[]).concat().contains("SQLite"));
+    }
+
+    #[test]
+    fn no_build_but_a_test_can_fail_a_write() {
+        let tree = parse("handseal-fs v0.1.0|faults|");
+        assert!(faults(FAULTS, &tree, &tree).concat().contains("dev-dependency"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! This crate depends on no product crate, so that it builds in seconds.
 
 mod cargo;
+mod faults;
 mod layering;
 mod python;
 
@@ -18,7 +19,9 @@ usage: cargo xtask TASK
   lint             rustfmt, clippy, rustdoc and the layering of the crates
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
   ci               all three
-  bench [NAME...]  the benchmarks, or those named";
+  bench [NAME...]  the benchmarks, or those named
+  faults [PART] [--seed N] [--runs N]
+                   the long runs of kill, power, disk, properties, fuzz and limits";
 
 fn main() -> ExitCode {
     // Without a backtrace, which would push the failed step's own output off the screen.
@@ -35,6 +38,7 @@ fn task() -> Result<()> {
         ["outside"] => outside(),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
+        ["faults", ref args @ ..] => faults::long_run(args),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -1,0 +1,163 @@
+//! Short runs of work, for a fault to strike at any point. Each step can be tried again.
+
+use std::time::Duration;
+
+use handseal::{
+    Added, Home,
+    flow::{Gateway, Status},
+    handoff::{Opening, Record},
+};
+
+use super::{Outcome, Promise, Promises, Site, deliver, ensure, hello, id};
+
+pub(crate) type Step = fn(&mut Stage) -> Outcome;
+
+pub(crate) struct Story {
+    pub(crate) name: &'static str,
+    pub(crate) set: fn() -> Stage,
+    pub(crate) steps: &'static [Step],
+}
+
+pub(crate) const STORIES: [Story; 6] = [
+    Story {
+        name: "messages",
+        set: fresh,
+        steps: &[message, message, message, restart, message, message, restart],
+    },
+    Story { name: "handoffs", set: fresh, steps: &[request, ack, restart, result, accept] },
+    Story {
+        name: "keys",
+        set: fresh,
+        steps: &[add, message, rotate, revoke, rotate_owner, message],
+    },
+    Story { name: "import", set: following, steps: &[import, message] },
+    Story { name: "recover", set: broken, steps: &[recover, restart] },
+    Story { name: "gateway", set: fresh, steps: &[send, send] },
+];
+
+pub(crate) struct Stage {
+    gateway: Option<Gateway>,
+    pub(crate) home: Home,
+    pub(crate) promises: Promises,
+    pub(crate) was_broken: bool,
+    exported: String,
+    sent: usize,
+    // Last, since a home that is dropped writes a checkpoint.
+    pub(crate) site: Site,
+}
+
+impl Stage {
+    fn on(site: Site) -> Self {
+        let (home, promises, exported) = (site.open(), Promises::default(), String::new());
+        Self { gateway: None, home, promises, was_broken: false, exported, sent: 0, site }
+    }
+
+    /// Ends the process, and starts another.
+    pub(crate) fn restart(&mut self) {
+        self.gateway.take().inspect(|gateway| gateway.stop(Duration::ZERO));
+        self.home = self.site.open();
+    }
+
+    fn token(&self, record: &Record) -> Outcome {
+        self.promises.add(Promise::Token(record.token()));
+        Ok(())
+    }
+
+    fn added(&self, added: Added) -> Outcome {
+        let Added::Registered(key) = added else { panic!("{added:?}") };
+        self.promises.add(Promise::Logged(key.to_string()));
+        Ok(())
+    }
+}
+
+fn fresh() -> Stage {
+    Stage::on(Site::new())
+}
+
+fn following() -> Stage {
+    let other = Site::new();
+    let issuer = other.open();
+    let stage = Stage::on(Site::following(&issuer));
+    issuer.add_key(&id("cat"), None).unwrap();
+    issuer.rotate_owner().unwrap();
+    Stage { exported: issuer.export_keys().unwrap(), ..stage }
+}
+
+fn broken() -> Stage {
+    let mut stage = fresh();
+    for step in [add, revoke, message, message, restart] {
+        step(&mut stage).unwrap();
+    }
+    stage.site.break_log();
+    Stage { was_broken: true, ..stage }
+}
+
+fn restart(stage: &mut Stage) -> Outcome {
+    stage.restart();
+    Ok(())
+}
+
+fn message(stage: &mut Stage) -> Outcome {
+    let delivered = deliver(&stage.home, hello(&stage.home));
+    let is_outage = |error: &dyn ToString| error.to_string().starts_with("[\"unavailable:");
+    ensure!(delivered.as_ref().err().is_none_or(|error| is_outage(error)), "wrong: {delivered:?}");
+    stage.promises.add(delivered?);
+    Ok(())
+}
+
+fn request(stage: &mut Stage) -> Outcome {
+    let mut opening = Opening::new(id("bob"), "task");
+    opening.id = Some("job".parse()?);
+    stage.token(&stage.home.agent("ann")?.request_with(&opening)?)
+}
+
+fn ack(stage: &mut Stage) -> Outcome {
+    stage.token(stage.home.agent("bob")?.ack("job", "task")?.ack())
+}
+
+fn result(stage: &mut Stage) -> Outcome {
+    stage.token(&stage.home.agent("bob")?.resume("job")?.result("output")?)
+}
+
+fn accept(stage: &mut Stage) -> Outcome {
+    stage.token(&stage.home.agent("ann")?.accept("job", "output")?)
+}
+
+fn add(stage: &mut Stage) -> Outcome {
+    stage.added(stage.home.add_key(&id("cat"), None)?)
+}
+
+fn rotate(stage: &mut Stage) -> Outcome {
+    stage.added(stage.home.rotate_key(&id("bob"), None)?)
+}
+
+fn revoke(stage: &mut Stage) -> Outcome {
+    stage.promises.add(Promise::Revoked(stage.home.revoke_key(&id("cat"), None, None)?));
+    Ok(())
+}
+
+fn rotate_owner(stage: &mut Stage) -> Outcome {
+    stage.added(Added::Registered(stage.home.rotate_owner()?))
+}
+
+fn import(stage: &mut Stage) -> Outcome {
+    stage.home.import_keys(&stage.exported)?;
+    stage.added(Added::Registered(stage.home.public_key(&id("cat"))?))
+}
+
+fn recover(stage: &mut Stage) -> Outcome {
+    Ok(stage.home.recover().map(drop)?)
+}
+
+fn send(stage: &mut Stage) -> Outcome {
+    let gateway = stage.gateway.clone().map_or_else(|| Gateway::start(&stage.home), Ok)?;
+    stage.gateway = Some(gateway.clone());
+    gateway.settle();
+    let _serving = stage.promises.serve(&stage.home, gateway.clone())?;
+    stage.sent += 1;
+    let answer = Promises::send(&stage.home, gateway, &format!("note {}", stage.sent))?;
+    let is_outage = answer.reasons.iter().any(|cause| cause.code == "unavailable");
+    ensure!(answer.status != Status::Rejected || is_outage, "wrong: {answer:?}");
+    ensure!(answer.status == Status::Ok, "{answer:?}");
+    Ok(())
+}
