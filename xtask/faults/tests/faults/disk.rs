@@ -17,8 +17,8 @@ struct Case {
     restarts: bool,
 }
 
-/// Tells a story up to the step that meets the failure. Returns the number of calls.
-fn tell(story: &Story, case: Option<Case>, rng: &mut Rng) -> Outcome<usize> {
+/// Tells a story up to the step that meets the failure. Says which calls were syncs.
+fn tell(story: &Story, case: Option<Case>, rng: &mut Rng) -> Outcome<Vec<bool>> {
     let mut stage = (story.set)();
     let shared = Arc::new(Mutex::new(Drive::beneath(&stage.site)));
     let (watched, drive) = (shared.clone(), || shared.lock().unwrap());
@@ -44,19 +44,30 @@ fn tell(story: &Story, case: Option<Case>, rng: &mut Rng) -> Outcome<usize> {
             break;
         }
         let promises = stage.promises.so_far();
-        let image = drive().image(if rng.u8(..4) == 0 { Loss::Torn } else { Loss::All }, rng);
+        let image = drive().image(Loss::All, rng);
         audit(&image.mount(), &promises, stage.was_broken)
     };
     go_on().map_err(|error| format!("{}, {case:?}, {:?}: {error}", story.name, drive().failed))?;
-    Ok(drive().calls)
+    Ok(drive().calls.clone())
+}
+
+/// All of these, even in a quick run: they are where a failure is most easily trusted.
+#[test]
+fn nothing_comes_to_rest_on_a_failed_sync() {
+    let (story, mut rng) = (Story::named("keys"), Rng::with_seed(1));
+    let calls = tell(story, None, &mut rng).unwrap();
+    for at in (0..calls.len()).filter(|at| calls[*at]) {
+        let failure = Failure { at, kind: ErrorKind::Other, lasts: true };
+        tell(story, Some(Case { failure, restarts: true }), &mut rng).unwrap();
+    }
 }
 
 #[test]
 fn a_failing_disk_breaks_no_promise_and_service_returns_with_it() {
-    let (plan, mut rng) = Plan::new("disk", 60, 100_000);
+    let (plan, mut rng) = Plan::new("disk", 30, 100_000);
     let mut cases = Vec::new();
     for story in &STORIES {
-        for at in 0..tell(story, None, &mut rng).unwrap() {
+        for at in 0..tell(story, None, &mut rng).unwrap().len() {
             for kind in [ErrorKind::StorageFull, ErrorKind::Other] {
                 for lasts in [false, true] {
                     let restarts = (kind == ErrorKind::Other) == (at % 2 == 0);

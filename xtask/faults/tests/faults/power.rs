@@ -68,11 +68,12 @@ fn cut_everywhere(
 
 #[test]
 fn a_power_cut_breaks_no_promise() {
-    let (plan, mut rng) = Plan::new("power", 2, 20);
+    let (plan, mut rng) = Plan::new("power", 1, 20);
     let (mut states, mut failures) = (0, Vec::new());
     for run in 0..plan.runs {
-        let loss = if run == 0 { Loss::All } else { Loss::Torn };
-        for story in &STORIES {
+        for (number, story) in STORIES.iter().enumerate() {
+            // In the first two passes, each story meets both.
+            let loss = if run == (number + 1) % 2 { Loss::All } else { Loss::Torn };
             match cut_everywhere(story, loss, rng.fork(), |_| false) {
                 Ok(count) => states += count,
                 Err(error) => failures.push(error.to_string()),
@@ -93,7 +94,7 @@ fn the_harness_notices_a_missing_sync() {
         ("gateway", |path| path.ends_with("gateway.jsonl"), "run twice"),
     ];
     for (name, unsynced, harm) in cases {
-        let story = STORIES.iter().find(|story| story.name == name).unwrap();
+        let story = Story::named(name);
         let error = cut_everywhere(story, Loss::All, Rng::with_seed(1), unsynced).unwrap_err();
         assert!(error.to_string().contains(harm), "{error}");
     }

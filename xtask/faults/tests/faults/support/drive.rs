@@ -47,7 +47,8 @@ pub(crate) struct Drive {
     bytes: HashMap<Inode, Vec<u8>>,
     /// After a failed sync, Linux calls the pages clean: they can be read, and are never written.
     dropped: HashMap<Inode, Vec<Range<usize>>>,
-    pub(crate) calls: usize,
+    /// For each call so far, whether it was a sync.
+    pub(crate) calls: Vec<bool>,
     pub(crate) failure: Option<Failure>,
     /// The first call that was failed.
     pub(crate) failed: Option<String>,
@@ -79,7 +80,7 @@ impl Drive {
             names: HashMap::new(),
             bytes: HashMap::new(),
             dropped: HashMap::new(),
-            calls: 0,
+            calls: Vec::new(),
             failure: None,
             failed: None,
         };
@@ -88,8 +89,8 @@ impl Drive {
     }
 
     pub(crate) fn take(&mut self, call: Call<'_>) -> io::Result<()> {
-        let number = self.calls;
-        self.calls += 1;
+        let number = self.calls.len();
+        self.calls.push(matches!(call, Call::Sync(_)));
         let is_hit =
             |failure: &Failure| number == failure.at || failure.lasts && number > failure.at;
         if let Some(failure) = self.failure.filter(is_hit) {

@@ -35,6 +35,12 @@ pub(crate) const STORIES: [Story; 6] = [
     Story { name: "gateway", set: fresh, steps: &[send, send] },
 ];
 
+impl Story {
+    pub(crate) fn named(name: &str) -> &'static Self {
+        STORIES.iter().find(|story| story.name == name).unwrap()
+    }
+}
+
 pub(crate) struct Stage {
     gateway: Option<Gateway>,
     pub(crate) home: Home,
