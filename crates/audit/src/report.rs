@@ -61,7 +61,7 @@ impl Report {
 pub struct Evidence {
     /// Whether each record's MAC was checked.
     pub chain_key: bool,
-    /// The owners whose word was taken.
+    /// The pinned owners whose word was taken. With none, the log is not shown to be authentic.
     pub owners: Vec<PublicKey>,
     /// The size of each valid checkpoint, the log's own and those kept elsewhere.
     pub checkpoints: Vec<u64>,

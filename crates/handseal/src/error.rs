@@ -37,7 +37,7 @@ pub enum Error {
     #[error(transparent)]
     AgentId(#[from] InvalidAgentId),
     /// A key file or the owners file cannot be used.
-    #[error("{} cannot be used: {cause}. It is never replaced; restore it from a copy", path.display())]
+    #[error("{} cannot be used: {cause}. It is never replaced; restore it from a copy, or see `handseal doctor`", path.display())]
     Damaged {
         /// The file.
         path: PathBuf,
@@ -132,6 +132,11 @@ pub enum Error {
         "no owner has endorsed this home's log key: the owner runs `handseal keys add --log --public {0}` and `handseal keys export`, and you `handseal keys import`"
     )]
     LogKeyUnendorsed(PublicKey),
+    /// A key that was to lose its endorsement has none.
+    #[error(
+        "{0} is not an endorsed log key: `handseal keys export` lists them, with the type log-key"
+    )]
+    NotALogKey(PublicKey),
     /// The agent's key is revoked, and it has no other.
     #[error(
         "revoked: the key of \"{0}\" is revoked; the owner gives it a new one with `handseal keys rotate {0}`"

@@ -160,6 +160,7 @@ impl Home {
         let verifier =
             Verifier::new(self.files.layout.read_anchors()?).at(self.files.clock().now());
         Ok(verifier
+            .pinned(!self.files.layout.read_owners()?.pinned().is_empty())
             .chain_key(self.ledger.snapshot()?.1)
             .foresee(self.files.trust().statements.clone()))
     }

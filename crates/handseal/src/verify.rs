@@ -8,13 +8,14 @@ mod observer;
 mod passes;
 mod proof;
 
-use std::path::Path;
+use std::{fs, io::ErrorKind, path::Path};
 
 pub use dispute::{Dispute, Mention, Settlement};
 use examined::Examined;
 use handseal_audit::{ChainKey, Checkpoint, Report};
 use handseal_core::{Clock, SystemClock, Timestamp};
-use handseal_identity::{Owners, Statement};
+use handseal_fs::Context;
+use handseal_identity::{Owners, PublicKey, Statement};
 pub use observer::{Observer, Seen};
 use passes::Passes;
 use rayon::prelude::*;
@@ -44,6 +45,8 @@ pub struct Verifier<'a> {
 /// What a log is held against.
 struct Basis {
     owners: Owners,
+    /// False if `owners` is only the key that lies beside the log, which its keeper could have made.
+    are_pinned: bool,
     chain_key: Option<ChainKey>,
     /// Statements that bear on records before them: successions and backdated revocations.
     foreseen: Vec<Statement>,
@@ -52,11 +55,18 @@ struct Basis {
     now: Timestamp,
 }
 
+impl Basis {
+    fn pinned(&self) -> Vec<PublicKey> {
+        if self.are_pinned { self.owners.keys() } else { Vec::new() }
+    }
+}
+
 impl<'a> Verifier<'a> {
     /// A verifier that takes these owners' word on whose key is which.
     pub fn new(owners: Owners) -> Self {
         let basis = Basis {
             owners,
+            are_pinned: true,
             chain_key: None,
             foreseen: Vec::new(),
             kept: Vec::new(),
@@ -107,11 +117,23 @@ impl<'a> Verifier<'a> {
         self
     }
 
+    /// Says whether somebody pinned the owners. If not, the report names none.
+    pub(crate) fn pinned(mut self, are_pinned: bool) -> Self {
+        self.basis.are_pinned = are_pinned;
+        self
+    }
+
     /// Verifies a folder that [`Home::export`](crate::Home::export) wrote, or a file that holds a
     /// [proof](crate::Home::prove).
     pub fn verify_path(self, path: &Path) -> Result<Report, Error> {
         if !path.is_dir() {
-            let text = handseal_fs::read_text(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
+            let text = match handseal_fs::read_text(path) {
+                // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
+                Err(error) if error.cause.kind() == ErrorKind::InvalidData => {
+                    String::from_utf8_lossy(&fs::read(path).cannot("read", path)?).into()
+                }
+                read => read?.ok_or_else(|| Error::NotFound(path.into()))?,
+            };
             return self.verify_proof(&text).ok_or_else(|| Error::NotEvidence(path.into()));
         }
         let export = FileStore::exported(path);

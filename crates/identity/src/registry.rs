@@ -247,7 +247,7 @@ fn signing_input(hash: Digest, signed_at: &str) -> String {
 pub enum RegistryFault {
     /// There is none.
     #[error(
-        "there is no registry: get one from the owner with `handseal keys export` and `keys import`"
+        "there is no registry: get one from the owner with `handseal keys export` and `keys import` or, if it was lost, run `handseal recover`"
     )]
     Missing,
     /// It, or the list of owners, cannot be read.

@@ -28,9 +28,13 @@ pub(crate) enum Owners {
         #[arg(long)]
         label: Option<String>,
     },
-    /// Replace the owner key. Either public key then verifies the whole log
+    /// Replace the owner key, and this home's log key. Either owner key then verifies the whole log
     #[command(after_help = "Example:\n  handseal owners rotate")]
-    Rotate,
+    Rotate {
+        /// Do not endorse this log key again: another home's, or one that was lost. Can repeat
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::public_key)]
+        drop_log_key: Vec<PublicKey>,
+    },
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin KEY")]
     Unpin {
@@ -63,8 +67,8 @@ impl Owners {
                     if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
                 )?;
             }
-            Self::Rotate => {
-                say!("The new owner key: {}", home.rotate_owner()?)?;
+            Self::Rotate { drop_log_key } => {
+                say!("The new owner key: {}", home.rotate_owner(&drop_log_key)?)?;
                 say!(
                     "Give it to your auditors. Other homes follow by `handseal keys export` and `keys import`."
                 )?;

@@ -80,7 +80,7 @@ impl Home {
         let registry = found.or_fail(
             "registry.untrusted",
             registry,
-            "bring the owner's registry in with `handseal keys import`",
+            "run `handseal recover`, or bring the owner's registry in with `handseal keys import`",
         );
         let is_revoked =
             |key| self.files.trust().keyring.as_ref().is_ok_and(|keyring| keyring.is_revoked(key));
@@ -154,7 +154,7 @@ impl Home {
         found.or_fail(
             "keys.unreadable",
             self.files.layout.read_chain_key(),
-            "restore the file from a copy",
+            "restore the file from a copy, or move it away and run `handseal recover`",
         );
         if self.store().is_shared() {
             found.or_fail(
@@ -167,11 +167,13 @@ impl Home {
         found.or_fail(
             "keys.log-key",
             self.files.log_key(has_checkpoint),
-            "restore the file from a copy",
+            "restore the file from a copy, or move it away and run `handseal keys add --log`",
         );
-        let Some(report) =
-            found.or_fail("log.unverifiable", self.verify(), "restore what is missing")
-        else {
+        let Some(report) = found.or_fail(
+            "log.unverifiable",
+            self.verify(),
+            "restore what is missing, or run `handseal recover`",
+        ) else {
             return;
         };
         if let (Some(severity), Some(first)) =

@@ -3,10 +3,10 @@ use std::sync::Arc;
 use handseal_audit::{ChainKey, Record};
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Fact, Registry, RegistryFault, SigningKey};
+use handseal_identity::{Fact, Registry, RegistryFault, SigningKey, Statement};
 
 use super::{
-    layout::{Layout, read_key},
+    layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
 use crate::{
@@ -104,13 +104,17 @@ impl Source for Files {
     }
 
     fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error> {
-        // Elsewhere, an endorsement may be of some other home's key.
-        let had_one = || {
-            self.layout.owner_key().exists()
-                && self.trust().statements.iter().any(|said| *said.fact() == Fact::LogKey)
+        let (path, trust) = (self.layout.log_key(), self.trust());
+        let endorsed = || {
+            trust.statements.iter().filter(|said| *said.fact() == Fact::LogKey).map(Statement::key)
         };
-        match read_key(&self.layout.log_key())? {
-            None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(self.layout.log_key())),
+        // Elsewhere, an endorsement may be of some other home's key.
+        let had_one = || self.layout.owner_key().exists() && endorsed().next().is_some();
+        // A rotation of the owner may have been interrupted before it put the new key in place.
+        let next = read_key(&successor_of(&path))?.map(|next| next.public());
+        let next = next.filter(|next| endorsed().any(|key| key == *next));
+        match read_wanted_key(&path, |key| Some(key.public()) == next)? {
+            None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(path)),
             key => Ok(key),
         }
     }

@@ -5,7 +5,7 @@ use handseal_identity::{Fact, PublicKey, Registry, RegistryFault, Statement};
 use serde::Serialize;
 
 use super::{Home, layout::read_key};
-use crate::{Error, source::Source};
+use crate::{Error, ledger::InForce, source::Source};
 
 /// One key that a home knows of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -57,7 +57,12 @@ pub(super) struct Word {
 impl Home {
     /// Every key that is or was registered, and local ones that are not, by agent.
     pub fn keys(&self) -> Result<Vec<KeyInfo>, Error> {
-        let Word { registry, statements } = self.word()?;
+        let Word { registry, mut statements } = self.whole_word()?;
+        // A key served until its last retirement, and is revoked from its earliest revocation.
+        statements.sort_by_key(|said| match said.fact() {
+            Fact::Revoked(_) => Err(std::cmp::Reverse(said.at())),
+            _ => Ok(said.at()),
+        });
         let stated = |wanted: KeyState| {
             statements.iter().filter_map(move |said| match (said.fact(), wanted) {
                 (Fact::Retired(agent), KeyState::Retired)
@@ -111,8 +116,16 @@ impl Home {
 
     /// The registry and the owner's statements, for [`import_keys`](Self::import_keys). It holds no secret.
     pub fn export_keys(&self) -> Result<String, Error> {
-        let Word { registry, statements } = self.word()?;
+        let Word { registry, statements } = self.whole_word()?;
         Ok(registry.ok_or(RegistryFault::Missing)?.to_json_with(&statements))
+    }
+
+    /// With the statements that the files have lost and the log has not, if it can be read.
+    fn whole_word(&self) -> Result<Word, Error> {
+        let (word, now) = (self.word()?, self.files.clock().now());
+        let Ok(logged) = self.ledger.logged_keys() else { return Ok(word) };
+        let (in_force, _) = InForce::new(self.files.trust(), &logged, false, now);
+        Ok(Word { statements: in_force.statements.to_vec(), ..word })
     }
 
     /// From the files or, where other machines change keys too, from the log. A registry that

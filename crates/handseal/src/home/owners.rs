@@ -1,10 +1,10 @@
-use handseal_identity::{Owners, PublicKey, SigningKey, Statement};
+use handseal_identity::{Fact, Lineage, Owners, PublicKey, SigningKey, Statement};
 
 use super::{
     Home,
-    layout::{ensure_key, read_key, successor_of},
+    layout::{ensure_key, read_key, read_wanted_key, successor_of},
 };
-use crate::Error;
+use crate::{Error, source::Source};
 
 impl Home {
     /// The pinned owners or, while there are none, the local owner key.
@@ -69,26 +69,46 @@ impl Home {
     ///
     /// Both sign the succession, so either public key verifies the whole log. Other homes follow
     /// when they import the keys. The old private key is gone afterwards.
-    pub fn rotate_owner(&self) -> Result<PublicKey, Error> {
+    ///
+    /// This home's log key is replaced too: whoever stole the one probably has the other, and the
+    /// two could write a log that the new owner appears to vouch for. Other log keys are endorsed
+    /// again, except for `dropped_log_keys`.
+    pub fn rotate_owner(&self, dropped_log_keys: &[PublicKey]) -> Result<PublicKey, Error> {
         let mut change = self.change_keys()?;
-        let (registry, path, now) =
-            (change.registry()?, change.layout.owner_key(), change.writer.now());
+        let (registry, layout, now) = (change.registry()?, change.layout, change.writer.now());
         let old = change.owner_key()?.ok_or_else(|| self.not_owner())?;
-        let (next, mut owners) =
-            (ensure_key(&successor_of(&path), now)?, change.layout.read_anchors()?);
+        let is_endorsed = |key: &&PublicKey| change.writer.in_force().endorses(**key);
+        if let Some(unknown) = dropped_log_keys.iter().find(|key| !is_endorsed(key)) {
+            return Err(Error::NotALogKey(*unknown));
+        }
+        let old_log_key = self.files.log_key(false)?.map(|key| key.public());
+        let paths = [layout.owner_key(), layout.log_key()];
+        let [next, log_key] = paths.each_ref().map(|path| ensure_key(&successor_of(path), now));
+        let (next, log_key, mut owners) = (next?, log_key?.public(), layout.read_anchors()?);
         owners.pin(next.public(), None, now);
         change.save_owners(&owners)?;
-        change.state(
-            [Statement::succession(&old, &next, now)]
-                .into_iter()
-                .chain(change.restated(old.public(), &next)),
-        )?;
+
+        let mut restated = change.restated(old.public(), &next);
+        restated.retain(|said| {
+            let is_dropped =
+                dropped_log_keys.contains(&said.key()) || old_log_key == Some(said.key());
+            !(is_dropped && *said.fact() == Fact::LogKey)
+        });
+        let new =
+            [Statement::succession(&old, &next, now), Statement::log_key(log_key, now, &next)];
+        change.state(new.into_iter().chain(restated))?;
         registry
             .map(|registry| change.save_registry(&registry.with([], &next, now)))
             .transpose()?;
-        owners.unpin(old.public(), now);
+        // A rotation that was interrupted may have left an earlier key pinned too.
+        let lineage = Lineage::after(owners.clone(), change.statements(), now);
+        for replaced in owners.keys().into_iter().filter(|key| !lineage.is_current(*key)) {
+            owners.unpin(replaced, now);
+        }
         change.save_owners(&owners)?;
-        handseal_fs::move_file(&successor_of(&path), &path)?;
+        for (path, key) in paths.iter().zip([next.public(), log_key]) {
+            read_wanted_key(path, |local| local.public() == key)?;
+        }
         change.commit().map(|()| next.public())
     }
 }

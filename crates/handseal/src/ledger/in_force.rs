@@ -13,6 +13,8 @@ pub(crate) struct InForce {
     pub(crate) keyring: Result<Arc<Keyring>, RegistryFault>,
     /// All that was ever stated, so that putting an old file back takes nothing back.
     pub(crate) statements: Arc<[Statement]>,
+    /// Those that an owner without a successor endorses, since an outsider takes no other's word.
+    pub(super) log_keys: Arc<[PublicKey]>,
     pub(super) trust: Arc<Trust>,
     pub(super) logged: Arc<KeyLog>,
 }
@@ -25,6 +27,7 @@ impl InForce {
             registry: trust.registry.clone(),
             keyring: trust.keyring.clone(),
             statements: [].into(),
+            log_keys: [].into(),
             trust: trust.into(),
             logged: Arc::default(),
         }
@@ -32,7 +35,7 @@ impl InForce {
 
     /// Whether `key` may sign checkpoints.
     pub(crate) fn endorses(&self, key: PublicKey) -> bool {
-        self.statements.iter().any(|said| *said.fact() == Fact::LogKey && said.key() == key)
+        self.log_keys.contains(&key)
     }
 
     /// Also returns the records that bring the log up to date with the files.
@@ -63,6 +66,9 @@ impl InForce {
         };
         let statements: Arc<[_]> =
             logged.statements().iter().filter(holds).chain(&new).cloned().collect();
+        let endorses =
+            |said: &&Statement| *said.fact() == Fact::LogKey && lineage.is_current(said.owner());
+        let log_keys = statements.iter().filter(endorses).map(Statement::key).collect();
 
         let own = trust.registry.clone().and_then(|own| {
             let changes = logged.registry_changes(&own)?;
@@ -90,6 +96,6 @@ impl InForce {
         // A succession goes first, since the registry that comes with it is the successor's.
         let events =
             new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
-        (Self { registry, keyring, statements, trust, logged: logged.clone() }, events)
+        (Self { registry, keyring, statements, log_keys, trust, logged: logged.clone() }, events)
     }
 }

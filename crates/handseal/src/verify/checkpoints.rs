@@ -11,9 +11,17 @@ pub(super) struct Checkpoints {
     tree: Tree,
 }
 
+/// The keys that trusted owners have endorsed.
+pub(super) struct LogKeys {
+    /// Those whose checkpoint makes records count as verified.
+    pub(super) vouching: Vec<PublicKey>,
+    /// The log must still extend what was kept from the time of any of these.
+    pub(super) ever: Vec<PublicKey>,
+}
+
 struct Claim {
     checkpoint: Checkpoint,
-    name: &'static str,
+    is_kept: bool,
     /// The log's root at the checkpoint's size, once it has got that far.
     root: Option<Digest>,
 }
@@ -21,15 +29,15 @@ struct Claim {
 impl Checkpoints {
     pub(super) fn new(own: Option<&[u8]>, kept: &[Checkpoint]) -> Self {
         let own = own.map(|note| Checkpoint::parse(&String::from_utf8_lossy(note))).transpose();
-        let named = own
+        let all = own
             .iter()
             .flatten()
-            .map(|own| (own, "the log's checkpoint"))
-            .chain(kept.iter().map(|kept| (kept, "the checkpoint kept elsewhere")));
+            .map(|own| (own, false))
+            .chain(kept.iter().map(|kept| (kept, true)));
         let tree = Tree::default();
-        let claims = named.map(|(checkpoint, name)| Claim {
+        let claims = all.map(|(checkpoint, is_kept)| Claim {
             checkpoint: checkpoint.clone(),
-            name,
+            is_kept,
             root: (checkpoint.size() == 0).then(|| tree.root()),
         });
         Self { claims: claims.collect(), unreadable: own.err(), tree }
@@ -52,7 +60,7 @@ impl Checkpoints {
     pub(super) fn finish(
         self,
         basis: &Basis,
-        log_keys: &[PublicKey],
+        log_keys: &LogKeys,
         notes: &mut Vec<String>,
     ) -> (Evidence, Vec<Finding>) {
         let (records, chain_key) = (self.tree.size(), basis.chain_key.is_some());
@@ -62,7 +70,7 @@ impl Checkpoints {
         let mut checkpoints = Vec::new();
         for claim in &self.claims {
             match claim.judge(records, log_keys) {
-                Ok(()) => checkpoints.push(claim.checkpoint.size()),
+                Ok(vouches) => checkpoints.extend(vouches.then(|| claim.checkpoint.size())),
                 Err(finding) => findings.push(finding),
             }
         }
@@ -77,11 +85,17 @@ impl Checkpoints {
             }
             (Some(size), _) => notes.push(format!("A signed checkpoint covers {size} records, and {beyond} lie beyond it.")),
         }
+        for kept in basis.kept.iter().filter(|_| findings.is_empty()) {
+            notes.push(format!(
+                "The log extends the checkpoint of {} records that was kept elsewhere.",
+                kept.size()
+            ));
+        }
         notes.push(checked_with(basis));
         (
             Evidence {
                 chain_key,
-                owners: basis.owners.keys(),
+                owners: basis.pinned(),
                 checkpoints,
                 records_beyond_checkpoint: beyond,
             },
@@ -91,7 +105,7 @@ impl Checkpoints {
 }
 
 pub(super) fn checked_with(basis: &Basis) -> String {
-    let owners: Vec<_> = basis.owners.keys().iter().map(PublicKey::to_string).collect();
+    let owners: Vec<_> = basis.pinned().iter().map(PublicKey::to_string).collect();
     let signatures = match &owners[..] {
         [] => "No owner is pinned, so nothing here is shown to be authentic".into(),
         owners => format!("Signatures were checked against the owner key {}", owners.join(" or ")),
@@ -113,8 +127,12 @@ pub(super) fn unendorsed(name: &str, at: u64) -> Finding {
 }
 
 impl Claim {
-    fn judge(&self, records: u64, log_keys: &[PublicKey]) -> Result<(), Finding> {
-        let (Self { checkpoint, name, root }, size) = (self, self.checkpoint.size());
+    /// Fails unless the log extends it. Returns whether it also vouches for the records.
+    fn judge(&self, records: u64, log_keys: &LogKeys) -> Result<bool, Finding> {
+        let (Self { checkpoint, is_kept, root }, size) = (self, self.checkpoint.size());
+        let name = if *is_kept { "the checkpoint kept elsewhere" } else { "the log's checkpoint" };
+        let is_signed_by =
+            |keys: &[PublicKey]| keys.iter().any(|key| checkpoint.is_signed_by(*key));
         match root {
             None => Err(Finding::fail(
                 "log_truncated",
@@ -130,7 +148,8 @@ impl Claim {
                     "the first {size} records are not those that {name} covers: they were changed, or it is another log's"
                 ),
             )),
-            Some(_) if log_keys.iter().any(|key| checkpoint.is_signed_by(*key)) => Ok(()),
+            Some(_) if is_signed_by(&log_keys.vouching) => Ok(true),
+            Some(_) if *is_kept && is_signed_by(&log_keys.ever) => Ok(false),
             Some(_) => Err(unendorsed(name, size.saturating_sub(1))),
         }
     }

@@ -4,7 +4,7 @@ use handseal_audit::{Finding, Malformed};
 use handseal_core::Timestamp;
 use handseal_identity::{Fact, Keyring, Lineage, PublicKey, Statement};
 
-use super::{Basis, Seen};
+use super::{Basis, Seen, checkpoints::LogKeys};
 use crate::ledger::{KeyEvent, KeyLog};
 
 /// The keys in force at each point of the log, on the word of the verifier's own owners.
@@ -138,9 +138,12 @@ impl KeysInForce {
     ///
     /// Where a checkpoint is all that vouches for the log, a replaced owner's word is not enough:
     /// with that key stolen, anybody could endorse a log key and write a log from before the theft.
-    pub(super) fn log_keys(&self, basis: &Basis) -> Vec<PublicKey> {
+    pub(super) fn log_keys(&self, basis: &Basis) -> LogKeys {
         let counts =
             |said: &&Statement| basis.chain_key.is_some() || self.lineage.is_current(said.owner());
-        self.endorsements.iter().filter(counts).map(Statement::key).collect()
+        LogKeys {
+            vouching: self.endorsements.iter().filter(counts).map(Statement::key).collect(),
+            ever: self.endorsements.iter().map(Statement::key).collect(),
+        }
     }
 }

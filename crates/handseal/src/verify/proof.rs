@@ -63,7 +63,7 @@ impl Verifier<'_> {
             .iter()
             .for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
         stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
-        let (mut pass, mut next) = (Pass::default(), 0);
+        let (mut pass, mut next, mut steps) = (Pass::default(), 0, Vec::new());
         for included in &proof.records {
             let at = included.index;
             let Some((time, logged)) = read(proof, included).filter(|_| at >= next) else {
@@ -93,6 +93,14 @@ impl Verifier<'_> {
                 && is_covered;
             if let Logged::Record(record, _) = &logged {
                 show(at, time, Seen::Handoff { record, valid });
+                let body = record.body();
+                steps.extend(valid.then(|| {
+                    let (id, kind) = (&body.id, body.step.kind());
+                    format!(
+                        "Record {at}, {time}: {kind} of handoff {id}, by {} to {}.",
+                        body.author, body.counterparty
+                    )
+                }));
             }
         }
         let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
@@ -106,7 +114,7 @@ impl Verifier<'_> {
                 ..Evidence::default()
             }),
             new_since: basis.new_since,
-            notes: vec![scope.into()],
+            notes: steps.into_iter().chain([scope.into()]).collect(),
             ..Report::default()
         }
     }

@@ -115,7 +115,7 @@ fn an_unpinned_owner_vouches_for_the_past_alone() {
         [
             ("untrusted_owner", 1),
             ("untrusted_owner", 2),
-            ("checkpoint_invalid", 5),
+            ("checkpoint_invalid", 4),
             ("unknown_key", 3)
         ]
     );
