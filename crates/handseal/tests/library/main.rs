@@ -1,6 +1,7 @@
 //! Tests of the public interface.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail as their tests do")]
 
+mod evidence;
 mod forged_handoffs;
 mod handoffs;
 #[cfg(feature = "index")]
@@ -9,8 +10,10 @@ mod keys;
 mod log;
 mod messages;
 mod outage;
+mod recovery;
 mod reload;
 mod replay;
+mod rotation;
 mod sessions;
 mod stores;
 mod stream;

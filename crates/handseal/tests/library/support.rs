@@ -24,6 +24,9 @@ pub(crate) const CONFIG: &str = "handseal.json";
 pub(crate) const LOG: &str = "chain/0000000000000000.jsonl";
 pub(crate) const NONCES: &str = "identity/agent-message-nonces.jsonl";
 pub(crate) const REGISTRY: &str = "identity/agent-keys.json";
+pub(crate) const STATEMENTS: &str = "identity/statements.json";
+pub(crate) const CHECKPOINT: &str = "chain/checkpoint";
+pub(crate) const LOG_KEY: &str = "secrets/log-key.json";
 pub(crate) const CHAIN_KEY: &str = "secrets/audit-chain.key";
 pub(crate) const OWNER_KEY: &str = "secrets/policy-owner.json";
 
@@ -38,6 +41,8 @@ pub(crate) fn key(name: &str) -> SigningKey {
 pub(crate) fn id(name: &str) -> AgentId {
     name.parse().unwrap()
 }
+
+pub(crate) type Damage = fn(&Site);
 
 /// A folder and a clock that moves only when told to.
 pub(crate) struct Site {
@@ -187,4 +192,35 @@ pub(crate) fn stream(
         Ok(())
     });
     (verdicts, end)
+}
+
+/// Each finding's name.
+pub(crate) fn issues(report: &Report) -> Vec<&'static str> {
+    report.findings().map(|finding| finding.issue).collect()
+}
+
+/// Logs a handoff from `main` to `ops` in three records. Its result is `done`.
+pub(crate) fn finish(home: &Home, name: &str) {
+    let [main, ops, _] = agents(home);
+    main.request_with(&opening(name, "ops")).unwrap();
+    ops.ack(name, TASK).unwrap().result("done").unwrap();
+}
+
+/// Logs events that mean nothing.
+pub(crate) fn pad(home: &Home, events: u64) {
+    for _ in 0..events {
+        home.append_event(handseal::AppEvent::new("padding"), &()).unwrap();
+    }
+}
+
+/// An auditor who has one public key.
+pub(crate) fn outsider<'a>(owner: handseal::PublicKey) -> handseal::Verifier<'a> {
+    handseal::Verifier::new([owner].into_iter().collect()).at(START)
+}
+
+/// What that auditor makes of a new export.
+pub(crate) fn exported(site: &Site, home: &Home, owner: handseal::PublicKey) -> Report {
+    let folder = tempfile::tempdir_in(&site.folder).unwrap();
+    home.export(folder.path()).unwrap();
+    outsider(owner).verify_path(folder.path()).unwrap()
 }

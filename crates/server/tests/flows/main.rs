@@ -17,6 +17,7 @@ mod announces;
 mod chains;
 mod exchanges;
 mod handoffs;
+mod keys;
 mod messages;
 mod outages;
 mod retries;
