@@ -47,7 +47,8 @@ struct Wire {
     #[serde(skip_serializing_if = "Option::is_none")]
     agent_id: Option<AgentId>,
     public_key: PublicKey,
-    at: Timestamp,
+    /// Text, since only the spelling that was signed is read.
+    at: String,
     owner: PublicKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     signature: Option<Signature>,
@@ -160,7 +161,7 @@ impl Wire {
             r#type: name.into(),
             agent_id: agent.cloned(),
             public_key,
-            at,
+            at: at.to_string(),
             owner,
             signature: None,
             countersignature: None,
@@ -207,6 +208,8 @@ impl<'de> Deserialize<'de> for Statement {
             (VERSION, "successor", None, Some(_)) => Fact::Successor,
             _ => return Err(Error::custom("this is not a statement of version 1")),
         };
+        let at = at.parse().ok().filter(|parsed: &Timestamp| parsed.to_string() == at);
+        let at = at.ok_or_else(|| Error::custom("a statement's time is not as it was signed"))?;
         let input = Wire::unsigned(&fact, key, at, owner).signing_input();
         let holds = |signature: &Signature| {
             owner.verifies(&input, signature)
