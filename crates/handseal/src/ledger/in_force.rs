@@ -50,8 +50,11 @@ impl InForce {
             &[logged.statements(), &trust.statements].concat(),
             now,
         );
-        let may_say =
-            |said: &&Statement| lineage.is_current(said.owner()) || *said.fact() == Fact::Successor;
+        // A verifier judges a statement by the time at which it is logged.
+        let may_say = |said: &&Statement| {
+            lineage.is_current(said.owner())
+                || (*said.fact() == Fact::Successor && lineage.spoke(said.key(), now))
+        };
         let new: Vec<_> = trust
             .statements
             .iter()

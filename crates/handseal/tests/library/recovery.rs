@@ -116,3 +116,16 @@ fn nothing_starts_without_the_log_key_and_no_stand_in_is_made() {
     site.restart().add_log_key(None).unwrap();
     assert!(exported(&site, &site.restart(), key("owner").public()).is_clean());
 }
+
+#[test]
+fn a_new_log_does_not_take_over_the_succession_of_an_owner_who_was_lost() {
+    let (site, home) = Site::new();
+    let lost = home.rotate_owner(&[]).unwrap();
+    site.write_key(OWNER_KEY, "owner-2");
+    home.pin_owner(key("owner-2").public(), None).unwrap();
+    home.unpin_owner(lost).unwrap();
+    site.wait(1);
+    site.remove(LOG);
+    home.recover().unwrap();
+    assert_eq!(issues(&exported(&site, &home, key("owner-2").public())), ["log_recovered"]);
+}
