@@ -12,7 +12,7 @@ use std::{
 };
 
 use handseal::{
-    Added,
+    Added, KeyState,
     flow::{Client, Message, Sink, Status, Transport},
     handoff::Opening,
 };
@@ -81,10 +81,14 @@ impl Round<'_> {
 
     /// A change that was reported is logged. One that was not can be made again.
     fn change_keys(&mut self, args: &str) -> Outcome {
+        // An earlier `keys add` may have died with its key made and not yet registered.
+        let mut strays = self.site.open().keys()?;
+        strays.retain(|key| key.state == KeyState::Unregistered);
         if !self.run(args)?.is_empty() {
             let home = self.site.open();
-            let keys =
-                home.keys()?.into_iter().map(|key| key.public_key).chain(home.local_owner()?);
+            let keys = home.keys()?.into_iter().map(|key| key.public_key);
+            let keys = keys.filter(|key| strays.iter().all(|stray| stray.public_key != *key));
+            let keys = keys.chain(home.local_owner()?);
             keys.for_each(|key| self.promises.add(Promise::Logged(key.to_string())));
         } else if self.rng.bool() {
             let is_done = self.start(args, Stdio::null()).wait()?.success();
@@ -154,7 +158,7 @@ fn revoke(round: &mut Round<'_>) -> Outcome {
 fn import(round: &mut Round<'_>) -> Outcome {
     let issuer = round.issuer.open();
     issuer.add_key(&id(&format!("far{}", round.number)), None)?;
-    issuer.rotate_owner()?;
+    issuer.rotate_owner(&[])?;
     fs::write(round.site.path("input"), issuer.export_keys()?)?;
     round.change_keys("keys import input")
 }

@@ -29,7 +29,7 @@ pub(super) fn all(site: &Site) -> Vec<Target> {
     deliver(&home, hello(&home)).unwrap();
     home.add_key(&id("cat"), None).unwrap();
     home.revoke_key(&id("cat"), None, None).unwrap();
-    home.rotate_owner().unwrap();
+    home.rotate_owner(&[]).unwrap();
     [messages(&home), evidence(site, &home, &records), files(site, &home), frames(site, &home)]
         .into_iter()
         .flatten()

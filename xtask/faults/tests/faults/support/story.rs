@@ -85,7 +85,7 @@ fn following() -> Stage {
     let issuer = other.open();
     let stage = Stage::on(Site::following(&issuer));
     issuer.add_key(&id("cat"), None).unwrap();
-    issuer.rotate_owner().unwrap();
+    issuer.rotate_owner(&[]).unwrap();
     Stage { exported: issuer.export_keys().unwrap(), ..stage }
 }
 
@@ -143,7 +143,7 @@ fn revoke(stage: &mut Stage) -> Outcome {
 }
 
 fn rotate_owner(stage: &mut Stage) -> Outcome {
-    stage.added(Added::Registered(stage.home.rotate_owner()?))
+    stage.added(Added::Registered(stage.home.rotate_owner(&[])?))
 }
 
 fn import(stage: &mut Stage) -> Outcome {
