@@ -28,6 +28,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether no owner was pinned. Then even a log with no findings could be anybody's work.
+    pub fn is_unpinned(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|evidence| evidence.owners.is_empty())
+    }
+
     /// The findings of all passes.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         let Self { integrity, completeness, handoffs, messages, .. } = self;

@@ -82,12 +82,20 @@ impl<'a> Page<'a> {
         let subject = if self.source == Source::Proof { "proof" } else { "log" };
         let verdict = match self.severity {
             Some(Severity::Fail) => "fails verification",
+            _ if self.report.is_unpinned() => "is consistent, but not shown to be authentic",
             Some(Severity::Warn) => "passes, with warnings",
             None if !self.findings.is_empty() => "has no new findings",
             None if self.report.integrity.records == 0 => "is empty",
             None => "passes every check",
         };
         format!("This {subject} {verdict}")
+    }
+
+    /// Whether the records can be traced to an owner, with no failure on the way.
+    fn is_authentic(&self) -> bool {
+        self.report.evidence.is_some()
+            && !self.report.is_unpinned()
+            && self.report.findings().all(|finding| finding.severity != Severity::Fail)
     }
 
     /// The most records that a valid checkpoint covers.

@@ -137,11 +137,10 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
     report.new_since.iter().try_for_each(|since| {
         say!("note: Findings before record {since} count only if integrity fails.")
     })?;
-    let is_unpinned = report.evidence.as_ref().is_some_and(|evidence| evidence.owners.is_empty());
     say!(
         "{}",
         match worst {
-            None | Some(Severity::Warn) if is_unpinned => {
+            None | Some(Severity::Warn) if report.is_unpinned() => {
                 "The log is consistent, but with no owner pinned anybody could have written it."
             }
             None => "The log verifies.",

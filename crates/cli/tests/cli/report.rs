@@ -30,6 +30,25 @@ fn the_verdict_and_the_exit_status_are_those_of_verify() {
 }
 
 #[test]
+fn only_a_log_that_a_pinned_owner_vouches_for_is_said_to_prove_anything() {
+    let (site, proves) = (Site::new(), "What this proves");
+    site.pipe("check", &site.hello()).exits(0);
+    says(&page(&site, "", 0), &[proves, "Who signed", "could have left records out"]);
+
+    site.remove("home/policy/owners.json");
+    for exit in [0, 2] {
+        let page = page(&site, "", exit);
+        says(&page, &["not shown to be authentic</h1>", "verdict warn", "anybody could have"]);
+        assert!(!["log passes", "No sign of", proves].iter().any(|claim| page.contains(claim)));
+        site.pipe("handoff request --from researcher --to writer", "task").exits(0);
+    }
+    let failed = Site::new();
+    failed.pipe("check", &failed.hello()).exits(0);
+    failed.run("keys revoke researcher --since 2020-01-01").exits(0);
+    assert!(!page(&failed, "", 1).contains(proves));
+}
+
+#[test]
 fn an_export_and_a_proof_need_no_home() {
     let (site, auditor) = (Site::new(), Site::empty());
     site.pipe("handoff request --from researcher --to writer --id notes", "task").exits(0);
