@@ -47,6 +47,9 @@ pub enum Error {
     /// There is no registry to trust.
     #[error(transparent)]
     Registry(#[from] RegistryFault),
+    /// Exported keys were read, and failed their check.
+    #[error(transparent)]
+    KeysRefused(RegistryFault),
     /// The config does not list an agent that has no registered key.
     #[error(
         "agent \"{0}\" has no key, and agents.list does not name it: check the name, or run `handseal keys add {0}`"
@@ -228,6 +231,7 @@ impl Error {
             self,
             Self::Unsendable(Unsendable::Rejected(_))
                 | Self::Denied(_)
+                | Self::KeysRefused(_)
                 | Self::Revoked(_)
                 | Self::Unlisted(_)
                 | Self::Handoff(_)

@@ -41,18 +41,20 @@ fn another_owners_keys_count_only_while_that_owner_is_pinned() {
     let (owner, older) = (public(&there, "--owner"), there.run("keys export").exits(0).out);
     there.run("keys add editor").exits(0).prints("add to the config");
     here.write("keys.json", &there.run("keys export").exits(0).out);
-    here.run("keys import keys.json").exits(3).warns("pinned");
+    here.run("keys import keys.json").exits(1).warns("pinned");
     here.pipe("check", &there.hello()).exits(1).prints("unknown-sender");
 
     here.run(&format!("owners pin {owner} --label security")).exits(0);
     assert_eq!(here.run("owners list --json").exits(0).json()["owners"][1]["label"], "security");
     here.run("keys import keys.json").exits(0).prints("editor");
-    here.pipe("keys import -", &older).exits(3).warns("older");
+    here.pipe("keys import -", &older).exits(1).warns("older");
+    here.pipe("keys import -", &older.replace("writer", "wrote")).exits(1).warns("changed");
+    here.pipe("keys import -", "not an export").exits(3).warns("malformed");
     here.pipe("check", &there.hello()).exits(0);
 
     here.run(&format!("owners unpin {owner}")).exits(0);
     assert!(!here.run("owners list").exits(0).out.contains(&owner));
-    here.run("keys import keys.json").exits(3).warns("pinned");
+    here.run("keys import keys.json").exits(1).warns("pinned");
     here.run("verify").exits(0).prints("1 of 1 valid");
 }
 
@@ -69,7 +71,7 @@ fn an_import_says_which_file_failed_and_which_keys_it_displaced() {
     let (here, there) = (Site::new(), Site::empty());
     there.run("init --agents writer").exits(0);
     here.write("keys.json", &there.run("keys export").exits(0).out);
-    here.run("keys import keys.json").exits(3).warns("keys.json was not imported");
+    here.run("keys import keys.json").exits(1).warns("keys.json was not imported");
     here.run(&format!("owners pin {}", public(&there, "--owner"))).exits(0);
     let imported = here.run("keys import keys.json").exits(0);
     imported.warns("removed \"researcher\"").warns("replaced the key of \"writer\"");

@@ -35,8 +35,13 @@ impl Home {
                 widened.pin(succession.key(), None, now);
             }
         }
-        let (registry, mut incoming) = (Registry::from_json(exported, &owners)?, incoming?);
-        change.writer.key_log().registry_changes(&registry)?;
+        let refused = |fault| match fault {
+            RegistryFault::Shape(_) | RegistryFault::Version(_) => Error::Registry(fault),
+            _ => Error::KeysRefused(fault),
+        };
+        let registry = Registry::from_json(exported, &owners).map_err(refused)?;
+        let mut incoming = incoming.map_err(refused)?;
+        change.writer.key_log().registry_changes(&registry).map_err(refused)?;
         let lineage = Lineage::new(owners.clone(), &incoming);
         incoming.retain(|said| counts(&lineage, said));
 

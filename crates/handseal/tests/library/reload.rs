@@ -57,7 +57,7 @@ fn a_replaced_key_takes_effect_and_cannot_be_rolled_back() {
 
     assert!(matches!(
         home.import_keys(&old),
-        Err(Error::Registry(RegistryFault::RolledBack { .. }))
+        Err(Error::KeysRefused(RegistryFault::RolledBack { .. }))
     ));
     site.write(REGISTRY, &old);
     assert_rejected(&check("main"), "registry");

@@ -99,8 +99,8 @@ fn a_revoked_key_stays_out_whichever_old_files_are_put_back() {
     }
 }
 
-fn awaited(added: Result<Added, Error>) -> Option<PublicKey> {
-    let Ok(Added::AwaitsOwner(key)) = added else { panic!("{added:?}") };
+fn awaited(added: Added) -> Option<PublicKey> {
+    let Added::AwaitsOwner(key) = added else { panic!("{added:?}") };
     Some(key)
 }
 
@@ -116,10 +116,10 @@ fn a_home_whose_owner_is_elsewhere_follows_by_export_and_import() {
     speaks();
     assert!(matches!(far.checkpoint(), Err(Error::LogKeyUnendorsed(_))));
     assert!(!far_site.path(CHECKPOINT).exists());
-    let log_key = awaited(far.add_log_key(None));
+    let log_key = awaited(far.add_log_key(None).unwrap());
     owner.add_log_key(log_key).unwrap();
 
-    let next = awaited(far.rotate_key(&id("far"), None));
+    let next = awaited(far.rotate_key(&id("far"), None).unwrap());
     speaks();
     owner.rotate_key(&id("far"), next).unwrap();
     carry();
@@ -130,7 +130,7 @@ fn a_home_whose_owner_is_elsewhere_follows_by_export_and_import() {
     carry();
     speaks();
     assert_eq!(far.owners().unwrap().keys(), [second]);
-    assert!(matches!(far.import_keys(&before), Err(Error::Registry(_))));
+    assert!(matches!(far.import_keys(&before), Err(Error::KeysRefused(_))));
     assert_eq!(assert_verifies(&far), 4);
     for anchor in [first, second] {
         assert!(
@@ -182,7 +182,7 @@ fn secrets_stolen_before_the_owner_rotated_cannot_write_a_log_for_the_new_owner(
     for _ in 0..2 {
         assert!(matches!(
             home.import_keys(&stolen.export_keys().unwrap()),
-            Err(Error::Registry(_))
+            Err(Error::KeysRefused(_))
         ));
         stolen.rotate_owner(&[]).unwrap();
     }
