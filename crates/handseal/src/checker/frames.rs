@@ -68,13 +68,18 @@ impl<R: Read> Frames<R> {
     /// Reads one value byte by byte, so as not to wait for anything after it.
     fn arriving(&mut self, limit: usize) -> Result<Frame, StreamError> {
         let line = self.line;
-        let mut limited = Read::take(&mut *self, limit as u64);
+        let mut limited = Bytewise { frames: self, lent: 0 }.take(limit as u64);
         let value =
             Box::<RawValue>::deserialize(&mut serde_json::Deserializer::from_reader(&mut limited));
+        let (is_spent, lent) = (limited.limit() == 0, limited.get_ref().lent);
+        // Only the byte after a number shows where it ends, and that byte belongs to what follows.
+        if !value.as_ref().is_ok_and(|value| value.get().ends_with(|c: char| c.is_ascii_digit())) {
+            self.consume(lent);
+        }
         match value {
             Ok(value) => Ok(Frame::Json(value)),
             Err(error) if error.is_io() => Err(StreamError::Input(error.into())),
-            Err(_) if limited.limit() == 0 => {
+            Err(_) if is_spent => {
                 self.overlong = true;
                 Ok(Frame::TooLarge)
             }
@@ -97,16 +102,24 @@ impl<R: Read> Frames<R> {
     }
 }
 
-impl<R: Read> Read for Frames<R> {
+/// Gives out one byte at a time, and leaves the last in the stream until the next is asked for.
+struct Bytewise<'a, R> {
+    frames: &'a mut Frames<R>,
+    lent: usize,
+}
+
+impl<R: Read> Read for Bytewise<'_, R> {
     #[inline]
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let (Some(to), Some(&byte)) = (bytes.first_mut(), self.input.fill_buf()?.first()) else {
-            return Ok(0);
-        };
-        *to = byte;
-        self.line += usize::from(byte == b'\n');
-        self.input.consume(1);
-        Ok(1)
+        let Frames { input, line, .. } = self.frames;
+        if std::mem::take(&mut self.lent) > 0 {
+            *line += usize::from(input.buffer().starts_with(b"\n"));
+            input.consume(1);
+        }
+        if let (Some(to), Some(&byte)) = (bytes.first_mut(), input.fill_buf()?.first()) {
+            (*to, self.lent) = (byte, 1);
+        }
+        Ok(self.lent)
     }
 }
 

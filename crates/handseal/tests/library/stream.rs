@@ -58,6 +58,20 @@ fn a_bad_request_gets_its_verdict_in_turn_and_the_stream_goes_on() {
 }
 
 #[test]
+fn a_value_of_any_kind_takes_no_byte_of_the_request_that_touches_it() {
+    let (_site, home) = Site::new();
+    for value in ["7", "-1.5e3", "null", "\"7\"", "[7]"] {
+        for size in READ_SIZES {
+            let input = format!("{value}{}{value}", hello(&home).to_json());
+            let (verdicts, end) = stream(&home.checker().unwrap(), Trickle(input.as_bytes(), size));
+            end.unwrap();
+            let codes: Vec<_> = verdicts.iter().map(|verdict| codes(verdict).concat()).collect();
+            assert_eq!(codes, ["malformed", "", "malformed"], "{value}");
+        }
+    }
+}
+
+#[test]
 fn text_that_is_not_json_ends_the_stream_and_its_line_is_named() {
     let (_site, home) = Site::new();
     for (bad, size) in
