@@ -80,8 +80,10 @@ impl Decision {
         let wrapped = checked && !(verified && verdict.sender.as_ref() == Some(session.agent()));
         let signed = request.envelope().ok().filter(|_| verified);
         let sender_session = signed.and_then(|envelope| envelope.claims().sender_session.clone());
+        // Warn mode must not deliver them under a verified sender's name.
+        let passed = (!checked).then(|| request.unsigned_attachments().ok()).flatten();
         let (context, attachments) = match request.method {
-            Method::Agent { context, .. } => (context, Vec::new()),
+            Method::Agent { context, .. } => (context, passed.unwrap_or_default()),
             Method::Sibling { attachments, .. } => (None, attachments),
         };
         let context = paragraphs(context, route.quoted);

@@ -62,7 +62,8 @@ impl Inspection {
         let reasons = if checked {
             request.payload_reasons(&settings)
         } else {
-            Vec::from_iter(request.sibling_too_large())
+            let unreadable = request.unsigned_attachments().err().map(Reason::from);
+            Vec::from_iter(request.sibling_too_large().or(unreadable))
         };
         if let (true, Ok(envelope), Some(keys)) = (checked, request.envelope(), likely_keys) {
             let _remembered = envelope.verify(keys);

@@ -164,7 +164,8 @@ impl Delivery {
         self.context.as_deref()
     }
 
-    /// A sibling's attachments, as sent. No text rule or boundary applies to them.
+    /// The attachments of a sibling, or of a request that passed unchecked, as sent. No text rule
+    /// or boundary applies to them.
     pub fn attachments(&self) -> &[Attachment] {
         &self.attachments
     }

@@ -53,6 +53,22 @@ fn the_exit_status_of_check_follows_the_worst_verdict() {
 }
 
 #[test]
+fn only_a_pass_hands_on_attachments_that_nobody_signed() {
+    let (site, files) = (Site::new(), serde_json::json!([{ "fileName": "a", "content": "AA==" }]));
+    let with = |request: &str, files: &dyn std::fmt::Display| {
+        request.replace(r#""params":{"#, &format!(r#""params":{{"attachments":{files},"#))
+    };
+    for (mode, args) in [("enforce", "check --json --operator"), ("off", "check --json")] {
+        site.set_mode(mode);
+        assert_eq!(site.pipe(args, &with(UNSIGNED, &files)).exits(0).json()["attachments"], files);
+        site.pipe(args, &with(UNSIGNED, &"[7]")).exits(1).prints("params.attachments");
+    }
+    site.set_mode("warn");
+    let flagged = site.pipe("check --json", &with(&site.hello(), &files)).exits(2).json();
+    assert!(flagged["verified"] == true && flagged["attachments"].is_null());
+}
+
+#[test]
 fn a_refusal_exits_1_and_a_failure_to_run_exits_3() {
     let site = Site::new();
     site.write("bad.json", "{agents:{messaging:{signing:{mode:'strict'}}}}");

@@ -170,7 +170,7 @@ pub struct Assignment {
     pub sender: Option<AgentId>,
     /// Whether the sender's signature verified.
     pub verified: bool,
-    /// A sibling's attachments, as sent.
+    /// The attachments of a sibling, or of a message that passed unchecked, as sent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     /// To be passed on with each message sent from inside this run.

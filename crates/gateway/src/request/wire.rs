@@ -11,7 +11,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{Enclosed, Method, Request};
+use super::{Attachment, Enclosed, Method, Request};
 
 /// How deep arrays and objects may nest in a request.
 pub const MAX_DEPTH: usize = 128;
@@ -94,6 +94,13 @@ impl Request {
 
     pub(crate) fn params(&self) -> impl Serialize {
         ParamsOf(self)
+    }
+
+    /// The attachments of an `agent` request. No signature covers them.
+    pub(crate) fn unsigned_attachments(&self) -> Result<Vec<Attachment>, Malformed> {
+        let given = self.others.iter().find(|(name, _)| name == "attachments");
+        let all = given.map_or(Ok(Vec::new()), |(_, all)| serde_json::from_str(all.get()));
+        all.map_err(|error| Malformed::new(format_args!("params.attachments: {error}")))
     }
 
     /// The first parameter that could carry content past the signature.
