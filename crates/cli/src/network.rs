@@ -15,7 +15,7 @@ use handseal::{
 use handseal_server::WebSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Exit, output};
+use crate::{Exit, input, output};
 
 /// The variables in which `agent` tells a command about its run.
 pub(crate) const CHAIN: &str = "HANDSEAL_CHAIN";
@@ -28,12 +28,14 @@ pub(crate) struct Remote {
     #[arg(long, env = "HANDSEAL_GATEWAY", hide_env_values = true, value_name = "URL")]
     gateway: String,
     /// Trust only the certificates in this PEM file [default: the system's roots]
-    #[arg(long, env = "HANDSEAL_CA", value_name = "FILE")]
+    #[arg(long, env = "HANDSEAL_CA", value_name = "FILE", value_parser = input::any_path())]
     ca: Option<PathBuf>,
 }
 
 impl Remote {
     pub(crate) fn socket(&self) -> Result<WebSocket> {
+        input::not_empty(Some(&self.gateway), "--gateway", "HANDSEAL_GATEWAY")?;
+        input::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
         Ok(WebSocket::with_ca(&self.gateway, self.ca.as_deref())?)
     }
 
@@ -60,6 +62,7 @@ pub(crate) fn answered(outcome: Result<Answer, Error>) -> Result<Answer> {
     let rejected = |code, error| Answer::new(Status::Rejected, "", vec![Cause::new(code, error)]);
     match outcome {
         Err(error @ Error::Denied(_)) => Ok(rejected("unauthenticated", error)),
+        Err(error @ Error::Revoked(_)) => Ok(rejected("revoked", error)),
         Err(error @ (Error::Unlisted(_) | Error::Unregistered { .. })) => {
             Ok(rejected("unknown-sender", error))
         }

@@ -7,15 +7,17 @@ use anyhow::{Context, Result, bail, ensure};
 use handseal::{Config, Error, Home, HomeOptions, store::FileStore};
 use handseal_postgres::PostgresStore;
 
+use crate::input::{any_path, not_empty};
+
 /// Where the home and its parts are.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where things are")]
 pub(crate) struct Place {
     /// The folder of config, keys and log [default: ~/.handseal]. HANDSEAL_SECRETS moves its private keys
-    #[arg(long, global = true, env = "HANDSEAL_HOME", value_name = "DIR")]
+    #[arg(long, global = true, env = "HANDSEAL_HOME", value_name = "DIR", value_parser = any_path())]
     home: Option<PathBuf>,
     /// The config file [default: handseal.json in the home]
-    #[arg(long, global = true, env = "HANDSEAL_CONFIG", value_name = "FILE")]
+    #[arg(long, global = true, env = "HANDSEAL_CONFIG", value_name = "FILE", value_parser = any_path())]
     config: Option<PathBuf>,
     /// Keep the log, nonces and queues in this folder, or at this postgres:// URL
     #[arg(
@@ -23,13 +25,17 @@ pub(crate) struct Place {
         global = true,
         env = "HANDSEAL_STORE",
         hide_env_values = true,
-        value_name = "DIR|URL"
+        value_name = "DIR|URL",
+        value_parser = any_path()
     )]
     store: Option<PathBuf>,
 }
 
 impl Place {
     pub(crate) fn folder(&self) -> Result<PathBuf> {
+        not_empty(self.home.as_ref(), "--home", "HANDSEAL_HOME")?;
+        not_empty(self.config.as_ref(), "--config", "HANDSEAL_CONFIG")?;
+        not_empty(self.store.as_ref(), "--store", "HANDSEAL_STORE")?;
         let default = || std::env::home_dir().map(|user| user.join(".handseal"));
         self.home.clone().or_else(default).context("there is no home folder: give --home")
     }

@@ -41,3 +41,7 @@ const READ_BUFFER_BYTES: usize = 4 << 10;
 /// A socket, with or without TLS.
 trait Stream: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
 impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Stream for T {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/gateway.md")]
+struct GatewayPage;

@@ -28,7 +28,8 @@ impl Default for Options {
 /// What clients may take. Write `..Limits::default()` when you build one.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Open connections. One more is closed at once.
+    /// Open connections. One more is closed at once. Keep this well under the process's limit on
+    /// open files, or idle sockets can keep the log from being opened.
     pub connections: u32,
     /// From accepting a socket to the proof of a key, TLS and HTTP included.
     pub admission_time: Duration,

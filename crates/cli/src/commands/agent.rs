@@ -22,8 +22,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 #[command(after_help = "\
 COMMAND gets the message on standard input. What it prints is the reply, and any exit status but 0
-fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED, HANDSEAL_SESSION, HANDSEAL_STEP and
-HANDSEAL_CONTEXT_FILE, and can itself call `handseal send --to NAME TEXT`.
+fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED, HANDSEAL_SESSION, HANDSEAL_STEP,
+HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself call
+`handseal send --to NAME TEXT`.
 
 Example:
   handseal agent writer --gateway ws://127.0.0.1:18789 -- echo \"Noted.\"")]

@@ -6,8 +6,12 @@ use std::{
 use anyhow::{Context, Result};
 use handseal::{Mode, flow::Gateway};
 use handseal_server::{Options, Server, Tls};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{Exit, Place, network, output::say};
+
+/// File descriptors that connections must leave for the log, the keys and the runtime.
+const OWN_FILES: u64 = 128;
 
 /// Run a gateway, which checks, logs and carries messages between connected agents
 #[derive(clap::Args)]
@@ -32,7 +36,9 @@ impl Serve {
         let home = place.open()?;
         let tls = self.tls_cert.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
-        let options = Options { listen: self.listen, tls, hosts: self.host, ..Options::default() };
+        let mut options =
+            Options { listen: self.listen, tls, hosts: self.host, ..Options::default() };
+        options.limits.connections = make_room(options.limits.connections)?;
         let server = Server::bind(Gateway::start(&home)?, options)?;
         let mode = home.config().settings.mode;
         if mode != Mode::Enforce {
@@ -45,6 +51,23 @@ impl Serve {
             Ok(Exit::Done)
         })
     }
+}
+
+/// Raises the limit on open files, and says how many of the `wanted` connections fit under it.
+/// With more, idle sockets could keep the log from being opened.
+fn make_room(wanted: u32) -> Result<u32> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let files = (u64::from(wanted) + OWN_FILES).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < files) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum })
+            .context("cannot raise the limit on open files")?;
+    }
+    let connections =
+        files.saturating_sub(OWN_FILES).max(files / 2).min(wanted.into()).try_into()?;
+    if connections < wanted {
+        tracing::warn!(connections, "`ulimit -n` leaves room for fewer connections than usual");
+    }
+    Ok(connections)
 }
 
 fn address(text: &str) -> Result<SocketAddr> {

@@ -3,14 +3,15 @@
 use std::{
     collections::HashSet,
     fs,
+    net::TcpStream,
     sync::{Barrier, mpsc},
     thread,
     time::{Duration, Instant},
 };
 
 use handseal::{
-    Home,
-    flow::{Client, Run, Status},
+    Attachment, Home,
+    flow::{Client, Message, Run, Status},
 };
 use handseal_server::WebSocket;
 use rustix::process::Signal;
@@ -91,6 +92,18 @@ fn a_command_is_given_its_run_and_its_output_is_the_reply() {
     assert_eq!(site.read("input"), "plain");
     assert_eq!(send(&site, &url, "--sibling --json psst").exits(0).json()["status"], "accepted");
     until(|| site.read("input").contains("psst"));
+}
+
+#[test]
+fn a_command_is_given_a_siblings_attachments() {
+    let site = Site::new();
+    let (_server, url) = site.serve(ANY_PORT);
+    let _writer = site.agent("writer", &url, r#"(cat "$HANDSEAL_ATTACHMENTS_FILE"; echo) > got"#);
+    let researcher = Home::open(site.path("home")).unwrap().agent("researcher").unwrap();
+    let files = vec![Attachment::file("a.txt", "text/plain", "aGk=")];
+    let message = Message { sibling: Some(files.clone()), ..Message::new("writer", "psst") };
+    Client::new(researcher, WebSocket::new(&url).unwrap()).send_with(message).unwrap();
+    assert_eq!(written(&site, "got").parse::<Value>().unwrap(), json!(files));
 }
 
 #[test]
@@ -265,6 +278,29 @@ fn a_wrong_setup_is_refused_with_its_cause() {
     site.run(&format!("--home other agent writer --gateway {url} -- true"))
         .exits(1)
         .warns("not the one in force");
+    site.run("keys revoke researcher").exits(0);
+    assert_eq!(send(&site, &url, "--json hello").exits(1).json()["reasons"][0]["code"], "revoked");
+}
+
+#[test]
+fn idle_sockets_cannot_take_the_files_that_the_log_needs() {
+    let site = Site::new();
+    let mut serve = std::process::Command::new("/bin/sh");
+    let script = format!("ulimit -Sn 100 && ulimit -Hn 200 && exec \"$0\" serve {ANY_PORT}");
+    serve.args(["-c", &script, env!("CARGO_BIN_EXE_handseal")]);
+    serve.env_clear().env("HANDSEAL_HOME", site.path("home"));
+    serve.stderr(fs::File::create(site.path("serve.log")).unwrap());
+    let server = Running::start(serve);
+    let url = server.line().replace("listening on ", "");
+    let _writer = site.agent("writer", &url, "echo Noted.");
+    let researcher = Home::open(site.path("home")).unwrap().agent("researcher").unwrap();
+    let client = Client::new(researcher, WebSocket::new(&url).unwrap());
+    assert_eq!(client.send("writer", "first").unwrap().status, Status::Ok);
+
+    let _idle = [(); 250].map(|()| TcpStream::connect(&url["ws://".len()..]).unwrap());
+    until(|| ["\"full\"", "cannot accept"].iter().any(|end| site.read("serve.log").contains(end)));
+    let answer = client.send("writer", "second").unwrap();
+    assert_eq!(answer.status, Status::Ok, "{answer:?}");
 }
 
 #[test]

@@ -12,6 +12,22 @@ fn the_default_home_is_in_the_users_folder() {
 }
 
 #[test]
+fn an_empty_variable_is_named_unless_its_option_overrides_it() {
+    let site = Site::new();
+    let with_empty = |name, args| {
+        let mut command = site.command(args);
+        command.env(name, "");
+        run(command, "")
+    };
+    for name in ["HOME", "CONFIG", "STORE", "GATEWAY"].map(|name| format!("HANDSEAL_{name}")) {
+        let args = if name.ends_with("GATEWAY") { "send --from a --to b hi" } else { "keys list" };
+        with_empty(name.clone(), args).exits(3).warns(&format!("{name} is empty"));
+    }
+    with_empty("HANDSEAL_HOME".into(), "--home home keys list").exits(0).prints("active");
+    site.run("keys list --store=").exits(3).warns("--store is empty");
+}
+
+#[test]
 fn with_a_store_the_home_is_only_read() {
     let site = Site::new();
     let (before, request) = (site.files("home"), site.hello());
@@ -29,7 +45,7 @@ fn with_a_store_the_home_is_only_read() {
 #[test]
 fn a_url_is_no_store_and_its_password_is_not_shown() {
     let printed =
-        Site::new().run("check --store nothing://me:hunter2@").exits(3).warns("not a URL");
+        Site::new().run("check --store nothing://me:hunter2@").exits(3).warns("a folder or");
     assert!(!printed.err.contains("hunter2"));
 }
 

@@ -18,6 +18,7 @@ use handseal::{
     flow::{Reply, Run},
 };
 use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
@@ -74,9 +75,9 @@ impl Program {
     }
 
     async fn execute(&self, run: &Run) -> Result<String> {
-        let mut context = tempfile::NamedTempFile::with_prefix("handseal-context-")?;
-        context.write_all(run.extra_system_prompt.as_deref().unwrap_or_default().as_bytes())?;
-        let mut child = self.start(run, context.path())?;
+        let context = private_file(run.extra_system_prompt.as_deref().unwrap_or_default())?;
+        let attachments = private_file(&serde_json::to_string(&run.attachments)?)?;
+        let mut child = self.start(run, context.path(), attachments.path())?;
         let mut stdin = child.stdin.take().context("the command has no standard input")?;
         // A command need not read its input, so only its output and its exit end the run.
         let feed = async move {
@@ -102,7 +103,7 @@ impl Program {
         reply
     }
 
-    fn start(&self, run: &Run, context: &Path) -> Result<Child> {
+    fn start(&self, run: &Run, context: &Path, attachments: &Path) -> Result<Child> {
         let program = &self.command[0];
         Command::new(program)
             .args(&self.command[1..])
@@ -111,6 +112,7 @@ impl Program {
             .env("HANDSEAL_VERIFIED", run.verified.to_string())
             .env("HANDSEAL_STEP", run.step.to_string())
             .env("HANDSEAL_CONTEXT_FILE", context)
+            .env("HANDSEAL_ATTACHMENTS_FILE", attachments)
             .env(network::SESSION, &run.session_key)
             .env(network::CHAIN, &run.chain)
             .stdin(Stdio::piped())
@@ -130,4 +132,11 @@ impl Program {
         ensure!(status.success(), "the command ended with {status}");
         String::from_utf8(output).context("the command's output is not UTF-8 text")
     }
+}
+
+/// It is deleted when dropped.
+fn private_file(text: &str) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::with_prefix("handseal-run-")?;
+    file.write_all(text.as_bytes())?;
+    Ok(file)
 }
