@@ -7,6 +7,7 @@ mod evidence;
 mod handoff;
 mod init;
 mod keys;
+mod manual;
 mod owners;
 mod report;
 mod send;
@@ -45,6 +46,8 @@ pub(crate) enum Command {
     Recover(evidence::Recover),
     #[command(subcommand)]
     Store(store::Store),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 impl Command {
@@ -70,6 +73,8 @@ impl Command {
             Self::Prove(prove) => prove.run(place),
             Self::Recover(recover) => recover.run(place),
             Self::Store(store) => store.run(place),
+            Self::Completions(completions) => completions.run(),
+            Self::Man(man) => man.run(),
         }
     }
 }

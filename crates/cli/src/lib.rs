@@ -60,3 +60,35 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
     };
     exit as u8
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// The command that an example runs, as `handseal keys add`.
+    fn parse(example: &str) -> String {
+        let key = handseal::SigningKey::from_seed(&[1; 32]).public().to_string();
+        let words = shlex::split(&example.replace("$KEY", &key)).unwrap();
+        let words = words.into_iter().take_while(|word| word != ">");
+        let matches = Cli::command().try_get_matches_from(words);
+        let matches = matches.map_err(|error| format!("{example}: {error}")).unwrap();
+        let path = std::iter::successors(matches.subcommand(), |(_, below)| below.subcommand());
+        path.fold(example.split(' ').next().unwrap().into(), |all, (name, _)| all + " " + name)
+    }
+
+    #[test]
+    fn every_commands_help_has_an_example_of_it_that_parses() {
+        let mut left = vec![("handseal".to_owned(), Cli::command())];
+        while let Some((path, mut command)) = left.pop() {
+            let below = command.get_subcommands().cloned();
+            left.extend(below.map(|below| (format!("{path} {}", below.get_name()), below)));
+            let help = command.render_long_help().to_string();
+            let lines = help.lines().skip_while(|line| *line != "Example:").skip(1);
+            let examples = lines.map_while(|line| line.strip_prefix("  "));
+            let shown: Vec<_> = examples.flat_map(|line| line.split(" | ")).map(parse).collect();
+            assert!(shown.iter().any(|shown| shown.starts_with(&path)), "{path} shows {shown:?}");
+        }
+    }
+}

@@ -38,7 +38,7 @@ pub(crate) enum Keys {
         log: bool,
     },
     /// Register a new key, or one made on another machine
-    #[command(after_help = "Example:\n  handseal keys add editor --public KEY")]
+    #[command(after_help = "Example:\n  handseal keys add editor --public \"$KEY\"")]
     Add {
         /// Whose key it is
         #[arg(required_unless_present = "log")]

@@ -19,7 +19,7 @@ pub(crate) enum Owners {
         json: bool,
     },
     /// Trust another owner, who can then register any agent
-    #[command(after_help = "Example:\n  handseal owners pin KEY --label security-team")]
+    #[command(after_help = "Example:\n  handseal owners pin \"$KEY\" --label security-team")]
     Pin {
         /// The owner's public key
         #[arg(allow_hyphen_values = true, value_parser = input::sound_public_key)]
@@ -36,7 +36,7 @@ pub(crate) enum Owners {
         drop_log_key: Vec<PublicKey>,
     },
     /// Stop trusting an owner
-    #[command(after_help = "Example:\n  handseal owners unpin KEY")]
+    #[command(after_help = "Example:\n  handseal owners unpin \"$KEY\"")]
     Unpin {
         /// The owner's public key
         #[arg(allow_hyphen_values = true, value_parser = input::public_key)]

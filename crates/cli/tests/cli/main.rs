@@ -8,6 +8,7 @@ mod gateway;
 mod handoffs;
 mod keys;
 mod load;
+mod manual;
 mod messages;
 mod places;
 mod report;
