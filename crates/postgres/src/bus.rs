@@ -1,7 +1,7 @@
 //! Packets between gateways, as notifications, which no table keeps.
 //!
-//! A notification holds under 8,000 bytes, so a packet is cut into pieces: `<pieces left> <base64>`.
-//! Those of one transaction arrive together and in order.
+//! A notification holds under 8,000 bytes, so a packet is cut into pieces: `<n>/<of> <base64>`,
+//! counting from 1. Those of one transaction arrive together and in order.
 
 use std::{
     sync::Arc,
@@ -64,10 +64,10 @@ impl Bus for Channels {
     fn send(&mut self, to: &str, packet: &[u8]) -> Result<(), StoreError> {
         let sql = "SELECT count(pg_notify($1, piece)) FROM unnest($2) AS piece";
         let chunks = packet.chunks(PIECE_BYTES);
-        let pieces: Vec<_> = (0..chunks.len())
-            .rev()
+        let count = chunks.len();
+        let pieces: Vec<_> = (1..)
             .zip(chunks)
-            .map(|(left, piece)| format!("{left} {}", STANDARD.encode(piece)))
+            .map(|(number, piece)| format!("{number}/{count} {}", STANDARD.encode(piece)))
             .collect();
         let channel = format!("{}{to}", self.prefix);
         // A packet that arrives twice is dropped by its number.
@@ -109,14 +109,19 @@ struct Pieces {
 }
 
 impl Pieces {
-    /// Anybody who can connect can notify. What they spoil fails to decrypt.
+    /// Anybody who can connect can notify. What they leave unfinished must not spoil the next packet.
     fn take(&mut self, notification: &Notification) {
-        let Some((left, piece)) = notification.payload().split_once(' ') else { return };
+        let Some((place, piece)) = notification.payload().split_once(' ') else { return };
+        let Some((number, count)) = place.split_once('/') else { return };
+        if number == "1" {
+            self.packet.clear();
+        }
         if STANDARD.decode_vec(piece, &mut self.packet).is_err()
             || self.packet.len() > MAX_PACKET_BYTES
         {
             self.packet = Vec::new();
-        } else if let ("0", Some(name)) = (left, notification.channel().strip_prefix(&self.prefix))
+        } else if number == count
+            && let Some(name) = notification.channel().strip_prefix(&self.prefix)
         {
             (self.receive)(name, std::mem::take(&mut self.packet));
         }

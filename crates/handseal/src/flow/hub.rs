@@ -1,25 +1,25 @@
 //! The thread that drives the board. All that arrives during one commit shares the next.
 
+mod role;
+
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering, mpsc},
+    sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
-use handseal_gateway::flow::{Board, Census, Connection, Incoming, Peer, frame};
+use handseal_gateway::flow::{Board, Connection, Incoming, Peer, frame};
+use role::Role;
 
 use super::{
     Sink,
     cipher::Cipher,
     gateway::{REFRESH, Shared},
-    lead::Lead,
-    relay::{Followers, Op, Packet, Relay, SILENCE, Tie},
+    relay::{Op, Packet, Relay, Tie},
 };
 use crate::{Error, lock};
 
 const MAX_ROUND: usize = 1024;
-/// After taking over, requests wait this long, so that their recipients can reconnect first.
-const TAKEOVER_PAUSE: Duration = Duration::from_millis(750);
 
 pub(super) enum Input {
     Connected {
@@ -37,15 +37,6 @@ pub(super) enum Input {
     Stop(Duration),
 }
 
-enum Role {
-    Leading(Box<Lead>, Followers),
-    Following(Box<Tie>),
-    /// Another gateway holds the desk, and has not been heard from since this moment.
-    Listening(Instant),
-    /// The state cannot be kept or reached. Every request is refused.
-    Down,
-}
-
 pub(super) struct Hub {
     shared: Arc<Shared>,
     cipher: Arc<Cipher>,
@@ -53,6 +44,8 @@ pub(super) struct Hub {
     role: Role,
     /// Only on a store that gateways share.
     relay: Option<Relay>,
+    /// A tie to a new leader, which has yet to answer on it.
+    offer: Option<Box<Tie>>,
     /// Inputs that wait for a leader, or for the end of its pause.
     held: Vec<Input>,
     paused_until: Instant,
@@ -74,6 +67,7 @@ impl Hub {
             clients,
             role: Role::Down,
             relay: None,
+            offer: None,
             held,
             paused_until: now,
             permits,
@@ -105,12 +99,9 @@ impl Hub {
         }
         self.with_board(Board::stop);
         self.round();
-        self.clients
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|connection| self.close(connection, "the gateway stopped"));
+        for connection in self.clients.keys().copied().collect::<Vec<_>>() {
+            self.close(connection, "the gateway stopped");
+        }
         self.round();
         *lock(&self.shared.outage) = Some("the gateway has stopped".into());
     }
@@ -199,6 +190,11 @@ impl Hub {
 
     fn relayed(&mut self, packet: Packet) {
         match (packet, &mut self.role) {
+            (Packet::Tied(packet), _)
+                if self.offer.as_ref().is_some_and(|tie| tie.expects(&packet)) =>
+            {
+                self.follow(packet)
+            }
             (Packet::Tied(packet), Role::Leading(_, followers)) => {
                 followers.take(packet, &self.shared).into_iter().for_each(|input| self.take(input))
             }
@@ -212,12 +208,8 @@ impl Hub {
                     }
                 }
             }
-            (Packet::Lead { term, .. }, Role::Following(tie)) if tie.term == term => {}
-            (Packet::Tied(_), _) | (_, Role::Leading(..)) => {}
-            (Packet::Lead { name, term }, _) => match Tie::to_leader(name, term) {
-                Ok(tie) => self.assume(Role::Following(tie.into())),
-                Err(error) => self.go_down(&error),
-            },
+            (Packet::Lead { name, term }, _) => self.offer_to_follow(name, term),
+            (Packet::Tied(_), _) => {}
         }
     }
 
@@ -252,82 +244,6 @@ impl Hub {
         self.tended = Instant::now();
     }
 
-    fn keep_role(&mut self) -> Result<(), Error> {
-        if self.shared.checker.ledger().store.is_shared()
-            && !self.relay.as_ref().is_some_and(Relay::is_alive)
-        {
-            self.relay = None;
-            self.relay = Some(Relay::join(&self.shared, &self.cipher)?);
-        }
-        if let Role::Leading(lead, followers) = &mut self.role {
-            lead.desk.check()?;
-            self.relay.iter_mut().try_for_each(|relay| relay.announce_lead(&followers.term))?;
-            followers
-                .drop_silent()
-                .into_iter()
-                .for_each(|connection| self.close(connection, "its gateway went silent"));
-            return Ok(());
-        }
-        match (Lead::claim(&self.shared, &self.cipher)?, &self.role) {
-            (Some(lead), earlier) => {
-                self.paused_until = Instant::now()
-                    + if let Role::Following(_) = earlier {
-                        TAKEOVER_PAUSE
-                    } else {
-                        Duration::ZERO
-                    };
-                self.assume(Role::Leading(lead.into(), Followers::new()?));
-            }
-            (None, _) if self.relay.is_none() => return Err(Error::GatewayRunning),
-            (None, Role::Following(tie)) if tie.is_silent() => {
-                self.assume(Role::Listening(Instant::now()))
-            }
-            (None, Role::Listening(since)) if since.elapsed() > SILENCE => {
-                return Err(Error::LeaderSilent);
-            }
-            (None, Role::Down) if lock(&self.shared.outage).is_none() => {
-                self.assume(Role::Listening(Instant::now()))
-            }
-            (None, _) => {}
-        }
-        Ok(())
-    }
-
-    /// Connections do not outlive the board that knew their runs. Their clients reconnect.
-    fn assume(&mut self, mut role: Role) {
-        match (&self.role, &mut role) {
-            (Role::Down, Role::Down) => {}
-            (Role::Down, Role::Leading(lead, _)) => {
-                self.clients.iter().for_each(|(connection, (peer, _))| {
-                    lead.board.connected(*connection, peer.clone())
-                })
-            }
-            _ => self.clients.clear(),
-        }
-        if self.relay.is_some() && matches!(role, Role::Leading(..) | Role::Following(_)) {
-            tracing::info!(
-                leading = matches!(role, Role::Leading(..)),
-                "this gateway's role changed"
-            );
-        }
-        self.shared
-            .relays
-            .store(matches!(role, Role::Following(_) | Role::Listening(_)), Ordering::Relaxed);
-        lock(&self.shared.stats).census = Census::default();
-        (*lock(&self.shared.outage), self.role) = (None, role);
-    }
-
-    /// What a board knows beyond its desk must not get out, so this is treated as a crash.
-    fn go_down(&mut self, error: &Error) {
-        if !matches!(self.role, Role::Down) {
-            tracing::warn!(
-                "the gateway's state cannot be kept, so it refuses messages until it can: {error}"
-            );
-            self.assume(Role::Down);
-        }
-        *lock(&self.shared.outage) = Some(error.to_string());
-    }
-
     fn round(&mut self) {
         self.try_round().unwrap_or_else(|error| self.go_down(&error));
     }
@@ -341,10 +257,12 @@ impl Hub {
                 .into_iter()
                 .for_each(|(connection, frame)| self.send(connection, frame));
         }
-        match (&mut self.role, &mut self.relay) {
-            (Role::Leading(_, followers), Some(relay)) => followers.flush(relay),
-            (Role::Following(tie), Some(relay)) => tie.flush(relay),
-            _ => Ok(()),
+        let Some(relay) = &mut self.relay else { return Ok(()) };
+        self.offer.iter_mut().try_for_each(|tie| tie.flush(relay))?;
+        match &mut self.role {
+            Role::Leading(_, followers) => followers.flush(relay),
+            Role::Following(tie) => tie.flush(relay),
+            Role::Listening(_) | Role::Down => Ok(()),
         }
     }
 }

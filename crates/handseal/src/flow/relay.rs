@@ -137,9 +137,14 @@ impl Tie {
         self.permits.extend(permit.map(|permit| (self.sent, permit)));
     }
 
-    /// The packet's content, if it is the next on this tie. After a gap none is, and silence follows.
+    /// Whether this is the next packet on this tie. After a gap none is, and silence follows.
+    pub(super) fn expects(&self, packet: &Tied) -> bool {
+        (&packet.term, &packet.tie, packet.number) == (&self.term, &self.id, self.taken)
+    }
+
+    /// The packet's content, if it is the one expected.
     pub(super) fn take(&mut self, packet: Tied) -> Vec<Op> {
-        if (&packet.term, &packet.tie, packet.number) != (&self.term, &self.id, self.taken) {
+        if !self.expects(&packet) {
             return Vec::new();
         }
         (self.taken, self.last_heard) = (self.taken + 1, Instant::now());
