@@ -42,6 +42,8 @@ pub(crate) struct Ledger {
 struct Known {
     key: ChainKey,
     log_key: Option<SigningKey>,
+    /// Whether it has been reported as no longer endorsed.
+    log_key_has_lapsed: bool,
     followed: Followed,
     in_force: Option<InForce>,
     /// The number of records that the cache covers.
@@ -144,6 +146,7 @@ impl Known {
         Self {
             key,
             log_key,
+            log_key_has_lapsed: false,
             followed,
             in_force: None,
             cached,

@@ -49,7 +49,7 @@ pub(super) struct Shared {
 /// Whose keys count, as of a moment ago.
 pub(super) struct InForce {
     pub(super) agents: Option<Arc<Keyring>>,
-    pub(super) owners: Owners,
+    pub(super) owners: Arc<Owners>,
     /// Why the log could not be asked, if it could not.
     problem: Option<String>,
     from: Arc<Trust>,
@@ -186,16 +186,19 @@ impl Shared {
 impl InForce {
     fn ask(checker: &Checker, last: Option<&Self>) -> Arc<Self> {
         let (ledger, from) = (checker.ledger(), checker.ledger().source.trust());
-        let asked = ledger.begin().and_then(|writer| Ok(writer.commit()?.keys_in_force().ok()));
+        let asked = ledger.begin().and_then(|writer| {
+            let writer = writer.commit()?;
+            Ok((writer.keys_in_force().ok(), writer.in_force().owners.clone()))
+        });
         let problem = asked.as_ref().err().map(Error::to_string);
-        let agents = asked.unwrap_or_else(|_| last.and_then(|last| last.agents.clone()));
-        Arc::new(Self {
-            agents,
-            owners: from.owners.clone().unwrap_or_default(),
-            problem,
-            from,
-            taken: Instant::now(),
-        })
+        let (agents, owners) = asked.unwrap_or_else(|_| {
+            // What the log last said of the owners holds until their file changes.
+            let unchanged = last.filter(|last| last.from.owners == from.owners);
+            let pinned = || Arc::new(from.owners.clone().unwrap_or_default());
+            let owners = unchanged.map_or_else(pinned, |last| last.owners.clone());
+            (last.and_then(|last| last.agents.clone()), owners)
+        });
+        Arc::new(Self { agents, owners, problem, from, taken: Instant::now() })
     }
 }
 

@@ -1,11 +1,16 @@
 use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
 
 use handseal_audit::Severity;
+use handseal_identity::RegistryFault;
 use handseal_replay::{Guard, Line, Tail};
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
-use crate::{Config, Error, ledger::NONCE_FILE, source::Source};
+use crate::{
+    Config, Error,
+    ledger::{InForce, NONCE_FILE},
+    source::Source,
+};
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -164,7 +169,7 @@ impl Home {
             );
         }
         let has_checkpoint = self.store().snapshot().is_ok_and(|log| log.checkpoint().is_some());
-        found.or_fail(
+        let log_key = found.or_fail(
             "keys.log-key",
             self.files.log_key(has_checkpoint),
             "restore the file from a copy, or move it away and run `handseal keys add --log`",
@@ -182,10 +187,18 @@ impl Home {
             let message = format_args!("record {}: {}", first.record, first.message);
             found.push("log.findings", severity, message, "run `handseal verify` for all findings");
         }
-        if let (Ok(file), Ok(logged)) = (&self.files.trust().registry, self.ledger.logged_keys())
-            && let Err(fault) = logged.registry_changes(file)
-        {
+        let Ok(logged) = self.ledger.logged_keys() else { return };
+        let (trust, now) = (self.files.trust(), self.files.clock().now());
+        let (in_force, _) = InForce::new(trust, &logged, self.store().is_shared(), now);
+        if let Err(fault @ RegistryFault::RolledBack { .. }) = &in_force.registry {
             found.fail("registry.rolled-back", fault, "run `handseal recover`");
+        }
+        if log_key.flatten().is_some_and(|key| has_checkpoint && !in_force.endorses(key.public())) {
+            found.warn(
+                "keys.log-key-unendorsed",
+                "no current owner endorses this home's log key, so it signs no checkpoints",
+                "copy log-key.json from the home that rotated the owner, or move it away and run `handseal keys add --log`",
+            );
         }
     }
 }

@@ -78,7 +78,8 @@ impl Home {
         };
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
         if since.is_some() || !change.keyring()?.is_revoked(key) {
-            change.state([Statement::revoked(agent.clone(), key, since.unwrap_or(now), &owner)])?;
+            let since = since.unwrap_or_else(|| change.writer.after_all_records());
+            change.state([Statement::revoked(agent.clone(), key, since, &owner)])?;
         }
         if registry.key_of(agent) == Some(key) {
             // For Kurahi, which reads no statements.

@@ -23,23 +23,39 @@ impl Home {
                 "it needs a database to move into: give --store postgres://…",
             ));
         }
+        let is_home = files.cache_folder() == Some(&self.files.layout.home);
+        if !is_home && files.snapshot()?.read(0).next().is_none() {
+            return Err(Error::Import("the folder holds no log"));
+        }
         let source = Ledger::new(Arc::new(files.even_if_moved()), self.files.clone());
         let mut old_desk = source
             .store
             .desk()?
             .ok_or(Error::Import("a gateway is running on the files: stop it first"))?;
+        if !files.has_moved() {
+            // A new home logs its keys here, since one that has moved cannot begin a log.
+            source.begin()?.commit()?;
+        }
         let mut nonces = Nonces::new(&*source.store);
         nonces.guard.set_limits(self.config().settings.replay_limits());
         // Holds the lock of the files from here on.
         let writer = source.begin()?;
         nonces.catch_up_with(&*source.store, &writer)?;
         let (log, tip) = (writer.log(), writer.tip());
+        if tip.head.records == 0 {
+            return Err(Error::Import("the folder holds no log"));
+        }
 
         // All of it, not only what the caches leave, and before the database is kept waiting.
         Position::default().follow(log, writer.chain_key(), |_, _| Ok(()))?;
 
         let mut target = self.store().lock()?;
         if target.read(0).next().is_none() {
+            if files.has_arrived()? {
+                return Err(Error::Import(
+                    "this log has moved before, and the files lack what was added since: restore that database, or delete chain/moved to start from the files",
+                ));
+            }
             let cursor = copy(log, tip.head.records, &mut *target)?;
             // First, since a cache that is ahead of its log is passed over.
             nonces.save_snapshot(
@@ -48,15 +64,15 @@ impl Home {
                 Position { cursor, ..tip },
                 writer.now(),
             );
-            files.mark_moved()?;
+            files.mark_moved(false)?;
             target.commit(&[], log.checkpoint())?;
         } else {
             let same_place = target.read(tip.head.records.saturating_sub(1)).next().transpose()?;
             same_place
                 .filter(|line| leaf_hash(&line.bytes) == tip.head.hash)
                 .ok_or(Error::Import("the database holds another log"))?;
-            files.mark_moved()?;
         }
+        files.mark_moved(true)?;
         drop(target);
         move_desk(&mut *old_desk, self.store())?;
         // Builds the caches now, so that no gateway has to under the lock.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use handseal_audit::{ChainKey, Checkpoint, Record, Tree, leaf_hash};
-use handseal_core::Digest;
+use handseal_core::{Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{KeyEvent, KeyLog, Position, RECOVER_ACTION, cache};
@@ -21,6 +21,8 @@ pub(super) struct Followed {
     /// It names the log.
     pub(super) first_leaf: Option<Digest>,
     pub(super) keys: Arc<KeyLog>,
+    /// The latest time in any record.
+    pub(super) latest: Timestamp,
     /// The size and root of the last checkpoint that the log was seen to extend.
     extends: Option<(u64, Digest)>,
 }
@@ -40,7 +42,8 @@ impl Followed {
         self.extends.is_some_and(|(size, _)| size == self.position.head.records)
     }
 
-    pub(super) fn push(&mut self, leaf: Digest) {
+    pub(super) fn push(&mut self, leaf: Digest, time: Timestamp) {
+        self.latest = self.latest.max(time);
         self.first_leaf.get_or_insert(leaf);
         self.tree.push(leaf);
     }
@@ -62,7 +65,7 @@ impl Followed {
             |tree: &Tree| unchecked.filter(|(size, _)| *size == tree.size()).map(|_| tree.root());
         let mut root = root_if_due(&next.tree);
         next.position = next.position.follow(log, key, |record, at| {
-            next.push(at.head.hash);
+            next.push(at.head.hash, record.time);
             root = root.or_else(|| root_if_due(&next.tree));
             if let Some(Ok(event)) = KeyEvent::read(record) {
                 // A record that the owner did not sign changes nothing. `verify` reports it.

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use handseal_core::Timestamp;
-use handseal_identity::{Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, Statement};
+use handseal_identity::{
+    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, Statement,
+};
 
 use super::{KeyEvent, KeyLog};
 use crate::source::Trust;
@@ -13,6 +15,8 @@ pub(crate) struct InForce {
     pub(crate) keyring: Result<Arc<Keyring>, RegistryFault>,
     /// All that was ever stated, so that putting an old file back takes nothing back.
     pub(crate) statements: Arc<[Statement]>,
+    /// The pinned owners, each replaced by its successor once the log has one.
+    pub(crate) owners: Arc<Owners>,
     /// Those that an owner without a successor endorses, since an outsider takes no other's word.
     pub(super) log_keys: Arc<[PublicKey]>,
     pub(super) trust: Arc<Trust>,
@@ -27,6 +31,7 @@ impl InForce {
             registry: trust.registry.clone(),
             keyring: trust.keyring.clone(),
             statements: [].into(),
+            owners: Arc::default(),
             log_keys: [].into(),
             trust: trust.into(),
             logged: Arc::default(),
@@ -73,6 +78,11 @@ impl InForce {
             |said: &&Statement| *said.fact() == Fact::LogKey && lineage.is_current(said.owner());
         let log_keys = statements.iter().filter(endorses).map(Statement::key).collect();
 
+        let pinned = trust.owners.iter().flat_map(Owners::keys);
+        let heirs = statements.iter().filter(|said| *said.fact() == Fact::Successor);
+        let owners = pinned.chain(heirs.map(Statement::key)).filter(|key| lineage.is_current(*key));
+        let owners = Arc::new(owners.collect());
+
         let own = trust.registry.clone().and_then(|own| {
             let changes = logged.registry_changes(&own)?;
             let is_replaced = !changes.is_empty() && !lineage.is_current(own.signer());
@@ -99,6 +109,7 @@ impl InForce {
         // A succession goes first, since the registry that comes with it is the successor's.
         let events =
             new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
-        (Self { registry, keyring, statements, log_keys, trust, logged: logged.clone() }, events)
+        let logged = logged.clone();
+        (Self { registry, keyring, statements, owners, log_keys, trust, logged }, events)
     }
 }

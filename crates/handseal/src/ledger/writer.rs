@@ -85,6 +85,14 @@ impl<'a> Writer<'a> {
         self.now
     }
 
+    /// [`now`](Self::now) or, if a writer with a faster clock has logged a later time, that. What
+    /// ends at this time spares the records so far. A clock beyond the window is wrong, not fast.
+    pub(crate) fn after_all_records(&self) -> Timestamp {
+        let window = self.ledger.source.settings().replay_limits().window;
+        let is_fast = (self.now..=self.now.after(window)).contains(&self.staged.latest);
+        if is_fast { self.staged.latest } else { self.now }
+    }
+
     /// The log as it was when the transaction began.
     pub(crate) fn log(&self) -> &dyn Log {
         &*self.log
@@ -117,7 +125,7 @@ impl<'a> Writer<'a> {
     pub(crate) fn append(&mut self, event: &Event<'_, impl Serialize>) -> Result<u64, Error> {
         let key = &self.known.as_ref().expect(STARTED).key;
         self.lines.push(self.head.append(key, self.now, event)?);
-        self.staged.push(self.head.hash);
+        self.staged.push(self.head.hash, self.now);
         Ok(self.head.records - 1)
     }
 
@@ -129,12 +137,16 @@ impl<'a> Writer<'a> {
         {
             return Ok(());
         }
+        let is_shared = self.ledger.store.is_shared();
+        let (in_force, events) =
+            InForce::new(trust.clone(), &self.staged.keys, is_shared, self.now);
         // Homes that share a store may pin different owners, and must not take turns saying so.
+        // Nor does one that has missed a succession bring the old owner back.
         let changed_owners =
             trust.owners.as_ref().filter(|_| trust.owners != self.in_force.trust.owners);
-        let owners = changed_owners.and_then(|owners| self.staged.keys.owners_change(owners));
-        let (in_force, events) =
-            InForce::new(trust, &self.staged.keys, self.ledger.store.is_shared(), self.now);
+        let owners = changed_owners.and_then(|pinned| {
+            self.staged.keys.owners_change(if is_shared { &in_force.owners } else { pinned })
+        });
         if owners.is_some() || !events.is_empty() {
             self.ledger.source.sync_trust()?;
         }
@@ -197,7 +209,15 @@ impl<'a> Writer<'a> {
             // It may have been made, or replaced, since this process started.
             known.log_key = self.ledger.source.log_key(false).ok().flatten();
         }
-        let key = known.log_key.as_ref().filter(|key| is_endorsed(key))?;
+        let key = known.log_key.as_ref().filter(|key| is_endorsed(key));
+        let has_lapsed =
+            key.is_none() && known.log_key.is_some() && self.log.checkpoint().is_some();
+        if !std::mem::replace(&mut known.log_key_has_lapsed, has_lapsed) && has_lapsed {
+            tracing::warn!(
+                "no current owner endorses this home's log key, so it signs no checkpoints: see `handseal doctor`"
+            );
+        }
+        let key = key?;
         Some(Checkpoint::sign(
             &Checkpoint::origin_of(self.staged.first_leaf?),
             &self.staged.tree,

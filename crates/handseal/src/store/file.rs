@@ -14,6 +14,8 @@ use super::{
 use crate::lock;
 
 const MOVED: &str = "moved";
+const MOVING_NOTE: &str = "This log is moving to a database: run `handseal store import` again.\n";
+const MOVED_NOTE: &str = "This log has moved to a database, and takes no more records here.\n";
 const FILE_BYTES: u64 = 32 << 20;
 /// No batch is this large, so a longer tail is damage, not a torn write.
 const MAX_TORN_BYTES: u64 = 64 << 20;
@@ -60,13 +62,18 @@ impl FileStore {
     }
 
     /// Stops every writer for good. Call it while holding the lock.
-    pub(crate) fn mark_moved(&self) -> Result<(), StoreError> {
-        let note = "This log has moved to a database, and takes no more records here.\n";
+    pub(crate) fn mark_moved(&self, has_arrived: bool) -> Result<(), StoreError> {
+        let note = if has_arrived { MOVED_NOTE } else { MOVING_NOTE };
         Ok(handseal_fs::replace(&self.chain.join(MOVED), note.as_bytes())?)
     }
 
     pub(crate) fn has_moved(&self) -> bool {
         self.chain.join(MOVED).exists()
+    }
+
+    /// Whether a database is known to have the log, and so may have added to it.
+    pub(crate) fn has_arrived(&self) -> Result<bool, StoreError> {
+        Ok(handseal_fs::read_text(&self.chain.join(MOVED))?.is_some_and(|note| note != MOVING_NOTE))
     }
 
     fn writable(&self) -> Result<&Path, StoreError> {
