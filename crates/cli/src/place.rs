@@ -50,7 +50,7 @@ impl Place {
                 PostgresStore::new(url)?.with_cache_folder(self.folder()?.join("cache/postgres")),
             ),
             // Or the URL, password and all, would become the name of a folder.
-            (None, Some(other)) if other.to_string_lossy().contains("://") => {
+            (None, Some(other)) if is_meant_as_database(&other.to_string_lossy()) => {
                 bail!("--store takes a folder or a postgres:// URL")
             }
             (None, Some(folder)) => options.store(FileStore::new(folder)),
@@ -103,4 +103,8 @@ impl Place {
         );
         Ok(home)
     }
+}
+
+fn is_meant_as_database(store: &str) -> bool {
+    ["://", "postgres:", "postgresql:", "password="].iter().any(|sign| store.contains(sign))
 }

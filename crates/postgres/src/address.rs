@@ -27,6 +27,10 @@ impl Address {
             )
         };
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+        // The driver takes all before the first `@` for the user, whom the server names in errors.
+        if query.contains('@') || base.matches('@').count() > 1 {
+            return Err(invalid());
+        }
         // The driver knows neither `verify-full` nor `sslrootcert`.
         let (ours, others): (Vec<_>, Vec<_>) = query
             .split('&')
@@ -132,7 +136,12 @@ mod tests {
 
     #[test]
     fn an_error_repeats_nothing_of_the_url() {
-        for url in ["postgres://u:hunter2@host:port/db", "postgres://h/db?hunter2=1"] {
+        for url in [
+            "postgres://u:hunter2@host:port/db",
+            "postgres://h/db?hunter2=1",
+            "postgres://u:p@hunter2@h/db",
+            "postgres://h/db?password=hunter2&user=me@h",
+        ] {
             let error = Address::parse(url).err().unwrap().to_string();
             assert!(error.contains("not valid") && !error.contains("hunter2"), "{error}");
         }

@@ -96,7 +96,10 @@ impl Store for PostgresStore {
     }
 
     fn save_cache(&self, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
-        let sql = "INSERT INTO handseal_caches VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+        // A cache may be lost, so it waits for no sync.
+        let sql = "
+            INSERT INTO handseal_caches SELECT $1, $2 FROM set_config('synchronous_commit', 'off', true)
+            ON CONFLICT (name) DO UPDATE SET value = excluded.value";
         self.pool
             .first(async |db| {
                 db.execute_typed(sql, &[(&name, Type::TEXT), (&bytes, Type::BYTEA)]).await

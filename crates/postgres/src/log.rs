@@ -17,7 +17,7 @@ use crate::{
 /// Lines are cut to one byte more than a record can have, whatever somebody has put in a row.
 const HEAD: &str = "
     SELECT version, substring(checkpoint FOR 1048577), seq, substring(line FOR 1048577)
-    FROM handseal_head LEFT JOIN (SELECT * FROM handseal_log ORDER BY seq DESC LIMIT 1) last ON true";
+    FROM handseal_head LEFT JOIN (SELECT * FROM handseal_log WHERE seq >= 0 ORDER BY seq DESC LIMIT 1) last ON true";
 
 /// Settings can change while the server runs, so this is asked with every transaction.
 const LOCK: &str = "
@@ -46,8 +46,16 @@ impl<'a> View<'a> {
     /// Rows are only ever added, so remembering the last one is snapshot enough.
     pub(crate) fn snapshot(pool: &'a Pool) -> Result<Self, StoreError> {
         let empty = Self { pool, open: None, checkpoint: None, last: None, staged: 0 };
-        match pool.try_first(async |db| db.query_typed_one(HEAD, &[]).await) {
-            Err(failure) if failure.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(empty),
+        let head = async |db: &tokio_postgres::Client| db.query_typed_one(HEAD, &[]).await;
+        match pool.try_first(head) {
+            // A database that has lost one of its tables must not pass for a new one.
+            Err(failure) if failure.code() == Some(&SqlState::UNDEFINED_TABLE) => {
+                if schema::is_absent(pool)? {
+                    Ok(empty)
+                } else {
+                    empty.at(&pool.first(head)?.1)
+                }
+            }
             head => empty.at(&head?.1),
         }
     }

@@ -6,6 +6,7 @@ use crate::pool::{Pool, Pooled};
 const VERSION: i32 = 1;
 
 /// The lock makes those who start at once take turns; `IF NOT EXISTS` alone would race.
+/// Caches are stored `EXTERNAL`, which spares a writer the time to compress them.
 const CREATE: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT pg_advisory_xact_lock(26739, 0);
@@ -15,6 +16,7 @@ const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS handseal_state (name text PRIMARY KEY, value bytea NOT NULL);
     CREATE TABLE IF NOT EXISTS handseal_caches (name text PRIMARY KEY, value bytea NOT NULL);
     INSERT INTO handseal_head VALUES (0, 1, NULL) ON CONFLICT DO NOTHING;
+    ALTER TABLE handseal_caches ALTER value SET STORAGE EXTERNAL;
     COMMIT";
 
 /// [`Pool::first`], after creating the tables if they are not there.
@@ -29,6 +31,11 @@ pub(crate) fn first_with_tables<T: Send>(
         }
         outcome => Ok(outcome?),
     }
+}
+
+pub(crate) fn is_absent(pool: &Pool) -> Result<bool, StoreError> {
+    let sql = "SELECT to_regclass('handseal_head') IS NULL AND to_regclass('handseal_log') IS NULL";
+    Ok(pool.first(async |db| db.query_typed_one(sql, &[]).await?.try_get(0))?.1)
 }
 
 pub(crate) fn check_version(found: i32) -> Result<(), StoreError> {
