@@ -5,6 +5,8 @@
 mod cargo;
 mod faults;
 mod layering;
+#[allow(dead_code, reason = "the tests and benchmarks use the rest")]
+mod postgres;
 mod python;
 
 use std::process::{Command, ExitCode};
@@ -18,7 +20,8 @@ usage: cargo xtask TASK
   test             every test that needs only Rust, with doctests and examples
   lint             rustfmt, clippy, rustdoc and the layering of the crates
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
-  ci               all three
+  postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
+  ci               all four
   bench [NAME...]  the benchmarks, or those named
   faults [PART] [--seed N] [--runs N]
                    the long runs of kill, power, disk, properties, fuzz and limits";
@@ -36,6 +39,7 @@ fn task() -> Result<()> {
         ["test"] => test(),
         ["lint"] => lint(),
         ["outside"] => outside(),
+        ["postgres", ref filter @ ..] => postgres(filter),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
@@ -69,7 +73,15 @@ fn lint() -> Result<()> {
 fn ci() -> Result<()> {
     lint()?;
     test()?;
-    outside()
+    outside()?;
+    postgres(&[])
+}
+
+fn postgres(filter: &[&str]) -> Result<()> {
+    let server = postgres::Server::start(&std::env::temp_dir())?;
+    run(cargo("test --workspace --test postgres --")
+        .args(filter)
+        .env(postgres::VARIABLE, server.url()))
 }
 
 fn outside() -> Result<()> {

@@ -3,6 +3,9 @@
 mod baseline;
 mod logs;
 mod measure;
+#[path = "../../src/postgres.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod postgres;
 mod scenarios;
 mod site;
 mod table;

@@ -4,6 +4,7 @@ mod air_trust;
 mod check;
 mod handoffs;
 mod one_shot;
+mod postgres;
 mod serve;
 mod single;
 mod verify;
@@ -20,6 +21,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("verify", verify::run),
     ("one-shot", one_shot::run),
     ("serve", serve::run),
+    ("postgres", postgres::run),
     ("handoffs", handoffs::run),
     ("air-trust", air_trust::run),
 ];

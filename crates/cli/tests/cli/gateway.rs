@@ -6,7 +6,6 @@ use std::{
     net::TcpStream,
     sync::{Barrier, mpsc},
     thread,
-    time::{Duration, Instant},
 };
 
 use handseal::{
@@ -17,30 +16,10 @@ use handseal_server::WebSocket;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{sockets::get, support::*};
-
-/// Waits for another process. The limit only turns a hang into a failure.
-#[track_caller]
-pub(crate) fn until(mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
+use crate::support::*;
 
 fn send(site: &Site, url: &str, args: &str) -> Ran {
     site.run(&format!("send --gateway {url} --from researcher --to writer {args}"))
-}
-
-fn metric(url: &str, line: &str) -> bool {
-    get(url, "/metrics").contains(&format!("\nhandseal_{line}\n"))
-}
-
-/// Once the file has a whole line.
-fn written(site: &Site, file: &str) -> String {
-    until(|| fs::read_to_string(site.path(file)).is_ok_and(|text| text.ends_with('\n')));
-    site.read(file)
 }
 
 fn has_ended(pid: &str) -> bool {

@@ -16,24 +16,10 @@ use handseal_server::{Background, Limits, Options, Server, WebSocket};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, Message, client::IntoClientRequest};
 
-use crate::{gateway::until, support::*};
+use crate::support::*;
 
 const BRIEF: Duration = Duration::from_millis(200);
 const NEVER: Duration = Duration::from_secs(3600);
-
-fn dial(url: &str) -> TcpStream {
-    let stream = TcpStream::connect(&url["ws://".len()..]).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    stream
-}
-
-/// The whole response, or nothing if the socket is turned away.
-pub(crate) fn get(url: &str, path: &str) -> String {
-    let (mut stream, mut response) = (dial(url), String::new());
-    let _ = write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n");
-    let _ = stream.read_to_string(&mut response);
-    response
-}
 
 /// A server at which `key` is the agent `raw`'s.
 struct Fixture {

@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::mpsc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -129,6 +130,40 @@ pub(crate) fn run(command: Command, input: &str) -> Ran {
     let output = output.map_err(|error| format!("cannot run {program:?}: {error}")).unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { code: output.status.code(), out, err }
+}
+
+/// Waits for another process. The limit only turns a hang into a failure.
+#[track_caller]
+pub(crate) fn until(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub(crate) fn metric(url: &str, line: &str) -> bool {
+    get(url, "/metrics").contains(&format!("\nhandseal_{line}\n"))
+}
+
+/// Once the file has a whole line.
+pub(crate) fn written(site: &Site, file: &str) -> String {
+    until(|| fs::read_to_string(site.path(file)).is_ok_and(|text| text.ends_with('\n')));
+    site.read(file)
+}
+
+pub(crate) fn dial(url: &str) -> TcpStream {
+    let stream = TcpStream::connect(&url["ws://".len()..]).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+}
+
+/// The whole response, or nothing if the socket is turned away.
+pub(crate) fn get(url: &str, path: &str) -> String {
+    let (mut stream, mut response) = (dial(url), String::new());
+    let _ = write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    let _ = stream.read_to_string(&mut response);
+    response
 }
 
 /// A command that has ended.

@@ -1,4 +1,4 @@
-//! What every store must do. To test another, add a line at the end.
+//! What every store must do. The command's `postgres` tests include this file.
 
 use std::{sync::Barrier, thread};
 
@@ -13,7 +13,7 @@ fn all(lines: Lines<'_>) -> Vec<Line> {
     lines.map(Result::unwrap).collect()
 }
 
-fn lines_come_back_in_order_from_any_cursor(store: &impl Store) {
+pub(crate) fn lines_come_back_in_order_from_any_cursor(store: &impl Store) {
     let log = store.snapshot().unwrap();
     assert_eq!((all(log.read(0)), all(log.read_back()), log.bytes_from(None)), (vec![], vec![], 0));
     let written = [b"a".to_vec(), vec![b'b'; 100_000], "é\r".into(), b"d".to_vec()];
@@ -29,7 +29,7 @@ fn lines_come_back_in_order_from_any_cursor(store: &impl Store) {
     (0..4).for_each(|at| assert_eq!(all(log.read(lines[at].cursor)), lines[at..]));
 }
 
-fn a_snapshot_stands_still_and_holds_up_no_writer(store: &impl Store) {
+pub(crate) fn a_snapshot_stands_still_and_holds_up_no_writer(store: &impl Store) {
     store.lock().unwrap().commit(&[b"a".to_vec()], None).unwrap();
     let snapshot = store.snapshot().unwrap();
     drop(store.lock().unwrap());
@@ -38,7 +38,7 @@ fn a_snapshot_stands_still_and_holds_up_no_writer(store: &impl Store) {
     assert_eq!(all(store.snapshot().unwrap().read(0)).len(), 2);
 }
 
-fn one_writer_is_in_at_a_time(store: &impl Store) {
+pub(crate) fn one_writer_is_in_at_a_time(store: &impl Store) {
     together(|_| {
         for _ in 0..10 {
             let mut log = store.lock().unwrap();
@@ -53,7 +53,9 @@ fn one_writer_is_in_at_a_time(store: &impl Store) {
     );
 }
 
-fn threads_and_checkers_deliver_each_message_once(store: &(impl Store + Clone + 'static)) {
+pub(crate) fn threads_and_checkers_deliver_each_message_once(
+    store: &(impl Store + Clone + 'static),
+) {
     let (site, home) = Site::new();
     let keys = Keys::new(&[key("owner").public().0], &site.read(REGISTRY), &seed("chain")).unwrap();
     let start = || {
@@ -77,7 +79,7 @@ fn threads_and_checkers_deliver_each_message_once(store: &(impl Store + Clone + 
 }
 
 /// Runs `work` on eight threads that start at once.
-fn together<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 8] {
+pub(crate) fn together<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 8] {
     let (start, work) = (&Barrier::new(8), &work);
     thread::scope(|scope| {
         let threads = std::array::from_fn(|thread| {
@@ -106,7 +108,7 @@ macro_rules! suite {
             $(#[test]
             fn $test() {
                 let folder = tempfile::tempdir().unwrap();
-                super::$test(&$make(folder.path()));
+                crate::stores::$test(&$make(folder.path()));
             })+
         }
     };
