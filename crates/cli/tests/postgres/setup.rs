@@ -34,8 +34,8 @@ fn commits_that_are_not_durable_are_refused() {
         server.configure(setting).and_then(|()| server.control("reload")).unwrap();
     };
     let alter = |how: &str| drop(database.sql(&format!("ALTER TABLE handseal_log SET {how}")));
-    let cases: [(&dyn Fn(&str), _, _, _); 3] = [
-        (&reload, "fsync = off", "fsync = on", "fsync is off"),
+    let cases = [
+        (&reload as &dyn Fn(&str), "fsync = off", "fsync = on", "fsync is off"),
         (
             &reload,
             "synchronous_commit = off",
