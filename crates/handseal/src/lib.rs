@@ -69,5 +69,9 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct PackageReadme;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/handoffs.md")]
 struct HandoffsPage;
