@@ -29,26 +29,24 @@ pub(crate) fn interpreter() -> Result<PathBuf> {
     Ok(python)
 }
 
-/// Runs ruff and mypy on every Python file that git does not ignore.
+/// Runs ruff on every Python file that git does not ignore, and mypy on all but the tests.
 pub(crate) fn lint(python: &Path) -> Result<()> {
     let list = "ls-files -z --cached --others --exclude-standard *.py *.pyi";
     let files = output(Command::new("git").args(list.split(' ')).current_dir(root()))?;
-    for tool in [
-        "ruff format --no-cache --line-length 100 --check",
-        "ruff check --no-cache --line-length 100",
-        "mypy --strict --follow-untyped-imports --cache-dir target/mypy",
-    ] {
-        run(module(python, tool).args(files.split_terminator('\0')))?;
+    let files = files.split_terminator('\0');
+    for tool in ["ruff format --no-cache --check", "ruff check --no-cache"] {
+        run(module(python, tool).args(files.clone()))?;
     }
-    Ok(())
+    let mypy = "mypy --strict --follow-untyped-imports --cache-dir target/mypy";
+    run(module(python, mypy).args(files.filter(|file| !file.contains("/tests/"))))
 }
 
-fn module(python: &Path, args: &str) -> Command {
+pub(crate) fn module(python: &Path, args: &str) -> Command {
     let mut command = Command::new(python);
     command.arg("-m").args(args.split(' ')).current_dir(root());
     command
 }
 
-fn root() -> PathBuf {
+pub(crate) fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }

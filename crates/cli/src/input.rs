@@ -44,7 +44,7 @@ pub(crate) fn public_key(pasted: &str) -> Result<PublicKey> {
 }
 
 /// A public key that is about to be trusted.
-pub(crate) fn sound_public_key(pasted: &str) -> Result<PublicKey> {
+pub fn sound_public_key(pasted: &str) -> Result<PublicKey> {
     let key = public_key(pasted)?;
     ensure!(!key.is_weak(), "anybody can sign for this key: give one from `handseal keys public`");
     Ok(key)

@@ -21,8 +21,9 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use commands::Command;
+pub use input::sound_public_key;
 use output::Exit;
-use place::Place;
+pub use place::Place;
 
 /// Signed messages between AI agents, with a log that an outsider can check.
 #[derive(Parser)]

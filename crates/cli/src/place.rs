@@ -1,6 +1,6 @@
 use std::{
     ffi::OsString,
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +12,7 @@ use crate::input::{any_path, not_empty};
 /// Where the home and its parts are.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where things are")]
-pub(crate) struct Place {
+pub struct Place {
     /// The folder of config, keys and log [default: ~/.handseal]. HANDSEAL_SECRETS moves its private keys
     #[arg(long, global = true, env = "HANDSEAL_HOME", value_name = "DIR", value_parser = any_path())]
     home: Option<PathBuf>,
@@ -29,9 +29,33 @@ pub(crate) struct Place {
         value_parser = any_path()
     )]
     store: Option<PathBuf>,
+    #[arg(skip = secrets_variable())]
+    secrets: Option<PathBuf>,
 }
 
 impl Place {
+    /// These places, or those that the command would use. They stay put when the environment or
+    /// the working folder changes.
+    pub fn settled(
+        home: Option<PathBuf>,
+        config: Option<PathBuf>,
+        store: Option<PathBuf>,
+        secrets: Option<PathBuf>,
+    ) -> Result<Self> {
+        let settle = |given: Option<PathBuf>| match given {
+            Some(path) if path != Path::new("") && !is_meant_as_database(&path) => {
+                path::absolute(path).map(Some)
+            }
+            other => Ok(other),
+        };
+        Ok(Self {
+            home: settle(home.or_else(|| variable("HANDSEAL_HOME")))?,
+            config: settle(config.or_else(|| variable("HANDSEAL_CONFIG")))?,
+            store: settle(store.or_else(|| variable("HANDSEAL_STORE")))?,
+            secrets: settle(secrets.or_else(secrets_variable))?,
+        })
+    }
+
     pub(crate) fn folder(&self) -> Result<PathBuf> {
         not_empty(self.home.as_ref(), "--home", "HANDSEAL_HOME")?;
         not_empty(self.config.as_ref(), "--config", "HANDSEAL_CONFIG")?;
@@ -40,17 +64,21 @@ impl Place {
         self.home.clone().or_else(default).context("there is no home folder: give --home")
     }
 
-    pub(crate) fn options(&self) -> Result<HomeOptions> {
+    /// The home that they describe, with a store of its own.
+    pub fn options(&self) -> Result<HomeOptions> {
         let mut options = Home::at(self.folder()?);
         if let Some(config) = &self.config {
             options = options.config(config);
+        }
+        if let Some(secrets) = &self.secrets {
+            options = options.secrets(secrets);
         }
         Ok(match (self.database(), &self.store) {
             (Some(url), _) => options.store(
                 PostgresStore::new(url)?.with_cache_folder(self.folder()?.join("cache/postgres")),
             ),
             // Or the URL, password and all, would become the name of a folder.
-            (None, Some(other)) if is_meant_as_database(&other.to_string_lossy()) => {
+            (None, Some(other)) if is_meant_as_database(other) => {
                 bail!("--store takes a folder or a postgres:// URL")
             }
             (None, Some(folder)) => options.store(FileStore::new(folder)),
@@ -64,19 +92,12 @@ impl Place {
 
     /// The variables by which another process, in any folder, finds the same places.
     pub(crate) fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
-        let secrets = std::env::var_os("HANDSEAL_SECRETS").filter(|folder| !folder.is_empty());
-        let places = [
-            ("HANDSEAL_HOME", Some(self.folder()?)),
-            ("HANDSEAL_CONFIG", self.config.clone()),
-            ("HANDSEAL_STORE", self.store.clone().filter(|_| self.database().is_none())),
-            ("HANDSEAL_SECRETS", secrets.map(PathBuf::from)),
-        ];
-        let given = places.into_iter().filter_map(|(name, place)| Some((name, place?)));
-        let database = self.database().map(|url| Ok(("HANDSEAL_STORE", url.into())));
-        given
-            .map(|(name, place)| Ok((name, path::absolute(place)?.into())))
-            .chain(database)
-            .collect()
+        let Self { config, store, secrets, .. } = self;
+        let Self { home, config, store, secrets } =
+            Self::settled(Some(self.folder()?), config.clone(), store.clone(), secrets.clone())?;
+        let names = ["HANDSEAL_HOME", "HANDSEAL_CONFIG", "HANDSEAL_STORE", "HANDSEAL_SECRETS"];
+        let places = names.into_iter().zip([home, config, store, secrets]);
+        Ok(places.filter_map(|(name, place)| Some((name, place?.into()))).collect())
     }
 
     pub(crate) fn open(&self) -> Result<Home> {
@@ -105,6 +126,15 @@ impl Place {
     }
 }
 
-fn is_meant_as_database(store: &str) -> bool {
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from)
+}
+
+fn secrets_variable() -> Option<PathBuf> {
+    variable("HANDSEAL_SECRETS").filter(|folder| folder != Path::new(""))
+}
+
+fn is_meant_as_database(store: &Path) -> bool {
+    let store = store.to_string_lossy();
     ["://", "postgres:", "postgresql:", "password="].iter().any(|sign| store.contains(sign))
 }

@@ -59,6 +59,12 @@ impl Malformed {
     }
 }
 
+impl From<std::str::Utf8Error> for Malformed {
+    fn from(cause: std::str::Utf8Error) -> Self {
+        Self::new(cause)
+    }
+}
+
 impl Request {
     /// Reads a request. A parameter given twice is refused, since readers differ on which counts.
     pub fn from_json(json: &str) -> Result<Self, Malformed> {

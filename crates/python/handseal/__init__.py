@@ -1,0 +1,48 @@
+"""Signed messages and handoffs between AI agents, with a log that an outsider can check.
+
+A `Home` is a folder of keys, config and log, which the `handseal` command can use at the same time.
+An `Agent` signs; the home checks, logs its decision, and only then gives a `Verdict`.
+
+Calls wait for the disk without holding the GIL, and each that signs or checks has an `_async` twin.
+Warnings go to the logger `handseal`.
+"""
+
+import atexit as _atexit
+import os as _os
+
+from . import _native
+from ._agent import Agent, Work
+from ._errors import Error, HomeError, Refused, StoreError
+from ._events import Session
+from ._evidence import Report, verify
+from ._home import Home
+from ._records import Payload, Record
+from ._verdict import Reason, Verdict
+
+__version__ = _native.VERSION
+__all__ = [
+    "Agent",
+    "Error",
+    "Home",
+    "HomeError",
+    "Payload",
+    "Reason",
+    "Record",
+    "Refused",
+    "Report",
+    "Session",
+    "StoreError",
+    "Verdict",
+    "Work",
+    "verify",
+]
+
+_os.register_at_fork(
+    before=_native.pause, after_in_parent=_native.resume, after_in_child=_native.resume
+)
+
+
+@_atexit.register
+def _close_homes() -> None:
+    _native.pause()
+    _native.resume()

@@ -1,0 +1,145 @@
+import json
+from datetime import datetime, timedelta
+from types import TracebackType
+from typing import Any, final
+
+from . import _native
+from ._records import Payload, Record, content, exact, read_record, reference
+from ._threads import in_thread
+
+
+class Agent:
+    """An agent of a home, speaking in one of its sessions. `Home.agent` makes one.
+
+    A handoff is named by its id, or by one of its records or tokens, which is checked and logged
+    first. A step can be repeated: the same content gives the first record again, and other content
+    is `Refused`.
+    """
+
+    def __init__(self, home: _native.Home, name: str) -> None:
+        self._home = home
+        self.name, self.session = home.session(exact(name))
+
+    def __repr__(self) -> str:
+        return f"<handseal.Agent {self.session!r}>"
+
+    def sign(self, to: str, message: str, context: str | None = None) -> dict[str, Any]:
+        """Signs a message for an agent or a session. Refuses what the receiver would reject."""
+        context = context and exact(context)
+        return dict(json.loads(self._home.sign(self.session, exact(to), exact(message), context)))
+
+    def sign_sibling(self, to: str, text: str) -> dict[str, Any]:
+        """Signs peer chat of up to 4,096 bytes."""
+        return dict(json.loads(self._home.sign_sibling(self.session, exact(to), exact(text))))
+
+    def handoff_request(
+        self,
+        to: str,
+        task: Payload,
+        *,
+        id: str | None = None,
+        parent: str | Record | None = None,
+        deadline: str | timedelta | datetime | None = None,
+        hops: int | None = None,
+    ) -> Record:
+        """Asks another agent to do `task`. Only with an `id` of your own is a retry no new request.
+
+        `deadline` may be text such as `"10m"`. `hops` is how often the task may be handed on.
+        """
+        if isinstance(deadline, timedelta):
+            deadline = f"{deadline // timedelta(milliseconds=1)}ms"
+        elif isinstance(deadline, datetime):
+            deadline = deadline.astimezone().isoformat()
+        terms = {
+            "id": id and exact(id),
+            "parent": None if parent is None else reference(parent),
+            "deadline": deadline,
+            "hops": hops,
+        }
+        return read_record(*_native.request(self._home, self.name, exact(to), content(task), terms))
+
+    def handoff_ack(self, handoff: str | Record, task: Payload) -> Record:
+        """Takes on a task, as received. If it differs, an alert is logged and nothing is signed."""
+        return self._answer("ack", handoff, task)
+
+    def handoff_decline(self, handoff: str | Record, reason: str | None = None) -> Record:
+        """Turns a request down. The reason is logged as text."""
+        return self._close("decline", handoff, reason)
+
+    def handoff_result(
+        self, handoff: str | Record, output: Payload, *, failed: bool = False
+    ) -> Record:
+        """Signs the outcome of an acknowledged task."""
+        return self._answer("failed" if failed else "done", handoff, output)
+
+    def handoff_accept(self, handoff: str | Record, output: Payload) -> Record:
+        """Confirms a result, as received. If it differs, an alert is logged and nothing is signed."""
+        return self._answer("accept", handoff, output)
+
+    def handoff_cancel(self, handoff: str | Record, reason: str | None = None) -> Record:
+        """Withdraws a request that has no result. The reason is logged as text."""
+        return self._close("cancel", handoff, reason)
+
+    def working_on(self, handoff: str | Record, task: Payload) -> "Work":
+        """A `with` or `async with` block: the ack on entry, and the result or failure on exit."""
+        return Work(self, handoff, task)
+
+    sign_async = in_thread(sign)
+    sign_sibling_async = in_thread(sign_sibling)
+    handoff_request_async = in_thread(handoff_request)
+    handoff_ack_async = in_thread(handoff_ack)
+    handoff_decline_async = in_thread(handoff_decline)
+    handoff_result_async = in_thread(handoff_result)
+    handoff_accept_async = in_thread(handoff_accept)
+    handoff_cancel_async = in_thread(handoff_cancel)
+
+    def _answer(self, step: str, handoff: str | Record, payload: Payload) -> Record:
+        named, hashed = reference(handoff), content(payload)
+        return read_record(*_native.reply(self._home, self.name, step, named, hashed, None))
+
+    def _close(self, step: str, handoff: str | Record, reason: str | None) -> Record:
+        named, reason = reference(handoff), reason and exact(reason)
+        return read_record(*_native.reply(self._home, self.name, step, named, None, reason))
+
+
+@final
+class Work:
+    """A task in hand. Set `output` in the block; its exit signs that.
+
+    If the block raises, `output` becomes the exception's name and text, that is signed as a
+    failure, and the exception goes on.
+    """
+
+    __slots__ = ("_agent", "_handoff", "_result", "_task", "ack", "output")
+
+    ack: Record
+
+    def __init__(self, agent: Agent, handoff: str | Record, task: Payload) -> None:
+        self._agent, self._handoff, self._task = agent, handoff, task
+        self._result: Record | None = None
+        self.output: Payload = b""
+
+    @property
+    def result(self) -> Record:
+        """The signed result, once the block has ended."""
+        if self._result is None:
+            raise AttributeError("there is no result until the block has ended")
+        return self._result
+
+    def __enter__(self) -> "Work":
+        self.ack = self._agent.handoff_ack(self._handoff, self._task)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is not None:
+            self.output = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+        handoff = self.ack.interaction_id
+        self._result = self._agent.handoff_result(handoff, self.output, failed=error is not None)
+
+    __aenter__ = in_thread(__enter__)
+    __aexit__ = in_thread(__exit__)

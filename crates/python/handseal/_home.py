@@ -1,0 +1,116 @@
+import json
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any, TypeAlias
+
+from . import _native
+from ._agent import Agent
+from ._events import Session, append
+from ._evidence import Report, one_or_more
+from ._records import Record, exact, read_record, reference
+from ._threads import in_thread
+from ._verdict import Verdict, read_verdict
+
+Place: TypeAlias = str | PathLike[str] | None
+
+
+class Home:
+    """A folder of config, keys and log. Any number of threads and processes may use it at once.
+
+    `store` is another folder for the log, or a `postgres://` URL. What is not given comes from
+    `HANDSEAL_HOME`, `HANDSEAL_CONFIG`, `HANDSEAL_STORE` and `HANDSEAL_SECRETS`, as for the command.
+    """
+
+    def __init__(
+        self,
+        path: Place = None,
+        *,
+        config: Place = None,
+        store: Place = None,
+        secrets: Place = None,
+    ) -> None:
+        self._native = _native.Home([path, config, store, secrets], None)
+
+    @classmethod
+    def init(
+        cls,
+        path: Place = None,
+        agents: str | Iterable[str] = (),
+        *,
+        owner: str | None = None,
+        config: Place = None,
+        store: Place = None,
+        secrets: Place = None,
+    ) -> "Home":
+        """Makes a home in which these agents have keys and may message each other.
+
+        It gets an owner key of its own, unless `owner` is another's public key. A folder that is a
+        home already is refused.
+        """
+        home, names = cls.__new__(cls), [exact(name) for name in one_or_more(agents)]
+        home._native = _native.Home([path, config, store, secrets], (names, owner))
+        return home
+
+    def agent(self, name: str) -> Agent:
+        """The agent with this name, or in this session: `writer` or `agent:writer:review`."""
+        return Agent(self._native, name)
+
+    def check(self, request: dict[str, Any] | str | bytes) -> Verdict:
+        """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
+        if not isinstance(request, str | bytes):
+            request = json.dumps(request, ensure_ascii=False, separators=(",", ":"))
+        if isinstance(request, str):
+            # A lone surrogate is for the check to reject.
+            request = request.encode(errors="surrogatepass")
+        return read_verdict(*self._native.check(request))
+
+    def handoff_record(self, token: str) -> Record:
+        """Checks a record made in another home, and logs it unless it is here already."""
+        return read_record(*_native.record(self._native, exact(token)))
+
+    def handoff_show(self, handoff: str | Record) -> dict[str, Any]:
+        """What `handseal handoff show --json` prints, and its records' `tokens`."""
+        text, tokens = _native.show(self._native, reference(handoff))
+        return {**json.loads(text), "tokens": tokens}
+
+    def handoff_list(self) -> list[dict[str, Any]]:
+        """Every handoff at a glance, oldest first. This reads the whole log."""
+        return list(json.loads(_native.summaries(self._native)))
+
+    def session(self, id: str, agent: str | None = None) -> Session:
+        """A block that logs its start, its numbered events and its end."""
+        return Session(self._native, id, agent)
+
+    def event(self, action: str, detail: object = None, *, agent: str | None = None) -> int:
+        """Logs an event of no session, with `detail` as JSON. Returns its position in the log."""
+        return append(self._native, action, detail, agent)
+
+    def verify(self, *, checkpoint: str | Iterable[str] = ()) -> Report:
+        """Verifies the log, which must also extend each `checkpoint` that was kept elsewhere."""
+        return Report(*_native.verify_home(self._native, one_or_more(checkpoint)))
+
+    def checkpoint(self) -> str:
+        """Signs a checkpoint of the log as it stands."""
+        return _native.checkpoint(self._native)
+
+    def export(self, folder: str | PathLike[str]) -> str:
+        """Writes the log for an auditor into a new or empty folder. Returns its checkpoint."""
+        return _native.export(self._native, folder)
+
+    def prove(self, handoff: str | Record) -> str:
+        """The text of a file that proves one handoff, and shows no other."""
+        return _native.prove(self._native, reference(handoff))
+
+    def close(self) -> None:
+        """Refreshes the checkpoint and ends connections, as exit does. A later call reopens."""
+        self._native.close()
+
+    check_async = in_thread(check)
+    handoff_record_async = in_thread(handoff_record)
+    handoff_show_async = in_thread(handoff_show)
+    handoff_list_async = in_thread(handoff_list)
+    event_async = in_thread(event)
+    verify_async = in_thread(verify)
+    checkpoint_async = in_thread(checkpoint)
+    export_async = in_thread(export)
+    prove_async = in_thread(prove)

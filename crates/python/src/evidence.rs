@@ -1,0 +1,62 @@
+//! Verifying, and what a home gives an auditor.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use handseal::{Checkpoint, Error, Report, Verifier};
+use pyo3::prelude::*;
+use rayon::ThreadPoolBuilder;
+
+use crate::{call::call, home::Home};
+
+/// The report as JSON, and the severity of its worst finding.
+type Verified = (String, Option<String>);
+
+#[pyfunction]
+pub(crate) fn verify_home(py: Python<'_>, home: &Home, kept: Vec<String>) -> PyResult<Verified> {
+    home.with(py, move |home| {
+        verify(home.verifier()?, &kept, |verifier| verifier.verify(home.store()))
+    })
+}
+
+#[pyfunction]
+pub(crate) fn verify_path(
+    py: Python<'_>,
+    path: PathBuf,
+    owners: Vec<String>,
+    kept: Vec<String>,
+) -> PyResult<Verified> {
+    call(py, move || {
+        let owners = owners.iter().map(|key| handseal_cli::sound_public_key(key));
+        let verifier = Verifier::new(owners.collect::<Result<_>>()?);
+        verify(verifier, &kept, move |verifier| verifier.verify_path(&path))
+    })
+}
+
+#[pyfunction]
+pub(crate) fn checkpoint(py: Python<'_>, home: &Home) -> PyResult<String> {
+    home.with(py, |home| Ok(home.checkpoint()?.to_string()))
+}
+
+#[pyfunction]
+pub(crate) fn export(py: Python<'_>, home: &Home, folder: PathBuf) -> PyResult<String> {
+    home.with(py, move |home| Ok(home.export(&folder)?.to_string()))
+}
+
+#[pyfunction]
+pub(crate) fn prove(py: Python<'_>, home: &Home, handoff: &str) -> PyResult<String> {
+    home.with(py, |home| Ok(home.prove(&home.handoff_id(handoff)?)?))
+}
+
+fn verify(
+    mut verifier: Verifier<'static>,
+    kept: &[String],
+    read: impl FnOnce(Verifier<'_>) -> Result<Report, Error> + Send,
+) -> Result<Verified> {
+    for text in kept {
+        verifier = verifier.checkpoint(Checkpoint::parse(text)?);
+    }
+    // Rayon's global pool would have no threads after a fork.
+    let report = ThreadPoolBuilder::new().build()?.install(|| read(verifier))?;
+    Ok((serde_json::to_string(&report)?, report.severity().map(|worst| worst.to_string())))
+}

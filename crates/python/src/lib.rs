@@ -1,0 +1,39 @@
+//! `handseal._native`: the library's calls, with JSON text for their results. The classes that
+//! users see are in `../handseal`.
+
+mod call;
+mod error;
+mod evidence;
+mod handoff;
+mod home;
+mod slot;
+
+use std::{ffi::OsString, io::Write};
+
+use pyo3::prelude::*;
+
+/// Runs the `handseal` command, and returns its exit status.
+#[pyfunction]
+fn run(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| {
+        let exit = handseal_cli::run(args);
+        // No Rust `main` returns here, to do it for us.
+        let _ = std::io::stdout().flush();
+        exit
+    })
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        call::{pause, resume},
+        evidence::{checkpoint, export, prove, verify_home, verify_path},
+        handoff::{read_token, record, reply, request, show, summaries},
+        home::Home,
+        run,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,54 @@
+//! A home that can be closed, and opens again when it is next used.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use anyhow::Result;
+use handseal::{Checker, Home};
+use handseal_cli::Place;
+
+static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
+
+pub(crate) struct Slot {
+    place: Place,
+    home: Mutex<Option<Home>>,
+    checker: Mutex<Option<Checker>>,
+}
+
+impl Slot {
+    pub(crate) fn new(place: Place, home: Home) -> Arc<Self> {
+        let slot = Arc::new(Self { place, home: Some(home).into(), checker: None.into() });
+        let mut all = lock(&ALL);
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&slot));
+        slot
+    }
+
+    pub(crate) fn home(&self) -> Result<Home> {
+        kept(&self.home, || Ok(self.place.options()?.open()?))
+    }
+
+    pub(crate) fn checker(&self) -> Result<Checker> {
+        kept(&self.checker, || Ok(self.home()?.checker()?))
+    }
+
+    /// The last handle to be dropped signs the checkpoint that the home owes.
+    pub(crate) fn close(&self) {
+        let mut checker = lock(&self.checker);
+        (*checker, *lock(&self.home)) = (None, None);
+    }
+}
+
+pub(crate) fn close_all() {
+    lock(&ALL).iter().filter_map(Weak::upgrade).for_each(|slot| slot.close());
+}
+
+fn kept<T: Clone>(cell: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut cell = lock(cell);
+    let value = cell.take().map_or_else(make, Ok)?;
+    Ok(cell.insert(value).clone())
+}
+
+/// Each value is replaced whole, so a holder's panic leaves nothing half done.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
