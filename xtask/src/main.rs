@@ -8,6 +8,7 @@ mod layering;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
+mod wheel;
 
 use std::process::{Command, ExitCode};
 
@@ -21,7 +22,8 @@ usage: cargo xtask TASK
   lint             rustfmt, clippy, rustdoc and the layering of the crates
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
   postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
-  ci               all four
+  python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
+  ci               all of these
   bench [NAME...]  the benchmarks, or those named
   faults [PART] [--seed N] [--runs N]
                    the long runs of kill, power, disk, properties, fuzz and limits";
@@ -40,6 +42,7 @@ fn task() -> Result<()> {
         ["lint"] => lint(),
         ["outside"] => outside(),
         ["postgres", ref filter @ ..] => postgres(filter),
+        ["python", ref args @ ..] => wheel::test(args),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
@@ -74,7 +77,8 @@ fn ci() -> Result<()> {
     lint()?;
     test()?;
     outside()?;
-    postgres(&[])
+    postgres(&[])?;
+    wheel::test(&[])
 }
 
 fn postgres(filter: &[&str]) -> Result<()> {

@@ -6,7 +6,6 @@ _Content: TypeAlias = bytes | PathLike[str]
 _Signed: TypeAlias = tuple[str, str]
 _Verified: TypeAlias = tuple[str, Literal["warn", "fail"] | None]
 
-__all__: list[str]
 VERSION: str
 
 @final

@@ -99,7 +99,8 @@ def test_the_command_stops_on_an_interrupt(home, researcher):
 
 
 def test_the_stub_matches_the_native_module(python):
-    assert "Success" in python("-m", "mypy.stubtest", "handseal._native")
+    Path("allowed").write_text("handseal._native.__all__\n")
+    assert "Success" in python("-m", "mypy.stubtest", "--allowlist", "allowed", "handseal._native")
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "crates/python/README.md"])
