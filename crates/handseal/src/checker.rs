@@ -191,7 +191,7 @@ impl Checker {
             .and_then(|writer| nonces.catch_up_with(&*ledger.store, &writer).map(|()| writer));
         let (keys, now) = match &writer {
             Ok(writer) => (writer.keys_in_force(), writer.now()),
-            Err(_) => (ledger.source.trust().keyring.clone(), ledger.source.clock().now()),
+            Err(_) => (ledger.last_keys_in_force(), ledger.source.clock().now()),
         };
         if writer.is_err() {
             nonces.load_file_alone(now);

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use followed::Followed;
 use handseal_audit::{ChainKey, Checkpoint};
 use handseal_core::Timestamp;
-use handseal_identity::SigningKey;
+use handseal_identity::{Keyring, RegistryFault, SigningKey};
 pub(crate) use in_force::InForce;
 pub(crate) use keys::{KeyEvent, KeyLog};
 pub(crate) use nonces::{NONCE_FILE, Nonces};
@@ -117,6 +117,15 @@ impl Ledger {
         };
         state.followed = state.followed.caught_up(&*log, &state.key)?;
         follower(&*log, &state.key)
+    }
+
+    /// The keys to go by while the log is out of reach. A shared one may be ahead of the files.
+    pub(crate) fn last_keys_in_force(&self) -> Result<Arc<Keyring>, RegistryFault> {
+        let known = lock(&self.known);
+        match known.as_ref().and_then(|known| known.in_force.as_ref()) {
+            Some(last) if self.store.is_shared() => last.keyring.clone(),
+            _ => self.source.trust().keyring.clone(),
+        }
     }
 
     /// What the log says about keys. Changes nothing.

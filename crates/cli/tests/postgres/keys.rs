@@ -107,3 +107,18 @@ fn a_machine_with_a_log_key_of_its_own_signs_on_after_the_owner_rotates() {
     b.pipe("keys import -", &a.run("keys export").exits(0).out).exits(0);
     b.run("doctor").exits(0);
 }
+
+#[test]
+fn keys_that_changed_elsewhere_still_count_while_the_database_is_away() {
+    let (database, server) = Database::with_server();
+    let [a, b] = database.machines();
+    let revoked = a.run("sign --from writer --to researcher hello").exits(0).out;
+    a.run("keys revoke writer").exits(0);
+    a.run("keys rotate researcher").exits(0);
+    let mut checker = b.start("check --json");
+    assert_eq!(outcome(&checker.ask(&a.hello())), "deliver");
+
+    server.control("stop --mode immediate").unwrap();
+    assert_eq!(outcome(&checker.ask(&a.hello())), "unavailable");
+    assert_eq!(outcome(&checker.ask(&revoked)), "revoked");
+}

@@ -186,6 +186,10 @@ impl Shared {
 impl InForce {
     fn ask(checker: &Checker, last: Option<&Self>) -> Arc<Self> {
         let (ledger, from) = (checker.ledger(), checker.ledger().source.trust());
+        if ledger.store.is_shared() {
+            // Whatever is wrong is found again under the lock.
+            let _ = ledger.read_ahead(|_, _| Ok(()));
+        }
         let asked = ledger.begin().and_then(|writer| {
             let writer = writer.commit()?;
             Ok((writer.keys_in_force().ok(), writer.in_force().owners.clone()))

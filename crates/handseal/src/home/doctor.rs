@@ -27,7 +27,8 @@ pub struct Diagnosis {
 }
 
 impl HomeOptions {
-    /// Examines the config, file modes, keys, registry, nonce file and log. Changes nothing.
+    /// Examines the config, file modes, keys, registry, nonce file and log. Changes nothing, except
+    /// that an empty database is given its tables.
     pub fn doctor(self) -> Result<Vec<Diagnosis>, Error> {
         let mut found = Found(Vec::new());
         let config = match self.layout.read_config() {
