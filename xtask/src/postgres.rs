@@ -48,6 +48,8 @@ impl Server {
             "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''",
             server.port
         ))?;
+        // Room for as many tests at once as a large machine runs.
+        server.configure("max_connections = 500")?;
         server.control("start").map(|()| server)
     }
 
@@ -130,5 +132,6 @@ pub(crate) fn program(name: &str) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PG")) {
         command.env_remove(name);
     }
+    command.env("LC_ALL", "C");
     command
 }

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use handseal::{Home, flow::Client};
+use handseal::{Home, flow::Client, store::Store};
 use handseal_postgres::PostgresStore;
 use handseal_server::WebSocket;
 use serde_json::{Value, json};
@@ -37,6 +37,10 @@ impl Database {
 
     pub(crate) fn store(&self) -> PostgresStore {
         PostgresStore::new(&self.url).unwrap()
+    }
+
+    pub(crate) fn make_tables(&self) {
+        self.store().lock().unwrap();
     }
 
     /// `HOST:PORT`.

@@ -78,7 +78,7 @@ fn an_import_that_fails_leaves_no_record_and_can_be_repeated() {
     for deferred in ["", "INITIALLY DEFERRED"] {
         let database = Database::new();
         let (a, request) = used(&database);
-        a.run("doctor").exits(0);
+        database.make_tables();
         database.sql(&format!(
             "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''the disk is full''; END';
              CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON handseal_log {deferred} FOR EACH ROW WHEN (new.seq = 15) EXECUTE FUNCTION fail()"
@@ -98,7 +98,7 @@ fn an_import_that_fails_leaves_no_record_and_can_be_repeated() {
 fn an_import_whose_outcome_is_unknown_stops_the_files_and_can_be_repeated() {
     let (database, faults) = proxy::behind(&Database::new());
     let (a, request) = used(&database);
-    a.run("doctor").exits(0);
+    database.make_tables();
     faults.loses_answer.store(true, SeqCst);
     a.run("store import").exits(3);
     a.site.pipe("check", &a.hello()).exits(1).prints("has moved");

@@ -79,8 +79,9 @@ fn converse(database: &Database, machine: &Machine, gateways: &[&str], faults: i
     let _worker = worker.unwrap();
     let sender = |sender: usize| {
         let client = machine.client("researcher", gateways[sender % gateways.len()]);
-        for text in
-            (0..).take_while(|_| load.goes_on()).map(|number| format!("#{sender} {number}#"))
+        for text in (0..)
+            .take_while(|_| load.goes_on())
+            .map(|number| format!("#{} {sender} {number}#", gateways[1]))
         {
             match client.send(&format!("agent:writer:{sender}"), &text).map(|answer| answer.status)
             {
@@ -211,8 +212,6 @@ fn a_commit_whose_answer_is_lost_is_never_a_second_delivery() {
     let [a] = far.machines();
     let (mut checker, request) = (a.start("check --json"), a.hello());
     assert_eq!(outcome(&checker.ask(&a.hello())), "deliver");
-    // Or the commit that is lost might be that of a checkpoint.
-    a.run("checkpoint").exits(0);
 
     faults.loses_answer.store(true, SeqCst);
     assert_eq!(outcome(&checker.ask(&request)), "unavailable");

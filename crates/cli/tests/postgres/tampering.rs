@@ -1,11 +1,16 @@
 //! What somebody who can read and write the database, and has no key, can do.
 
+use std::{sync::mpsc, time::Duration};
+
+use handseal::store::Store;
+
 use crate::{
     command::{LOG, Site, until, written},
     fleet::Database,
 };
 
 const LAST: &str = "seq = (SELECT max(seq) FROM handseal_log)";
+const CHANNEL: &str = "SELECT 'handseal_' || 'handseal_state'::regclass::oid || '_all'";
 const HERE: &str = "database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 #[test]
@@ -83,7 +88,7 @@ fn an_old_claim_to_lead_and_stray_packets_cut_no_run() {
     let database = Database::new();
     let [a, b] = database.machines();
     let (first_leader, _) = a.serve();
-    let all = database.sql("SELECT 'handseal_' || 'handseal_state'::regclass::oid || '_all'");
+    let all = database.sql(CHANNEL);
     let overhear = || {
         let heard = database.sql(&format!("LISTEN {all}; COMMIT; SELECT pg_sleep(0.3)"));
         heard.split('"').nth(3).map(String::from)
@@ -114,4 +119,16 @@ fn an_old_claim_to_lead_and_stray_packets_cut_no_run() {
         b.write("go", "");
         sent.join().unwrap().exits(0).prints("Whole.");
     });
+}
+
+#[test]
+fn a_packet_left_unfinished_does_not_spoil_the_next() {
+    let (database, (received, packets)) = (Database::new(), mpsc::channel());
+    let receive = Box::new(move |_: &str, packet| drop(received.send(packet)));
+    let mut bus = database.store().bus(&["all"], receive).unwrap();
+    database.sql(&format!("NOTIFY {}, '1/2 AAAA'", database.sql(CHANNEL)));
+    // Its pieces are alike, and PostgreSQL drops a notification that repeats another.
+    let packet = vec![7; 100_000];
+    bus.send("all", &packet).unwrap();
+    assert!(packets.recv_timeout(Duration::from_secs(60)).unwrap() == packet);
 }
