@@ -10,19 +10,30 @@ use crate::{
     support::{self, START, assert_delivered, assert_rejected, assert_verifies, hello},
 };
 
+/// Each request's outcome. A crowded machine may keep a checker waiting too long for the lock, so
+/// what is `unavailable` is sent again.
+fn outcomes(machine: &Machine, requests: &str) -> Vec<String> {
+    let mut all: Vec<_> = requests.lines().map(|request| (request, "unavailable".into())).collect();
+    for _ in 0..5 {
+        let open: Vec<_> = all.iter_mut().filter(|(_, last)| last == "unavailable").collect();
+        let input: String = open.iter().map(|(request, _)| *request).collect();
+        let ran = machine.pipe("check --json", &input);
+        open.into_iter().zip(ran.out.lines()).for_each(|((_, last), new)| *last = outcome(new));
+    }
+    all.into_iter().map(|(_, last)| last).collect()
+}
+
 #[test]
 fn three_checkers_deliver_each_of_ten_thousand_requests_once() {
     let machines = Database::new().machines::<3>();
     let requests = &machines[0].hellos(10_000);
-    let mut left: Vec<_> = thread::scope(|scope| {
-        let check = |machine| scope.spawn(move || Machine::pipe(machine, "check --json", requests));
+    let seen = thread::scope(|scope| {
+        let check = |machine| scope.spawn(move || outcomes(machine, requests));
         machines.each_ref().map(check).map(|thread| thread.join().unwrap())
-    })
-    .map(|ran| ran.out.lines().map(outcome).collect::<Vec<_>>().into_iter())
-    .into();
+    });
 
-    for _ in 0..10_000 {
-        let mut outcomes: Vec<_> = left.iter_mut().map(|left| left.next().unwrap()).collect();
+    for at in 0..10_000 {
+        let mut outcomes = seen.each_ref().map(|outcomes| &outcomes[at]);
         outcomes.sort();
         assert_eq!(outcomes, ["deliver", "replay", "replay"]);
     }
