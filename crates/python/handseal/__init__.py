@@ -15,6 +15,7 @@ from ._agent import Agent, Work
 from ._errors import Error, HomeError, Refused, StoreError
 from ._events import Session
 from ._evidence import Report, verify
+from ._hashed import Hashed
 from ._home import Home
 from ._records import Payload, Record
 from ._verdict import Reason, Verdict
@@ -23,6 +24,7 @@ __version__ = _native.VERSION
 __all__ = [
     "Agent",
     "Error",
+    "Hashed",
     "Home",
     "HomeError",
     "Payload",

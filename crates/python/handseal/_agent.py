@@ -1,11 +1,14 @@
 import json
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 from . import _native
 from ._records import Payload, Record, content, exact, read_record, reference
 from ._threads import in_thread
+
+if TYPE_CHECKING:
+    from ._home import Home
 
 
 class Agent:
@@ -16,9 +19,9 @@ class Agent:
     is `Refused`.
     """
 
-    def __init__(self, home: _native.Home, name: str) -> None:
-        self._home = home
-        self.name, self.session = home.session(exact(name))
+    def __init__(self, home: "Home", name: str) -> None:
+        self.home, self._home = home, home._native
+        self.name, self.session = self._home.session(exact(name))
 
     def __repr__(self) -> str:
         return f"<handseal.Agent {self.session!r}>"

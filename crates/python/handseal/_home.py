@@ -53,7 +53,7 @@ class Home:
 
     def agent(self, name: str) -> Agent:
         """The agent with this name, or in this session: `writer` or `agent:writer:review`."""
-        return Agent(self._native, name)
+        return Agent(self, name)
 
     def check(self, request: dict[str, Any] | str | bytes) -> Verdict:
         """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
@@ -104,6 +104,10 @@ class Home:
     def close(self) -> None:
         """Refreshes the checkpoint and ends connections, as exit does. A later call reopens."""
         self._native.close()
+
+    def _enclose(self, signer: str, texts: list[str]) -> list[str]:
+        """For adapters: each text inside the boundary. Refuses one that breaks a text rule."""
+        return self._native.enclose(signer, texts)
 
     check_async = in_thread(check)
     handoff_record_async = in_thread(handoff_record)

@@ -2,10 +2,11 @@ use std::{path::PathBuf, sync::Arc};
 
 use handseal::{AppEvent, Draft, Error, Verdict, gateway::Malformed};
 use handseal_cli::Place;
+use handseal_payload::{Content, Provenance, Trust};
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
 
-use crate::{call::call, slot::Slot};
+use crate::{call::call, error::Refused, slot::Slot};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(Arc<Slot>);
@@ -89,6 +90,21 @@ impl Home {
             let recipient = verdict.delivery().map(|to| to.session().agent().to_string());
             Ok((to_string(&verdict)?, recipient))
         })
+    }
+
+    /// Applies the text rules and the boundary to the parts of a message whose signer is proven.
+    fn enclose(&self, py: Python<'_>, signer: &str, texts: Vec<String>) -> PyResult<Vec<String>> {
+        let origin =
+            Provenance { sender: Some(signer), session: None, trust: Trust::Verified, flags: &[] };
+        let enclosed: Result<_, handseal_payload::Fault> = self.with(py, |home| {
+            let limit = home.config().settings.max_payload_bytes;
+            let enclose = |text: String| {
+                let fault = handseal_payload::validate(&text, None, limit).into_iter().next();
+                fault.map_or_else(|| Ok(origin.wrap(&Content::new(&text, None))), Err)
+            };
+            Ok(texts.into_iter().map(enclose).collect())
+        })?;
+        enclosed.map_err(|fault| Refused::new_err((fault.to_string(), fault.code())))
     }
 
     fn append_event(
