@@ -13,15 +13,6 @@ use serde_json::Value;
 pub(crate) fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(args.split(' ')).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-        {
-            cargo.env_remove(name);
-        }
-    }
     cargo
 }
 
@@ -33,6 +24,15 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 
 /// What a command prints. Fails unless it succeeds.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            command.env_remove(name);
+        }
+    }
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot start `{}`", shown(command)))?;
     ensure!(output.status.success(), "`{}` failed ({})", shown(command), output.status);

@@ -21,9 +21,11 @@ const BENCH: &str = "handseal-bench";
 const FAULTS: &str = "handseal-faults";
 const XTASK: &str = "xtask";
 
-const RUNTIMES: &[&str] = &["tokio", "async-std", "smol", "async-executor", "futures-executor"];
-const SQLITE: &[&str] = &["rusqlite", "libsqlite3-sys", "sqlite3-sys"];
-const CRYPTO: &[&str] = &["ring", "aws-lc-rs", "openssl-sys", "digest", "curve25519-dalek"];
+pub(crate) const RUNTIMES: &[&str] =
+    &["tokio", "async-std", "smol", "async-executor", "futures-executor"];
+pub(crate) const SQLITE: &[&str] = &["rusqlite", "libsqlite3-sys", "sqlite3-sys"];
+pub(crate) const CRYPTO: &[&str] =
+    &["ring", "aws-lc-rs", "openssl-sys", "digest", "curve25519-dalek"];
 
 /// Checks every crate of the workspace, and reports all faults at once.
 pub(crate) fn check() -> Result<()> {

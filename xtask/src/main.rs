@@ -4,10 +4,13 @@
 
 mod cargo;
 mod faults;
+mod installs;
 mod layering;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
+mod release;
+mod scratch;
 mod wheel;
 
 use std::process::{Command, ExitCode};
@@ -23,7 +26,11 @@ usage: cargo xtask TASK
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
   postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
-  ci               all of these
+  installs         installs from git, with Cargo and with pip
+  release --dry-run
+                   builds the crates, the wheel and the source distribution
+  ci               all of the above
+  release          builds those packages and PUBLISHES them
   bench [NAME...]  the benchmarks, or those named
   faults [PART] [--seed N] [--runs N]
                    the long runs of kill, power, disk, properties, fuzz and limits";
@@ -43,6 +50,9 @@ fn task() -> Result<()> {
         ["outside"] => outside(),
         ["postgres", ref filter @ ..] => postgres(filter),
         ["python", ref args @ ..] => wheel::test(args),
+        ["installs"] => installs::check(),
+        ["release", "--dry-run"] => release::dry_run(),
+        ["release"] => release::publish(),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
@@ -78,7 +88,9 @@ fn ci() -> Result<()> {
     test()?;
     outside()?;
     postgres(&[])?;
-    wheel::test(&[])
+    wheel::test(&[])?;
+    release::dry_run()?;
+    installs::check()
 }
 
 fn postgres(filter: &[&str]) -> Result<()> {

@@ -1,0 +1,76 @@
+//! The crates, the wheel and the source distribution: checked, or published.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    cargo::{cargo, output, run},
+    installs,
+    python::{self, module, root},
+    scratch,
+};
+
+/// Builds all that [`publish`] uploads, each from its packaged files, and uploads nothing.
+pub(crate) fn dry_run() -> Result<()> {
+    forget_unpacked_crates()?;
+    scratch::build(&mut cargo("package --workspace --locked --allow-dirty"))?;
+
+    let out = scratch::folder().join("dist");
+    scratch::build(maturin(&out)?.args(["--profile", "dev"]))?;
+    let files = files_in(&out)?;
+    let wheel = files.iter().find(|file| file.extension().is_some_and(|kind| kind == "whl"));
+    installs::with_pip(wheel.context("maturin made no wheel")?)?;
+    eprintln!("Nothing was uploaded. The packages are in {}", scratch::folder().display());
+    Ok(())
+}
+
+/// Uploads nothing until everything is built, since an upload cannot be taken back.
+pub(crate) fn publish() -> Result<()> {
+    let (out, fresh) = (root().join("target/dist"), tempfile::tempdir()?);
+    let changes = output(Command::new("git").args(["status", "--short"]).current_dir(root()))?;
+    ensure!(changes.is_empty(), "commit these first:\n{changes}");
+    run(maturin(&out)?.args(["--release", "--target-dir"]).arg(fresh.path()))?;
+    run(cargo("publish --workspace --locked --target-dir").arg(fresh.path()))?;
+    run(module(&python::interpreter()?, "maturin upload").args(files_in(&out)?))
+}
+
+/// Makes the source distribution, and the wheel from that, in a folder that holds nothing else.
+fn maturin(out: &Path) -> Result<Command> {
+    out.exists().then(|| fs::remove_dir_all(out)).transpose()?;
+    let mut maturin =
+        module(&python::interpreter()?, "maturin build --sdist --compatibility pypi --out");
+    maturin.arg(out);
+    Ok(maturin)
+}
+
+/// Cargo builds a package against unpacked copies of the others. It keeps those by version, so it
+/// would go on using the first that it made.
+fn forget_unpacked_crates() -> Result<()> {
+    let usual = || Some(env::home_dir()?.join(".cargo"));
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(usual);
+    for registry in files_in(&home.context("Cargo has no home")?.join("registry/src"))? {
+        // A registry's folder starts with its host's name, and a local one has none.
+        if is_named(&registry, "-") {
+            let unpacked = files_in(&registry)?;
+            unpacked
+                .iter()
+                .filter(|it| is_named(it, "handseal-"))
+                .try_for_each(fs::remove_dir_all)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_named(path: &Path, prefix: &str) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))?;
+    entries.map(|entry| Ok(entry?.path())).collect()
+}

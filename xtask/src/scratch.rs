@@ -1,0 +1,29 @@
+//! The one unoptimised build that the checks of packages and installs share.
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::Result;
+
+use crate::{
+    cargo::{cargo, run},
+    python::root,
+};
+
+pub(crate) fn folder() -> PathBuf {
+    root().join("target/packaging")
+}
+
+pub(crate) fn settings() -> PathBuf {
+    root().join("xtask/unoptimised.toml")
+}
+
+/// Runs Cargo or maturin in this build.
+pub(crate) fn build(command: &mut Command) -> Result<()> {
+    forget_our_crates()?;
+    run(command.arg("--config").arg(settings()).arg("--target-dir").arg(folder()))
+}
+
+/// Keeps only the dependencies. Cargo goes by versions and file times, which packages do not change.
+pub(crate) fn forget_our_crates() -> Result<()> {
+    run(cargo("clean --quiet --workspace").env("CARGO_TARGET_DIR", folder()))
+}
