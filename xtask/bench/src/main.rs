@@ -3,7 +3,7 @@
 mod baseline;
 mod logs;
 mod measure;
-#[path = "../../src/postgres.rs"]
+// A link to that of xtask. Unlike a `#[path]`, it is followed by `cargo package --workspace`.
 #[allow(dead_code, reason = "the tests use the rest")]
 mod postgres;
 mod scenarios;

@@ -1,0 +1,1 @@
+../../src/postgres.rs
