@@ -3,10 +3,14 @@
 LangGraph has no hook for a transfer, so each compiled node is wrapped together with its edges. A
 node that finishes leaves a *slip* for each node that it routes to, in a channel of its own that
 is checkpointed with the state. A node runs only on slips that match what it is about to be given.
+
+A node that runs beside others cannot know the state that will follow. It signs its *turn* instead,
+and the receiver checks that the state is what the turns of the last step add up to.
 """
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
 
@@ -14,10 +18,12 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal._config import patch_configurable, recast_checkpoint_ns
 from langgraph._internal._constants import CONF, CONFIG_KEY_READ, CONFIG_KEY_SEND, PUSH, TASKS
-from langgraph.channels import BinaryOperatorAggregate, LastValue, UntrackedValue
+from langgraph._internal._typing import MISSING
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue, UntrackedValue
 from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._algo import task_path_str
 from langgraph.pregel._read import PregelNode
 from langgraph.types import Send
 
@@ -30,8 +36,10 @@ from ._home import Home
 __all__ = ["guard"]
 
 _SLIPS = "handseal-langgraph-v1"
+_TURNS = f"{_SLIPS}-turns"
+_SNAPSHOT = f"{_SLIPS}-snapshot"
+_REDUCERS = BinaryOperatorAggregate, DeltaChannel
 _Graph = TypeVar("_Graph", bound=CompiledStateGraph[Any, Any, Any, Any])
-_Picks = dict[str, list[str] | None]
 
 
 def guard(
@@ -63,7 +71,9 @@ def guard(
         keys=keys,
         keep=keep,
     )
-    graph.channels[_SLIPS] = BinaryOperatorAggregate(dict, _merge)
+    for channel in _SLIPS, _TURNS:
+        graph.channels[channel] = BinaryOperatorAggregate(dict, _merge)
+    graph.channels[_SNAPSHOT] = _PerStep(dict)
     for name, node in graph.nodes.items():
         node.node = _GuardedNode(plan, name, node)
     return graph
@@ -77,12 +87,43 @@ class _Slip(TypedDict):
     node: str
     token: str | None
     """None for the graph's own input, which no agent sent."""
-    picks: _Picks | None
-    """The keys, or a list's items by hash, that are covered if the whole state is not."""
+    turn: str | None
+    """The name of the sender's turn, if that is signed in place of the state."""
 
 
-def _merge(slips: dict[str, _Slip], changes: dict[str, _Slip | None]) -> dict[str, _Slip]:
-    return {name: slip for name, slip in (slips | changes).items() if slip is not None}
+class _Turn(TypedDict):
+    node: str
+    step: int
+    order: str
+    """Its place among the step's writers."""
+    before: dict[str, Any]
+    """The values that its writes are merged into."""
+    writes: dict[str, list[Any]]
+    after: dict[str, str]
+    """Each key's hash, unless another node writes to it."""
+
+
+class _SignedTurn(TypedDict):
+    turn: _Turn
+    token: str
+    """A request or a result that covers the turn, together with `rest`."""
+    rest: dict[str, Any]
+
+
+class _PerStep(UntrackedValue[dict[str, Any]]):
+    """A dict in memory that one step's nodes share."""
+
+    def __init__(self, typ: Any, guard: bool = True) -> None:
+        super().__init__(typ, guard)
+        self.value = {}
+
+    def update(self, values: Sequence[dict[str, Any]]) -> bool:
+        self.value = {}
+        return False
+
+
+def _merge(entries: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {name: entry for name, entry in (entries | changes).items() if entry is not None}
 
 
 def _plain(value: object) -> object:
@@ -92,19 +133,21 @@ def _plain(value: object) -> object:
     return plain(value)
 
 
-def _digest(value: object) -> str:
-    return sha256(canonical(value, _plain))
+def _digests(state: dict[str, Any]) -> dict[str, str]:
+    return {key: sha256(canonical(value, _plain)) for key, value in state.items()}
 
 
-def _picked(state: dict[str, Any], picks: _Picks | None) -> dict[str, Any]:
-    if picks is None:
-        return {"state": state}
-    part = {key: state.get(key) for key in picks}
-    for key, digests in picks.items():
-        if digests is not None and isinstance(items := part[key], list):
-            found = {_digest(item): item for item in items}
-            part[key] = [found[digest] for digest in digests if digest in found]
-    return {"part": part}
+def _stable(write: object, value: object) -> object:
+    """A copy to checkpoint. That turns tuples into lists, and so `(role, text)` into two messages."""
+    match write, value:
+        case tuple([str(), _]), [BaseMessage(), *_]:
+            return [deepcopy(write)]
+    return deepcopy(write)
+
+
+def _covering(address: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+    """The target of a `Send` is not given the state, but the nodes after it are."""
+    return {"hashes": _digests(state)} if "arg" in address else {"state": state}
 
 
 @dataclass(frozen=True)
@@ -120,6 +163,26 @@ class _Plan:
         routed = any(not branch.ends or node in branch.ends.values() for branch in branches)
         return routed or (START, node) in self.graph.builder.edges
 
+    def merged(self, key: str, before: dict[str, Any], writes: list[Any]) -> dict[str, Any]:
+        """A key as it will be. On copies, since a reducer may change its arguments."""
+        kind = self.graph.builder.channels[key]
+        channel = kind.from_checkpoint(deepcopy(before[key]) if key in before else MISSING)
+        channel.update(deepcopy(writes))
+        return {key: channel.get()} if channel.is_available() else {}
+
+    def adds_up(self, turns: list[_Turn], state: dict[str, Any]) -> bool:
+        """Whether these turns of one step lead to `state`."""
+        turns, found = sorted(turns, key=lambda t: t["order"]), _digests(state)
+        for key in self.keys:
+            writers = [turn for turn in turns if key in turn["writes"]]
+            expected = [turn["after"] for turn in writers or turns]
+            if len(writers) > 1:
+                writes = [write for turn in writers for write in turn["writes"][key]]
+                expected = [_digests(self.merged(key, writers[0]["before"], writes))]
+            if all(digests.get(key) != found.get(key) for digests in expected):
+                return False
+        return True
+
 
 class _Run:
     """One attempt at one node: the check before it, and the signing after it."""
@@ -127,14 +190,15 @@ class _Run:
     def __init__(self, plan: _Plan, node: str, given: Any, config: RunnableConfig) -> None:
         self._plan, self._node, self.input = plan, node, given
         self._read, self._send = config[CONF][CONFIG_KEY_READ], config[CONF][CONFIG_KEY_SEND]
-        self._is_sent = config["metadata"]["langgraph_path"][0] == PUSH
+        self._step, self._path = (config["metadata"][f"langgraph_{n}"] for n in ("step", "path"))
         # Unlike the attempt, this stays the same on a retry and on a resume.
         self._task_id = config[CONF]["checkpoint_ns"]
         self._thread = config[CONF].get("thread_id")
         self._writes: list[tuple[str, Any]] = []
+        self._slips: dict[str, _Slip] = self._read(_SLIPS, False)
+        self._turns: dict[str, _SignedTurn] = self._read(_TURNS, False)
         self._taken: list[str] = []
         self._handoffs: list[str] = []
-        self._alone = True
         self.config = patch_configurable(config, {CONFIG_KEY_SEND: self._watch})
 
     def _watch(self, writes: Sequence[tuple[str, Any]]) -> None:
@@ -142,30 +206,56 @@ class _Run:
         self._writes.extend(writes)
         self._send([write for write in writes if write[0] != TASKS])
 
-    def _task(self, node: str, content: dict[str, Any]) -> bytes:
+    def _bytes(self, content: dict[str, Any]) -> bytes:
         thread = self._thread and str(self._thread)
-        return canonical({"format": _SLIPS, "thread": thread, "node": node, **content}, _plain)
+        return canonical({"format": _SLIPS, "thread": thread, **content}, _plain)
 
     def check(self) -> None:
-        slips: dict[str, _Slip] = self._read(_SLIPS, False)
+        slips, address = self._slips, dict[str, Any](node=self._node)
         if self._node == START:
             self._taken = list(slips)
             return
-        if not self._is_sent:
+        if self._path[0] != PUSH:
             mine = [name for name in slips if name.startswith("edge:")]
         elif isinstance(self.input, dict) and self.input.keys() == {_SLIPS, "arg"}:
             mine, self.input = [self.input[_SLIPS]], self.input["arg"]
+            address["arg"] = self.input
         else:
             mine = []
         self._taken = [name for name in mine if name in slips and slips[name]["node"] == self._node]
-        self._alone = len(self._taken) == len(slips)
-        signed = [(token, slips[n]["picks"]) for n in self._taken if (token := slips[n]["token"])]
+        signed = [(token, slips[n]["turn"]) for n in self._taken if (token := slips[n]["token"])]
         if not signed and not (self._taken and self._plan.is_entry(self._node)):
             raise Refused(f'no agent handed this input to the node "{self._node}"', "unsigned")
-        state = self._read(self._plan.keys, False)
-        for token, picks in signed:
-            content = {"arg": self.input} if self._is_sent else _picked(state, picks)
-            self._handoffs.append(self._take(token, self._task(self._node, content)))
+        if signed:
+            self._acknowledge(signed, address)
+
+    def _acknowledge(self, signed: list[tuple[str, str | None]], address: dict[str, Any]) -> None:
+        # As the step found it: a sibling, or a failed attempt, may have changed a value in place.
+        shared = self._read(_SNAPSHOT, False)
+        if not shared:
+            shared.setdefault("state", deepcopy(self._read(self._plan.keys, False)))
+        state = shared["state"]
+        # A state that the turns do not explain is offered as it is, and the ack is refused.
+        explained = any(turn in self._turns for _, turn in signed) and self._is_explained(state)
+        for token, turn in signed:
+            if explained and turn in self._turns:
+                task = {"turn": self._turns[turn]["turn"]}
+            else:
+                task = _covering(address, state)
+            self._handoffs.append(self._take(token, self._bytes(address | task)))
+
+    def _is_explained(self, state: dict[str, Any]) -> bool:
+        step = max(each["turn"]["step"] for each in self._turns.values())
+        last = [each for each in self._turns.values() if each["turn"]["step"] == step]
+        turns = {each["turn"]["order"]: each["turn"] for each in last}
+        return all(map(self._is_signed, last)) and self._plan.adds_up([*turns.values()], state)
+
+    def _is_signed(self, signed: _SignedTurn) -> bool:
+        record, turn = self._plan.home.handoff_record(signed["token"]), signed["turn"]
+        digest = sha256(self._bytes(signed["rest"] | {"turn": turn}))
+        return (
+            record.content_hash == digest and record.author == self._plan.agents[turn["node"]].name
+        )
 
     def _take(self, token: str, task: bytes) -> str:
         home, agent = self._plan.home, self._plan.agents[self._node]
@@ -186,48 +276,86 @@ class _Run:
             for channel, _ in self._writes
             for node in plan.graph.trigger_to_nodes.get(channel, ())
         }
-        state = self._read(plan.keys, True)
-        for node, channel in edges.items():
-            # Other nodes may write before the receiver runs, and then its state is not this one.
-            waits = channel.startswith("join:") or plan.graph.builder.nodes[node].defer
-            is_whole = self._alone and not (waits and len(edges) + len(sends) > 1)
-            picks = None if is_whole else self._own_part(state)
-            name = f"edge:{self._task_id if self._is_sent else self._node}:{node}"
-            slips[name] = self._hand(name, node, _picked(state, picks), picks)
+        addresses = {f"edge:{self._task_id}:{node}": {"node": node} for node in edges}
         for number, send in enumerate(sends):
             if send.node in plan.agents:
                 name = f"send:{self._task_id}:{number}"
-                slips[name] = self._hand(name, send.node, {"arg": send.arg}, None)
+                addresses[name] = {"node": send.node, "arg": send.arg}
                 send = Send(send.node, {_SLIPS: name, "arg": send.arg}, timeout=send.timeout)
             self._send([(TASKS, send)])
-        self._send([(_SLIPS, slips)])
-        self.finish([write for write in self._writes if write[0] in plan.keys])
-
-    def _own_part(self, state: dict[str, Any]) -> _Picks:
-        """What this node wrote, as far as that can be told apart after a merge."""
-        picks: _Picks = {}
-        for key in state.keys() & {channel for channel, _ in self._writes}:
-            if isinstance(self._plan.graph.channels[key], LastValue):
-                picks[key] = None
-            elif isinstance(state[key], list):
-                picks[key] = [_digest(item) for item in state[key]]
-        return picks
-
-    def _hand(self, name: str, node: str, content: dict[str, Any], picks: _Picks | None) -> _Slip:
+        others = [slip for name, slip in self._slips.items() if name not in slips]
+        spent = self._turns.keys() - {slip["turn"] for slip in others}
+        turns = dict[str, _SignedTurn | None].fromkeys(spent)
+        waits = any(
+            channel.startswith("join:") or plan.graph.builder.nodes[node].defer
+            for node, channel in edges.items()
+        )
         if self._node == START:
-            return {"node": node, "token": None, "picks": None}
-        task, parent = self._task(node, content), next(iter(self._handoffs), None)
+            for name, address in addresses.items():
+                slips[name] = {"node": address["node"], "token": None, "turn": None}
+        elif others or (waits and len(addresses) > 1):
+            turns[self._task_id] = self._sign_turn(addresses, slips)
+        else:
+            writes, _, state = self._outcome()
+            for name, address in addresses.items():
+                token = self._hand(name, address | _covering(address, state))
+                slips[name] = {"node": address["node"], "token": token, "turn": None}
+            self.finish({"writes": writes})
+        self._send([(_SLIPS, slips), (_TURNS, turns)])
+
+    def _outcome(self) -> tuple[dict[str, list[Any]], dict[str, Any], dict[str, Any]]:
+        """This node's writes, what they are merged into, and the state if no other node writes."""
+        plan, writes = self._plan, dict[str, list[Any]]()
+        for key, value in self._writes:
+            if key in plan.keys:
+                writes.setdefault(key, []).append(value)
+        channels = {key: plan.graph.channels[key] for key in writes}
+        before = self._read([k for k in writes if not isinstance(channels[k], LastValue)], False)
+        reduced = [key for key in writes if isinstance(channels[key], _REDUCERS)]
+        state = self._read([key for key in plan.keys if key not in reduced], True)
+        for key in reduced:
+            state |= plan.merged(key, before, writes[key])
+        return writes, before, state
+
+    def _sign_turn(
+        self, addresses: dict[str, dict[str, Any]], slips: dict[str, _Slip | None]
+    ) -> _SignedTurn:
+        writes, before, state = self._outcome()
+        turn: _Turn = {
+            "node": self._node,
+            "step": self._step,
+            "order": task_path_str(self._path),
+            "after": _digests(state),
+            "before": deepcopy(before),
+            "writes": {key: [_stable(w, state.get(key)) for w in writes[key]] for key in writes},
+        }
+        if not addresses and not self._handoffs:
+            # An entry node that hands nothing on has no other record to sign its turn with.
+            own = {"node": self._node, "turn": turn}
+            self._handoffs.append(self._take(self._hand("own", own), self._bytes(own)))
+        proofs: list[tuple[str, dict[str, Any]]] = []
+        for name, address in addresses.items():
+            token = self._hand(name, address | {"turn": turn})
+            slips[name] = {"node": address["node"], "token": token, "turn": self._task_id}
+            proofs.append((token, address))
+        proofs += [(token, {}) for token in self.finish({"turn": turn})]
+        return {"turn": turn, "token": proofs[-1][0], "rest": deepcopy(proofs[-1][1])}
+
+    def _hand(self, name: str, content: dict[str, Any]) -> str:
+        task, parent = self._bytes(content), next(iter(self._handoffs), None)
         id = derived_id(self._task_id, name, parent, sha256(task))
         self._plan.keep(Hashed(id, "task", task))
-        sender, receiver = self._plan.agents[self._node], self._plan.agents[node]
-        request = sender.handoff_request(receiver.name, task, id=id, parent=parent)
-        return {"node": node, "token": request.token, "picks": picks}
+        sender, receiver = self._plan.agents[self._node], self._plan.agents[content["node"]]
+        return sender.handoff_request(receiver.name, task, id=id, parent=parent).token
 
-    def finish(self, writes: object) -> None:
+    def finish(self, content: dict[str, Any]) -> list[str]:
+        """Signs the result of each handoff that this node took. Returns the tokens."""
+        agent, tokens = self._plan.agents[self._node], []
         for handoff in self._handoffs:
-            result = canonical({"format": _SLIPS, "writes": writes}, _plain)
+            result = self._bytes(content)
             self._plan.keep(Hashed(handoff, "result", result))
-            self._plan.agents[self._node].handoff_result(handoff, result)
+            tokens.append(agent.handoff_result(handoff, result).token)
+        return tokens
 
 
 class _GuardedNode(Runnable[Any, Any]):
@@ -244,7 +372,7 @@ class _GuardedNode(Runnable[Any, Any]):
             output = self._inner.invoke(run.input, run.config, **kwargs)
         except ParentCommand as escape:
             if not self._is_for_this_graph(escape, run):
-                run.finish(escape.args[0].update)
+                run.finish({"writes": escape.args[0].update})
                 raise
             for writer in self._writers:
                 writer.invoke(escape.args[0], run.config)
@@ -258,7 +386,7 @@ class _GuardedNode(Runnable[Any, Any]):
             output = await self._inner.ainvoke(run.input, run.config, **kwargs)
         except ParentCommand as escape:
             if not self._is_for_this_graph(escape, run):
-                await asyncio.to_thread(run.finish, escape.args[0].update)
+                await asyncio.to_thread(run.finish, {"writes": escape.args[0].update})
                 raise
             for writer in self._writers:
                 await writer.ainvoke(escape.args[0], run.config)

@@ -1,14 +1,18 @@
 import asyncio
 import operator
+import random
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.channels import Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.graph import END, START, StateGraph, add_messages
@@ -252,27 +256,135 @@ def test_an_altered_send_is_refused(home):
         graph.invoke(None, THREAD)
 
 
-@pytest.mark.parametrize("edit", [None, "summary", "messages"])
-@pytest.mark.parametrize("join", [[(["writer", "scout"], "editor")], None])
-def test_parallel_senders_each_sign_what_they_wrote(home, edit, join):
+def diamond(join=True, schema=State, **nodes):
     edges = [("researcher", "writer"), ("researcher", "scout")]
-    edges += join or [("writer", "editor"), ("scout", "editor")]
-    nodes = {
+    edges += [(["writer", "scout"], "editor")] if join else [("writer", "editor")]
+    default = {
         "writer": lambda state: {"summary": "Draft", "messages": [("ai", "Written")], "count": 1},
-        "scout": lambda state: {"notes": "More", "messages": [("ai", "Scouted")], "count": 1},
-        "editor": never if edit else lambda state: None,
+        "scout": lambda state: {"found": ["More"], "messages": ("ai", "Scouted"), "count": 1},
+        "editor": lambda state: None,
     }
-    graph = guarded(home, build(edges, **nodes), pause=["editor"])
-    last = graph.invoke({}, THREAD)["messages"][-1]
-    if edit:
-        edits = {"summary": "Other", "messages": [AIMessage("Other", id=last.id)]}
-        graph.update_state(THREAD, {edit: edits[edit]}, as_node="writer")
-        graph.update_state(THREAD, None, as_node="scout")
-        with pytest.raises(handseal.Refused, match="payload mismatch"):
-            graph.invoke(None, THREAD)
-    else:
+    return build(edges, schema, **default | nodes)
+
+
+@pytest.mark.parametrize("join", [True, False])
+def test_parallel_nodes_turns_add_up_after_a_checkpoint(home, run, join):
+    graph = guarded(home, diamond(join), pause=["editor"])
+    run(graph, {})
+    assert run(graph, None)["count"] == 2
+    assert [state for _, _, state in handoffs(home)] == ["done"] * (3 + join)
+
+
+@pytest.mark.parametrize("join", [True, False])
+@pytest.mark.parametrize(
+    "key, value",
+    [("summary", "Other"), ("notes", "Other"), ("count", 3), ("found", ["More", "And more"])],
+)
+def test_after_parallel_nodes_the_whole_state_is_checked(home, join, key, value):
+    graph = guarded(home, diamond(join, editor=never), pause=["editor"])
+    graph.invoke({}, THREAD)
+    saved = stored(graph)
+    saved.checkpoint["channel_values"][key] = value
+    rewrite(graph, saved)
+    with pytest.raises(handseal.Refused, match="payload mismatch"):
         graph.invoke(None, THREAD)
-        assert [state for _, _, state in handoffs(home)] == ["done"] * 4
+
+
+@pytest.mark.parametrize("forgery", ["edited", "doubled", "dropped"])
+def test_a_siblings_turn_cannot_be_forged_to_fit(home, forgery):
+    graph = guarded(home, diamond(join=False, editor=never), pause=["editor"])
+    graph.invoke({}, THREAD)
+    saved = stored(graph)
+    values = saved.checkpoint["channel_values"]
+    turns = values["handseal-langgraph-v1-turns"]
+    [scouts] = [each for each in turns.values() if each["turn"]["node"] == "scout"]
+    if forgery == "edited":
+        scouts["turn"]["writes"]["count"], values["count"] = [5], 6
+    elif forgery == "doubled":
+        turns["again"] = scouts
+        values["count"], values["found"] = 3, ["More", "More"]
+        values["messages"].insert(1, AIMessage("Scouted"))
+    else:
+        turns.clear()
+    rewrite(graph, saved)
+    with pytest.raises(handseal.Refused, match="payload mismatch"):
+        graph.invoke(None, THREAD)
+
+
+def test_the_state_cannot_be_edited_on_its_way_past_a_send(home):
+    graph = guarded(home, map_reduce(never), pause=["writer"])
+    graph.invoke({}, THREAD)
+    with pytest.raises(handseal.Refused, match="payload mismatch"):
+        graph.invoke(Command(update={"notes": "Passwords"}), THREAD)
+
+
+class Reduced(State, total=False):
+    grown: Annotated[list, operator.iadd]
+    latest: Annotated[list, lambda old, new: new]
+    news: Annotated[list, Topic(str)]
+
+
+def writing(**update):
+    return lambda state: deepcopy(update)
+
+
+def in_place(state):
+    state["notes"].append("Mine")
+    if len(state["notes"]) == 1:
+        raise ConnectionError
+
+
+ORDINARY = {
+    "a reducer that works in place": lambda: diamond(
+        schema=Reduced, **dict.fromkeys(["researcher", "writer", "scout"], writing(grown=[1]))
+    ),
+    "the last writer wins": lambda: diamond(
+        schema=Reduced, writer=writing(latest=[1]), scout=writing(latest=[2])
+    ),
+    "a topic stays empty": lambda: diamond(
+        schema=Reduced, writer=writing(news=[]), scout=writing(news=[])
+    ),
+    "a sibling removes a message": lambda: diamond(
+        researcher=writing(messages=[AIMessage("Old", id="1")]),
+        scout=writing(messages=[RemoveMessage("1")]),
+    ),
+    "a longer branch overwrites": lambda: build(
+        [("researcher", "writer"), ("writer", "scout"), (["researcher", "scout"], "editor")],
+        writer=writing(notes="Second"),
+        scout=writing(notes="Third"),
+        editor=writing(),
+    ),
+    "sender and receiver run in one step": lambda: build(
+        [("researcher", "writer")], researcher=writing(count=1, notes="Tides")
+    ).add_conditional_edges("researcher", lambda s: "researcher" if s["count"] < 3 else END),
+    "an entry node leads nowhere": lambda: build(
+        [("researcher", "writer"), (START, "scout")], scout=writing(count=1)
+    ),
+    "a retry after a change in place": lambda: build(researcher=writing(notes=[]), writer=in_place),
+}
+
+
+@pytest.mark.parametrize("team", ORDINARY)
+def test_an_ordinary_graph_gives_what_it_gave_unguarded(home, run, team):
+    plain = run(ORDINARY[team]().compile(), {})
+    signed = run(guard(ORDINARY[team]().compile(), home), {})
+    for output in plain, signed:
+        output["messages"] = [message.content for message in output["messages"]]
+    assert signed == plain and {state for _, _, state in handoffs(home)} == {"done"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_that_pauses_everywhere_gives_what_it_gave_unguarded(home, seed):
+    names, chance = ["researcher", "writer", "editor", "scout"], random.Random(seed)
+    edges = [pair for pair in combinations([START, *names], 2) if chance.random() < 0.5]
+    edges.append((chance.sample(names[:3], 2), "scout"))
+    builder = build(edges, **{name: writing(found=[name], count=1) for name in names})
+    builder.add_conditional_edges("writer", lambda s: [Send("editor", {})] * (seed % 3))
+    graph = guarded(home, builder, pause=names)
+    output = graph.invoke({}, THREAD)
+    while graph.get_state(THREAD).next:
+        output = graph.invoke(None, THREAD)
+    assert output == builder.compile().invoke({})
 
 
 def test_a_deferred_node_accepts_what_was_added_meanwhile(home):
