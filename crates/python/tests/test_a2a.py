@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -15,7 +16,7 @@ import pytest
 import uvicorn
 from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, ClientFactory
 from a2a.helpers import get_stream_response_text, new_data_part, new_task_from_user_message
-from a2a.server.agent_execution import AgentExecutor
+from a2a.server.agent_execution import AgentExecutor, SimpleRequestContextBuilder
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import (
@@ -32,6 +33,7 @@ from a2a.types import (
     TaskState,
 )
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from starlette.applications import Starlette
 
 import handseal
@@ -76,11 +78,12 @@ class Scripted(AgentExecutor):
     """Notes all that reaches it, and does what the message's id says."""
 
     def __init__(self):
-        self.got, self.cancels, self.go_on = [], 0, asyncio.Event()
+        self.got, self.related, self.cancels, self.go_on = [], [], 0, asyncio.Event()
 
     async def execute(self, context, event_queue):
         message, script = context.message, context.message.message_id
         self.got.append((caller(context), message))
+        self.related = [task.id for task in context.related_tasks]
         if script == "message":
             reply = Message(message_id="r", role=Role.ROLE_AGENT, parts=[Part(text="The summary")])
             return await event_queue.enqueue_event(reply)
@@ -148,6 +151,7 @@ class Server:
             self.card,
             keep=self.kept.append,
             validate_required_extensions=True,
+            request_context_builder=SimpleRequestContextBuilder(True, self.tasks),
         )
         routes = create_agent_card_routes(self.card) + create_jsonrpc_routes(handler, "/rpc")
         app = Starlette(routes=routes + create_rest_routes(handler))
@@ -199,6 +203,17 @@ async def send(client, *args, context=None, **fields):
 
 def states(home):
     return [handoff["state"] for handoff in home.handoff_list()]
+
+
+def configured(name, **config):
+    """An agent's home under other settings."""
+    usual = {"tools": {"agentToAgent": {"enabled": True, "allow": AGENTS}}}
+    Path(f"{name}.json").write_text(json.dumps(usual | config))
+    return handseal.Home(f"homes/{name}", config=f"{name}.json", store=f"logs/{name}")
+
+
+def signing(**settings):
+    return {"messaging": {"signing": settings}}
 
 
 def swap(old, new):
@@ -330,6 +345,80 @@ async def test_a_sender_that_lost_the_answer_learns_that_it_was_accepted(homes, 
     assert len(server.agent.got) == 1 and states(homes["researcher"]) == ["accepted"]
 
 
+def with_clock_off(agent, minutes):
+    """The agent, with each envelope dated as by a wrong clock and signed again."""
+    file = json.loads(Path(f"owner/secrets/agent-keys/{agent.name}.json").read_text())
+    key, sign = load_pem_private_key(file["privateKeyPem"].encode(), None), agent.sign
+    members = ["version", "alg", "senderAgentId", "senderSessionKey", "recipientSessionKey"]
+    members += ["nonce", "timestamp", "payloadSha256", "keyId"]
+
+    def redated(*args):
+        request = sign(*args)
+        envelope = request["params"]["agentEnvelope"]
+        envelope["timestamp"] += minutes * 60_000
+        line = json.dumps([envelope.get(name) for name in members], separators=(",", ":"))
+        signature = key.sign(f"kolo-agent-msg-v1\n{line}".encode())
+        envelope["signature"] = base64.urlsafe_b64encode(signature).decode().rstrip("=")
+        return request
+
+    agent.sign = redated
+    return agent
+
+
+@pytest.mark.parametrize("minutes, way", [(10, "ahead of"), (-10, "behind")])
+async def test_a_wrong_clock_is_refused_as_such(homes, serve, monkeypatch, minutes, way):
+    researcher = with_clock_off(homes["researcher"].agent("researcher"), minutes)
+    others = homes["researcher"].agent
+    monkeypatch.setattr(
+        homes["researcher"], "agent", lambda n: researcher if n == "researcher" else others(n)
+    )
+    server = await serve("writer")
+    with pytest.raises(InvalidParamsError, match=rf"stale: .* [\d.]+ s {way} this clock .* 300 s"):
+        await send(server.client())
+    assert not server.agent.got
+    homes["writer"] = configured("writer", agents=signing(maxAgeSeconds=3600))
+    await send((await serve("writer")).client())
+    assert states(homes["researcher"]) == ["accepted"]
+
+
+async def test_a_full_replay_store_lets_no_old_message_in_after_a_restart(homes, serve):
+    homes["writer"] = configured("writer", agents=signing(maxNonces=2))
+    server, relay = await serve("writer"), Relay()
+    id = (await send(server.client(), "ask"))[0].task.id
+    await send(server.client(relay=relay), "ask again", task_id=id)
+    for number in range(8):
+        await send(server.client(), f"task {number}")
+    homes["writer"].close()
+    homes["writer"] = configured("writer", agents=signing(maxNonces=2))
+    server, [old] = await serve("writer"), relay.requests
+    async with httpx.AsyncClient(trust_env=False, timeout=120) as http:
+        reply = await http.post(f"{server.url}/rpc", content=old.content, headers=old.headers)
+    assert re.search("handseal: (stale|replay)", reply.text) and not server.agent.got
+    await send(server.client(), "fresh")
+    assert len(server.agent.got) == 1
+
+
+@pytest.mark.parametrize("name", ["researcher", "writer"])
+async def test_a_main_session_of_another_name_is_no_obstacle(homes, serve, name):
+    homes[name] = configured(name, session={"mainKey": "desk"})
+    await send((await serve("writer")).client())
+    assert states(homes["researcher"]) == ["accepted"]
+
+
+@both_ways
+async def test_a_text_at_the_limit_comes_back_in_the_history(server, streaming):
+    text = "x" * 262_144
+    events = await send(server.client(streaming, boundary=False), "task", Part(text=text))
+    assert events[0].task.history[0].parts[1].text == text
+
+
+async def test_a_message_cannot_refer_to_another_callers_task(server):
+    [mine] = await send(server.client())
+    [other] = await send(server.client(sender="editor"))
+    await send(server.client(), "next", reference_task_ids=[other.task.id, mine.task.id])
+    assert server.agent.related == [mine.task.id]
+
+
 async def test_copies_sent_at_once_run_once(server):
     client, context = server.client(), ClientCallContext()
     sends = [send(client, script, context=context) for script in ["task"] * 4 + ["a", "b"]]
@@ -373,9 +462,8 @@ async def test_another_agent_cannot_answer(homes, server):
     def resign(body):
         reply = json.loads(body)
         metadata = reply["result"]["task"]["metadata"]
-        signed = (
-            homes["editor"].agent("editor").sign("researcher", server.kept[-1].content.decode())
-        )
+        statement = server.kept[-1].content.decode()
+        signed = homes["editor"].agent("editor").sign("agent:researcher:a2a", statement)
         seal = json.loads(metadata[EXTENSION]) | {"envelope": signed["params"]["agentEnvelope"]}
         metadata[EXTENSION] = json.dumps(seal)
         return json.dumps(reply).encode()

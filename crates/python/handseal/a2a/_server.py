@@ -84,7 +84,7 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
         guard = _Guard(agent, task_store, keep)
         options["plugins"] = sequential(guard, options.get("plugins") or get_global())
         builder = options.get("request_context_builder") or SimpleRequestContextBuilder()
-        options["request_context_builder"] = _NamingTasks(builder)
+        options["request_context_builder"] = _NamingTasks(builder, guard)
         super().__init__(agent_executor, task_store, agent_card, **options)
 
 
@@ -96,10 +96,13 @@ class _Call(Exchange):
 
 
 class _NamingTasks(RequestContextBuilder):
-    """Gives a new task the id of its handoff, so that no table has to join the two."""
+    """Gives a new task the id of its handoff, so that no table has to join the two.
 
-    def __init__(self, inner: RequestContextBuilder) -> None:
-        self._inner = inner
+    It also keeps other callers' tasks out of those that a message refers to.
+    """
+
+    def __init__(self, inner: RequestContextBuilder, guard: "_Guard") -> None:
+        self._inner, self._guard = inner, guard
 
     async def build(
         self,
@@ -109,10 +112,17 @@ class _NamingTasks(RequestContextBuilder):
         context_id: str | None = None,
         task: Task | None = None,
     ) -> RequestContext:
-        task_id = task_id or context.state[EXTENSION].handoff
-        return await self._inner.build(
+        call: _Call = context.state[EXTENSION]
+        task_id = task_id or call.handoff
+        built = await self._inner.build(
             context=context, params=params, task_id=task_id, context_id=context_id, task=task
         )
+        built.related_tasks[:] = [
+            related
+            for related in built.related_tasks
+            if await asyncio.to_thread(self._guard.is_callers, call, related.id)
+        ]
+        return built
 
 
 class _Guard(ServerPlugin, TaskObserverPlugin):
@@ -174,7 +184,7 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
     def _admit_call(self, call: _Call, body: Any, seal: object) -> list[str]:
         verdict, tokens = call.check(body, seal)
         call.caller = Caller(str(verdict.sender), str(verdict.context))
-        if not call.opens and call.handoff and not self._is_callers(call):
+        if not call.opens and call.handoff and not self.is_callers(call, call.handoff):
             raise TaskNotFoundError
         return tokens
 
@@ -198,7 +208,7 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
         """Acknowledges a new task, once. Returns its texts as the agent is to get them."""
         for token in tokens:
             self._home.handoff_record(token)
-        if not self._is_callers(call):
+        if not self.is_callers(call, call.handoff):
             raise Refused("the message has no handoff request of its sender's", "no-handoff")
         state = self._home.handoff_show(call.handoff)["state"]
         if state in ("declined", "cancelled"):
@@ -214,9 +224,9 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
         self._agent.handoff_ack(call.handoff, task)
         return enclosed
 
-    def _is_callers(self, call: _Call) -> bool:
+    def is_callers(self, call: _Call, task: str) -> bool:
         try:
-            handoff = self._home.handoff_show(call.handoff)
+            handoff = self._home.handoff_show(task)
         except Refused:
             return False
         return (handoff["from"], handoff["to"]) == (call.caller.name, self._agent.name)
@@ -235,7 +245,7 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
         own = ListTasksResponse(next_page_token=page.next_page_token, page_size=page.page_size)
         for task in page.tasks:
             call.handoff = task.id
-            if self._is_callers(call):
+            if self.is_callers(call, call.handoff):
                 own.tasks.add().CopyFrom(self._sealed(call, task, []))
         own.total_size = page.total_size - len(page.tasks) + len(own.tasks)
         return own
@@ -243,8 +253,18 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
     def _sealed(self, call: _Call, reply: _Reply, tokens: list[str]) -> _Reply:
         # The task store and other subscribers may hold the same object.
         reply = copy.deepcopy(reply)
+        if isinstance(reply, Task):
+            self._unwrap_history(call, reply)
         reply.metadata[EXTENSION] = call.seal(reply, call.caller.name, tokens)
         return reply
+
+    def _unwrap_history(self, call: _Call, task: Task) -> None:
+        """The caller's texts go back without our boundary, which could take them over the limit."""
+        opening, _, closing = self._home._enclose(call.caller.name, ["¶"])[0].partition("¶")
+        for message in task.history:
+            for part in _wire.text_parts(message):
+                if part.text.startswith(opening) and part.text.endswith(closing):
+                    part.text = part.text.removeprefix(opening).removesuffix(closing)
 
     def _finish_task(self, task: Task) -> None:
         failed = task.status.state != TaskState.TASK_STATE_COMPLETED

@@ -50,7 +50,7 @@ class Exchange:
         """Signs `body`. The seal is one string, as metadata would turn numbers to doubles."""
         hashed = content(body)
         statement = self._statement(body, hashed, tokens)
-        envelope = self.agent.sign(to, statement.decode())["params"].get("agentEnvelope")
+        envelope = self.agent.sign(_session(to), statement.decode())["params"].get("agentEnvelope")
         if envelope is None:
             raise Refused("nothing is signed while the config's mode is off", "unsigned")
         self._passed(hashed, statement, envelope)
@@ -62,7 +62,7 @@ class Exchange:
         hashed, (envelope, tokens) = content(body), _read(seal)
         statement = self._statement(body, hashed, tokens)
         # The recipient is never taken from the wire, so a seal for another agent fails.
-        params = {"sessionKey": f"agent:{self.agent.name}:main", "message": statement.decode()}
+        params = {"sessionKey": _session(self.agent.name), "message": statement.decode()}
         signature = {} if envelope is None else {"agentEnvelope": envelope}
         verdict = self.agent.home.check({"method": "agent", "params": params | signature})
         if verdict.reasons:
@@ -80,6 +80,11 @@ class Exchange:
         self._last = envelope["signature"]
         self.keep(Hashed(self.handoff, "message", hashed))
         self.keep(Hashed(self.handoff, "seal", statement))
+
+
+def _session(agent: str) -> str:
+    """Not the main session, whose name each home chooses."""
+    return f"agent:{agent}:a2a"
 
 
 def _read(seal: object) -> tuple[object, list[str]]:
