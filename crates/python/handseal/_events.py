@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 from types import TracebackType
 from typing import final
@@ -19,12 +20,13 @@ class Session:
     def __init__(self, home: _native.Home, id: str, agent: str | None) -> None:
         self._home, self.id, self._agent = home, exact(id), agent
         self._next = 0
-        self._turn = threading.Lock()
+        # By process: in a forked child, a lock that another thread held is never released.
+        self._locks: dict[int, threading.Lock] = {}
 
     def event(self, action: str, detail: object = None) -> int:
         """Logs the next event, with `detail` as JSON. Returns its position in the log."""
         # Held over the write, so that threads reach the log in the order of their numbers.
-        with self._turn:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._next += 1
             return append(self._home, action, detail, self._agent, self.id, self._next - 1)
 

@@ -69,8 +69,10 @@ def content(payload: Payload) -> bytes | PathLike[str]:
 
 def exact(text: str) -> str:
     """The text, if UTF-8 can carry it."""
+    if not isinstance(text, str):
+        raise TypeError(f"expected a str, not {type(text).__name__}")
     try:
-        str.encode(text)
+        text.encode()
     except UnicodeEncodeError as error:
         message = f"the text has a lone surrogate at offset {error.start}, which UTF-8 cannot carry"
         raise Refused(message, "malformed") from None

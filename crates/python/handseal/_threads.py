@@ -12,6 +12,7 @@ def in_thread(blocking: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
     @functools.wraps(blocking)
     async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(blocking, *args, **kwargs)
+        # Unshielded, a call that still waits for a thread would be dropped.
+        return await asyncio.shield(asyncio.to_thread(blocking, *args, **kwargs))
 
     return twin

@@ -100,6 +100,47 @@ def test_blocks_work_with_await(home, researcher, writer):
     assert report["handoffs"]["handoffs_valid"] == report["completeness"]["sessions_complete"] == 1
 
 
+def test_a_cancelled_exit_still_signs_the_result(home, researcher, writer):
+    request, release = researcher.handoff_request("writer", "task"), threading.Event()
+
+    async def work():
+        async with writer.working_on(request, "task"):
+            asyncio.get_running_loop().run_in_executor(None, release.wait)
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        await asyncio.wait([asyncio.create_task(work())])
+        release.set()
+        await asyncio.to_thread(release.wait)
+
+    asyncio.run(main())
+    assert home.handoff_show(request)["state"] == "done"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_session_works_in_a_child_though_a_thread_was_writing_to_it(home):
+    session, inside, release = home.session("run"), threading.Event(), threading.Event()
+
+    class Slow(dict):
+        def items(self):
+            inside.set()
+            release.wait()
+            return super().items()
+
+    writing = threading.Thread(target=session.event, args=["slow", Slow(n=1)])
+    writing.start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=session.event, args=["child"], daemon=True
+    )
+    child.start()
+    release.set()
+    writing.join()
+    child.join(120)
+    assert child.exitcode == 0
+
+
 def test_a_database_that_is_away_is_no_refusal():
     url = f"postgres://user:hunter2@/handseal?host={Path.cwd()}"
     researcher = handseal.Home.init("state", ["researcher", "writer"], store=url).agent(

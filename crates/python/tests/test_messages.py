@@ -79,3 +79,8 @@ def test_a_weak_mode_is_logged(home, researcher, caplog):
         ("handseal", "WARNING")
     ]
     assert caplog.messages[0].startswith("secure-defaults.agent-message-signing")
+
+
+def test_a_wrong_type_is_named(researcher, writer):
+    with pytest.raises(TypeError, match="expected a str, not Agent"):
+        researcher.sign(writer, "See the notes.")
