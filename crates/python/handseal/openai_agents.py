@@ -19,6 +19,7 @@ from ._canonical import canonical
 from ._errors import Error, Refused
 from ._hashed import Hashed, Keep, discard
 from ._home import Home
+from ._threads import in_thread
 
 __all__ = ["SignedRun"]
 
@@ -78,7 +79,7 @@ class SignedRun:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         _RUN.reset(self._outer)
-        await asyncio.to_thread(self._end, error)
+        await in_thread(self._end)(error)
 
     def _signer(self, name: str) -> _agent.Agent:
         return self._home.agent(self._names.get(name, name))
@@ -97,10 +98,12 @@ class SignedRun:
         self.progress.update(agent=receiver.name, handoff=handoff, acknowledged=False)
 
     def _before_model(self, agent: Agent[Any], items: list[Any]) -> None:
+        if agent.name != self.progress["agent"]:
+            # Kept, since a tool that started this agent would turn it into text for the model.
+            problem = f'no handoff of this run leads to "{agent.name}": give its run a SignedRun'
+            self._refusal = Refused(problem, "unsigned")
         if self._refusal:
             raise self._refusal
-        if agent.name != self.progress["agent"]:
-            raise Refused(f'no handoff of this run leads to "{agent.name}"', "unsigned")
         if self.progress["handoff"] and not self.progress["acknowledged"]:
             self._acknowledge(_task(self.progress["turn"], items))
         self._input, self._answer = list(items), []
@@ -123,8 +126,9 @@ class SignedRun:
 
     def _end(self, error: BaseException | None) -> None:
         failure, handoff = error or self._refusal, self.progress["handoff"]
-        if failure and handoff and not self.progress["acknowledged"]:
-            self._signer(self.progress["agent"]).handoff_decline(handoff, type(failure).__name__)
+        if (failure or self._answer) and handoff and not self.progress["acknowledged"]:
+            reason = type(failure).__name__ if failure else "the run ended first"
+            self._signer(self.progress["agent"]).handoff_decline(handoff, reason)
         elif failure:
             text = f"{type(failure).__name__}: {failure}".encode(errors="backslashreplace")
             self._close(text.decode(), failed=True)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -217,6 +218,31 @@ def test_an_agent_that_no_handoff_leads_to_does_not_run(home):
     with pytest.raises(handseal.Refused, match="no handoff"), SignedRun(researcher(writer), home):
         asyncio.run(Runner.run(writer, "Summarise the notes"))
     assert not writer.model.calls
+
+
+def test_a_tool_that_runs_one_of_the_agents_needs_a_block_of_its_own(home, run):
+    def team(block):
+        writer = agent("writer", "The summary")
+
+        @function_tool
+        async def ask() -> str:
+            async with block(writer):
+                return (await Runner.run(writer, "Tides")).final_output
+
+        return agent("researcher", call("ask"), "Finished", tools=[ask], handoffs=[writer])
+
+    with pytest.raises(handseal.Refused, match="no handoff"):
+        run(team(nullcontext))
+    first = team(lambda writer: SignedRun(writer, home))
+    run(first)
+    assert "The summary" in str(first.model.calls[1].input)
+
+
+def test_a_run_that_an_error_handler_ends_at_a_handoff_declines_it(home, run):
+    handlers = {"max_turns": lambda details: "Gave up"}
+    result = run(researcher(agent("writer")), max_turns=1, error_handlers=handlers)
+    assert result.final_output == "Gave up"
+    assert handoffs(home) == [("researcher", "writer", "declined")]
 
 
 def test_a_tool_that_cannot_be_signed_is_named_at_once(home):
