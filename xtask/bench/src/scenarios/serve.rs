@@ -2,6 +2,7 @@
 //! that agent's run has ended, and sends again. The load comes from one thread of this process.
 
 use std::{
+    collections::VecDeque,
     io::{BufRead, BufReader},
     process::{Child, Stdio},
     time::{Duration, Instant},
@@ -98,7 +99,7 @@ fn round() -> Result<(Rate, Spread)> {
 struct Agent {
     socket: WebSocketStream<TcpStream>,
     /// Signed beforehand, since signing is the senders' work and not the gateway's.
-    frames: Vec<String>,
+    frames: VecDeque<String>,
 }
 
 #[derive(Deserialize)]
@@ -114,7 +115,7 @@ impl Agent {
             let routing = Routing { idempotency_key: number.to_string(), ..Routing::default() };
             Ok(frame::send("send", &sender.sign(next, &text[..1024])?, &routing))
         };
-        let frames = (0..MESSAGES_EACH).rev().map(signed).collect::<Result<_>>()?;
+        let frames = (0..MESSAGES_EACH).map(signed).collect::<Result<_>>()?;
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let config = WebSocketConfig::default().read_buffer_size(8 << 10);
@@ -143,7 +144,7 @@ impl Agent {
     async fn converse(&mut self) -> Result<Vec<Duration>> {
         let (mut latencies, mut runs, mut sent) = (Vec::new(), 0, None);
         while latencies.len() < MESSAGES_EACH || runs < MESSAGES_EACH {
-            if let Some(frame) = sent.is_none().then(|| self.frames.pop()).flatten() {
+            if let Some(frame) = sent.is_none().then(|| self.frames.pop_front()).flatten() {
                 sent = Some(Instant::now());
                 self.socket.send(frame.into()).await?;
             }
