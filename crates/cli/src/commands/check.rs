@@ -31,6 +31,7 @@ impl Check {
     pub(super) fn run(self, place: &Place) -> Result<Exit> {
         let checker = place.open()?.checker()?;
         let caller = if self.operator { Caller::Operator } else { Caller::Agent };
+        widen_pipes();
         let (mut worst, mut text) = (None, Vec::new());
         checker.check_stream(caller, input::open(self.file.as_deref())?, |verdicts| {
             text.clear();
@@ -45,6 +46,15 @@ impl Check {
             io::stdout().write_all(&text)
         })?;
         Ok(worst.into())
+    }
+}
+
+/// A pipe holds some 40 requests by default, and that many would be all that share a sync.
+fn widen_pipes() {
+    // It fails, harmlessly, on anything but a pipe.
+    #[cfg(target_os = "linux")]
+    for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout()] {
+        let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
     }
 }
 

@@ -1,5 +1,5 @@
-//! `handseal serve` with 64 agents in a ring. Each sends a 1 KB message to the next, waits until
-//! that agent's run has ended, and sends again. The load comes from one thread of this process.
+//! `handseal serve` with 64 agents in a ring. Each sends 1 KB messages to the next, and one counts
+//! once that agent's run has ended. The load comes from one thread of this process.
 
 use std::{
     collections::VecDeque,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::{SinkExt, StreamExt, future::try_join_all};
+use futures_util::{FutureExt, SinkExt, StreamExt, future::try_join_all};
 use handseal::{
     SigningKey,
     gateway::flow::{
@@ -25,7 +25,7 @@ use tokio_tungstenite::{
 
 use crate::{
     baseline,
-    measure::{Rate, Spread, compare},
+    measure::{Figure, Rate, Spread, compare},
     site::{PROSE, Site},
     table::Row,
 };
@@ -34,21 +34,19 @@ const AGENTS: usize = 64;
 const MESSAGES_EACH: usize = 500;
 
 pub(super) fn run() -> Result<Vec<Row>> {
-    let mut spreads = Vec::new();
-    let best = compare(
-        || baseline::limit(AGENTS * MESSAGES_EACH),
-        || {
-            let (rate, spread) = round()?;
-            spreads.push(spread);
-            Ok(rate)
-        },
-    )?;
-    let spread =
-        spreads.into_iter().reduce(crate::measure::Figure::best).context("there was no round")?;
-    Ok(vec![
-        Row::new("`serve`, 64 connections", "the limit", &best),
-        Row::alone("The same, from send to the end of the run", spread),
-    ])
+    let mut rows = Vec::new();
+    for in_flight in [1, 8] {
+        let mut spreads = Vec::new();
+        let best = compare(
+            || baseline::limit(AGENTS * MESSAGES_EACH),
+            || round(in_flight).map(|(rate, spread)| (rate, spreads.push(spread)).0),
+        )?;
+        let spread = spreads.into_iter().reduce(Figure::best).context("there was no round")?;
+        let work = format!("`serve`, 64 connections with {in_flight} in flight on each");
+        rows.push(Row::new(&work, "the limit", &best));
+        rows.push(Row::alone("The same, from send to the end of the run", spread));
+    }
+    Ok(rows)
 }
 
 struct Gateway(Child);
@@ -59,7 +57,7 @@ impl Drop for Gateway {
     }
 }
 
-fn round() -> Result<(Rate, Spread)> {
+fn round(in_flight: usize) -> Result<(Rate, Spread)> {
     let names: Vec<_> = (0..AGENTS).map(|number| format!("agent-{number}")).collect();
     let site = Site::made_by(|_, home| Ok(home.init(&names, None)?))?;
     let mut gateway = Gateway(
@@ -78,7 +76,7 @@ fn round() -> Result<(Rate, Spread)> {
         tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
             let mut agents = Vec::new();
             for (name, next) in names.iter().zip(names.iter().cycle().skip(1)) {
-                agents.push(Agent::connect(&site, address, name, next).await?);
+                agents.push(Agent::connect(&site, address, name, next, in_flight).await?);
             }
             let start = Instant::now();
             let latencies = try_join_all(agents.iter_mut().map(Agent::converse)).await?;
@@ -100,6 +98,7 @@ struct Agent {
     socket: WebSocketStream<TcpStream>,
     /// Signed beforehand, since signing is the senders' work and not the gateway's.
     frames: VecDeque<String>,
+    in_flight: usize,
 }
 
 #[derive(Deserialize)]
@@ -109,11 +108,19 @@ struct Payload<'a> {
 }
 
 impl Agent {
-    async fn connect(site: &Site, address: &str, name: &str, next: &str) -> Result<Self> {
+    async fn connect(
+        site: &Site,
+        address: &str,
+        name: &str,
+        next: &str,
+        in_flight: usize,
+    ) -> Result<Self> {
         let (sender, text) = (site.home.agent(name)?, PROSE.repeat(1024 / PROSE.len() + 1));
         let signed = |number: usize| {
             let routing = Routing { idempotency_key: number.to_string(), ..Routing::default() };
-            Ok(frame::send("send", &sender.sign(next, &text[..1024])?, &routing))
+            // A session has one run at a time.
+            let session = format!("agent:{next}:s{}", number % in_flight);
+            Ok(frame::send(&number.to_string(), &sender.sign(&session, &text[..1024])?, &routing))
         };
         let frames = (0..MESSAGES_EACH).map(signed).collect::<Result<_>>()?;
         let stream = TcpStream::connect(address).await?;
@@ -124,6 +131,7 @@ impl Agent {
                 .await?
                 .0,
             frames,
+            in_flight,
         };
 
         let opening = agent.next().await?;
@@ -142,14 +150,25 @@ impl Agent {
 
     /// Sends all its messages and ends each run that it is given. Returns how long each send took.
     async fn converse(&mut self) -> Result<Vec<Duration>> {
-        let (mut latencies, mut runs, mut sent) = (Vec::new(), 0, None);
+        let (mut latencies, mut runs, mut sent) = (Vec::new(), 0, Vec::new());
         while latencies.len() < MESSAGES_EACH || runs < MESSAGES_EACH {
-            if let Some(frame) = sent.is_none().then(|| self.frames.pop_front()).flatten() {
-                sent = Some(Instant::now());
-                self.socket.send(frame.into()).await?;
+            while sent.len() - latencies.len() < self.in_flight
+                && let Some(frame) = self.frames.pop_front()
+            {
+                sent.push(Instant::now());
+                self.socket.feed(frame.into()).await?;
             }
-            let text = self.next().await?;
-            let Some(payload) = serde_json::from_str::<FromGateway<'_>>(&text)?.payload else {
+            // What has arrived together is answered in one write.
+            let text = match self.next().now_or_never() {
+                Some(text) => text?,
+                None => {
+                    self.socket.flush().await?;
+                    self.next().await?
+                }
+            };
+            let FromGateway { id: number, payload: Some(payload), .. } =
+                serde_json::from_str(&text)?
+            else {
                 bail!("the gateway said {text}")
             };
             match serde_json::from_str(payload.get())? {
@@ -158,16 +177,18 @@ impl Agent {
                     let finish =
                         Completion::<()> { id, request: None, error: None, steered: Vec::new() };
                     self.socket
-                        .send(frame::request("finish", "run.finish", &finish).into())
+                        .feed(frame::request("finish", "run.finish", &finish).into())
                         .await?;
                 }
                 Payload { status: Some("ok"), .. } => {
-                    latencies.extend(sent.take().map(|sent| sent.elapsed()))
+                    let number: usize = number.context("a response has no id")?.parse()?;
+                    latencies.push(sent.get(number).context("no such send")?.elapsed());
                 }
                 Payload { status: None | Some("accepted"), .. } => {}
                 Payload { .. } => bail!("the gateway said {text}"),
             }
         }
+        self.socket.flush().await?;
         Ok(latencies)
     }
 
