@@ -74,3 +74,29 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))?;
     entries.map(|entry| Ok(entry?.path())).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn every_published_crate_has_its_metadata_readme_and_licences() {
+        let metadata = output(&mut cargo("metadata --no-deps --format-version 1")).unwrap();
+        let metadata: Value = metadata.parse().unwrap();
+        let all = metadata["packages"].as_array().unwrap();
+        let published: Vec<_> = all.iter().filter(|it| it["publish"].is_null()).collect();
+        assert!(!published.is_empty());
+        for package in published {
+            let manifest = Path::new(package["manifest_path"].as_str().unwrap());
+            for field in ["/description", "/license", "/keywords/0", "/categories/0"] {
+                let is_given = package.pointer(field).is_some_and(Value::is_string);
+                assert!(is_given, "{manifest:?} has no {field}");
+            }
+            for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
+                assert!(manifest.with_file_name(file).is_file(), "{manifest:?} has no {file}");
+            }
+        }
+    }
+}
