@@ -96,7 +96,8 @@ fn signer(record: &Document<'_>, author: &Node<'_>) -> Result<(Fingerprint, Publ
     let signed = signed.collect::<Result<Vec<_>, _>>()?.join(&b'|');
     let author = filled(author).ok_or(Flaw::Lacks("identity.fingerprint"))?;
     let key = verified(key, signature, &signed).ok_or(Flaw::BadSignature)?;
-    let computed = fingerprint(record).filter(|ours| hex::encode(ours).as_bytes() == author);
+    let computed = fingerprint(record)
+        .filter(|ours| base16ct::lower::encode_string(ours).as_bytes() == author);
     Ok((computed.ok_or(Flaw::WrongFingerprint)?, key))
 }
 

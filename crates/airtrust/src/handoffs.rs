@@ -105,7 +105,7 @@ impl Handoffs {
                 }));
             }
         };
-        let file = || hex::encode(author) + ".pub";
+        let file = || base16ct::lower::encode_string(&author) + ".pub";
         Ok(match self.keys.of(author)? {
             Registered::Key(registered) if registered == key => None,
             Registered::Key(_) => Some(fail(

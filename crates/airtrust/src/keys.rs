@@ -38,9 +38,8 @@ fn existing(name: &str) -> Option<PathBuf> {
 
 /// A key or a signature: hex digits after an optional `ed25519:`.
 pub(crate) fn decode<const N: usize>(text: &[u8]) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    hex::decode_to_slice(text.strip_prefix(b"ed25519:").unwrap_or(text), &mut bytes).ok()?;
-    Some(bytes)
+    let digits = text.strip_prefix(b"ed25519:").unwrap_or(text);
+    base16ct::mixed::decode(digits, &mut [0; N]).ok()?.try_into().ok()
 }
 
 pub(crate) type PublicKey = [u8; 32];
@@ -72,7 +71,8 @@ impl Keys {
         if let Some(&known) = self.read.get(&agent) {
             return Ok(known);
         }
-        let text = handseal_fs::read_text(&folder.join(hex::encode(agent) + ".pub"))?;
+        let text =
+            handseal_fs::read_text(&folder.join(base16ct::lower::encode_string(&agent) + ".pub"))?;
         let found = text.map_or(Registered::Nothing, |text| {
             decode(text.trim().as_bytes()).map_or(Registered::NotAKey, Registered::Key)
         });

@@ -35,7 +35,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// The name of the log whose first line has this leaf hash.
     pub fn origin_of(first_leaf: Digest) -> String {
-        format!("handseal/{}", hex::encode(&first_leaf.0[..16]))
+        format!("handseal/{}", base16ct::lower::encode_string(&first_leaf.0[..16]))
     }
 
     /// Signs `tree`. `origin` is also the key's name, and must hold no white space or `+`.

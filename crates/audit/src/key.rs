@@ -18,9 +18,10 @@ impl ChainKey {
 
     /// Reads a key file: the 32 bytes as hex, with any white space around them.
     pub fn from_file(text: &str) -> Result<Self, InvalidChainKey> {
-        let mut secret = Zeroizing::new([0; 32]);
-        hex::decode_to_slice(text.trim(), &mut *secret).map_err(|_| InvalidChainKey)?;
-        Ok(Self::new(&secret))
+        let mut buffer = Zeroizing::new([0; 32]);
+        let secret =
+            base16ct::mixed::decode(text.trim(), &mut *buffer).map_err(|_| InvalidChainKey)?;
+        secret.try_into().map(Self::new).map_err(|_| InvalidChainKey)
     }
 
     /// The text of a key file for these bytes.

@@ -9,13 +9,11 @@ pub struct Digest(pub [u8; 32]);
 impl Digest {
     /// The first 16 hex digits, for people.
     pub fn short(&self) -> String {
-        hex::encode(&self.0[..8])
+        base16ct::lower::encode_string(&self.0[..8])
     }
 
     fn with_hex<T>(&self, then: impl FnOnce(&str) -> T) -> T {
-        let mut digits = [0; 64];
-        hex::encode_to_slice(self.0, &mut digits).expect("32 bytes fill 64 digits");
-        then(str::from_utf8(&digits).expect("hex digits are ASCII"))
+        then(base16ct::lower::encode_str(&self.0, &mut [0; 64]).expect("32 bytes fill 64 digits"))
     }
 }
 
@@ -23,11 +21,10 @@ impl FromStr for Digest {
     type Err = InvalidDigest;
 
     fn from_str(digits: &str) -> Result<Self, InvalidDigest> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(digits, &mut bytes).map_err(|_| InvalidDigest)?;
         // One spelling only, since these digits are signed.
-        let lowercase = !digits.bytes().any(|digit| digit.is_ascii_uppercase());
-        lowercase.then_some(Self(bytes)).ok_or(InvalidDigest)
+        let mut buffer = [0; 32];
+        let bytes = base16ct::lower::decode(digits, &mut buffer).map_err(|_| InvalidDigest)?;
+        bytes.try_into().map(Self).map_err(|_| InvalidDigest)
     }
 }
 

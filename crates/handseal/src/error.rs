@@ -173,7 +173,7 @@ pub enum Error {
     NoHandoff(handseal_handoff::HandoffId),
     /// The policy does not let the requester hand work to that agent.
     #[error("not-allowed: {0}")]
-    NotAllowed(#[from] handseal_policy::NotAllowed),
+    NotAllowed(handseal_policy::NotAllowed),
     /// An application's event breaks this rule.
     #[error("the event was not logged: {0}")]
     Event(String),
@@ -216,6 +216,12 @@ pub enum Error {
     /// No key could be drawn.
     #[error(transparent)]
     NoRandomness(#[from] NoRandomness),
+}
+
+impl From<handseal_policy::NotAllowed> for Error {
+    fn from(refusal: handseal_policy::NotAllowed) -> Self {
+        Self::NotAllowed(refusal)
+    }
 }
 
 impl From<handseal_handoff::Violation> for Error {

@@ -19,7 +19,7 @@ impl PublicKey {
     pub fn is_weak(&self) -> bool {
         let mut unsigned = self.0;
         unsigned[31] &= 0x7f;
-        SMALL_ORDER.contains(&&*hex::encode(unsigned))
+        SMALL_ORDER.contains(&&*base16ct::lower::encode_string(&unsigned))
     }
 }
 
@@ -35,7 +35,8 @@ mod tests {
         // R is the neutral point and S is 0, which fits at least one message in eight.
         let forged = Signature(std::array::from_fn(|at| u8::from(at == 0)));
         for (digits, sign) in SMALL_ORDER.iter().flat_map(|digits| [(digits, 0), (digits, 0x80)]) {
-            let mut key = PublicKey(hex::decode(digits).unwrap().try_into().unwrap());
+            let mut key =
+                PublicKey(base16ct::lower::decode_vec(digits).unwrap().try_into().unwrap());
             key.0[31] |= sign;
             let ring = UnparsedPublicKey::new(&ED25519, key.0);
             let message = (0..=u8::MAX).find(|byte| ring.verify(&[*byte], &forged.0).is_ok());

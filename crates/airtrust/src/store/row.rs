@@ -86,9 +86,7 @@ impl Row {
     /// The chain hash, if the column holds 64 lowercase hex digits.
     pub(crate) fn chain_hash(&self) -> Option<[u8; 32]> {
         let text = self.text(self.copies[0].as_ref()?)?;
-        let mut hash = [0; 32];
-        hex::decode_to_slice(text, &mut hash).ok()?;
-        (!text.iter().any(u8::is_ascii_uppercase)).then_some(hash)
+        base16ct::lower::decode(text, &mut [0; 32]).ok()?.try_into().ok()
     }
 
     pub(crate) fn copies(&self) -> impl Iterator<Item = (&'static str, CopyOf, &Cell)> {

@@ -28,7 +28,11 @@ impl Store {
         let folder = TempDir::with_prefix("a ?#%41é").unwrap();
         for agent in ["a", "b"] {
             let file = folder.path().join(fingerprint(agent) + ".pub");
-            fs::write(file, hex::encode(key_pair(agent).public_key()) + "\r\n").unwrap();
+            fs::write(
+                file,
+                base16ct::lower::encode_string(key_pair(agent).public_key().as_ref()) + "\r\n",
+            )
+            .unwrap();
         }
         let db = Connection::open(folder.path().join("events.db")).unwrap();
         db.execute_batch(
@@ -45,7 +49,7 @@ impl Store {
         let key = hmac::Key::new(hmac::HMAC_SHA256, KEY.as_bytes());
         let covered = [&self.previous, canonical(record).as_bytes()].concat();
         self.previous = hmac::sign(&key, &covered).as_ref().into();
-        let hash = hex::encode(&self.previous);
+        let hash = base16ct::lower::encode_string(&self.previous);
         let data = with(record.clone(), "chain_hash", json!(hash)).to_string();
         self.db
             .execute("INSERT INTO events (data, chain_hash) VALUES (?, ?)", [data, hash])
@@ -88,8 +92,8 @@ pub(crate) fn step(kind: &str, author: &str, other: &str, payload: &str, nonce: 
     json!({
         "interaction_id": "h", "counterparty_id": other, "payload_hash": payload, "nonce": nonce,
         "type": kind, "timestamp": "noon", "identity": identity(author, &fingerprint(author)),
-        "signature": format!("ed25519:{}", hex::encode(signature)),
-        "public_key": hex::encode(key.public_key()),
+        "signature": format!("ed25519:{}", base16ct::lower::encode_string(signature.as_ref())),
+        "public_key": base16ct::lower::encode_string(key.public_key().as_ref()),
     })
 }
 
@@ -98,7 +102,9 @@ pub(crate) fn identity(agent: &str, fingerprint: &str) -> Value {
 }
 
 pub(crate) fn fingerprint(agent: &str) -> String {
-    hex::encode(&digest(&SHA256, format!("{agent}:ops:1").as_bytes()).as_ref()[..8])
+    base16ct::lower::encode_string(
+        &digest(&SHA256, format!("{agent}:ops:1").as_bytes()).as_ref()[..8],
+    )
 }
 
 fn key_pair(agent: &str) -> Ed25519KeyPair {
