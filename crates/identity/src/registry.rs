@@ -241,6 +241,8 @@ fn signing_input(hash: Digest, signed_at: &str) -> String {
     format!("kolo-agent-registry-v1\n{hash}\n{signed_at}")
 }
 
+const WAY_OUT: &str = "import an unchanged `handseal keys export` or, if the fault is in this home's own file, run `handseal recover`";
+
 /// Why there is no registry to trust.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -254,26 +256,22 @@ pub enum RegistryFault {
     #[error("{0}")]
     Unreadable(String),
     /// It is not JSON with a registry's members.
-    #[error("the registry is malformed ({0}): run `handseal recover`, or import it again")]
+    #[error("the registry is malformed ({0}): {WAY_OUT}")]
     Shape(String),
     /// It has a version other than 1.
     #[error("the registry has version {0}, and this handseal reads version 1")]
     Version(u32),
     /// The owner's statements cannot be read, and a revocation may be among them.
-    #[error(
-        "the owner's statements are damaged ({0}): run `handseal recover`, or import them again"
-    )]
+    #[error("the owner's statements are damaged ({0}): {WAY_OUT}")]
     Statements(String),
     /// It has no signature.
-    #[error("the registry is not signed: run `handseal recover`, or import it again")]
+    #[error("the registry is not signed: {WAY_OUT}")]
     Unsigned,
     /// Its entries are not the ones that were signed.
-    #[error(
-        "the registry was changed after it was signed: run `handseal recover`, or import it again"
-    )]
+    #[error("the registry was changed after it was signed: {WAY_OUT}")]
     Altered,
     /// Its signature does not verify.
-    #[error("the registry's signature does not verify: run `handseal recover`, or import it again")]
+    #[error("the registry's signature does not verify: {WAY_OUT}")]
     BadSignature,
     /// It lists an agent twice.
     #[error("the registry lists agent {0:?} twice")]

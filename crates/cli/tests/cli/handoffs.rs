@@ -71,6 +71,9 @@ fn bad_input_is_refused_with_its_cause() {
     ] {
         site.run(args).exits(code).warns(cause);
     }
+    let refusal = site.run("handoff request --from writer --to editor").err;
+    let cause = refusal.trim().rsplit(": ").next().unwrap();
+    assert_eq!(refusal.matches(cause).count(), 1, "{refusal}");
     assert_eq!(site.read(LOG), log);
 }
 

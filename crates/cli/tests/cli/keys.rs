@@ -25,6 +25,8 @@ fn an_agent_on_another_machine_is_enrolled_as_init_says() {
     let exported = owner.run("keys export").exits(0).out;
     assert!(!exported.contains("PRIVATE"));
     far.pipe("keys import -", &exported).exits(0);
+    let endorse = format!("keys add --log --public {}", public(&far, "--log"));
+    far.run("doctor").exits(2).prints("keys.log-key-unendorsed").prints(&endorse);
 
     owner.pipe("check", &far.hello()).exits(0);
     far.pipe("check", &owner.run("sign --from writer --to researcher hi").exits(0).out).exits(0);

@@ -39,10 +39,13 @@ impl HomeOptions {
             found.warn(WEAK_MODE, weakness, "set agents.messaging.signing.mode to \"enforce\"");
         }
         let home = self.open_with(config.unwrap_or_default());
-        home.examine_modes(&mut found);
-        home.examine_keys(&mut found);
-        home.examine_nonces(&mut found);
-        home.examine_log(&mut found);
+        // The home's warnings would repeat the findings, in words meant for a running service.
+        tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
+            home.examine_modes(&mut found);
+            home.examine_keys(&mut found);
+            home.examine_nonces(&mut found);
+            home.examine_log(&mut found);
+        });
         Ok(found.0)
     }
 }
@@ -194,11 +197,20 @@ impl Home {
         if let Err(fault @ RegistryFault::RolledBack { .. }) = &in_force.registry {
             found.fail("registry.rolled-back", fault, "run `handseal recover`");
         }
-        if log_key.flatten().is_some_and(|key| has_checkpoint && !in_force.endorses(key.public())) {
+        let Some(key) = log_key.flatten().map(|key| key.public()) else { return };
+        // With no registry yet, the missing endorsement is part of a finding that says more.
+        if !in_force.endorses(key) && (has_checkpoint || in_force.registry.is_ok()) {
+            let fix = if has_checkpoint {
+                "copy log-key.json from the home that rotated the owner, or move it away and run `handseal keys add --log`".into()
+            } else {
+                format!(
+                    "the owner runs `handseal keys add --log --public {key}` and `handseal keys export`, and you `handseal keys import`"
+                )
+            };
             found.warn(
                 "keys.log-key-unendorsed",
                 "no current owner endorses this home's log key, so it signs no checkpoints",
-                "copy log-key.json from the home that rotated the owner, or move it away and run `handseal keys add --log`",
+                fix,
             );
         }
     }

@@ -15,6 +15,7 @@ mod reload;
 mod replay;
 mod rotation;
 mod sessions;
+mod stored;
 mod stores;
 mod stream;
 mod support;

@@ -1,0 +1,35 @@
+//! What an earlier handseal stored still opens. Never make `fixtures/stored/1` again: when a format
+//! changes, add a folder beside it.
+
+use std::{fs, path::Path};
+
+use handseal::{ChainKey, Request};
+
+use crate::support::*;
+
+#[test]
+fn a_home_of_version_1_verifies_and_carries_on() {
+    let site = Site::empty();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored/1");
+    let owners = "policy/owners.json";
+    for file in [CONFIG, owners, REGISTRY, STATEMENTS, NONCES, LOG, CHECKPOINT, "request", "proof"]
+    {
+        site.write(file, fs::read(stored.join(file)).unwrap());
+    }
+    site.write(CHAIN_KEY, &*ChainKey::file_for(&seed("chain")));
+    site.write_key(LOG_KEY, "log");
+    site.write_key("secrets/agent-keys/ops.json", "ops");
+
+    let (home, owner) = (site.restart(), key("owner").public());
+    let report = home.verify().unwrap();
+    assert_eq!(issues(&report), ["missing_result"]);
+    assert_eq!((report.messages.messages_valid, report.completeness.sessions_complete), (1, 1));
+    assert!(outsider(owner).verify_proof(&site.read("proof")).unwrap().is_clean());
+
+    assert_rejected(&home.check(Request::from_json(&site.read("request")).unwrap()), "replay");
+    assert_rejected(&home.check(site.signed_with("qa", "qa")), "revoked");
+    assert_delivered(&home.check(site.signed_with("main", "main")));
+    home.agent("ops").unwrap().resume("open").unwrap().result("done").unwrap();
+    let report = exported(&site, &home, owner);
+    assert!(report.is_clean() && report.handoffs.handoffs_valid == 2, "{report:?}");
+}
