@@ -1,6 +1,6 @@
 use std::{
     fs::{DirBuilder, File, OpenOptions},
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
@@ -54,8 +54,12 @@ pub fn replace_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 /// Copies a file to a private one, durably.
 pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
-    let mut staged = stage(to, &[])?;
-    File::open(from).and_then(|mut from| io::copy(&mut from, &mut staged)).cannot("copy", from)?;
+    let mut source = BufReader::new(File::open(from).cannot("copy", from)?);
+    let staged = stage(to, &[])?;
+    while let bytes @ [_, ..] = source.fill_buf().cannot("copy", from)? {
+        write(&staged, bytes, to)?;
+        source.consume(source.buffer().len());
+    }
     install(staged, to)
 }
 
@@ -88,10 +92,14 @@ fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {
     let folder = folder_of(path);
     create_folder(folder)?;
     let staged = Call::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
+    write(&staged, bytes, path)?;
+    Ok(staged)
+}
+
+fn write(staged: &NamedTempFile, bytes: &[u8], path: &Path) -> Result<(), Error> {
     Call::Write(staged.path(), bytes)
         .run(|| staged.as_file().write_all(bytes))
-        .cannot("write", path)?;
-    Ok(staged)
+        .cannot("write", path)
 }
 
 fn sync(staged: &NamedTempFile, path: &Path) -> Result<(), Error> {
