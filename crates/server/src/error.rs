@@ -7,6 +7,8 @@ use std::{io, net::SocketAddr, path::PathBuf};
 pub enum Error {
     #[error("{0} is not a loopback address, so it needs TLS: give --tls-cert and --tls-key")]
     NeedsTls(SocketAddr),
+    #[error("the limit `{0}` must be more than zero")]
+    ZeroLimit(&'static str),
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: SocketAddr, cause: io::Error },
     #[error("cannot use {} for TLS: {cause}", file.display())]

@@ -3,7 +3,12 @@ use std::{
     time::Duration,
 };
 
-use crate::Tls;
+use tokio::sync::Semaphore;
+
+use crate::{Error, Tls};
+
+/// As good as for ever, and safe to add to an instant.
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 /// Where and how a server listens. Write `..Options::default()` when you build one.
 #[derive(Clone)]
@@ -26,6 +31,8 @@ impl Default for Options {
 }
 
 /// What clients may take. Write `..Limits::default()` when you build one.
+///
+/// Only `denial_pause` and `grace` may be zero. A time of more than a year counts as a year.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Open connections. One more is closed at once. Keep this well under the process's limit on
@@ -63,6 +70,31 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(crate) fn usable(self) -> Result<Self, Error> {
+        let zeros = [
+            ("connections", self.connections == 0),
+            ("admission_time", self.admission_time.is_zero()),
+            ("in_flight_bytes", self.in_flight_bytes == 0),
+            ("outbox_bytes", self.outbox_bytes == 0),
+            ("write_time", self.write_time.is_zero()),
+            ("ping_interval", self.ping_interval.is_zero()),
+        ];
+        if let Some((name, _)) = zeros.into_iter().find(|(_, is_zero)| *is_zero) {
+            return Err(Error::ZeroLimit(name));
+        }
+        let most_permits = Semaphore::MAX_PERMITS.try_into().unwrap_or(u32::MAX);
+        Ok(Self {
+            connections: self.connections.min(most_permits),
+            admission_time: self.admission_time.min(LONGEST),
+            denial_pause: self.denial_pause.min(LONGEST),
+            in_flight_bytes: self.in_flight_bytes.min(most_permits),
+            outbox_bytes: self.outbox_bytes,
+            write_time: self.write_time.min(LONGEST),
+            ping_interval: self.ping_interval.min(LONGEST),
+            grace: self.grace.min(LONGEST),
+        })
+    }
+
     pub(crate) fn silence(&self) -> Duration {
         self.ping_interval.saturating_mul(3)
     }

@@ -64,6 +64,7 @@ impl Server {
         if !address.ip().is_loopback() && options.tls.is_none() {
             return Err(Error::NeedsTls(address));
         }
+        options.limits = options.limits.usable()?;
         let failed = |cause| Error::Listen { address, cause };
         let socket = listen(address, options.limits.connections).map_err(failed)?;
         options.listen = socket.local_addr().map_err(failed)?;

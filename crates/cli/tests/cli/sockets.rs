@@ -166,6 +166,37 @@ fn plain_text_stays_on_loopback() {
 }
 
 #[test]
+fn a_limit_of_zero_is_refused_and_the_largest_work() {
+    let (site, usual) = (Site::new(), Limits::default());
+    let gateway = Gateway::start(&Home::open(site.path("home")).unwrap()).unwrap();
+    for (name, limits) in [
+        ("connections", Limits { connections: 0, ..usual }),
+        ("admission_time", Limits { admission_time: Duration::ZERO, ..usual }),
+        ("in_flight_bytes", Limits { in_flight_bytes: 0, ..usual }),
+        ("outbox_bytes", Limits { outbox_bytes: 0, ..usual }),
+        ("write_time", Limits { write_time: Duration::ZERO, ..usual }),
+        ("ping_interval", Limits { ping_interval: Duration::ZERO, ..usual }),
+    ] {
+        let refusal = Server::bind(gateway.clone(), Options { limits, ..Options::default() }).err();
+        assert!(refusal.unwrap().to_string().contains(name));
+    }
+    gateway.stop(Duration::MAX);
+    assert!(gateway.health().unwrap_err().contains("has stopped"));
+
+    let fixture = Fixture::new(Limits {
+        connections: u32::MAX,
+        admission_time: Duration::MAX,
+        denial_pause: Duration::MAX,
+        in_flight_bytes: u32::MAX,
+        outbox_bytes: usize::MAX,
+        write_time: Duration::MAX,
+        ping_interval: Duration::MAX,
+        ..usual
+    });
+    assert_eq!(fixture.admitted().ask(r#"{"type":"req","id":"1","method":"none"}"#)["id"], "1");
+}
+
+#[test]
 fn frames_are_bounded_and_more_so_before_admission() {
     let fixture = Fixture::new(Limits { in_flight_bytes: 4096, ..Limits::default() });
     let request =

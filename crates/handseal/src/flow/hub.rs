@@ -20,6 +20,8 @@ use super::{
 use crate::{Error, lock};
 
 const MAX_ROUND: usize = 1024;
+/// As good as for ever, and safe to add to an instant.
+const MAX_GRACE: Duration = Duration::from_secs(365 * 86_400);
 
 pub(super) enum Input {
     Connected {
@@ -139,7 +141,7 @@ impl Hub {
             (Input::Relayed(packet), _) => self.relayed(packet),
             (Input::Settle(done), _) => self.settling.push(done),
             (Input::Stop(grace), _) => {
-                self.stop_at = Some(Instant::now() + grace);
+                self.stop_at = Some(Instant::now() + grace.min(MAX_GRACE));
                 self.with_board(Board::wind_down);
             }
             (input, Role::Listening(_)) => self.held.push(input),
