@@ -126,7 +126,7 @@ impl Board {
         if goes_on
             && has_turn
             && self.is_present(next.agent())
-            && self.runs.has_room(next).is_ok()
+            && self.runs.has_room(next, std::iter::empty()).is_ok()
             && !self.stopping
         {
             let id = self.next_id();

@@ -129,8 +129,16 @@ impl Runs {
         self.loads.get(&worker).map_or(0, |load| load.runs.len())
     }
 
-    pub(super) fn has_room(&self, session: &SessionKey) -> Result<(), Refusal> {
-        if self.sessions.get(session).is_some_and(|runs| runs.len() > MAX_QUEUED_IN_SESSION) {
+    /// `coming` has the session of each message that is still being checked.
+    pub(super) fn has_room<'a>(
+        &self,
+        session: &SessionKey,
+        coming: impl ExactSizeIterator<Item = Option<&'a SessionKey>>,
+    ) -> Result<(), Refusal> {
+        let held = self.sessions.get(session).map_or(0, |runs| runs.len());
+        // They are counted only when they could matter.
+        let is_over = |more| held + more > MAX_QUEUED_IN_SESSION;
+        if is_over(coming.len()) && is_over(coming.filter(|to| *to == Some(session)).count()) {
             Err(Refusal::Busy("that session has its limit of 1,024 messages waiting"))
         } else if self
             .agents

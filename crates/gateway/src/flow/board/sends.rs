@@ -223,7 +223,11 @@ impl Board {
         self.limits.extend_chain(*chain, self.now)?;
         require(!self.stopping, Refusal::Busy("the gateway is stopping"))?;
         require(self.is_present(to.agent()), Refusal::Away(to.agent().clone()))?;
-        self.runs.has_room(to)?;
+        let coming = self.pending.values().map(|pending| match pending {
+            Pending::Send(opening) => Some(&opening.to),
+            _ => None,
+        });
+        self.runs.has_room(to, coming)?;
         pair.map_or(Ok(()), |pair| self.limits.send_sibling(pair, self.now))
     }
 
