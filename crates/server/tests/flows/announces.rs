@@ -10,6 +10,7 @@ on_both_wires!(
     a_steered_announce_is_checked_like_any_other,
     a_steered_announce_that_is_not_taken_is_queued,
     a_waiting_announce_survives_a_restart,
+    an_announce_waits_for_seven_days,
     a_stopping_gateway_keeps_an_announce,
     a_queue_goes_on_when_one_of_two_connections_ends,
     a_child_that_does_not_sign_holds_up_no_other,
@@ -126,6 +127,21 @@ fn a_waiting_announce_survives_a_restart(wire: Wire) {
     world.crash();
     world.rests();
     assert_eq!(world.hops(), ["ann spawn ok", "bob announce ok"]);
+}
+
+fn an_announce_waits_for_seven_days(wire: Wire) {
+    let world = World::new(wire);
+    let bob = world.puppet("bob");
+    world.client("ann").spawn(Task::new("bob", "count")).unwrap();
+    bob.next(Step::Spawn, "count").reply("forty-two");
+    world.rests_at(0, 1);
+    world.pass(7 * 86_400 - 1);
+    world.rests_at(0, 1);
+    world.pass(1);
+    let _ann = world.puppet("ann");
+    world.rests();
+    assert_eq!(world.notes("gateway.drop", "7 days"), 1);
+    assert_eq!(world.hops(), ["ann spawn ok"]);
 }
 
 fn a_stopping_gateway_keeps_an_announce(wire: Wire) {

@@ -1,12 +1,13 @@
 //! Each call that changes the disk fails in turn. The disk comes back, and then the power fails.
 
 use std::{
+    fs,
     io::ErrorKind,
     sync::{Arc, Mutex},
     thread,
 };
 
-use handseal_fs::faults::watch;
+use handseal_fs::faults::{Call, watch};
 
 use crate::support::*;
 
@@ -95,4 +96,20 @@ fn a_failing_disk_breaks_no_promise_and_service_returns_with_it() {
     });
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     plan.report(format_args!("{} of {all} failures", cases.len()));
+}
+
+#[test]
+fn each_byte_of_a_copy_passes_the_seam() {
+    let (site, bytes, seen) = (Site::empty(), "words ".repeat(9000), Arc::new(Mutex::new(vec![])));
+    fs::write(site.path("from"), &bytes).unwrap();
+    let written = seen.clone();
+    let _watching = watch(site.root(), move |call| {
+        if let Call::Write(_, bytes) = call {
+            written.lock().unwrap().extend_from_slice(bytes);
+        }
+        Ok(())
+    });
+    handseal_fs::copy(&site.path("from"), &site.path("to")).unwrap();
+    assert!(*seen.lock().unwrap() == bytes.as_bytes());
+    assert!(fs::read_to_string(site.path("to")).unwrap() == bytes);
 }

@@ -1,5 +1,6 @@
 //! Each parser is given mutations of input that the product itself has just made.
 
+mod flows;
 mod mutate;
 mod targets;
 
@@ -27,8 +28,10 @@ struct Target {
 }
 
 fn fuzz(runs: usize, mut rng: Rng, starting: impl Fn(String)) -> Vec<&'static str> {
-    let (site, mut names) = (Site::new(), Vec::new());
-    for Target { name, seeds, is_signed, read } in targets::all(&site) {
+    let (site, other, mut names) = (Site::new(), Site::new(), Vec::new());
+    for Target { name, seeds, is_signed, read } in
+        targets::all(&site).into_iter().chain(flows::all(&other))
+    {
         let said: Vec<_> = seeds.iter().map(|seed| read(seed)).collect();
         assert!(!said.is_empty() && !said.contains(&None), "{name} refuses a seed: {said:?}");
         for _ in 0..runs {

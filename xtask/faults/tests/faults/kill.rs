@@ -12,8 +12,8 @@ use std::{
 };
 
 use handseal::{
-    Added, KeyState,
-    flow::{Client, Message, Sink, Status, Transport},
+    Added, KeyState, Request,
+    flow::{Client, Sink, Status, Transport},
     handoff::Opening,
 };
 use handseal_server::WebSocket;
@@ -26,8 +26,10 @@ const KILLS_PER_HOME: usize = 8;
 
 type Victim = fn(&mut Round<'_>) -> Outcome;
 
-const VICTIMS: [(&str, Victim); 9] = [
-    ("check", check),
+const VICTIMS: [(&str, Victim); 10] = [
+    // Large messages, so that a few make several batches.
+    ("check", |round| check(round, "check --json input", 8000)),
+    ("rolling check", |round| check(round, "rolling-check input", 1)),
     ("handoff", handoff),
     ("keys add", |round| round.change_keys(&format!("keys add new{}", round.number))),
     ("keys rotate", |round| round.change_keys("keys rotate bob")),
@@ -63,7 +65,9 @@ impl Round<'_> {
         let status = child.wait()?;
         self.was_killed = status.signal() == Some(SIGKILL);
         let errors = fs::read_to_string(self.site.path("errors"))?;
-        ensure!(self.was_killed || status.success(), "it failed by itself: {errors}");
+        // `check` exits with 1 after a rejection.
+        let is_verdict = status.code() == Some(1) && errors.is_empty();
+        ensure!(self.was_killed || status.success() || is_verdict, "it failed by itself: {errors}");
         Ok(())
     }
 
@@ -102,16 +106,25 @@ impl Round<'_> {
     }
 }
 
-fn check(round: &mut Round<'_>) -> Outcome {
-    // Large messages, so that a few make several batches.
-    let (ann, text) = (round.site.open().agent("ann")?, "hello ".repeat(8000));
-    let requests = (0..round.rng.usize(1..32)).map(|_| ann.sign("bob", &*text));
-    let requests = requests.collect::<Result<Vec<_>, _>>()?;
-    let input: String = requests.iter().map(|request| request.to_json() + "\n").collect();
+fn check(round: &mut Round<'_>, args: &str, words: usize) -> Outcome {
+    let (ann, text) = (round.site.open().agent("ann")?, "hello ".repeat(words));
+    let mut cases: Vec<(Request, Option<&str>)> = Vec::new();
+    for _ in 0..round.rng.usize(1..32) {
+        let request = ann.sign("bob", &*text)?;
+        match round.rng.u8(..4) {
+            0 => cases.push((altered(&request), Some("payload-mismatch"))),
+            1 => cases.extend([(request.clone(), None), (request, Some("replay"))]),
+            _ => cases.push((request, None)),
+        }
+    }
+    let input: String = cases.iter().map(|(request, _)| request.to_json() + "\n").collect();
     fs::write(round.site.path("input"), input)?;
-    for (verdict, request) in round.run("check --json input")?.iter().zip(requests) {
-        ensure!(verdict.starts_with(r#"{"decision":"deliver""#), "{verdict}");
-        round.promises.add(Promise::Delivered(request.into()));
+    for (verdict, (request, code)) in round.run(args)?.iter().zip(cases) {
+        let says = code.unwrap_or(r#"{"decision":"deliver""#);
+        ensure!(verdict.contains(says), "{verdict}");
+        let nonce = request.envelope()?.claims().nonce.to_string();
+        let rejected = code.map(|code| Promise::Rejected(code.into(), nonce));
+        round.promises.add(rejected.unwrap_or(Promise::Delivered(request.into())));
     }
     Ok(())
 }
@@ -200,14 +213,13 @@ fn serve(round: &mut Round<'_>) -> Outcome {
     let (ann, number) = (Client::new(home.agent("ann")?, Once::new(&way)), round.number);
     let first = ann.send("bob", "hello");
     // Not joined: its last send waits some seconds for the gateway to come back.
+    let promises = round.promises.clone();
     thread::spawn(move || {
-        for text in (0..20).map(|count| format!("note {number}.{count}")) {
-            let message =
-                Message { idempotency_key: Some(text.clone()), ..Message::new("bob", text) };
-            if !ann.send_with(message).is_ok_and(|answer| answer.status == Status::Ok) {
-                break;
-            }
-        }
+        (0..20).map(|count| format!("{number}.{count}")).all(|name| {
+            let answer = promises.send(&ann, &format!("note {name}"));
+            answer.is_ok_and(|answer| answer.status == Status::Ok)
+                && promises.send_astray(&ann, &name).is_ok()
+        })
     });
     round.kill(&mut server)?;
     first?;
@@ -216,7 +228,7 @@ fn serve(round: &mut Round<'_>) -> Outcome {
 
 #[test]
 fn a_kill_breaks_no_promise() {
-    let (plan, mut rng) = Plan::new("kill", 27, 1000);
+    let (plan, mut rng) = Plan::new("kill", 30, 1000);
     let (mut kills, mut number) = (BTreeMap::new(), 0);
     for (at, (name, victim)) in VICTIMS.into_iter().enumerate() {
         let share = (at..plan.runs).step_by(VICTIMS.len()).len();

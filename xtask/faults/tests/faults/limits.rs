@@ -1,11 +1,16 @@
 //! The limits of `docs/limits.md` on the command: at the limit, and far over it.
 
+mod server;
+
 use std::{
     fs::{self, File},
     io::{self, Read},
-    process::Stdio,
+    path::Path,
+    process::{Command, Stdio},
     thread,
 };
+
+use handseal::{AppEvent, handoff::Record};
 
 use crate::support::*;
 
@@ -13,6 +18,14 @@ const MIB: usize = 1 << 20;
 /// More than the command may hold in memory.
 const FAR: usize = 300 * MIB;
 const CAPS: &str = "ulimit -d 262144 && ulimit -t 60";
+
+fn capped(site: &Site, args: &str) -> Command {
+    let mut shell = site.command("/bin/sh");
+    shell.args(["-c", &format!("{CAPS} && exec \"$0\" \"$@\""), PROGRAM]).args(args.split(' '));
+    // Each thread's stack counts against the cap.
+    shell.env("RAYON_NUM_THREADS", "2").env("TOKIO_WORKER_THREADS", "2");
+    shell
+}
 
 /// Runs the command under the caps, and asserts its exit code and something that it says.
 #[track_caller]
@@ -22,10 +35,7 @@ fn expect(
     mut input: impl Read + Send,
     (code, says): (i32, &str),
 ) -> String {
-    let mut shell = site.command("/bin/sh");
-    shell.args(["-c", &format!("{CAPS} && exec \"$0\" \"$@\""), PROGRAM]).args(args.split(' '));
-    // Each thread's stack counts against the cap.
-    shell.env("RAYON_NUM_THREADS", "2");
+    let mut shell = capped(site, args);
     shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.spawn().unwrap();
     let mut pipe = child.stdin.take().unwrap();
@@ -41,6 +51,10 @@ fn expect(
 
 fn many(byte: u8, count: usize) -> impl Read + Send {
     io::repeat(byte).take(count as u64)
+}
+
+fn set_len(file: &Path, len: usize) {
+    File::options().write(true).open(file).unwrap().set_len(len as u64).unwrap();
 }
 
 const DONE: (i32, &str) = (0, "");
@@ -139,7 +153,7 @@ fn files() {
         fs::write(site.path(file), [&sound[..], &vec![b' '; 16 * MIB - sound.len()]].concat())
             .unwrap();
         expect(&site, args, &b"hello"[..], DONE);
-        File::options().write(true).open(site.path(file)).unwrap().set_len(FAR as u64).unwrap();
+        set_len(&site.path(file), FAR);
         expect(&site, args, &b"hello"[..], (code, "16 MiB"));
         fs::write(site.path(file), sound).unwrap();
     }
@@ -171,4 +185,77 @@ fn the_end_of_the_log() {
         expect(&site, "verify", io::empty(), verify);
         expect(&site, "check", request.as_bytes(), check);
     }
+}
+
+#[test]
+fn checkpoints_and_proofs() {
+    let site = Site::new();
+    let home = site.open();
+    let request = home.agent("ann").unwrap().request("bob", "task").unwrap();
+    drop(home.agent("bob").unwrap().ack(&request, "task").unwrap().result("output").unwrap());
+    let (proof, note) = (home.prove(request.id()).unwrap(), home.checkpoint().unwrap().to_string());
+    let padded = |text: &str, len: usize| text.to_owned() + &"\n".repeat(len - text.len());
+    let cosigned = |count| note.clone() + &"— witness AAAA\n".repeat(count);
+    let proved = format!("verify --owner={} file", home.local_owner().unwrap().unwrap());
+    let (kept, proved) = ("verify --checkpoint file", &*proved);
+    for (args, text, outcome) in [
+        (kept, padded(&note, 64 << 10), DONE),
+        (kept, padded(&note, 8 * MIB), (3, "64 KiB")),
+        (kept, cosigned(99), DONE),
+        (kept, cosigned(3000), (3, "signature")),
+        (proved, padded(&proof, 16 * MIB), DONE),
+    ] {
+        fs::write(site.path("file"), text).unwrap();
+        expect(&site, args, io::empty(), outcome);
+    }
+    set_len(&site.path("file"), FAR);
+    for args in [kept, proved] {
+        expect(&site, args, io::empty(), (3, "16 MiB"));
+    }
+    set_len(&site.path("chain/checkpoint"), FAR);
+    expect(&site, "verify", io::empty(), (1, "checkpoint"));
+    expect(&site, "checkpoint", io::empty(), (3, "checkpoint"));
+}
+
+/// No argument can be as long as the limit, so the library is asked too.
+#[test]
+fn a_token() {
+    let token = |len: usize| format!("hs1.{}", "A".repeat(len - 4));
+    expect(
+        &Site::new(),
+        &format!("handoff record {}", token(100_000)),
+        io::empty(),
+        (1, "altered"),
+    );
+    for (len, says) in [(MIB, "altered"), (MIB + 1, "1 MiB"), (20 * MIB, "1 MiB")] {
+        assert!(Record::from_token(&token(len)).unwrap_err().to_string().contains(says));
+    }
+}
+
+#[test]
+fn a_record() {
+    let site = Site::new();
+    let (home, last) = (site.open(), || site.log_files().pop().unwrap());
+    let append = |len| home.append_event(AppEvent::new("note"), &"a".repeat(len));
+    let last_len = || fs::read_to_string(last()).unwrap().lines().last().unwrap().len();
+    append(0).unwrap();
+    let room = MIB - last_len();
+    for len in [room + 1, 20 * MIB] {
+        assert!(append(len).unwrap_err().to_string().contains("1 MiB"));
+    }
+    append(room).unwrap();
+    assert_eq!(last_len(), MIB);
+    let (full, request) = (last(), hello(&home).to_json());
+    expect(&site, "check", request.as_bytes(), DONE);
+    append(0).unwrap();
+    for args in ["verify", "audit tail"] {
+        expect(&site, args, io::empty(), DONE);
+    }
+
+    // The same record runs on, in the middle of the log.
+    assert_ne!(full, last());
+    set_len(&full, fs::metadata(&full).unwrap().len() as usize - 1);
+    set_len(&full, FAR);
+    io::Write::write_all(&mut File::options().append(true).open(full).unwrap(), b"\n").unwrap();
+    expect(&site, "verify", io::empty(), (1, "1 MiB"));
 }

@@ -15,7 +15,7 @@ pub(crate) use drive::{Drive, Failure, Image, Loss};
 pub(crate) use fastrand::Rng;
 use handseal::{AgentId, Home, HomeOptions, Request, store::FileStore};
 use handseal_fs::faults::{Watch, watch};
-pub(crate) use promise::{Outcome, Promise, Promises, audit, deliver, ensure};
+pub(crate) use promise::{Outcome, Promise, Promises, audit, deliver, ensure, reject, until};
 pub(crate) use story::{STORIES, Story};
 use tempfile::TempDir;
 
@@ -89,9 +89,11 @@ impl Site {
 
     /// Enforce mode, in which anybody may message anybody, with these further signing settings.
     pub(crate) fn configure(&self, signing: &str) {
-        let agents = format!("{{messaging:{{signing:{{mode:'enforce',{signing}}}}}}}");
-        let config =
-            format!("{{agents:{agents},tools:{{agentToAgent:{{enabled:true,allow:['*']}}}}}}");
+        let list = "[{id:'ann',subagents:{allowAgents:['bob']}}]";
+        let agents = format!("{{list:{list},messaging:{{signing:{{mode:'enforce',{signing}}}}}}}");
+        let rest =
+            "tools:{agentToAgent:{enabled:true,allow:['*']}},messages:{queue:{debounceMs:0}}";
+        let config = format!("{{agents:{agents},{rest}}}");
         fs::write(self.path(CONFIG), config).unwrap();
     }
 
@@ -139,4 +141,9 @@ pub(crate) fn id(name: &str) -> AgentId {
 /// A new message from `ann` to `bob`.
 pub(crate) fn hello(home: &Home) -> Request {
     home.agent("ann").unwrap().sign("bob", "hello").unwrap()
+}
+
+/// The request, with text other than what was signed.
+pub(crate) fn altered(request: &Request) -> Request {
+    Request::from_json(&request.to_json().replacen("hello", "jello", 1)).unwrap()
 }

@@ -14,6 +14,7 @@ use handseal::{
     identity::{Keyring, Nonce, Statement},
     store::MemoryStore,
 };
+use handseal_postgres::PostgresStore;
 use handseal_replay::{Guard, Line};
 use serde_json::json;
 
@@ -33,11 +34,11 @@ pub(super) fn all(site: &Site) -> Vec<Target> {
     [messages(&home), evidence(site, &home, &records), files(site, &home), frames(site, &home)]
         .into_iter()
         .flatten()
-        .chain([air_trust_rows()])
+        .chain([air_trust_rows(), database_url(site)])
         .collect()
 }
 
-fn target(
+pub(super) fn target(
     name: &'static str,
     seeds: impl IntoIterator<Item: Into<Vec<u8>>>,
     read: impl Fn(&str) -> Option<String> + 'static,
@@ -48,7 +49,7 @@ fn target(
 }
 
 impl Target {
-    fn unsigned(self) -> Self {
+    pub(super) fn unsigned(self) -> Self {
         Self { is_signed: false, ..self }
     }
 }
@@ -283,4 +284,20 @@ fn air_trust_rows() -> Target {
             json!(record).to_string()
         })
     })
+}
+
+/// A store connects when it is first used, and these never are.
+fn database_url(site: &Site) -> Target {
+    fs::write(site.path("roots.pem"), "").unwrap();
+    let folder = site.root().display();
+    let seeds = [
+        "postgres://me:hunter2%40@127.0.0.1:1,[::1]:2/db?connect_timeout=3&sslmode=disable".into(),
+        format!("postgresql:///db?host={folder}&password=hunter2&sslrootcert={folder}/roots.pem"),
+    ];
+    target("database URL", seeds, |url| {
+        let shows_password = |error: &dyn ToString| error.to_string().contains("hunter2");
+        let store = PostgresStore::new(url).inspect_err(|error| assert!(!shows_password(error)));
+        store.ok().map(|_| String::new())
+    })
+    .unsigned()
 }

@@ -4,17 +4,22 @@ use std::{
     fs,
     path::Path,
     sync::{Arc, Mutex},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use handseal::{
-    Home, KeyState, PublicKey, Request, Severity,
+    Home, KeyState, PublicKey, Reason, Request, Severity,
     flow::{Answer, Client, Gateway, Message, Run, Serving, Transport},
     handoff::Record,
     identity::payload_hash,
 };
 
 use super::{Site, id};
+
+const OK: &str = r#""outcome":"ok""#;
+const DENIED: &str = r#""outcome":"denied""#;
+const NOTED: &str = "noted: ";
 
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -30,12 +35,18 @@ pub(crate) use ensure;
 #[derive(Clone, Debug)]
 pub(crate) enum Promise {
     Delivered(Box<Request>),
+    /// A rejection with this code is in the log, in a record that holds the second text.
+    Rejected(String, String),
     Token(String),
     /// This text is in the log.
     Logged(String),
     Revoked(PublicKey),
     /// A gateway gave `bob` this text, which was also its idempotency key.
     Ran(String),
+    /// A gateway said that the task of this text had ended, so its announce waits for `ann`.
+    Waiting(String),
+    /// A gateway gave `ann` that announce.
+    Heard(String),
 }
 
 #[derive(Clone, Default)]
@@ -56,18 +67,66 @@ impl Promises {
         Ok(Client::new(home.agent("bob")?, way).serve(move |run: &Run| {
             let text = run.message.lines().find(|line| line.starts_with("note "));
             text.inspect(|text| promises.add(Promise::Ran((*text).into())));
-            Ok(text.map(|_| "noted".into()))
+            Ok(text.map(|text| format!("{NOTED}{text}")))
         })?)
     }
 
-    pub(crate) fn send(home: &Home, way: impl Transport + 'static, text: &str) -> Outcome<Answer> {
-        let message = Message {
+    /// A reply is a verdict too.
+    pub(crate) fn send(&self, ann: &Client, text: &str) -> Outcome<Answer> {
+        let answer = ann.send_with(Message {
             idempotency_key: Some(text.into()),
             timeout: Duration::from_secs(20),
             ..Message::new("bob", text)
-        };
-        Ok(Client::new(home.agent("ann")?, way).send_with(message)?)
+        })?;
+        if answer.reply.is_some() {
+            self.add(Promise::Logged(payload_hash(&format!("{NOTED}{text}"), None).to_string()));
+        }
+        Ok(answer)
     }
+
+    /// Sends to an agent that is not there, which only a gateway can know.
+    pub(crate) fn send_astray(&self, ann: &Client, number: &str) -> Outcome {
+        let session = format!("agent:nobody:{number}");
+        let answer = ann.send(&session, "hello")?;
+        let is_away = matches!(&*answer.reasons, [cause] if cause.code == "away");
+        ensure!(is_away, "{answer:?}");
+        self.add(Promise::Rejected("away".into(), format!("{session}\"")));
+        Ok(())
+    }
+
+    /// Has `ann` take announces until none waits, or the gateway is out of order.
+    pub(crate) fn hear(&self, home: &Home, gateway: &Gateway) -> Outcome {
+        let promises = self.clone();
+        let _ann = Client::new(home.agent("ann")?, gateway.clone()).serve(move |run: &Run| {
+            let texts = run.message.lines().filter_map(|line| line.strip_prefix(NOTED));
+            texts.for_each(|text| promises.add(Promise::Heard(text.into())));
+            Ok(None)
+        })?;
+        until(|| {
+            gateway.settle();
+            let waiting = gateway.stats().census.announces;
+            Ok(gateway.health().map(|()| waiting == 0)?)
+        })
+    }
+}
+
+pub(crate) fn until(mut is_done: impl FnMut() -> Outcome<bool>) -> Outcome {
+    let began = Instant::now();
+    while !is_done()? {
+        ensure!(began.elapsed() < Duration::from_secs(60), "wrong: the wait has no end");
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+/// Fails with the reasons unless the request is rejected, and not for an outage.
+pub(crate) fn reject(home: &Home, request: Request) -> Outcome<Promise> {
+    let nonce = request.envelope()?.claims().nonce.to_string();
+    let verdict = home.check(request);
+    ensure!(verdict.delivery().is_none(), "wrong: {verdict:?}");
+    let codes: Vec<_> = verdict.reasons().iter().map(Reason::code).collect();
+    ensure!(!codes.contains(&"unavailable"), "{codes:?}");
+    Ok(Promise::Rejected(codes[0].into(), nonce))
 }
 
 /// Fails with the reasons unless the request is delivered.
@@ -87,14 +146,23 @@ pub(crate) fn audit(site: &Site, promises: &[Promise], was_broken: bool) -> Outc
     verifies(&home)?;
     let log = text_of_logs(&site.path("chain"));
     for promise in promises {
-        let trace = match promise {
-            Promise::Delivered(request) => request.envelope()?.claims().nonce.to_string(),
-            Promise::Token(token) => serde_json::to_string(&Record::from_token(token)?)?,
-            Promise::Logged(text) => text.clone(),
-            Promise::Revoked(key) => key.to_string(),
-            Promise::Ran(text) => payload_hash(text, None).to_string(),
+        let traces = match promise {
+            Promise::Delivered(request) => {
+                vec![request.envelope()?.claims().nonce.to_string(), OK.into()]
+            }
+            Promise::Rejected(code, text) => {
+                vec![text.clone(), format!("\"{code}: "), DENIED.into()]
+            }
+            Promise::Token(token) => vec![serde_json::to_string(&Record::from_token(token)?)?],
+            Promise::Logged(text) => vec![text.clone()],
+            Promise::Revoked(key) => vec![key.to_string()],
+            Promise::Ran(text) | Promise::Waiting(text) => {
+                vec![payload_hash(text, None).to_string()]
+            }
+            Promise::Heard(_) => vec![r#""step":"announce""#.into(), OK.into()],
         };
-        ensure!(log.contains(&trace), "lost from the log: {promise:?}");
+        let is_logged = log.lines().any(|line| traces.iter().all(|trace| line.contains(trace)));
+        ensure!(is_logged, "lost from the log: {promise:?}");
         match promise {
             Promise::Delivered(request) => {
                 ensure!(deliver(&home, *request.clone()).is_err(), "delivered twice: {request:?}");
@@ -106,9 +174,10 @@ pub(crate) fn audit(site: &Site, promises: &[Promise], was_broken: bool) -> Outc
                 let state = home.keys()?.into_iter().find(|info| info.public_key == *key);
                 ensure!(state.is_some_and(|info| info.state == KeyState::Revoked), "{key} is back");
             }
-            Promise::Logged(_) | Promise::Ran(_) => {}
+            _ => {}
         }
     }
+    announces_arrive_once(site, &home, promises)?;
     runs_nothing_again(&home, promises)?;
 
     let (ann, bob) = (home.agent("ann")?, home.agent("bob")?);
@@ -123,6 +192,23 @@ pub(crate) fn audit(site: &Site, promises: &[Promise], was_broken: bool) -> Outc
     verifies(&home)
 }
 
+/// One that may have reached its parent is not sent again, and then the log says so.
+fn announces_arrive_once(site: &Site, home: &Home, promises: &[Promise]) -> Outcome {
+    for promise in promises {
+        let Promise::Waiting(text) = promise else { continue };
+        let (gateway, later) = (Gateway::start(home)?, Promises::default());
+        let _bob = later.serve(home, gateway.clone())?;
+        later.hear(home, &gateway)?;
+        gateway.stop(Duration::ZERO);
+        let is_heard =
+            |promise: &&Promise| matches!(promise, Promise::Heard(heard) if heard == text);
+        let times = promises.iter().chain(&later.so_far()).filter(is_heard).count();
+        let is_dropped = text_of_logs(&site.path("chain")).contains("an announce was dropped");
+        ensure!(times == 1 || times == 0 && is_dropped, "announced {times} times: {text}");
+    }
+    Ok(())
+}
+
 fn runs_nothing_again(home: &Home, promises: &[Promise]) -> Outcome {
     let mut texts = Vec::new();
     for promise in promises {
@@ -134,8 +220,9 @@ fn runs_nothing_again(home: &Home, promises: &[Promise]) -> Outcome {
     if !texts.is_empty() {
         let (gateway, again) = (Gateway::start(home)?, Promises::default());
         let _serving = again.serve(home, gateway.clone())?;
+        let ann = Client::new(home.agent("ann")?, gateway);
         for text in texts {
-            let answer = Promises::send(home, gateway.clone(), text)?;
+            let answer = again.send(&ann, text)?;
             let is_run = |promise: &Promise| matches!(promise, Promise::Ran(ran) if ran == text);
             ensure!(!again.so_far().iter().any(is_run), "run twice: {text}, {answer:?}");
         }

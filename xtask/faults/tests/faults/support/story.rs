@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use handseal::{
     Added, Home,
-    flow::{Gateway, Status},
+    flow::{Client, Gateway, Status, Task},
     handoff::{Opening, Record},
 };
 
-use super::{Outcome, Promise, Promises, Site, deliver, ensure, hello, id};
+use super::{Outcome, Promise, Promises, Site, altered, deliver, ensure, hello, id, reject, until};
 
 pub(crate) type Step = fn(&mut Stage) -> Outcome;
 
@@ -18,11 +18,11 @@ pub(crate) struct Story {
     pub(crate) steps: &'static [Step],
 }
 
-pub(crate) const STORIES: [Story; 6] = [
+pub(crate) const STORIES: [Story; 7] = [
     Story {
         name: "messages",
         set: fresh,
-        steps: &[message, message, message, restart, message, message, restart],
+        steps: &[message, forgery, message, restart, replay, message, restart],
     },
     Story { name: "handoffs", set: fresh, steps: &[request, ack, restart, result, accept] },
     Story {
@@ -32,7 +32,8 @@ pub(crate) const STORIES: [Story; 6] = [
     },
     Story { name: "import", set: following, steps: &[import, message] },
     Story { name: "recover", set: broken, steps: &[recover, restart] },
-    Story { name: "gateway", set: fresh, steps: &[send, send] },
+    Story { name: "gateway", set: fresh, steps: &[send, send_astray, send] },
+    Story { name: "spawn", set: fresh, steps: &[spawn, restart, hear] },
 ];
 
 impl Story {
@@ -62,6 +63,15 @@ impl Stage {
     pub(crate) fn restart(&mut self) {
         self.gateway.take().inspect(|gateway| gateway.stop(Duration::ZERO));
         self.home = self.site.open();
+    }
+
+    /// The gateway, and `ann`'s client of it.
+    fn gateway(&mut self) -> Outcome<(Gateway, Client)> {
+        let gateway = self.gateway.clone().map_or_else(|| Gateway::start(&self.home), Ok)?;
+        self.gateway = Some(gateway.clone());
+        self.sent += 1;
+        gateway.settle();
+        Ok((gateway.clone(), Client::new(self.home.agent("ann")?, gateway)))
     }
 
     fn token(&self, record: &Record) -> Outcome {
@@ -111,6 +121,17 @@ fn message(stage: &mut Stage) -> Outcome {
     Ok(())
 }
 
+fn forgery(stage: &mut Stage) -> Outcome {
+    stage.promises.add(reject(&stage.home, altered(&hello(&stage.home)))?);
+    Ok(())
+}
+
+fn replay(stage: &mut Stage) -> Outcome {
+    let Promise::Delivered(first) = stage.promises.so_far().remove(0) else { unreachable!() };
+    stage.promises.add(reject(&stage.home, *first)?);
+    Ok(())
+}
+
 fn request(stage: &mut Stage) -> Outcome {
     let mut opening = Opening::new(id("bob"), "task");
     opening.id = Some("job".parse()?);
@@ -156,14 +177,39 @@ fn recover(stage: &mut Stage) -> Outcome {
 }
 
 fn send(stage: &mut Stage) -> Outcome {
-    let gateway = stage.gateway.clone().map_or_else(|| Gateway::start(&stage.home), Ok)?;
-    stage.gateway = Some(gateway.clone());
-    gateway.settle();
-    let _serving = stage.promises.serve(&stage.home, gateway.clone())?;
-    stage.sent += 1;
-    let answer = Promises::send(&stage.home, gateway, &format!("note {}", stage.sent))?;
+    let (gateway, ann) = stage.gateway()?;
+    let _bob = stage.promises.serve(&stage.home, gateway)?;
+    let answer = stage.promises.send(&ann, &format!("note {}", stage.sent))?;
     let is_outage = answer.reasons.iter().any(|cause| cause.code == "unavailable");
     ensure!(answer.status != Status::Rejected || is_outage, "wrong: {answer:?}");
     ensure!(answer.status == Status::Ok, "{answer:?}");
     Ok(())
+}
+
+fn send_astray(stage: &mut Stage) -> Outcome {
+    let (_, ann) = stage.gateway()?;
+    stage.promises.send_astray(&ann, &stage.sent.to_string())
+}
+
+/// `ann` takes no runs yet, so the announce has to wait.
+fn spawn(stage: &mut Stage) -> Outcome {
+    let (gateway, ann) = stage.gateway()?;
+    let _bob = stage.promises.serve(&stage.home, gateway)?;
+    let text = format!("note {}", stage.sent);
+    until(|| {
+        let answer =
+            ann.spawn(Task { idempotency_key: Some(text.clone()), ..Task::new("bob", &text) })?;
+        ensure!(matches!(answer.status, Status::Accepted | Status::Ok), "{answer:?}");
+        Ok(answer.status == Status::Ok)
+    })?;
+    stage.promises.add(Promise::Waiting(text));
+    Ok(())
+}
+
+fn hear(stage: &mut Stage) -> Outcome {
+    // A gateway calls itself unhealthy from a failure until it has logged something.
+    send_astray(stage)?;
+    let (gateway, _) = stage.gateway()?;
+    let _bob = stage.promises.serve(&stage.home, gateway.clone())?;
+    stage.promises.hear(&stage.home, &gateway)
 }

@@ -1,0 +1,221 @@
+//! What an agent reads from its gateway, and a gateway from its desk and from other gateways.
+
+// The last two are encrypted, and a mutation has to get past that to meet a parser.
+#[path = "../../../../../crates/handseal/src/flow/cipher.rs"]
+mod cipher;
+
+use std::{
+    cell::Cell,
+    fs, io,
+    sync::{Arc, Mutex, mpsc},
+    time::Duration,
+};
+
+use cipher::Cipher;
+use handseal::{
+    ChainKey, Clock, Home, SystemClock,
+    flow::{Assignment, Client, Gateway, Run, Sink, Transport},
+    gateway::flow::{
+        Board, Challenge, Connection,
+        frame::{self, Routing, SignatureNeeded},
+    },
+    identity::Nonce,
+    store::{Bus, Desk, Log, MemoryStore, Receiver, Store, StoreError, Transaction},
+};
+use serde_json::{Value, json};
+
+use super::{Target, targets::target};
+use crate::support::*;
+
+const CHILD: &str = "agent:bob:subagent:1";
+
+pub(super) fn all(site: &Site) -> [Target; 4] {
+    let home = site.open();
+    let run = json!({
+        "id": 1, "step": "spawn", "sessionKey": CHILD, "message": "task", "extraSystemPrompt": "a",
+        "sender": "ann", "verified": true, "chain": "1.1.1", "replyTo": "agent:ann:main", "label": "b",
+    });
+    let child = home.agent(CHILD).unwrap();
+    let announce = child.sign("ann", "Sub-agent task ended.").unwrap();
+    let sign = ["".into(), announce.to_json()].map(|announces| {
+        format!(r#"{{"id":1,"from":"{CHILD}","to":"agent:ann:main","announces":[{announces}]}}"#)
+    });
+    let (runner, signer) = (agent(&home), agent(&home));
+    [
+        target("run event", [run.to_string()], move |text| {
+            runner("run", serde_json::from_str::<Assignment>(text).ok().map(|_| text)?)
+        })
+        .unsigned(),
+        // An agent signs no words but its own.
+        target("sign event", sign, move |text| {
+            signer("sign", serde_json::from_str::<SignatureNeeded>(text).ok().map(|_| text)?)
+        }),
+        desk_values().unsigned(),
+        relay_packets(site).unsigned(),
+    ]
+}
+
+/// A gateway that lets one agent in, and passes on what it says.
+#[derive(Clone)]
+struct Stub {
+    inbox: Arc<Mutex<Option<Box<dyn Sink>>>>,
+    said: mpsc::Sender<Value>,
+}
+
+impl Stub {
+    fn tell(&self, frame: String) {
+        self.inbox.lock().unwrap().as_ref().unwrap().send(frame);
+    }
+}
+
+impl Transport for Stub {
+    fn host(&self) -> &str {
+        "here"
+    }
+
+    fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
+        *self.inbox.lock().unwrap() = Some(inbox);
+        self.tell(Challenge::new(Nonce::random().unwrap()).unwrap().frame());
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Sink for Stub {
+    fn send(&self, frame: String) {
+        match frame.parse::<Value>().unwrap() {
+            frame if frame["id"] == "connect" => self.tell(frame::success("connect", &json!({}))),
+            frame => self.said.send(frame).unwrap(),
+        }
+    }
+}
+
+/// Gives `bob` an event, and returns the last line that he signs. If he panics, this hangs.
+fn agent(home: &Home) -> impl Fn(&str, &str) -> Option<String> + use<> {
+    let (said, answers) = mpsc::channel();
+    let stub = Stub { inbox: Arc::default(), said };
+    let bob = Client::new(home.agent("bob").unwrap(), stub.clone());
+    let serving = bob.serve(|run: &Run| Ok(Some(run.message.clone()))).unwrap();
+    move |event, payload| {
+        let _kept = &serving;
+        stub.tell(format!(r#"{{"event":"{event}","payload":{payload}}}"#));
+        let answer = answers.recv().unwrap();
+        Some(answer["params"]["request"]["params"]["message"].as_str()?.lines().last()?.into())
+    }
+}
+
+fn cipher(site: &Site) -> Cipher {
+    let file = fs::read_to_string(site.path("secrets/audit-chain.key")).unwrap();
+    Cipher::new(&ChainKey::from_file(&file).unwrap())
+}
+
+fn peer(home: &Home, agent: &str) -> Value {
+    let key = home.public_key(&id(agent)).unwrap();
+    json!({ "role": { "agentId": agent, "receive": true }, "key": key })
+}
+
+/// A task's ticket and its waiting announce, each as a name, a space and the value.
+fn desk_values() -> Target {
+    let story = Story::named("spawn");
+    let mut stage = (story.set)();
+    story.steps[0](&mut stage).unwrap();
+    stage.restart();
+    let (home, cipher) = (&stage.home, cipher(&stage.site));
+    let values = home.store().desk().unwrap().unwrap().load().unwrap().into_iter();
+    let values = values.flat_map(|(name, sealed)| {
+        let value = String::from_utf8(cipher.open(&name, sealed).unwrap()).unwrap();
+        let cut_short = value.replace(r#""ok""#, r#""accepted""#).replace("false", "true");
+        [value, cut_short].map(|value| format!("{name} {value}"))
+    });
+    let (settings, now) = (home.config().settings.clone(), SystemClock.now());
+    let peers = ["ann", "bob"].map(|agent| peer(home, agent));
+    target("gateway's values", values, move |text| {
+        let (name, value) = text.split_once(' ')?;
+        let mut board = Board::new(settings.clone(), now, [(name.into(), value.into())]);
+        for (number, peer) in (0..).zip(&peers) {
+            board.connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
+        }
+        for days in [1, 8] {
+            board.advance(now.after(Duration::from_secs(days * 86_400)), settings.clone());
+        }
+        board.stop();
+        (!board.changes().is_empty()).then(String::new)
+    })
+}
+
+type Packet = (String, Vec<u8>);
+type Ends = (Receiver, mpsc::Receiver<Packet>);
+
+/// A store that gateways share. The test stands at the other end of its bus.
+#[derive(Default)]
+struct Shared {
+    store: MemoryStore,
+    ends: Arc<Mutex<Option<Ends>>>,
+}
+
+struct Sent(mpsc::Sender<Packet>);
+
+impl Store for Shared {
+    fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
+        self.store.snapshot()
+    }
+
+    fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
+        self.store.lock()
+    }
+
+    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
+        self.store.desk()
+    }
+
+    fn bus(&self, _: &[&str], receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
+        let (sender, sent) = mpsc::channel();
+        *self.ends.lock().unwrap() = Some((receive, sent));
+        Ok(Box::new(Sent(sender)))
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
+impl Bus for Sent {
+    fn send(&mut self, to: &str, packet: &[u8]) -> Result<(), StoreError> {
+        self.0.send((to.into(), packet.into())).map_err(StoreError::new)
+    }
+
+    fn is_alive(&self) -> bool {
+        true
+    }
+}
+
+/// A follower's first packet to a running leader. It counts as read if the leader answers.
+fn relay_packets(site: &Site) -> Target {
+    const TIE: &str = "a-new-tie-for-each-packet";
+    let (store, cipher) = (Shared::default(), cipher(site));
+    let (ends, home) = (store.ends.clone(), site.options().store(store).open().unwrap());
+    let gateway = Gateway::start(&home).unwrap();
+    let (receive, sent) = ends.lock().unwrap().take().unwrap();
+    let open = |cipher: &Cipher, (to, sealed): Packet| -> Value {
+        serde_json::from_slice(&cipher.open(&format!("relay 1/{to}"), sealed).unwrap()).unwrap()
+    };
+    gateway.settle();
+    let lead = open(&cipher, sent.recv().unwrap())["Lead"].take();
+    let routing = Routing { idempotency_key: "key".into(), ..Routing::default() };
+    let ops = json!([
+        { "Open": [1, peer(&home, "ann"), "hello"] },
+        { "Frame": [1, frame::send("1", &hello(&home), &routing)] },
+        { "Close": 1 },
+    ]);
+    let tied = json!({ "from": TIE, "term": lead["term"], "tie": TIE, "number": 0, "taken": 0, "ops": ops });
+    let count = Cell::new(0);
+    target("relay packet", [json!({ "Tied": tied }).to_string()], move |text| {
+        let tie = format!("{TIE}-{}", count.replace(count.get() + 1));
+        let name = lead["name"].as_str().unwrap();
+        let packet = text.replace(TIE, &tie).into();
+        receive(name, cipher.seal(&format!("relay 1/{name}"), packet).unwrap());
+        gateway.settle();
+        let answers: Vec<_> = sent.try_iter().filter(|(to, _)| *to == tie).collect();
+        assert_ne!(sent.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the gateway died");
+        Some(open(&cipher, answers.into_iter().next()?)["Tied"]["ops"].to_string())
+    })
+}
