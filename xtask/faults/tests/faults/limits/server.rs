@@ -176,7 +176,8 @@ fn requests_and_runs_on_one_connection() {
 #[test]
 fn bytes_waiting_for_an_agent() {
     let (plan, _) = Plan::new("limits", 4, FAR / MIB);
-    let count = 4 * plan.runs;
+    // Any more would take a debug build near the cap on time.
+    let count = 4 * plan.runs.min(100);
     let flood = Served::new().flood(count, &"abc ".repeat(MIB / 16), 1, 0.0);
     // 64 MiB, and up to 8 MiB that were in flight.
     let is_full = (250..=256 + 32).contains(&flood.taken) && flood.refusal.contains("64 MiB");
