@@ -25,7 +25,12 @@ pub(super) struct KeyChange<'a> {
 impl Home {
     pub(super) fn change_keys(&self) -> Result<KeyChange<'_>, Error> {
         let (layout, lock) = (&self.files.layout, self.files.layout.lock()?);
-        let writer = self.ledger.begin()?;
+        let mut writer = self.ledger.begin()?;
+        // A replaced owner's registry holds only if it is logged, and a crash may leave it in place.
+        if writer.has_appended() {
+            drop(writer.commit()?);
+            writer = self.ledger.begin()?;
+        }
         Ok(KeyChange {
             layout,
             statements: writer.in_force().statements.to_vec(),

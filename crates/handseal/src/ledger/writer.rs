@@ -129,6 +129,10 @@ impl<'a> Writer<'a> {
         Ok(self.head.records - 1)
     }
 
+    pub(crate) fn has_appended(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
     /// Logs whatever the key files say that the log does not.
     pub(crate) fn record_trust(&mut self) -> Result<(), Error> {
         let trust = self.ledger.source.trust();

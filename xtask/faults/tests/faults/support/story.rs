@@ -18,7 +18,7 @@ pub(crate) struct Story {
     pub(crate) steps: &'static [Step],
 }
 
-pub(crate) const STORIES: [Story; 7] = [
+pub(crate) const STORIES: [Story; 9] = [
     Story {
         name: "messages",
         set: fresh,
@@ -31,6 +31,9 @@ pub(crate) const STORIES: [Story; 7] = [
         steps: &[add, message, rotate, revoke, rotate_owner, message],
     },
     Story { name: "import", set: following, steps: &[import, message] },
+    // These two begin with a registry that is in no log, as `init` or a crash leaves it.
+    Story { name: "first rotation", set: fresh, steps: &[rotate_owner] },
+    Story { name: "first import", set: following_unlogged, steps: &[import] },
     Story { name: "recover", set: broken, steps: &[recover, restart] },
     Story { name: "gateway", set: fresh, steps: &[send, send_astray, send] },
     Story { name: "spawn", set: fresh, steps: &[spawn, restart, hear] },
@@ -97,6 +100,13 @@ fn following() -> Stage {
     issuer.add_key(&id("cat"), None).unwrap();
     issuer.rotate_owner(&[]).unwrap();
     Stage { exported: issuer.export_keys().unwrap(), ..stage }
+}
+
+fn following_unlogged() -> Stage {
+    let mut stage = following();
+    stage.restart();
+    std::fs::remove_dir_all(stage.site.path("chain")).unwrap();
+    stage
 }
 
 fn broken() -> Stage {
