@@ -68,8 +68,9 @@ fn differs(row: &Row, (column, of, cell): (&str, CopyOf, &Cell), record: &Docume
         (Node::Integer(digits), CopyOf::Integer) => {
             !matches!(cell, Cell::Integer(number) if digits.parse() == Ok(*number))
         }
-        // SQLite converts a value of another type as it stores it.
-        _ => false,
+        // SQLite converts a value of another type as it stores it, so only the HMAC guards that
+        // member, and the HMAC leaves the chain hash out.
+        _ => column == "chain_hash",
     }
 }
 

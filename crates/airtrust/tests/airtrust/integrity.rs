@@ -35,6 +35,8 @@ fn a_row_of_any_content_is_a_finding() {
         ("data = x'ff'", "chain_broken@1"),
         (r#"data = '{"number": 9, ' || substr(data, 2)"#, "chain_broken@1"),
         ("data = json_remove(data, '$.chain_hash')", "column_mismatch@1"),
+        ("data = json_set(data, '$.chain_hash', 5)", "column_mismatch@1"),
+        ("data = json_set(data, '$.chain_hash', json_array('smuggled'))", "column_mismatch@1"),
         ("chain_hash = upper(chain_hash)", "chain_broken@1 column_mismatch@1"),
         ("chain_hash = NULL", "chain_broken@1 column_mismatch@1"),
         ("id = 9223372036854775807", ""),

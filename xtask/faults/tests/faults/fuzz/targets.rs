@@ -277,12 +277,8 @@ fn air_trust_rows() -> Target {
         let verifier =
             handseal_airtrust::Verifier::new("fixture-chain-key").keys(fixture.join("keys"));
         let report = verifier.verify(&copy.path("events.db")).ok()?.report;
-        passes(&report).then(|| {
-            let mut record: serde_json::Map<_, _> = serde_json::from_str(text).unwrap_or_default();
-            // The format's MAC leaves this copy out, and the verifier goes by the column.
-            record.remove("chain_hash");
-            json!(record).to_string()
-        })
+        let record: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+        passes(&report).then(|| record.to_string())
     })
 }
 
