@@ -128,10 +128,12 @@ impl Ledger {
         }
     }
 
-    /// What the log says about keys. Changes nothing.
-    pub(crate) fn logged_keys(&self) -> Result<Arc<KeyLog>, Error> {
+    /// The keys that a writer would go by. Changes nothing.
+    pub(crate) fn in_force(&self) -> Result<InForce, Error> {
         let (log, key) = self.snapshot()?;
-        Ok(Followed::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?.keys)
+        let logged = Followed::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?.keys;
+        let (trust, now) = (self.source.trust(), self.source.clock().now());
+        Ok(InForce::new(trust, &logged, self.store.is_shared(), now).0)
     }
 
     /// Signs and stores a checkpoint of the whole log. `None` if there is no endorsed log key.

@@ -6,11 +6,7 @@ use handseal_replay::{Guard, Line, Tail};
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
-use crate::{
-    Config, Error,
-    ledger::{InForce, NONCE_FILE},
-    source::Source,
-};
+use crate::{Config, Error, ledger::NONCE_FILE, source::Source};
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -191,9 +187,7 @@ impl Home {
             let message = format_args!("record {}: {}", first.record, first.message);
             found.push("log.findings", severity, message, "run `handseal verify` for all findings");
         }
-        let Ok(logged) = self.ledger.logged_keys() else { return };
-        let (trust, now) = (self.files.trust(), self.files.clock().now());
-        let (in_force, _) = InForce::new(trust, &logged, self.store().is_shared(), now);
+        let Ok(in_force) = self.ledger.in_force() else { return };
         if let Err(fault @ RegistryFault::RolledBack { .. }) = &in_force.registry {
             found.fail("registry.rolled-back", fault, "run `handseal recover`");
         }

@@ -5,7 +5,7 @@ use handseal_identity::{Fact, PublicKey, Registry, RegistryFault, Statement};
 use serde::Serialize;
 
 use super::{Home, layout::read_key};
-use crate::{Error, ledger::InForce, source::Source};
+use crate::{Error, source::Source};
 
 /// One key that a home knows of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -122,10 +122,14 @@ impl Home {
 
     /// With the statements that the files have lost and the log has not, if it can be read.
     fn whole_word(&self) -> Result<Word, Error> {
-        let (word, now) = (self.word()?, self.files.clock().now());
-        let Ok(logged) = self.ledger.logged_keys() else { return Ok(word) };
-        let (in_force, _) = InForce::new(self.files.trust(), &logged, false, now);
-        Ok(Word { statements: in_force.statements.to_vec(), ..word })
+        let mut word = self.word()?;
+        // On a shared store, it came from the log already.
+        if !self.store().is_shared()
+            && let Ok(in_force) = self.ledger.in_force()
+        {
+            word.statements = in_force.statements.to_vec();
+        }
+        Ok(word)
     }
 
     /// From the files or, where other machines change keys too, from the log. A registry that
