@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
 
 from . import _native
-from ._records import Payload, Record, content, exact, read_record, reference
+from ._records import Payload, Record, content, exact, failure_text, read_record, reference
 from ._threads import in_thread
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class Work:
         traceback: TracebackType | None,
     ) -> None:
         if error is not None:
-            self.output = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+            self.output = failure_text(error).encode()
         handoff = self.ack.interaction_id
         self._result = self._agent.handoff_result(handoff, self.output, failed=error is not None)
 

@@ -67,6 +67,11 @@ def content(payload: Payload) -> bytes | PathLike[str]:
     raise TypeError(f"a payload is a str, bytes or a Path, not {type(payload).__name__}")
 
 
+def failure_text(error: BaseException) -> str:
+    """What is signed as the result of work that raised."""
+    return f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+
+
 def exact(text: str) -> str:
     """The text, if UTF-8 can carry it."""
     if not isinstance(text, str):

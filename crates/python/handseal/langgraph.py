@@ -350,9 +350,10 @@ class _Run:
 
     def finish(self, content: dict[str, Any]) -> list[str]:
         """Signs the result of each handoff that this node took. Returns the tokens."""
-        agent, tokens = self._plan.agents[self._node], []
+        if not self._handoffs:
+            return []
+        agent, result, tokens = self._plan.agents[self._node], self._bytes(content), []
         for handoff in self._handoffs:
-            result = self._bytes(content)
             self._plan.keep(Hashed(handoff, "result", result))
             tokens.append(agent.handoff_result(handoff, result).token)
         return tokens

@@ -19,6 +19,7 @@ from ._canonical import canonical
 from ._errors import Error, Refused
 from ._hashed import Hashed, Keep, discard
 from ._home import Home
+from ._records import failure_text
 from ._threads import in_thread
 
 __all__ = ["SignedRun"]
@@ -130,8 +131,7 @@ class SignedRun:
             reason = type(failure).__name__ if failure else "the run ended first"
             self._signer(self.progress["agent"]).handoff_decline(handoff, reason)
         elif failure:
-            text = f"{type(failure).__name__}: {failure}".encode(errors="backslashreplace")
-            self._close(text.decode(), failed=True)
+            self._close(failure_text(failure), failed=True)
         elif self._answer:
             self._close(self._answer[0])
         if failure and not error:

@@ -34,6 +34,7 @@ from a2a.utils.errors import InternalError, InvalidParamsError, TaskNotFoundErro
 from .._agent import Agent
 from .._errors import Error, Refused
 from .._hashed import Hashed, Keep, discard
+from .._records import failure_text
 from . import _wire
 from ._wire import EXTENSION, HEADER, Exchange
 
@@ -156,7 +157,7 @@ class _Guard(ServerPlugin, TaskObserverPlugin):
             reply = await call()
         except Exception as error:
             if ours.opens and not await self._stored(ours, request.context):
-                failure = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
+                failure = failure_text(error).encode()
                 await asyncio.to_thread(self._finish, ours.handoff, failure, failed=True)
             raise
         with _as_a2a_errors():
