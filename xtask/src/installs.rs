@@ -5,9 +5,9 @@ use std::{ffi::OsStr, fs, path::Path, process::Command};
 use anyhow::{Result, ensure};
 
 use crate::{
-    cargo::{cargo, output, run},
+    cargo::{cargo, output, root, run},
     layering::{CRYPTO, RUNTIMES, SQLITE},
-    python::{self, module, root},
+    python::{self, module},
     scratch,
 };
 
@@ -53,7 +53,8 @@ pub(crate) fn with_pip(source: impl AsRef<OsStr>) -> Result<()> {
     demo(outside.path())
 }
 
-fn demo(prefix: &Path) -> Result<()> {
+/// Runs the demo of the command that is installed under `prefix`.
+pub(crate) fn demo(prefix: &Path) -> Result<()> {
     let mut demo = Command::new(prefix.join("bin/handseal"));
     let story = output(demo.arg("demo").env_clear().current_dir(prefix))?;
     ensure!(story.contains("replay"), "the installed command showed no demo: {story:?}");

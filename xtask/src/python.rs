@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::cargo::{output, run};
+use crate::cargo::{output, root, run};
 
 /// Tells tests and benchmarks where the environment's interpreter is.
 pub(crate) const VARIABLE: &str = "XTASK_PYTHON";
@@ -45,8 +45,4 @@ pub(crate) fn module(python: &Path, args: &str) -> Command {
     let mut command = Command::new(python);
     command.arg("-m").args(args.split(' ')).current_dir(root());
     command
-}
-
-pub(crate) fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }

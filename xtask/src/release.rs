@@ -9,9 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cargo::{cargo, output, run},
+    cargo::{cargo, output, root, run},
     installs,
-    python::{self, module, root},
+    python::{self, module},
     scratch,
 };
 

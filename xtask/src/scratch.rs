@@ -4,10 +4,7 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
-use crate::{
-    cargo::{cargo, run},
-    python::root,
-};
+use crate::cargo::{cargo, root, run};
 
 pub(crate) fn folder() -> PathBuf {
     root().join("target/packaging")

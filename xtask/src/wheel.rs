@@ -9,9 +9,9 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cargo::{output, run},
-    postgres,
-    python::{self, module, root},
+    cargo::{output, root, run},
+    installs, postgres,
+    python::{self, module},
 };
 
 const INSTALL: &str = "pip install --quiet --disable-pip-version-check --no-index";
@@ -25,7 +25,7 @@ pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
     run(module(&python, INSTALL).arg(&wheel))?;
     let first_steps = root().join("crates/python/examples/first_steps.py");
     run(Command::new(&python).arg(first_steps).current_dir(&outside))?;
-    run(Command::new(venv.join("bin/handseal")).arg("demo").current_dir(&outside))?;
+    installs::demo(&venv)?;
 
     // Only now come pytest and the frameworks, whose pinned versions must satisfy the extras.
     fs::write(Path::new(&packages(&python)?).join("tools.pth"), packages(&tools)?)?;

@@ -13,9 +13,8 @@ use std::{
 
 use handseal::{
     flow::{Run, Status},
-    identity::sha256,
+    identity::payload_hash,
 };
-use serde_json::Value;
 
 use crate::{
     command::{get, until},
@@ -65,8 +64,7 @@ fn delivered_in(database: &Database) -> HashSet<String> {
 }
 
 fn hash_of(text: &str) -> String {
-    sha256(format!(r#"{{"message":{},"extraSystemPrompt":null}}"#, Value::from(text)).as_bytes())
-        .to_string()
+    payload_hash(text, None).to_string()
 }
 
 /// Sends through these gateways to a worker at the first, while `faults` happen.

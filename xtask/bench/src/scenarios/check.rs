@@ -23,21 +23,22 @@ const MESSAGES: usize = 50_000;
 const MESSAGE_BYTES: usize = 1024;
 
 pub(super) fn run() -> Result<Vec<Row>> {
-    let limit = || baseline::limit(MESSAGES);
+    let (limit, from_file) = (|| baseline::limit(MESSAGES), || from_file(None));
     Ok(vec![
         Row::new("`check`, 1 KB messages from a file", "the limit", &compare(limit, from_file)?),
         Row::new("`check`, 1 KB messages from a pipe", "the limit", &compare(limit, from_pipe)?),
     ])
 }
 
-fn from_file() -> Result<Rate> {
+/// The log is in the home, unless there is a `database`.
+pub(super) fn from_file(database: Option<&str>) -> Result<Rate> {
     let site = Site::new()?;
     let path = site.path().join("requests.jsonl");
     let mut file = File::create(&path)?;
     file.write_all(site.requests(MESSAGES, MESSAGE_BYTES)?.as_bytes())?;
     // Or the first sync of the log might pay for this file too.
     file.sync_all()?;
-    check(&site, File::open(path)?.into())
+    check(&site, database, File::open(path)?.into())
 }
 
 fn from_pipe() -> Result<Rate> {
@@ -47,26 +48,31 @@ fn from_pipe() -> Result<Rate> {
     thread::scope(|scope| {
         // A failed write shows as missing verdicts.
         scope.spawn(move || writer.write_all(requests.as_bytes()));
-        check(&site, reader.into())
+        check(&site, None, reader.into())
     })
 }
 
-fn check(site: &Site, requests: Stdio) -> Result<Rate> {
+fn check(site: &Site, database: Option<&str>, requests: Stdio) -> Result<Rate> {
+    let handseal = |name, input| {
+        let mut command = site.command(&[name, "--json"]);
+        command.envs(database.map(|url| ("HANDSEAL_STORE", url)));
+        let output = command.stdin(input).stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "{name} failed ({})", output.status);
+        Ok(output.stdout)
+    };
     let start = Instant::now();
-    let output =
-        site.command(&["check", "--json"]).stdin(requests).stderr(Stdio::inherit()).output()?;
+    let verdicts = handseal("check", requests)?;
     let rate = Rate::since(start, MESSAGES);
 
-    ensure!(output.status.success(), "check failed ({})", output.status);
     let mut delivered = 0;
-    for verdict in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
+    for verdict in serde_json::Deserializer::from_slice(&verdicts).into_iter::<Value>() {
         let verdict = verdict?;
         ensure!(verdict["decision"] == "deliver" && verdict["audit"] == "ok", "got {verdict}");
         delivered += 1;
     }
     ensure!(delivered == MESSAGES, "{delivered} of {MESSAGES} messages were delivered");
-    let report = site.home.verify()?;
-    let logged = report.messages.messages_valid;
-    ensure!(report.is_clean() && logged == MESSAGES as u64, "the log does not verify: {report:?}");
+    // It succeeds only if it finds nothing, not even a warning.
+    let report: Value = serde_json::from_slice(&handseal("verify", Stdio::null())?)?;
+    ensure!(report["messages"]["messages_valid"] == MESSAGES, "the log lacks messages: {report}");
     Ok(rate)
 }

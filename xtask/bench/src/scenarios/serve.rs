@@ -39,7 +39,11 @@ pub(super) fn run() -> Result<Vec<Row>> {
         let mut spreads = Vec::new();
         let best = compare(
             || baseline::limit(AGENTS * MESSAGES_EACH),
-            || round(in_flight).map(|(rate, spread)| (rate, spreads.push(spread)).0),
+            || {
+                let (rate, spread) = round(in_flight)?;
+                spreads.push(spread);
+                Ok(rate)
+            },
         )?;
         let spread = spreads.into_iter().reduce(Figure::best).context("there was no round")?;
         let work = format!("`serve`, 64 connections with {in_flight} in flight on each");
