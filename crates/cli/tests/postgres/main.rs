@@ -23,6 +23,7 @@ mod moving;
 mod outages;
 mod proxy;
 mod setup;
+mod stored;
 mod tampering;
 
 use library::{stores, support};

@@ -246,3 +246,24 @@ impl Drop for Remote {
         lock(&self.1).push(Op::Close(self.0));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+
+    use super::*;
+
+    #[test]
+    fn stored_packets_open_and_are_written_the_same() {
+        let key = crate::ChainKey::new(&handseal_identity::sha256(b"fixture key chain").0);
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/stored/1/relay/packets");
+        let packets = std::fs::read_to_string(file).unwrap();
+        assert!(packets.starts_with(&format!("{EVERYONE} ")));
+        for (to, sealed) in packets.lines().map(|line| line.split_once(' ').unwrap()) {
+            let json =
+                Cipher::new(&key).open(&label(to), STANDARD.decode(sealed).unwrap()).unwrap();
+            let packet: Packet = serde_json::from_slice(&json).unwrap();
+            assert_eq!(serde_json::to_string(&packet).unwrap(), String::from_utf8(json).unwrap());
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! A home whose clock and keys are known, and the means to tamper with its log.
 
 mod forger;
+mod stored;
 
 use std::{
     fs,
