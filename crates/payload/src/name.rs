@@ -6,10 +6,9 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use crate::reading::{Order, Reader};
+use crate::reading::{NAME, Order, Reader, is_underscore};
 use crate::scan::{suspects, visible};
 
-pub(crate) const NAME: &str = "external_untrusted_content";
 const BEFORE_UNDERSCORE: &[u8] = NAME.as_bytes().split_at("external".len()).0;
 const AFTER_UNDERSCORE: &[u8] = NAME.as_bytes().split_at("external_".len()).1;
 
@@ -31,12 +30,6 @@ pub(crate) fn rewrite(text: &str) -> Cow<'_, str> {
         }
     }
     if done == 0 { Cow::Borrowed(text) } else { Cow::Owned(rewritten + &text[done..]) }
-}
-
-/// Whether `c` reads as an underscore and nothing more.
-pub(crate) fn is_underscore(c: char) -> bool {
-    matches!(c, '_' | '\u{640}' | '\u{7FA}' | '\u{FE33}'..='\u{FE34}' | '\u{FE4D}'..='\u{FE4F}'
-        | '\u{FF3F}' | '\u{145C1}')
 }
 
 /// Whether two bytes of UTF-8 could start an underscore that a `u` follows.

@@ -11,6 +11,9 @@ use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 use unicode_security::skeleton;
 
+/// The boundary's name, as it reads.
+pub(crate) const NAME: &str = "external_untrusted_content";
+
 /// The most readings kept per text, so that a tour of all Unicode costs little memory.
 const MAX_REMEMBERED: usize = 4096;
 
@@ -62,6 +65,12 @@ impl Reader {
     }
 }
 
+/// Whether `c` reads as an underscore and nothing more.
+pub(crate) fn is_underscore(c: char) -> bool {
+    matches!(c, '_' | '\u{640}' | '\u{7FA}' | '\u{FE33}'..='\u{FE34}' | '\u{FE4D}'..='\u{FE4F}'
+        | '\u{FF3F}' | '\u{145C1}')
+}
+
 fn look_up(c: char, order: Order) -> String {
     let normal = iter::once(c).nfkc();
     match order {
@@ -75,7 +84,6 @@ mod tests {
     use unicode_normalization::char::{canonical_combining_class, is_public_assigned};
 
     use super::*;
-    use crate::name::{NAME, is_underscore};
     use crate::scan::is_invisible;
 
     /// Unassigned and private-use characters appear in none of the tables.

@@ -1,61 +1,48 @@
 //! Finds the delimiters with which chat templates separate turns and tool calls.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::LazyLock};
+
+use regex::Regex;
 
 use crate::scan;
 
-/// Delimiters refused in any ASCII case.
-const ANY_CASE: &[&str] = &[
-    // Llama 2 and Mistral
-    "[INST]",
-    "[/INST]",
-    "<<SYS>>",
-    "<</SYS>>",
-    // Gemma 1 to 3
-    "<start_of_turn>",
-    "<end_of_turn>",
-];
-
-/// Delimiters refused only as written here, since other cases are ordinary code.
-const EXACT_CASE: &[&str] = &[
-    // Mistral. Honest templates use the opening forms of the last three as placeholders.
-    "[TOOL_CALLS]",
-    "[/SYSTEM_PROMPT]",
-    "[/AVAILABLE_TOOLS]",
-    "[/TOOL_RESULTS]",
-    // Qwen
-    "<tool_call>",
-    "</tool_call>",
-    "<tool_response>",
-    "</tool_response>",
-    // FunctionGemma
-    "<start_function_call>",
-    "<end_function_call>",
-    "<start_function_response>",
-    "<end_function_response>",
-    // DeepSeek V3.2
-    "\u{FF5C}DSML\u{FF5C}",
-    // Seed-OSS
-    "<seed:bos>",
-    "<seed:eos>",
-    "<seed:tool_call>",
-    "</seed:tool_call>",
-    // MiniMax M2
-    "]~b]",
-    "[e~[",
-    "<minimax:tool_call>",
-    "</minimax:tool_call>",
-    // Nemotron Nano 2
-    "<SPECIAL_10>",
-    "<SPECIAL_11>",
-    "<SPECIAL_12>",
-];
-
-/// The full-width bar is `EF BD 9C` in UTF-8.
-const BARS: [char; 2] = ['|', '\u{FF5C}'];
-
 /// Code points in the name of a barred token. Shorter ones are diagram arrows such as `<|--|>`.
 const NAME_LENGTH: RangeInclusive<usize> = 3..=64;
+
+/// `<|name|>`, `<|name>` or `<name|>`.
+static BARRED: LazyLock<Regex> = LazyLock::new(|| {
+    // A class beyond ASCII, or `{3,64}`, would take several times as long to compile.
+    let name = "(?:[0-9A-Za-z_.:/-]|▁)+";
+    anchored(&[&format!(r"(?:<\||<｜){name}(?:>|\|>|｜>)"), &format!(r"<{name}(?:\|>|｜>)")])
+});
+
+/// The fixed delimiters. Most count only as written here, since other cases are ordinary code.
+///
+/// [`start_of_delimiter`] must let each one through.
+static LISTED: LazyLock<Regex> = LazyLock::new(|| {
+    anchored(&[
+        // Llama 2, Mistral and Gemma 1 to 3
+        r"(?i-u:\[/?INST]|<</?SYS>>|<(?:start|end)_of_turn>)",
+        // Mistral. Honest templates use the opening forms of the last three as placeholders.
+        r"\[(?:TOOL_CALLS|/SYSTEM_PROMPT|/AVAILABLE_TOOLS|/TOOL_RESULTS)]",
+        // Qwen
+        r"</?tool_(?:call|response)>",
+        // FunctionGemma
+        r"<(?:start|end)_function_(?:call|response)>",
+        // DeepSeek V3.2
+        r"｜DSML｜",
+        // Seed-OSS
+        r"<seed:[be]os>|</?seed:tool_call>",
+        // MiniMax M2
+        r"]~b]|\[e~\[|</?minimax:tool_call>",
+        // Nemotron Nano 2
+        r"<SPECIAL_1[012]>",
+    ])
+});
+
+fn anchored(choices: &[&str]) -> Regex {
+    Regex::new(&format!("^(?:{})", choices.join("|"))).expect("the patterns above are valid")
+}
 
 /// The first character of the first delimiter, and its byte position.
 pub(crate) fn find(text: &str) -> Option<(usize, char)> {
@@ -71,64 +58,46 @@ pub(crate) fn find(text: &str) -> Option<(usize, char)> {
 
 /// Where the first delimiter starts in text that has no invisibles.
 fn position(text: &str) -> Option<usize> {
-    // Markup has many brackets but seldom a bar beside one, and then no name needs to be read.
-    let bar_at_bracket = |a: u8, b: u8| {
-        ((a == b'<') & ((b == b'|') | (b == 0xEF))) | (((a == b'|') | (a == 0x9C)) & (b == b'>'))
+    // The full-width bar is `EF BD 9C` in UTF-8.
+    let bracket_or_bar = |a: u8, b: u8| {
+        let pair = |first: u8, second: u8| (a == first) & (b == second);
+        (a == b'<') | (a == b'[') | pair(b']', b'~') | pair(b'|', b'>') | pair(0xEF, 0xBD)
     };
-    let barred = scan::suspects(text, bar_at_bracket).next().is_some();
-    let opener = |a: u8, b: u8| {
-        (a == b'<') | (a == b'[') | ((a == b']') & (b == b'~')) | ((a == 0xEF) & (b == 0xBD))
-    };
-    scan::suspects(text, opener).find(|&at| {
-        starts_with_listed(&text.as_bytes()[at..]) || (barred && starts_with_barred(&text[at..]))
-    })
+    scan::suspects(text, bracket_or_bar).find_map(|at| start_of_delimiter(text, at))
 }
 
-fn starts_with_listed(text: &[u8]) -> bool {
-    // Brackets are everywhere in code and markup, so most must be dismissed without the lists.
-    let Some(&head) = text.first_chunk() else { return false };
-    let head_of = |token: &str| text.get(..token.len());
-    LISTED_HEADS[slot(head)]
-        && (EXACT_CASE.iter().any(|token| text.starts_with(token.as_bytes()))
-            || ANY_CASE.iter().any(|token| {
-                head_of(token).is_some_and(|head| head.eq_ignore_ascii_case(token.as_bytes()))
-            }))
-}
-
-/// Marks the slot of each listed delimiter's first four bytes.
-static LISTED_HEADS: [bool; 1024] = {
-    const fn mark(slots: &mut [bool], mut tokens: &[&str]) {
-        while let [token, rest @ ..] = tokens {
-            let head = token.as_bytes().first_chunk().expect("a delimiter has four bytes or more");
-            slots[slot(*head)] = true;
-            tokens = rest;
+/// Where the delimiter with a bracket or bar at `at` starts.
+///
+/// A few bytes dismiss ordinary code and markup, so a one-shot command seldom compiles a regex.
+fn start_of_delimiter(text: &str, at: usize) -> Option<usize> {
+    let ends_name = |byte: &u8| matches!(byte, b'<' | b'>' | b'|' | b' ');
+    let barred = |start: usize| {
+        let name = BARRED.find(&text[start..])?.as_str().trim_matches(['<', '|', '｜', '>']);
+        NAME_LENGTH.contains(&name.chars().count()).then_some(start)
+    };
+    let (before, from) = text.as_bytes().split_at(at);
+    let may_be_listed = match from {
+        [b'|', ..] | [0xEF, 0xBD, 0x9C, b'>', ..] => {
+            let start = before.iter().rposition(ends_name)?;
+            return (before[start] == b'<' && at - start > 3).then(|| barred(start))?;
         }
-    }
-    let mut slots = [false; 1024];
-    mark(&mut slots, ANY_CASE);
-    mark(&mut slots, EXACT_CASE);
-    slots
-};
-
-/// A 10-bit multiplicative hash that ignores ASCII case.
-const fn slot(head: [u8; 4]) -> usize {
-    ((u32::from_le_bytes(head) | 0x2020_2020).wrapping_mul(0x9E37_79B1) >> 22) as usize
-}
-
-/// Whether `text` starts with `<|name|>`, `<|name>` or `<name|>`.
-fn starts_with_barred(text: &str) -> bool {
-    let Some(inside) = text.strip_prefix('<') else { return false };
-    let after_left_bar = inside.strip_prefix(BARS);
-    let name = after_left_bar.unwrap_or(inside);
-    let end = name.trim_start_matches(is_name_character);
-    let after_right_bar = end.strip_prefix(BARS);
-    (after_left_bar.is_some() || after_right_bar.is_some())
-        && after_right_bar.unwrap_or(end).starts_with('>')
-        && NAME_LENGTH.contains(&name[..name.len() - end.len()].chars().count())
-}
-
-fn is_name_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.' | ':' | '/' | '\u{2581}')
+        [b'<', b'|', name @ ..] | [b'<', 0xEF, 0xBD, 0x9C, name @ ..] => {
+            return (!name.iter().take(3).any(ends_name)).then(|| barred(at))?;
+        }
+        [b'<', b'<', b'/', ..] | [b'<', b'<', _, _, _, b'>', b'>', ..] => true,
+        [0xEF, 0xBD, 0x9C, b'D', ..] | [b']', b'~', b'b', ..] | [b'[', b'e', b'~', ..] => true,
+        [b'[', b'/', name @ ..] | [b'[', name @ ..] => {
+            matches!(name, [b'I' | b'i', _, _, b'T' | b't', b']', ..])
+                || matches!(name.first_chunk()?, b"TOOL" | b"SYST" | b"AVAI")
+        }
+        [b'<', b'/', name @ ..] | [b'<', name @ ..] => {
+            let upper = (u32::from_le_bytes(*name.first_chunk()?) & !0x2020_2020).to_le_bytes();
+            [b"STAR", b"END_", b"TOOL", b"SEED", b"MINI", b"SPEC"].contains(&&upper)
+                && matches!(name.iter().find(|byte| !byte.is_ascii_alphabetic()), Some(b'_' | b':'))
+        }
+        _ => false,
+    };
+    (may_be_listed && LISTED.is_match(&text[at..])).then_some(at)
 }
 
 #[cfg(test)]
@@ -137,15 +106,22 @@ mod tests {
 
     #[test]
     fn the_quick_filters_let_every_listed_delimiter_through() {
-        let recased = ANY_CASE.iter().flat_map(|t| [t.to_lowercase(), t.to_uppercase()]);
-        for token in recased.chain(EXACT_CASE.iter().map(|&token| token.to_owned())) {
-            assert_eq!(position(&format!("é{token}")), Some(2), "{token}");
+        let any_case = "[INST] [/INST] <<SYS>> <</SYS>> <start_of_turn> <end_of_turn>";
+        let exact = "[TOOL_CALLS] [/SYSTEM_PROMPT] [/AVAILABLE_TOOLS] [/TOOL_RESULTS] <tool_call> \
+            </tool_call> <tool_response> </tool_response> <start_function_call> ｜DSML｜ \
+            <end_function_call> <start_function_response> <end_function_response> <seed:bos> \
+            <seed:eos> <seed:tool_call> </seed:tool_call> ]~b] [e~[ <minimax:tool_call> \
+            </minimax:tool_call> <SPECIAL_10> <SPECIAL_11> <SPECIAL_12>";
+        for tokens in [&any_case.to_lowercase(), &any_case.to_uppercase(), exact] {
+            for token in tokens.split(' ') {
+                assert_eq!(position(&format!("é{token}")), Some(2), "{token}");
+            }
         }
     }
 
     #[test]
     fn either_bar_counts_on_either_side() {
-        for bar in BARS {
+        for bar in ['|', '｜'] {
             assert_eq!(position(&format!("<{bar}end>")), Some(0));
             assert_eq!(position(&format!("<end{bar}>")), Some(0));
         }

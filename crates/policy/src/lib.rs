@@ -65,7 +65,7 @@ impl Policy {
 
     /// Whether `agent` matches a pattern given to [`allow`](Self::allow).
     pub fn is_peer(&self, agent: &AgentId) -> bool {
-        self.peers.iter().any(|pattern| pattern.matches(agent.as_str()))
+        self.peers.iter().any(|pattern| pattern.matches(agent))
     }
 
     /// Whether `parent` may spawn a sub-agent of `child`.

@@ -1,25 +1,55 @@
-use handseal_core::text;
+//! Matches agent ids against the patterns of an allow list.
+
+use std::sync::OnceLock;
+
+use handseal_core::{AgentId, text};
+use regex::Regex;
+
+/// On text this short, an array is searched faster than a lone `char`.
+const STAR: [char; 1] = ['*'];
 
 /// A pattern over a whole agent id, in which `*` is any run and all else is literal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Pattern(String);
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    text: String,
+    /// Finds the pieces between the outer stars. Boxed, because few patterns ever need it.
+    middle: OnceLock<Box<Regex>>,
+}
 
 impl Pattern {
     pub(crate) fn new(pattern: &str) -> Self {
-        Self(text::trim(pattern).to_ascii_lowercase())
+        Self { text: text::trim(pattern).to_ascii_lowercase(), middle: OnceLock::new() }
     }
 
-    pub(crate) fn matches(&self, id: &str) -> bool {
-        let Some((first, rest)) = self.0.split_once('*') else { return self.0 == id };
-        let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let inner = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
-        // The leftmost match of each piece leaves the most room, so nothing is tried twice.
-        let after = |inner| {
-            middle.split('*').try_fold(inner, |id: &str, piece| Some(id.split_once(piece)?.1))
+    pub(crate) fn matches(&self, id: &AgentId) -> bool {
+        let id = id.as_str();
+        let Some((first, rest)) = self.text.split_once(STAR) else { return self.text == id };
+        let (middle, last) = rest.rsplit_once(STAR).unwrap_or(("", rest));
+        let Some(inner) = id.strip_prefix(first).and_then(|id| id.strip_suffix(last)) else {
+            return false;
         };
-        inner.and_then(after).is_some()
+        // Compiling would slow a one-shot command, so it waits until only the order is in doubt.
+        if !middle.contains(STAR) {
+            return inner.contains(middle);
+        }
+        let pieces = || middle.split(STAR).filter(|piece| !piece.is_empty());
+        let compile = || {
+            let source = pieces().map(regex::escape).collect::<Vec<_>>().join("[[:ascii:]]*");
+            Box::new(Regex::new(&source).expect("pieces that fit in an id make a small regex"))
+        };
+        pieces().all(|piece| inner.contains(piece))
+            && pieces().map(str::len).sum::<usize>() <= inner.len()
+            && self.middle.get_or_init(compile).is_match(inner)
     }
 }
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Pattern {}
 
 #[cfg(test)]
 mod tests {
@@ -34,8 +64,15 @@ mod tests {
             ("ab*ba", "aba", false),
             ("a*b*b", "ab", false),
             ("a.", "ab", false),
+            ("*a*-*", "xax-x", true),
+            ("*b*a*", "ab", false),
+            ("*ab*ba*", "abax", false),
+            (&"*a".repeat(1_000_000), "aaa", false),
+            (&"*".repeat(1_000_000), "a", true),
         ] {
-            assert_eq!(Pattern::new(pattern).matches(id), matches, "{pattern} {id}");
+            let (used, id) = (Pattern::new(pattern), id.parse().unwrap());
+            assert_eq!(used.matches(&id), matches, "{pattern:.20} {id}");
+            assert_eq!(used, Pattern::new(pattern));
         }
     }
 }
