@@ -1,24 +1,31 @@
 //! What each crate may depend on. `docs/architecture.md` gives the reasons.
 
+use std::{env, process::Command};
+
 use anyhow::{Result, ensure};
 
-use crate::cargo::{cargo, output};
+use crate::cargo::{cargo, output, root, run};
 
 /// A crate depends only on crates in earlier rows.
 const ROWS: &[&[&str]] = &[
-    &["handseal-core", "handseal-fs"],
-    &["handseal-identity", "handseal-replay", "handseal-payload", "handseal-policy"],
-    &["handseal-audit"],
-    &["handseal-gateway", "handseal-handoff"],
-    &["handseal"],
-    &["handseal-server", "handseal-postgres", "handseal-airtrust"],
-    &["handseal-cli"],
-    &["handseal-python"],
+    &["core", "fs", "tls"],
+    &["identity", "replay", "payload", "policy"],
+    &["audit"],
+    &["gateway", "handoff", "store"],
+    &["verify", "ledger", "postgres", "airtrust"],
+    &["flow", "report"],
+    &["handseal", "server"],
+    &["cli"],
+    &["python"],
 ];
-/// The row of `handseal`. Up to here, importing a crate must not disturb its host.
-const LIBRARY_ROW: usize = 4;
-const BENCH: &str = "handseal-bench";
-const FAULTS: &str = "handseal-faults";
+/// Without default features, these need no file system, thread, SQLite or async runtime.
+const PORTABLE: &[&str] = &[
+    "core", "identity", "replay", "payload", "policy", "audit", "gateway", "handoff", "verify",
+    "report",
+];
+/// These bring a network or a database. Importing any other crate must not disturb its host.
+const HEAVY: &[&str] =
+    &["postgres", "airtrust", "server", "cli", "python", "bench", "faults", XTASK];
 const XTASK: &str = "xtask";
 
 pub(crate) const RUNTIMES: &[&str] =
@@ -32,13 +39,28 @@ pub(crate) fn check() -> Result<()> {
     let mut found = Vec::new();
     for member in tree("--workspace --depth 0")? {
         let name = &member.name;
-        let most = tree(&format!("--package {name} --all-features"))?;
-        let least = tree(&format!("--package {name} --no-default-features"))?;
-        found.extend(faults(name, &most, &least));
+        let [most, usual, least] = [" --all-features", "", " --no-default-features"]
+            .map(|features| tree(&format!("--package {name}{features}")));
+        found.extend(faults(short(name), &most?, &usual?, &least?));
     }
     ensure!(found.is_empty(), "the layering is broken:\n  {}", found.join("\n  "));
     eprintln!("The layering holds.");
     Ok(())
+}
+
+/// Checks that the portable crates compile for WebAssembly. `WASM_TOOLCHAIN` may name the `bin` of
+/// another Rust, if this one lacks the target.
+pub(crate) fn check_wasm() -> Result<()> {
+    let mut check = Command::new("cargo");
+    if let Some(bin) = env::var_os("WASM_TOOLCHAIN") {
+        let path = env::var_os("PATH").unwrap_or_default();
+        check
+            .env("PATH", env::join_paths([bin.into()].into_iter().chain(env::split_paths(&path)))?);
+    }
+    check.args("check --locked --no-default-features --target wasm32-unknown-unknown --target-dir target/wasm".split(' '));
+    run(check
+        .args(PORTABLE.iter().map(|name| format!("--package=handseal-{name}")))
+        .current_dir(root()))
 }
 
 /// One crate of a dependency tree, with the features that it is built with there.
@@ -62,34 +84,41 @@ fn parse(tree: &str) -> Vec<Crate> {
     tree.lines().filter_map(read).collect()
 }
 
+fn short(name: &str) -> &str {
+    name.strip_prefix("handseal-").unwrap_or(name)
+}
+
 fn row_of(name: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&name))
 }
 
-/// The rules that `name` breaks, given its tree with all features (`most`) and with none (`least`).
-fn faults(name: &str, most: &[Crate], least: &[Crate]) -> Vec<String> {
+/// The rules that `name` breaks, given its tree with all features, the default ones, and none.
+fn faults(name: &str, most: &[Crate], usual: &[Crate], least: &[Crate]) -> Vec<String> {
     let row = match (row_of(name), name) {
         (Some(row), _) => row,
-        (None, BENCH | FAULTS) => ROWS.len(),
+        (None, "bench" | "faults") => ROWS.len(),
         (None, XTASK) => 0,
         (None, _) => return vec![format!("{name} has no row: add it to xtask/src/layering.rs")],
     };
     let broken_rule = |Crate { name: used, features }: &Crate| {
         let used = used.as_str();
-        let always_used = least.iter().any(|other| other.name == used);
-        if row_of(used).is_some_and(|other| other >= row) {
+        let [by_default, always] =
+            [usual, least].map(|tree| tree.iter().any(|other| other.name == used));
+        if used.starts_with("handseal") && row_of(short(used)).is_some_and(|other| other >= row) {
             Some("a crate depends only on lower rows")
         } else if used == "handseal-fs" && features.iter().any(|on| on == "faults") {
             Some("only a dev-dependency turns faults on")
-        } else if row > LIBRARY_ROW {
+        } else if HEAVY.contains(&name) {
             None
-        } else if RUNTIMES.contains(&used) {
-            Some("rows 0 to 4 have no async runtime")
+        } else if RUNTIMES.contains(&used) && (by_default || name != "handseal") {
+            Some("an async runtime enters the library only with its feature `postgres`")
         } else if used == "serde_json" && features.iter().any(|on| on == "preserve_order") {
-            Some("rows 0 to 4 leave preserve_order off")
-        } else if SQLITE.contains(&used) && (row < LIBRARY_ROW || always_used) {
-            Some("SQLite enters at row 4, as a feature that can be switched off")
-        } else if CRYPTO.contains(&used) && name == "handseal-payload" {
+            Some("a library leaves preserve_order off")
+        } else if SQLITE.contains(&used) && always {
+            Some("SQLite is a feature that can be switched off")
+        } else if ["handseal-fs", "rayon"].contains(&used) && always && PORTABLE.contains(&name) {
+            Some("a portable crate needs no file system or threads")
+        } else if CRYPTO.contains(&used) && name == "payload" {
             Some("the payload rules need no cryptography")
         } else {
             None
@@ -97,7 +126,7 @@ fn faults(name: &str, most: &[Crate], least: &[Crate]) -> Vec<String> {
     };
     let mut faults: Vec<_> = most
         .iter()
-        .filter(|used| used.name != name)
+        .filter(|used| short(&used.name) != name)
         .filter_map(|used| Some(format!("{name} uses {}: {}", used.name, broken_rule(used)?)))
         .collect();
     faults.sort();
@@ -112,34 +141,36 @@ mod tests {
     #[test]
     fn each_rule_holds_in_its_own_rows_only() {
         for (line, refused_in, allowed_in, rule) in [
-            ("handseal-policy v0.1.0 (/a|b)||", "handseal-replay", "handseal-audit", "lower rows"),
-            ("handseal-core v0.1.0||", XTASK, BENCH, "lower rows"),
-            ("tokio v1.0.0|rt| (*)", "handseal", "handseal-server", "async runtime"),
-            ("serde_json v1.0.0|preserve_order,std|", "handseal", "handseal-cli", "preserve_order"),
-            ("rusqlite v0.1.0||", "handseal", "handseal-airtrust", "SQLite"),
-            ("ring v0.17.0|alloc|", "handseal-payload", "handseal-identity", "cryptography"),
+            ("handseal-policy v0.1.0 (/a|b)||", "replay", "audit", "lower rows"),
+            ("handseal-core v0.1.0||", XTASK, "bench", "lower rows"),
+            ("tokio v1.0.0|rt| (*)", "handseal", "server", "async runtime"),
+            ("serde_json v1.0.0|preserve_order,std|", "handseal", "cli", "preserve_order"),
+            ("rusqlite v0.1.0||", "handseal", "airtrust", "SQLite"),
+            ("rayon v1.0.0||", "verify", "ledger", "portable"),
+            ("handseal-fs v0.1.0||", "gateway", "store", "portable"),
+            ("ring v0.17.0|alloc|", "payload", "identity", "cryptography"),
         ] {
             let tree = parse(line);
-            assert!(faults(refused_in, &tree, &tree).concat().contains(rule), "{line}");
-            assert_eq!(faults(allowed_in, &tree, &tree), [""; 0], "{line}");
+            assert!(faults(refused_in, &tree, &tree, &tree).concat().contains(rule), "{line}");
+            assert_eq!(faults(allowed_in, &tree, &tree, &tree), [""; 0], "{line}");
         }
     }
 
     #[test]
-    fn optional_sqlite_starts_at_the_library() {
-        let tree = parse("rusqlite v0.1.0||");
-        assert_eq!(faults("handseal", &tree, &[]), [""; 0]);
-        assert!(faults("handseal-audit", &tree, &[]).concat().contains("SQLite"));
+    fn the_library_alone_may_have_a_runtime_as_an_option() {
+        let tree = parse("tokio v1.0.0||");
+        assert_eq!(faults("handseal", &tree, &[], &[]), [""; 0]);
+        assert!(faults("flow", &tree, &[], &[]).concat().contains("async runtime"));
     }
 
     #[test]
     fn no_build_but_a_test_can_fail_a_write() {
         let tree = parse("handseal-fs v0.1.0|faults|");
-        assert!(faults(FAULTS, &tree, &tree).concat().contains("dev-dependency"));
+        assert!(faults("faults", &tree, &tree, &tree).concat().contains("dev-dependency"));
     }
 
     #[test]
     fn a_new_crate_needs_a_row() {
-        assert!(faults("handseal-new", &[], &[]).concat().contains("no row"));
+        assert!(faults("new", &[], &[], &[]).concat().contains("no row"));
     }
 }

@@ -11,6 +11,7 @@ mod postgres;
 mod python;
 mod release;
 mod scratch;
+mod sources;
 mod wheel;
 
 use std::process::{Command, ExitCode};
@@ -22,7 +23,8 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   test             every test that needs only Rust, with doctests and examples
-  lint             rustfmt, clippy, rustdoc and the layering of the crates
+  lint             rustfmt, clippy, rustdoc, the layering of the crates, and import circles
+  wasm             checks that the portable crates compile for WebAssembly
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
   postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
@@ -47,6 +49,8 @@ fn task() -> Result<()> {
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
         ["lint"] => lint(),
+        ["sources"] => sources::check(), // TEMP
+        ["wasm"] => layering::check_wasm(),
         ["outside"] => outside(),
         ["postgres", ref filter @ ..] => postgres(filter),
         ["python", ref args @ ..] => wheel::test(args),
@@ -75,16 +79,20 @@ fn test() -> Result<()> {
 fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     layering::check()?;
+    sources::check()?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // `--all-targets` leaves out the suites that are declared `test = false`.
     run(&mut cargo("clippy --workspace --test * -- -D warnings"))?;
-    // In a workspace build, the command turns the index on for every crate.
-    run(&mut cargo("clippy --package handseal --no-default-features -- -D warnings"))?;
+    // In a workspace build, the command turns every feature on for every crate.
+    for name in ["handseal", "handseal-server", "handseal-verify"] {
+        run(&mut cargo(&format!("clippy --package {name} --no-default-features -- -D warnings")))?;
+    }
     run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 
 fn ci() -> Result<()> {
     lint()?;
+    layering::check_wasm()?;
     test()?;
     outside()?;
     postgres(&[])?;

@@ -11,10 +11,7 @@ use handseal_core::{Digest, Timestamp};
 use handseal_identity::Hasher;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChainKey, Event, key::MAC_BYTES, record::VERSION};
-
-/// The longest line, without its line feed.
-pub const MAX_RECORD_BYTES: usize = 1 << 20;
+use crate::{ChainKey, Event, MAX_RECORD_BYTES, key::MAC_BYTES, record::VERSION};
 
 /// The RFC 6962 leaf hash: SHA-256 of a zero byte and the line without its line feed.
 pub fn leaf_hash(line: &[u8]) -> Digest {

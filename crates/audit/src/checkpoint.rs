@@ -15,7 +15,7 @@ use std::fmt;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use handseal_core::Digest;
-use handseal_identity::{PublicKey, Signature, SigningKey};
+use handseal_identity::{PublicKey, SignError, Signature, Signer};
 
 use crate::{Tree, chain::sha256};
 
@@ -39,17 +39,17 @@ impl Checkpoint {
     }
 
     /// Signs `tree`. `origin` is also the key's name, and must hold no white space or `+`.
-    pub fn sign(origin: &str, tree: &Tree, key: &SigningKey) -> Self {
+    pub fn sign(origin: &str, tree: &Tree, key: &dyn Signer) -> Result<Self, SignError> {
         let (size, root) = (tree.size(), tree.root());
         let text = format!("{origin}\n{size}\n{}\n", STANDARD.encode(root.0));
-        let signature = [&key_id(origin, key.public())[..], &key.sign(text.as_bytes()).0].concat();
-        Self {
+        let signature = [&key_id(origin, key.public())[..], &key.sign(text.as_bytes())?.0].concat();
+        Ok(Self {
             origin: origin.into(),
             size,
             root,
             text,
             signatures: vec![(origin.into(), signature)],
-        }
+        })
     }
 
     /// Reads a checkpoint. The line endings of a copy, and blank lines around it, do not count.

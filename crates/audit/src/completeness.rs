@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use handseal_core::text;
 
-use crate::{CompletenessPass, Finding};
+use crate::{CompletenessPass, Finding, records::action};
 
 /// The completeness pass: each session starts, counts up from 0 by one, and ends.
 ///
@@ -23,6 +23,17 @@ pub enum Phase {
     Middle,
     /// It closes the session.
     End,
+}
+
+impl Phase {
+    /// The part that an event with this action has in its session.
+    pub fn of(name: &str) -> Self {
+        match name {
+            _ if name.eq_ignore_ascii_case(action::SESSION_START) => Self::Start,
+            _ if name.eq_ignore_ascii_case(action::SESSION_END) => Self::End,
+            _ => Self::Middle,
+        }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -4,13 +4,13 @@ use crate::{ChainKey, Head, Malformed, Record, leaf_hash};
 
 /// What one line says about its place in the chain. Lines can be read in parallel.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct ChainLink {
     hash: Digest,
     follows: Result<Head, Malformed>,
     authentic: bool,
 }
 
-impl Link {
+impl ChainLink {
     /// Reads a line. Without a key, its MAC is not checked.
     pub fn read<'a>(line: &'a [u8], key: Option<&ChainKey>) -> (Self, Option<Record<'a>>) {
         let record = Record::parse(line);
@@ -48,7 +48,7 @@ impl Integrity {
     }
 
     /// Takes the next line.
-    pub fn push(&mut self, link: &Link) -> Result<(), Break> {
+    pub fn push(&mut self, link: &ChainLink) -> Result<(), Break> {
         let Self { head: expected, adrift } = *self;
         let found = match &link.follows {
             Ok(found) if link.authentic => found,
@@ -122,7 +122,7 @@ mod tests {
 
     fn breaks(key: &ChainKey, lines: &[Vec<u8>]) -> Vec<(usize, Break)> {
         let mut integrity = Integrity::default();
-        let pushed = lines.iter().map(|line| integrity.push(&Link::read(line, Some(key)).0));
+        let pushed = lines.iter().map(|line| integrity.push(&ChainLink::read(line, Some(key)).0));
         pushed.enumerate().filter_map(|(at, pushed)| Some((at, pushed.err()?))).collect()
     }
 

@@ -4,7 +4,10 @@ use handseal_core::{Digest, Timestamp, text};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{MAX_RECORD_BYTES, key::split_mac};
+use crate::key::split_mac;
+
+/// The longest line, without its line feed.
+pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
 pub(crate) const VERSION: u32 = 1;
 

@@ -63,7 +63,7 @@ impl Both {
     }
 
     fn check_checkpoint(&self) {
-        let ours = Checkpoint::sign(ORIGIN, &self.tree(), &log_key());
+        let ours = Checkpoint::sign(ORIGIN, &self.tree(), &log_key()).unwrap();
         let key = [&[1][..], &log_key().public().0].concat();
         let id = signed_note::key_id(ORIGIN, &key);
         let verifier = format!("{ORIGIN}+{id:08x}+{}", STANDARD.encode(key));
@@ -102,9 +102,9 @@ proptest! {
 fn a_checkpoint_survives_copying_and_cosigning_but_no_edit() {
     let tree: Tree = b"abcde".chunks(1).map(leaf_hash).collect();
     assert_eq!(STANDARD.encode(tree.root().0), "/hSlQm+9cMD6c/UjQq/tDaC9I8SDhmLM9riKMHDq2Xs=");
-    let note = Checkpoint::sign(ORIGIN, &tree, &log_key()).to_string();
+    let note = Checkpoint::sign(ORIGIN, &tree, &log_key()).unwrap().to_string();
     let line_of = |origin, tree: &Tree, key: &SigningKey| {
-        Checkpoint::sign(origin, tree, key).to_string().lines().last().unwrap().to_owned()
+        Checkpoint::sign(origin, tree, key).unwrap().to_string().lines().last().unwrap().to_owned()
     };
     let stranger = SigningKey::from_seed(&[1; 32]);
     for (copy, holds) in [
@@ -112,7 +112,7 @@ fn a_checkpoint_survives_copying_and_cosigning_but_no_edit() {
         (format!("{note}{}\n", line_of("witness", &tree, &stranger)), true),
         (format!("{note}{}\n", line_of(ORIGIN, &Tree::default(), &log_key())), false),
         (note.replace("\n5\n", "\n6\n"), false),
-        (Checkpoint::sign(ORIGIN, &tree, &stranger).to_string(), false),
+        (Checkpoint::sign(ORIGIN, &tree, &stranger).unwrap().to_string(), false),
     ] {
         assert_eq!(
             Checkpoint::parse(&copy).unwrap().is_signed_by(log_key().public()),

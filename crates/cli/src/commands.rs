@@ -17,7 +17,7 @@ mod spawn;
 mod store;
 mod verify;
 
-use crate::{Exit, Place};
+use crate::{Exit, Location};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -51,28 +51,28 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, place: &Place) -> anyhow::Result<Exit> {
+    pub(crate) fn run(self, location: &Location) -> anyhow::Result<Exit> {
         match self {
             Self::Demo(demo) => demo.run(),
-            Self::Init(init) => init.run(place),
-            Self::Doctor(doctor) => doctor.run(place),
-            Self::Sign(sign) => sign.run(place),
-            Self::Check(check) => check.run(place),
-            Self::Serve(serve) => serve.run(place),
-            Self::Agent(agent) => agent.run(place),
-            Self::Send(send) => send.run(place),
-            Self::Spawn(spawn) => spawn.run(place),
-            Self::Audit(audit) => audit.run(place),
-            Self::Keys(keys) => keys.run(place),
-            Self::Owners(owners) => owners.run(place),
-            Self::Handoff(handoff) => handoff.run(place),
-            Self::Verify(verify) => verify.run(place),
-            Self::Report(report) => report.run(place),
-            Self::Checkpoint(checkpoint) => checkpoint.run(place),
-            Self::Export(export) => export.run(place),
-            Self::Prove(prove) => prove.run(place),
-            Self::Recover(recover) => recover.run(place),
-            Self::Store(store) => store.run(place),
+            Self::Init(init) => init.run(location),
+            Self::Doctor(doctor) => doctor.run(location),
+            Self::Sign(sign) => sign.run(location),
+            Self::Check(check) => check.run(location),
+            Self::Serve(serve) => serve.run(location),
+            Self::Agent(agent) => agent.run(location),
+            Self::Send(send) => send.run(location),
+            Self::Spawn(spawn) => spawn.run(location),
+            Self::Audit(audit) => audit.run(location),
+            Self::Keys(keys) => keys.run(location),
+            Self::Owners(owners) => owners.run(location),
+            Self::Handoff(handoff) => handoff.run(location),
+            Self::Verify(verify) => verify.run(location),
+            Self::Report(report) => report.run(location),
+            Self::Checkpoint(checkpoint) => checkpoint.run(location),
+            Self::Export(export) => export.run(location),
+            Self::Prove(prove) => prove.run(location),
+            Self::Recover(recover) => recover.run(location),
+            Self::Store(store) => store.run(location),
             Self::Completions(completions) => completions.run(),
             Self::Man(man) => man.run(),
         }

@@ -1,17 +1,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use handseal::{Checkpoint, Observer, PublicKey, Report, Verifier};
+use handseal::{Checkpoint, Clock, Observer, PublicKey, Report, SystemClock, Verifier};
 use handseal_airtrust as airtrust;
 use serde::Serialize;
 
-use crate::{Place, input, output};
+use crate::{Location, input, output};
 
 /// What to verify, if not this home's log.
 #[derive(clap::Args)]
 pub(crate) struct Evidence {
     /// Trust this owner's public key, and verify PATH with no home and no secret. Can repeat
-    #[arg(long, value_name = "KEY", requires = "path", allow_hyphen_values = true, value_parser = input::public_key)]
+    #[arg(long, value_name = "KEY", requires = "path", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Vec<PublicKey>,
     /// A folder that `export` wrote, or a file that `prove` printed
     #[arg(requires = "owner")]
@@ -61,19 +61,24 @@ impl Evidence {
     /// An air-trust store shows `observer` nothing.
     pub(crate) fn verify(
         &self,
-        place: &Place,
+        location: &Location,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Verified> {
         match (&self.db, &self.path) {
             (Some(db), _) => self.air_trust(db),
             (_, Some(path)) => {
-                let verifier = Verifier::new(self.owner.iter().copied().collect());
-                Ok(Verified::Ours(self.configure(verifier, observer)?.verify_path(path)?))
+                let verifier =
+                    Verifier::new(self.owner.iter().copied().collect(), SystemClock.now());
+                Ok(Verified::Ours(handseal::verify_path(
+                    self.configure(verifier, observer)?,
+                    path,
+                )?))
             }
             (None, None) => {
-                let home = place.open_to_read()?;
+                let home = location.open_to_read()?;
                 Ok(Verified::Ours(
-                    self.configure(home.verifier()?, observer)?.verify(home.store())?,
+                    self.configure(home.verifier()?, observer)?
+                        .verify(&*home.store().snapshot()?)?,
                 ))
             }
         }

@@ -9,21 +9,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod args;
 mod commands;
 mod evidence;
 mod input;
 mod network;
 mod output;
-mod place;
-mod report;
 
 use std::ffi::OsString;
 
 use clap::Parser;
 use commands::Command;
-pub use input::sound_public_key;
+use handseal::Location;
 use output::Exit;
-pub use place::Place;
 
 /// Signed messages between AI agents, with a log that an outsider can check.
 #[derive(Parser)]
@@ -39,7 +37,7 @@ Exit status: 0 fine, 1 rejected or failed, 2 warnings only, 3 could not run."
 )]
 struct Cli {
     #[command(flatten)]
-    place: Place,
+    location: args::LocationArgs,
     #[command(subcommand)]
     command: Command,
 }
@@ -47,12 +45,12 @@ struct Cli {
 /// Runs the command with these arguments, the first being its name. Returns the exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
     let exit = match Cli::try_parse_from(args) {
-        Ok(Cli { place, command }) => {
+        Ok(Cli { location, command }) => {
             match command {
                 Command::Serve(_) => output::show_log(),
                 _ => output::show_warnings(),
             }
-            command.run(&place).unwrap_or_else(|error| output::fail(&error))
+            command.run(&Location::from(location)).unwrap_or_else(|error| output::fail(&error))
         }
         Err(usage) => {
             let _ = usage.print();

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use handseal::{
-    Error,
+    Code, Error, Location,
     flow::{Answer, Cause, Client, Status},
 };
 use handseal_server::WebSocket;
@@ -34,8 +34,8 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub(crate) fn socket(&self) -> Result<WebSocket> {
-        input::not_empty(Some(&self.gateway), "--gateway", "HANDSEAL_GATEWAY")?;
-        input::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
+        Location::not_empty(Some(&self.gateway), "--gateway", "HANDSEAL_GATEWAY")?;
+        Location::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
         Ok(WebSocket::with_ca(&self.gateway, self.ca.as_deref())?)
     }
 
@@ -59,14 +59,10 @@ pub(crate) fn in_run(client: Client) -> Client {
 
 /// Makes a refusal of the sender's key an answer, so that a script gets its JSON.
 pub(crate) fn answered(outcome: Result<Answer, Error>) -> Result<Answer> {
-    let rejected = |code, error| Answer::new(Status::Rejected, "", vec![Cause::new(code, error)]);
-    match outcome {
-        Err(error @ Error::Denied(_)) => Ok(rejected("unauthenticated", error)),
-        Err(error @ Error::Revoked(_)) => Ok(rejected("revoked", error)),
-        Err(error @ (Error::Unlisted(_) | Error::Unregistered { .. })) => {
-            Ok(rejected("unknown-sender", error))
-        }
-        outcome => Ok(outcome?),
+    let Err(error) = outcome else { return Ok(outcome?) };
+    match error.code() {
+        Code::Refused(code) => Ok(Answer::new(Status::Rejected, "", vec![Cause::new(code, error)])),
+        _ => Err(error.into()),
     }
 }
 

@@ -5,7 +5,8 @@ use std::{
     io::{self, Write},
 };
 
-use handseal::{Severity, text::Printable};
+use handseal::{Code, Error, Severity};
+use handseal_core::text::Printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tracing::{Event, Level, Subscriber};
@@ -67,10 +68,9 @@ pub(crate) fn fail(error: &anyhow::Error) -> Exit {
     if !reader_left {
         remark(format_args!("error: {error:#}"));
     }
-    if error.downcast_ref().is_some_and(handseal::Error::is_refusal) {
-        Exit::Failed
-    } else {
-        Exit::CouldNotRun
+    match error.chain().find_map(Error::code_of) {
+        Some(Code::Refused(_)) => Exit::Failed,
+        _ => Exit::CouldNotRun,
     }
 }
 

@@ -14,6 +14,7 @@
 //! ```
 
 mod agent;
+mod code;
 mod digest;
 pub mod json;
 mod session;
@@ -21,6 +22,14 @@ pub mod text;
 mod time;
 
 pub use agent::{AgentId, InvalidAgentId};
+pub use code::Code;
 pub use digest::{Digest, InvalidDigest};
 pub use session::{SessionKey, Sessions};
 pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp, parse_duration};
+
+/// Locks a mutex whose holder may have panicked. Each of ours guards state that is replaced whole,
+/// or that catches up from the log.
+#[doc(hidden)]
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -100,6 +100,7 @@ impl Clock for SystemClock {
 }
 
 /// A clock that moves only when told to, for tests.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct ManualClock(AtomicU64);
 

@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    Context, Error, Lock,
-    seam::{self, Call},
+    Context, Error, Lock, hook,
+    op::DiskOp,
     write::{folder_of, open_to_append, sync_folder},
 };
 
@@ -57,7 +57,7 @@ impl<'lock> AppendFile<'lock> {
     ///
     /// After a failed sync they may still be read from memory, and yet never reach the disk.
     pub fn rewrite(&mut self, range: Range<u64>) -> Result<(), Error> {
-        let rewritten = Call::Rewrite(&self.path, range.start).run(|| {
+        let rewritten = DiskOp::Rewrite(&self.path, range.start).run(|| {
             let file = File::options().read(true).write(true).open(&self.path)?;
             let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
             file.read_exact_at(&mut bytes, range.start)?;
@@ -68,18 +68,18 @@ impl<'lock> AppendFile<'lock> {
 
     /// Cuts the file to `len` bytes, durably.
     pub fn truncate(&mut self, len: u64) -> Result<(), Error> {
-        Call::Cut(&self.path, len).run(|| self.file.set_len(len)).cannot("cut", &self.path)?;
+        DiskOp::Cut(&self.path, len).run(|| self.file.set_len(len)).cannot("cut", &self.path)?;
         self.len = len;
         self.sync()
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        Call::Write(&self.path, bytes)
+        DiskOp::Write(&self.path, bytes)
             .run(|| self.file.write_all(bytes))
             .cannot("write", &self.path)
     }
 
     fn sync(&self) -> Result<(), Error> {
-        seam::sync(&self.path, || self.file.sync_data()).cannot("sync", &self.path)
+        hook::sync(&self.path, || self.file.sync_data()).cannot("sync", &self.path)
     }
 }

@@ -6,9 +6,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-pub use crate::seam::Call;
+pub use crate::op::DiskOp;
 
-type Watcher = Arc<dyn Fn(Call<'_>) -> io::Result<()> + Send + Sync>;
+type Watcher = Arc<dyn Fn(DiskOp<'_>) -> io::Result<()> + Send + Sync>;
 
 static WATCHERS: Mutex<Vec<(PathBuf, Watcher)>> = Mutex::new(Vec::new());
 
@@ -21,7 +21,7 @@ pub struct Watch(Watcher);
 /// The watcher stands in for the drive, so no sync goes further. A folder's latest watch counts.
 pub fn watch(
     folder: &Path,
-    watcher: impl Fn(Call<'_>) -> io::Result<()> + Send + Sync + 'static,
+    watcher: impl Fn(DiskOp<'_>) -> io::Result<()> + Send + Sync + 'static,
 ) -> Watch {
     let watcher: Watcher = Arc::new(watcher);
     watchers().push((folder.into(), watcher.clone()));
@@ -34,13 +34,13 @@ impl Drop for Watch {
     }
 }
 
-pub(crate) fn announce(call: Call<'_>) -> io::Result<()> {
-    let (Call::Make(path)
-    | Call::Write(path, _)
-    | Call::Cut(path, _)
-    | Call::Rewrite(path, _)
-    | Call::Sync(path)
-    | Call::Rename(path)) = call;
+pub(crate) fn announce(call: DiskOp<'_>) -> io::Result<()> {
+    let (DiskOp::Make(path)
+    | DiskOp::Write(path, _)
+    | DiskOp::Cut(path, _)
+    | DiskOp::Rewrite(path, _)
+    | DiskOp::Sync(path)
+    | DiskOp::Rename(path)) = call;
     let found = watchers().iter().rfind(|(folder, _)| path.starts_with(folder)).cloned();
     found.map_or(Ok(()), |(_, watcher)| watcher(call))
 }

@@ -14,45 +14,19 @@
 //! ```
 
 mod append;
+mod error;
 #[cfg(feature = "faults")]
 pub mod faults;
+mod hook;
 mod lock;
+mod op;
 mod read;
-mod seam;
-mod stamp;
+mod version;
 mod write;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
-
 pub use append::AppendFile;
+pub use error::{Context, Error};
 pub use lock::Lock;
-pub use read::{MAX_TEXT_BYTES, decode, list, open, read_limited, read_text};
-pub use stamp::Stamp;
-pub use write::{copy, create, create_folder, move_file, replace, replace_unsynced, sync_name};
-
-/// A file operation that failed, with the path that it failed on.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {action} {}: {cause}", path.display())]
-pub struct Error {
-    /// What was tried, as a verb.
-    pub action: &'static str,
-    /// The file or folder.
-    pub path: PathBuf,
-    /// What the operating system said.
-    pub cause: io::Error,
-}
-
-/// Adds the action and the path to an I/O error.
-pub trait Context<T> {
-    /// Turns a failure into "cannot `action` `path`".
-    fn cannot(self, action: &'static str, path: &Path) -> Result<T, Error>;
-}
-
-impl<T> Context<T> for io::Result<T> {
-    fn cannot(self, action: &'static str, path: &Path) -> Result<T, Error> {
-        self.map_err(|cause| Error { action, path: path.into(), cause })
-    }
-}
+pub use read::{MAX_TEXT_BYTES, decode, list, open, read_limited, read_limited_bytes, read_text};
+pub use version::FileVersion;
+pub use write::{copy, create, move_file, replace, replace_unsynced, sync_name};

@@ -40,13 +40,17 @@ pub fn read_text(path: &Path) -> Result<Option<String>, Error> {
 
 /// Reads text from any source as [`read_text`] does.
 pub fn read_limited(input: impl Read) -> io::Result<String> {
-    let mut limited = input.take(MAX_TEXT_BYTES + 1);
-    let mut text = String::new();
-    let read = decode(&mut limited).read_to_string(&mut text);
+    String::from_utf8(read_limited_bytes(input)?).map_err(io::Error::other)
+}
+
+/// The same, but what is not UTF-8 is left to the caller.
+pub fn read_limited_bytes(input: impl Read) -> io::Result<Vec<u8>> {
+    let (mut limited, mut bytes) = (input.take(MAX_TEXT_BYTES + 1), Vec::new());
+    let read = decode(&mut limited).read_to_end(&mut bytes);
     if limited.limit() == 0 {
         return Err(io::Error::other("it is over the limit of 16 MiB"));
     }
-    read.map(|_| text)
+    read.map(|_| bytes)
 }
 
 /// Gives `input` as UTF-8 without a byte order mark.

@@ -7,13 +7,10 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use crate::{
-    Context, Error,
-    seam::{self, Call},
-};
+use crate::{Context, Error, hook, op::DiskOp};
 
 /// Makes a private folder and those above it, durably. An existing folder is left as it is.
-pub fn create_folder(path: &Path) -> Result<(), Error> {
+fn create_folder(path: &Path) -> Result<(), Error> {
     // Nothing is put in a folder before its name is synced, so only an empty one is in doubt.
     if path.read_dir().map_or_else(|_| path.is_dir(), |mut entries| entries.next().is_some()) {
         return Ok(());
@@ -22,7 +19,7 @@ pub fn create_folder(path: &Path) -> Result<(), Error> {
     if parent != path {
         create_folder(parent)?;
     }
-    match Call::Make(path).run(|| DirBuilder::new().mode(0o700).create(path)) {
+    match DiskOp::Make(path).run(|| DirBuilder::new().mode(0o700).create(path)) {
         Err(_) if path.is_dir() => {}
         made => made.cannot("create", path)?,
     }
@@ -33,7 +30,7 @@ pub fn create_folder(path: &Path) -> Result<(), Error> {
 pub fn create(path: &Path, bytes: &[u8]) -> Result<bool, Error> {
     let staged = stage(path, bytes)?;
     sync(&staged, path)?;
-    let created = match Call::Rename(path).run(|| Ok(staged.persist_noclobber(path)?)) {
+    let created = match DiskOp::Rename(path).run(|| Ok(staged.persist_noclobber(path)?)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
         linked => linked.map(|_| true).cannot("create", path)?,
     };
@@ -66,7 +63,7 @@ pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
 /// Moves a file, over any that is in its way, durably.
 pub fn move_file(from: &Path, to: &Path) -> Result<(), Error> {
     create_folder(folder_of(to))?;
-    Call::Rename(to).run(|| std::fs::rename(from, to)).cannot("move", from)?;
+    DiskOp::Rename(to).run(|| std::fs::rename(from, to)).cannot("move", from)?;
     sync_folder(folder_of(to))?;
     sync_folder(folder_of(from))
 }
@@ -91,27 +88,27 @@ fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
 fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {
     let folder = folder_of(path);
     create_folder(folder)?;
-    let staged = Call::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
+    let staged = DiskOp::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
     write(&staged, bytes, path)?;
     Ok(staged)
 }
 
 fn write(staged: &NamedTempFile, bytes: &[u8], path: &Path) -> Result<(), Error> {
-    Call::Write(staged.path(), bytes)
+    DiskOp::Write(staged.path(), bytes)
         .run(|| staged.as_file().write_all(bytes))
         .cannot("write", path)
 }
 
 fn sync(staged: &NamedTempFile, path: &Path) -> Result<(), Error> {
-    seam::sync(staged.path(), || staged.as_file().sync_all()).cannot("sync", path)
+    hook::sync(staged.path(), || staged.as_file().sync_all()).cannot("sync", path)
 }
 
 fn rename(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
-    Call::Rename(path).run(|| Ok(staged.persist(path)?)).map(drop).cannot("replace", path)
+    DiskOp::Rename(path).run(|| Ok(staged.persist(path)?)).map(drop).cannot("replace", path)
 }
 
 pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
-    seam::sync(path, || File::open(path)?.sync_all()).cannot("sync", path)
+    hook::sync(path, || File::open(path)?.sync_all()).cannot("sync", path)
 }
 
 /// Makes the file, and its folder, if need be.
@@ -119,7 +116,7 @@ pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, 
     let open = |may_make| OpenOptions::new().append(true).create(may_make).mode(0o600).open(path);
     open(false).or_else(|_| {
         create_folder(folder_of(path))?;
-        Call::Make(path).run(|| open(true)).cannot(action, path)
+        DiskOp::Make(path).run(|| open(true)).cannot(action, path)
     })
 }
 

@@ -1,26 +1,96 @@
+//! The part of a check that needs the keys and nonces, and the verdict that follows once it is logged.
+
 use handseal_audit::Outcome;
-use handseal_core::AgentId;
+use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified};
 use handseal_payload::{Content, Provenance, Trust};
+use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
 use crate::{
-    Delivery, Disposition, Entry, Inspection, Mode, Reason, Verdict, inspection::rejects,
+    Delivery, Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict, inspection::rejects,
     request::Method,
 };
 
 /// What is to happen to a request, before the log has it.
 #[derive(Debug)]
 pub struct Decision {
-    pub(crate) inspection: Inspection,
-    pub(crate) sender: Option<AgentId>,
-    pub(crate) verified: bool,
+    inspection: Inspection,
+    sender: Option<AgentId>,
+    verified: bool,
+}
+
+impl Inspection {
+    /// Finishes the checks. A request whose envelope passes them all spends its nonce in `nonces`,
+    /// even if it is then rejected for its content or by the policy.
+    pub fn decide(
+        mut self,
+        keys: Result<&Keyring, &RegistryFault>,
+        nonces: &mut Batch<'_>,
+        now: Timestamp,
+    ) -> Decision {
+        let Some(payload) = self.payload else { return Decision::unchecked(self) };
+        let mut reasons = std::mem::take(&mut self.reasons);
+        let proof = self
+            .authenticate(payload, keys, nonces, now)
+            .map_err(|reason| reasons.push(reason))
+            .ok();
+
+        let (sender, session) = match &proof {
+            Some((verified, _)) => (
+                Some(verified.claims().sender.clone()),
+                verified.claims().sender_session.as_deref(),
+            ),
+            None => (self.claimed_sender(), None),
+        };
+        // A gateway's own refusal has said it already.
+        let is_barred = reasons.iter().any(
+            |reason| matches!(reason, Reason::Flow(refusal) if refusal.code() == "not-allowed"),
+        );
+        if let Some(sender) = sender.as_ref().filter(|_| !self.route.returning && !is_barred) {
+            reasons.extend(self.request.access_reason(
+                (sender, session),
+                &self.session,
+                &self.settings,
+            ));
+        }
+        let rejected = rejects(self.settings.mode, &reasons);
+        let spent = proof.map(|(_, fresh)| {
+            fresh.spend(if rejected { FirstCopy::Rejected } else { FirstCopy::Delivered })
+        });
+        let verified = spent.is_some();
+        Decision { inspection: Self { reasons, ..self }, sender, verified }
+    }
+
+    fn authenticate<'a, 'guard>(
+        &'a self,
+        payload: Digest,
+        keys: Result<&Keyring, &RegistryFault>,
+        nonces: &'a mut Batch<'guard>,
+        now: Timestamp,
+    ) -> Result<(Verified<'a>, Fresh<'a, 'guard>), Reason> {
+        let envelope = self.request.envelope()?;
+        // Before the nonce, so that whoever overhears a message can neither spend it nor get its reply.
+        if let Some(agent) =
+            self.route.connection.as_ref().filter(|agent| **agent != envelope.claims().sender)
+        {
+            return Err(Reason::Flow(Refusal::NotYours(agent.clone())));
+        }
+        let verified = envelope.verify(keys.map_err(|fault| Fault::Registry(fault.clone()))?)?;
+        let names = [self.request.alias().unwrap_or(&self.scope), &self.scope];
+        verified.check_delivery(payload, &names, now, self.settings.window())?;
+        Ok((verified, nonces.check(nonce_use(envelope))?))
+    }
+}
+
+/// An envelope's use of its nonce.
+#[doc(hidden)]
+pub fn nonce_use(envelope: &Envelope) -> Use<'_> {
+    let Claims { sender, nonce, timestamp, .. } = envelope.claims();
+    Use { sender, key_id: envelope.key_id(), nonce: nonce.as_str(), timestamp: *timestamp }
 }
 
 impl Decision {
-    pub(crate) fn checked(inspection: Inspection, sender: Option<AgentId>, verified: bool) -> Self {
-        Self { inspection, sender, verified }
-    }
-
-    pub(crate) fn unchecked(inspection: Inspection) -> Self {
+    fn unchecked(inspection: Inspection) -> Self {
         let is_known = inspection.request.is_sibling() || inspection.route.connection.is_some();
         let sender = inspection.claimed_sender().filter(|_| is_known);
         Self { inspection, sender, verified: false }
@@ -28,7 +98,7 @@ impl Decision {
 
     /// What to log. A request that was not checked leaves no record.
     pub fn entry(&self) -> Option<Entry<'_>> {
-        self.outcome().map(|outcome| Entry::new(self, outcome))
+        Some(Entry::new(&self.inspection, self.sender.as_ref(), self.verified, self.outcome()?))
     }
 
     /// The verdict, once the entry is durable.

@@ -1,26 +1,10 @@
 //! Whole conversations: sends that wait, replies, spawns, announces and peer chat.
 //!
-//! [`Board`] is the gateway's side, as a state machine: it is told what happened and when, and
-//! says what to check, log, store and send. [`compose`] is the agent's side. [`frame`] is what
-//! passes between them, in one process or over a socket.
+//! [`Conversations`] is the gateway's side, as a state machine: it is told what happened and when,
+//! and says what to check, log, store and send. [`protocol`] is what passes between a gateway and
+//! its clients. Users reach both through `handseal-flow`, so this module is outside semver.
 
-mod board;
-pub mod compose;
-pub mod frame;
-mod handshake;
-mod incoming;
-mod note;
-mod refusal;
-mod settings;
+mod conversations;
+pub mod protocol;
 
-pub use board::{Board, Census, Connection, Effects, Job};
-pub use handshake::{Challenge, Denied, Peer, Role};
-pub use incoming::{Incoming, NotAFrame};
-pub use note::Note;
-pub use refusal::Refusal;
-pub use settings::{Flows, Overflow, QueueMode, Sandbox};
-
-/// The whole of a reply that ends the ping-pong.
-pub const REPLY_SKIP: &str = "REPLY_SKIP";
-/// The whole of an answer to an announce that is not to be passed on.
-pub const ANNOUNCE_SKIP: &str = "ANNOUNCE_SKIP";
+pub use conversations::{Connection, Conversations, Effects, Gauges, Job, note::Note};

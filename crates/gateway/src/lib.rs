@@ -30,6 +30,7 @@
 
 mod decision;
 mod entry;
+#[doc(hidden)]
 pub mod flow;
 mod inspection;
 mod outbound;
@@ -38,11 +39,12 @@ mod request;
 mod settings;
 mod verdict;
 
-pub use decision::Decision;
-pub use entry::{AGENT_ACTION, Contradiction, Entry, LoggedMessage, SIBLING_ACTION};
+pub use decision::{Decision, nonce_use};
+pub use entry::Entry;
+pub use handseal_audit::records::message::{Mode, Step};
 pub use inspection::{Caller, Inspection};
 pub use outbound::{Draft, Reviewed, Sender, Unsendable};
-pub use reason::{Reason, Reasons};
-pub use request::{Attachment, MAX_DEPTH, MAX_SIBLING_BYTES, Malformed, Request};
-pub use settings::{InvalidSettings, MAX_AGE_SECONDS, Mode, Settings};
+pub use reason::{Reason, Reasons, refusal::Refusal};
+pub use request::{Attachment, MAX_DEPTH, Malformed, Request};
+pub use settings::{Flows, InvalidSettings, Overflow, QueueMode, Sandbox, Settings};
 pub use verdict::{Delivery, Disposition, Verdict};

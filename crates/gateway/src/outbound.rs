@@ -1,5 +1,5 @@
-use handseal_core::{AgentId, SessionKey, Timestamp, text};
-use handseal_identity::{Claims, Envelope, NoRandomness, Nonce, SigningKey};
+use handseal_core::{AgentId, Code, SessionKey, Timestamp, text};
+use handseal_identity::{Claims, Envelope, NoRandomness, Nonce, SignError, Signer, Unsigned};
 
 use crate::{
     Attachment, Mode, Reason, Reasons, Request, Settings,
@@ -107,14 +107,15 @@ impl Reviewed {
     }
 
     /// Signs with a new nonce.
-    pub fn sign(self, key: &SigningKey, now: Timestamp) -> Result<Request, Unsendable> {
+    pub fn sign(self, key: &dyn Signer, now: Timestamp) -> Result<Request, Unsendable> {
         self.sign_with_nonce(key, now, Nonce::random()?)
     }
 
     /// Signs with a nonce of your own, which must be new.
+    #[doc(hidden)]
     pub fn sign_with_nonce(
         self,
-        key: &SigningKey,
+        key: &dyn Signer,
         now: Timestamp,
         nonce: Nonce,
     ) -> Result<Request, Unsendable> {
@@ -127,8 +128,10 @@ impl Reviewed {
             timestamp: now,
             payload: request.payload_hash(),
         };
-        let envelope = Envelope::sign(claims, key)
-            .map_err(|fault| Unsendable::Rejected(vec![fault.into()]))?;
+        let envelope = Envelope::sign(claims, key).map_err(|cause| match cause {
+            Unsigned::Claims(fault) => Unsendable::Rejected(vec![fault.into()]),
+            Unsigned::Signer(failure) => failure.into(),
+        })?;
         Ok(Request { envelope: Enclosed::Envelope(envelope), ..request })
     }
 
@@ -143,6 +146,7 @@ impl Reviewed {
 
 /// Why a draft was not signed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Unsendable {
     /// The receiver would reject it.
     #[error("not signed, since the receiver would reject it: {}", Reasons(.0))]
@@ -150,4 +154,19 @@ pub enum Unsendable {
     /// No nonce could be drawn.
     #[error(transparent)]
     NoRandomness(#[from] NoRandomness),
+    /// The signer failed.
+    #[error(transparent)]
+    Signer(#[from] SignError),
+}
+
+impl Unsendable {
+    /// Its stable name: for a rejection, the code of the first reason.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Rejected(reasons) => {
+                reasons.first().map_or(Code::Malformed, |first| Code::Refused(first.code()))
+            }
+            Self::NoRandomness(_) | Self::Signer(_) => Code::Unavailable,
+        }
+    }
 }

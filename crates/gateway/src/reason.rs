@@ -1,8 +1,15 @@
+//! What can be wrong with a request, each with its stable code.
+
+pub(crate) mod refusal;
+
 use std::{fmt, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
-use crate::{MAX_SIBLING_BYTES, Malformed, flow::Refusal};
+use crate::{Malformed, Refusal};
+
+/// The most UTF-8 bytes in the text of a `sibling.send`.
+pub(crate) const MAX_SIBLING_BYTES: usize = 4096;
 
 /// One thing that is wrong with a request. Its text never quotes the message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

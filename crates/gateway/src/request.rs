@@ -2,6 +2,7 @@ mod attachment;
 mod wire;
 
 pub use attachment::Attachment;
+use handseal_audit::records::message::SIBLING_PREFIX;
 use handseal_core::{AgentId, Digest, SessionKey, Sessions, text};
 use handseal_identity::{Envelope, Fault, payload_hash, sha256};
 use handseal_payload::Fault as PayloadFault;
@@ -9,12 +10,7 @@ use handseal_policy::Party;
 use serde_json::value::RawValue;
 pub use wire::{MAX_DEPTH, Malformed};
 
-use crate::{Reason, Settings};
-
-/// The most UTF-8 bytes in the text of a `sibling.send`.
-pub const MAX_SIBLING_BYTES: usize = 4096;
-
-pub(crate) const SIBLING_PREFIX: &str = "sibling:";
+use crate::{Reason, Settings, reason::MAX_SIBLING_BYTES};
 
 const AGENT_HEADERS: [&str; 3] = [
     "Agent-to-agent message context:",
@@ -130,7 +126,7 @@ impl Request {
 
     /// A string parameter that handseal does not read itself, such as `idempotencyKey`.
     /// No signature covers it.
-    pub fn string_param(&self, name: &str) -> Option<String> {
+    fn string_param(&self, name: &str) -> Option<String> {
         let (_, value) = self.others.iter().find(|(other, _)| other == name)?;
         serde_json::from_str(value.get()).ok()
     }

@@ -1,62 +1,15 @@
-use std::{fmt, num::NonZeroUsize, str::FromStr, time::Duration};
+//! Everything that the rules can be told.
 
+mod flows;
+
+use std::{num::NonZeroUsize, time::Duration};
+
+pub use flows::{Flows, Overflow, QueueMode, Sandbox};
 use garde::Validate;
-use handseal_core::{Sessions, json};
+use handseal_audit::records::message::{MAX_AGE_SECONDS, Mode};
+use handseal_core::Sessions;
 use handseal_policy::Policy;
 use handseal_replay::Limits;
-use serde::{Deserialize, Deserializer, Serialize};
-
-use crate::flow::Flows;
-
-/// The widest window that can be configured: one day.
-pub const MAX_AGE_SECONDS: u64 = 86_400;
-
-/// What happens to a message that fails a check.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// Nothing is signed, checked or logged.
-    Off,
-    /// It is delivered, marked and flagged in the log.
-    Warn,
-    /// It is rejected.
-    #[default]
-    Enforce,
-}
-
-impl FromStr for Mode {
-    type Err = &'static str;
-
-    fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        let named = |mode: &Self| typed.trim().eq_ignore_ascii_case(mode.name());
-        [Self::Off, Self::Warn, Self::Enforce]
-            .into_iter()
-            .find(named)
-            .ok_or("expected off, warn or enforce")
-    }
-}
-
-impl Mode {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Warn => "warn",
-            Self::Enforce => "enforce",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl<'de> Deserialize<'de> for Mode {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        json::parsed(deserializer)
-    }
-}
 
 /// Everything that the rules can be told. The default enforces, and admits no pair of agents.
 ///

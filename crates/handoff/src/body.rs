@@ -28,6 +28,7 @@ pub struct Body {
 /// One step of a handoff. `answers` is the [hash](crate::Record::hash) of the record before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are described with their variants")]
+#[non_exhaustive]
 pub enum Step {
     /// "Please do `task`."
     Request { task: Digest, terms: Terms },
@@ -99,6 +100,7 @@ impl Step {
 /// The name of a [`Step`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "see Step")]
+#[non_exhaustive]
 pub enum Kind {
     #[serde(rename = "handoff_request")]
     Request,
@@ -135,7 +137,8 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.action() == action)
     }
 
-    pub(crate) fn is_requesters(self) -> bool {
+    /// Whether the agent that asked signs such a step, as opposed to the one that was asked.
+    pub fn is_requesters(self) -> bool {
         matches!(self, Self::Request | Self::Accept | Self::Cancel)
     }
 }

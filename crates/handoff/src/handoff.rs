@@ -110,6 +110,15 @@ impl Handoff {
         Ok(Next::New(body))
     }
 
+    /// Fails unless such a step is `agent`'s to take.
+    pub fn check_author(&self, agent: &AgentId, kind: Kind) -> Result<(), Violation> {
+        let (author, counterparty) = self.progress.parties(kind);
+        if agent == author {
+            return Ok(());
+        }
+        Err(Violation::Parties { kind, author: author.clone(), counterparty: counterparty.clone() })
+    }
+
     /// Its id.
     pub fn id(&self) -> &HandoffId {
         self.request().id()

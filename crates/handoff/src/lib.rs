@@ -30,17 +30,21 @@
 //! ```
 
 mod body;
+mod error;
 mod handoff;
 mod id;
 mod logged;
 mod opening;
 mod pass;
 mod payload;
+#[doc(hidden)]
+pub mod proof;
 mod record;
 mod rules;
 mod summary;
 
 pub use body::{Body, Kind, Remark, Status, Step, Terms};
+pub use error::Error;
 pub use handoff::{Handoff, Next, Reply};
 pub use id::HandoffId;
 pub use logged::Logged;
@@ -50,24 +54,3 @@ pub use payload::Payload;
 pub use record::Record;
 pub use rules::{State, Violation};
 pub use summary::Summary;
-
-/// Why a record was not read, made or admitted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// Text is not a record, a token, an id or a reason.
-    #[error("{0}")]
-    Malformed(String),
-    /// The record's own key did not sign it.
-    #[error("the signature does not match the record: it was forged, or changed after signing")]
-    BadSignature,
-    /// The record's key is not its author's.
-    #[error(transparent)]
-    Key(#[from] handseal_identity::Fault),
-    /// The record does not fit the handoff.
-    #[error(transparent)]
-    Violation(#[from] Violation),
-    /// No nonce or id could be drawn.
-    #[error(transparent)]
-    NoRandomness(#[from] handseal_identity::NoRandomness),
-}

@@ -14,7 +14,9 @@ use std::{fmt, sync::OnceLock};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
-use handseal_identity::{Keyring, Nonce, PublicKey, Signature, SigningKey, sha256};
+use handseal_identity::{
+    Keyring, Nonce, PublicKey, SignError, Signature, Signer, SigningKey, sha256,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Body, Error, HandoffId, Kind, Remark, Status, Step, Terms};
@@ -67,15 +69,16 @@ struct Wire {
 impl Body {
     /// Signs as the author.
     pub fn sign(self, key: &SigningKey) -> Record {
-        let input = Wire::new(&self, key.public(), None).signing_input();
-        let (signature, hash) = (key.sign(&input), sha256(&input));
-        Record {
-            body: self,
-            public_key: key.public(),
-            signature,
-            hash,
-            signature_holds: true.into(),
-        }
+        let record = self.try_sign(key).expect("a key in memory always signs");
+        Record { signature_holds: true.into(), ..record }
+    }
+
+    /// The same with any signer. [`Record::verify`] checks what that gave.
+    pub fn try_sign(self, key: &dyn Signer) -> Result<Record, SignError> {
+        let (public_key, signature_holds) = (key.public(), OnceLock::new());
+        let input = Wire::new(&self, public_key, None).signing_input();
+        let (signature, hash) = (key.sign(&input)?, sha256(&input));
+        Ok(Record { body: self, public_key, signature, hash, signature_holds })
     }
 }
 

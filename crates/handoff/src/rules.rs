@@ -10,6 +10,7 @@ use crate::{Body, Kind, Record, Status, Step, Terms};
 /// Where a handoff stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum State {
     /// It waits for an ack.
     Requested,
@@ -37,7 +38,8 @@ impl State {
         self.is_open() && deadline.is_some_and(|deadline| now >= deadline)
     }
 
-    pub(crate) fn after(step: &Step) -> Self {
+    /// Where a handoff stands once the rules have admitted this step.
+    pub fn after(step: &Step) -> Self {
         match step {
             Step::Request { .. } => Self::Requested,
             Step::Ack { .. } => Self::Acknowledged,
@@ -57,7 +59,7 @@ impl fmt::Display for State {
 }
 
 /// All that the rules need to know of a handoff. It is small, as a verifier holds one for each.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub(crate) requester: AgentId,
     pub(crate) worker: AgentId,

@@ -1,7 +1,10 @@
 use handseal_core::{AgentId, Timestamp};
 use serde::Serialize;
 
-use crate::{Body, HandoffId, Record, State, Status, Terms};
+use crate::{
+    Body, HandoffId, Record, State, Status, Terms,
+    rules::{Progress, admit},
+};
 
 /// A handoff at a glance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,6 +37,8 @@ pub struct Summary {
     /// For a child: whether the parent was in this log first, so that its terms were applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_checked: Option<bool>,
+    #[serde(skip)]
+    progress: Progress,
 }
 
 impl Summary {
@@ -54,13 +59,18 @@ impl Summary {
             hops,
             parent_checked: parent.as_ref().map(|_| parent_checked),
             parent,
+            progress: Progress::open(request)?,
         })
     }
 
-    /// Takes in the handoff's next record.
+    /// Takes in the handoff's next record, if the rules admit it.
     pub fn advance(&mut self, record: &Record) {
-        let Body { step, time, .. } = record.body();
-        (self.state, self.updated_at) = (State::after(step), *time);
+        let body @ Body { step, time, .. } = record.body();
+        if admit(body, Some(&self.progress), None).is_err() {
+            return;
+        }
+        self.progress.advance(record);
+        (self.state, self.updated_at) = (self.progress.state, *time);
         self.status = self.status.or(step.status());
         self.overdue &= self.state.is_open();
     }

@@ -5,12 +5,13 @@ mod depth;
 mod flows;
 
 use depth::Depth;
+use flows::whole;
 use handseal_core::{
     AgentId, Sessions,
     json::{Object, object},
     text,
 };
-use handseal_gateway::{Mode, Settings, flow::Flows};
+use handseal_gateway::{Flows, Mode, Settings};
 use handseal_policy::Policy;
 use serde::{Deserialize, Deserializer};
 
@@ -208,11 +209,6 @@ struct Signing {
     max_payload_bytes: Option<usize>,
     #[serde(default, deserialize_with = "whole")]
     max_nonces: Option<usize>,
-}
-
-fn whole<'de, T: TryFrom<u64>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    let number = handseal_core::json::integer(from)?;
-    number.try_into().map(Some).map_err(|_| serde::de::Error::custom("the number is too large"))
 }
 
 #[derive(Default, Deserialize)]

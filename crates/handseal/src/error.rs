@@ -1,11 +1,13 @@
+//! The errors of a home, and the code of any error of handseal's.
+
 use std::path::PathBuf;
 
-use handseal_audit::{Break, Unwritable};
-use handseal_core::{AgentId, InvalidAgentId};
-use handseal_gateway::{InvalidSettings, Unsendable};
-use handseal_identity::{NoRandomness, PublicKey, RegistryFault};
+use handseal_core::{AgentId, Code, InvalidAgentId};
+use handseal_gateway::Unsendable;
+use handseal_identity::{NoRandomness, PublicKey, RegistryFault, SignError};
+use handseal_store::StoreError;
 
-use crate::{InvalidConfig, store::StoreError};
+use crate::InvalidConfig;
 
 /// Why something was not done. Each message names the cause and, where there is one, the way out.
 ///
@@ -30,23 +32,9 @@ pub enum Error {
         /// What is wrong in it.
         cause: InvalidConfig,
     },
-    /// A typed setting is out of range.
-    #[error(transparent)]
-    Settings(#[from] InvalidSettings),
     /// A name is not an agent's.
     #[error(transparent)]
     AgentId(#[from] InvalidAgentId),
-    /// A key file or the owners file cannot be used.
-    #[error("{} cannot be used: {cause}. It is never replaced; restore it from a copy, or see `handseal doctor`", path.display())]
-    Damaged {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong in it.
-        cause: String,
-    },
-    /// There is no registry to trust.
-    #[error(transparent)]
-    Registry(#[from] RegistryFault),
     /// Exported keys were read, and failed their check.
     #[error(transparent)]
     KeysRefused(RegistryFault),
@@ -96,45 +84,6 @@ pub enum Error {
     /// Unpinning would change nothing.
     #[error("with no owner pinned, the local owner key is trusted anyway: pin another owner first")]
     LastOwner,
-    /// The log has records, and the key that authenticates them is gone.
-    #[error("the log has records, but its chain key {} is missing: check HANDSEAL_SECRETS, restore it or, if it is lost, run `handseal recover`", .0.display())]
-    ChainKeyMissing(PathBuf),
-    /// The log's first record was not written with this chain key.
-    #[error("this chain key did not write the log: use the secrets that belong to this store")]
-    WrongChainKey,
-    /// The log is damaged, so nothing is added to it.
-    #[error(
-        "the log is broken at record {record} ({cause}): restore it from a copy, or run `handseal recover`"
-    )]
-    LogBroken {
-        /// The position of the first bad line.
-        record: u64,
-        /// What is wrong with it.
-        cause: Break,
-    },
-    /// Records that were in the log are gone.
-    #[error(
-        "the log had {0} records, and has been cut or replaced since: restore it from a copy, or run `handseal recover`"
-    )]
-    LogCut(u64),
-    /// The log is not the one that its checkpoint was signed over.
-    #[error(
-        "the log's first {0} records are not those that its checkpoint covers: restore it from a copy, or run `handseal recover`"
-    )]
-    LogRewritten(u64),
-    /// The stored checkpoint cannot be read.
-    #[error(
-        "the log's checkpoint is damaged ({0}): restore it from a copy, or run `handseal recover`"
-    )]
-    Checkpoint(#[from] handseal_audit::InvalidCheckpoint),
-    /// The key that signs checkpoints is gone.
-    #[error("the log key {} is missing: restore it or, if it is lost, make and endorse another with `handseal keys add --log`", .0.display())]
-    LogKeyMissing(PathBuf),
-    /// No checkpoint can be signed yet.
-    #[error(
-        "no owner has endorsed this home's log key: the owner runs `handseal keys add --log --public {0}` and `handseal keys export`, and you `handseal keys import`"
-    )]
-    LogKeyUnendorsed(PublicKey),
     /// A key that was to lose its endorsement has none.
     #[error(
         "{0} is not an endorsed log key: `handseal keys export` lists them, with the type log-key"
@@ -154,98 +103,82 @@ pub enum Error {
     /// A revocation cannot wait.
     #[error("{0} is in the future, and a revocation takes effect at once")]
     FutureRevocation(handseal_core::Timestamp),
-    /// An export would be mixed with other files.
-    #[error("{} is not empty, and nothing was written", .0.display())]
-    NotEmpty(PathBuf),
     /// A file or folder is neither an export nor a proof.
     #[error("{} is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed", .0.display())]
     NotEvidence(PathBuf),
-    /// An event does not fit a record.
-    #[error(transparent)]
-    Unwritable(#[from] Unwritable),
-    /// A handoff step or token was refused.
-    #[error(transparent)]
-    Handoff(#[from] handseal_handoff::Error),
-    /// The log has no handoff with this id.
-    #[error(
-        "there is no handoff {0} here: check the id or, if it began in another home, give its token"
-    )]
-    NoHandoff(handseal_handoff::HandoffId),
-    /// The policy does not let the requester hand work to that agent.
-    #[error("not-allowed: {0}")]
-    NotAllowed(handseal_policy::NotAllowed),
-    /// An application's event breaks this rule.
-    #[error("the event was not logged: {0}")]
-    Event(String),
-    /// The store's queues belong to another gateway.
-    #[error(
-        "another gateway is running on this store: stop it, or give this one its own with --store"
-    )]
-    GatewayRunning,
-    /// The gateway that leads on a shared store does not answer.
-    #[error(
-        "another gateway holds the store's queues and does not answer; do both have the same chain key?"
-    )]
-    LeaderSilent,
-    /// A log was not moved into a database.
-    #[error("the import failed: {0}")]
-    Import(&'static str),
-    /// A second chain was about to begin beside the home's own.
-    #[error(
-        "the database is empty, and this home has a log of its own: move it in with `handseal store import`"
-    )]
-    NotImported,
-    /// No connection to the gateway could be made.
-    #[error("cannot reach the gateway: {0}")]
-    Unreachable(std::io::Error),
-    /// The gateway did not let the client in.
-    #[error("the gateway did not let this client in: {0}")]
-    Denied(String),
-    /// No thread could be started.
-    #[error("cannot start a thread: {0}")]
-    Thread(std::io::Error),
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),
-    /// A file could not be read or written.
+    /// A key that was to be trusted is one under which anybody can sign.
+    #[error("anybody can sign for this key: give one from `handseal keys public`")]
+    WeakKey,
+    /// A path or a URL cannot be used, for this reason.
+    #[error("{0}")]
+    Location(String),
+    /// A text breaks a rule.
     #[error(transparent)]
-    File(#[from] handseal_fs::Error),
-    /// The store failed.
+    Text(#[from] handseal_payload::Fault),
+    /// The log, its store or a key file failed, or a handoff step or an event was refused.
     #[error(transparent)]
-    Store(#[from] StoreError),
-    /// No key could be drawn.
+    Ledger(handseal_ledger::Error),
+    /// A gateway did not start, or a client sent nothing.
     #[error(transparent)]
-    NoRandomness(#[from] NoRandomness),
-}
-
-impl From<handseal_policy::NotAllowed> for Error {
-    fn from(refusal: handseal_policy::NotAllowed) -> Self {
-        Self::NotAllowed(refusal)
-    }
-}
-
-impl From<handseal_handoff::Violation> for Error {
-    fn from(violation: handseal_handoff::Violation) -> Self {
-        Self::Handoff(violation.into())
-    }
+    Flow(handseal_flow::Error),
 }
 
 impl Error {
-    /// Whether the rules said no, as opposed to something being broken or missing.
-    pub fn is_refusal(&self) -> bool {
-        matches!(
-            self,
-            Self::Unsendable(Unsendable::Rejected(_))
-                | Self::Denied(_)
-                | Self::KeysRefused(_)
-                | Self::Revoked(_)
-                | Self::Unlisted(_)
-                | Self::Handoff(_)
-                | Self::NoHandoff(_)
-                | Self::NotAllowed(_)
-                | Self::Event(_)
-                | Self::Unwritable(_)
-                | Self::Unregistered { .. }
-        )
+    /// Its stable name, which is the same in every language.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::AgentId(_) | Self::WeakKey => Code::Malformed,
+            Self::KeysRefused(_) => Code::Refused("registry"),
+            Self::Unlisted(_) | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
+            Self::Revoked(_) => Code::Refused("revoked"),
+            Self::Text(fault) => Code::Refused(fault.code()),
+            Self::Unsendable(cause) => cause.code(),
+            Self::Ledger(cause) => cause.code(),
+            Self::Flow(cause) => cause.code(),
+            _ => Code::Setup,
+        }
+    }
+
+    /// The code of an error whose type has been erased. `None` if it is not one of handseal's.
+    pub fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<Code> {
+        (error.downcast_ref().map(Self::code))
+            .or_else(|| error.downcast_ref().map(handseal_flow::Error::code))
+            .or_else(|| error.downcast_ref().map(handseal_ledger::Error::code))
+            .or_else(|| error.downcast_ref().map(handseal_handoff::Error::code))
+            .or_else(|| error.is::<StoreError>().then_some(Code::Unavailable))
+    }
+}
+
+macro_rules! from_ledger {
+    ($($cause:ty),*) => {$(
+        impl From<$cause> for Error {
+            fn from(cause: $cause) -> Self {
+                Self::Ledger(cause.into())
+            }
+        }
+    )*};
+}
+from_ledger!(handseal_ledger::Error, handseal_fs::Error, StoreError, RegistryFault);
+from_ledger!(handseal_handoff::Error, handseal_handoff::Violation, NoRandomness, SignError);
+
+impl From<handseal_flow::Error> for Error {
+    fn from(error: handseal_flow::Error) -> Self {
+        match error {
+            handseal_flow::Error::Host(code, cause) => match cause.downcast() {
+                Ok(own) => *own,
+                Err(other) => Self::Flow(handseal_flow::Error::Host(code, other)),
+            },
+            handseal_flow::Error::Unsendable(cause) => Self::Unsendable(cause),
+            other => Self::Flow(other),
+        }
+    }
+}
+
+impl From<Error> for handseal_flow::Error {
+    fn from(error: Error) -> Self {
+        Self::Host(error.code(), error.into())
     }
 }

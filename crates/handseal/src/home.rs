@@ -1,35 +1,27 @@
-mod agent;
-mod doctor;
+//! A home, and how it is opened.
+
+pub(crate) mod agent;
+pub(crate) mod doctor;
 mod evidence;
 mod files;
-mod import;
+pub(crate) mod handoffs;
 mod init;
-mod key_change;
-mod key_list;
-mod keys;
+pub(crate) mod keys;
 mod layout;
-mod moving;
-mod owners;
 mod watched;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use agent::Agent;
-pub use doctor::Diagnosis;
 use files::Files;
-use handseal_core::{Clock, SystemClock};
+use handseal_core::{AgentId, Clock, SessionKey, SystemClock};
 use handseal_gateway::{Request, Verdict};
-pub use import::Recovered;
-pub use key_list::{KeyInfo, KeyState};
-pub use keys::Added;
+use handseal_ledger::KeySource;
+use handseal_payload::{Content, Provenance, Trust};
+use handseal_store::{FileStore, Store};
 use layout::Layout;
+use serde::Serialize;
 
-use crate::{
-    Checker, Config, Error, Filter, Report, Tail, Verifier,
-    ledger::Ledger,
-    source::Source,
-    store::{FileStore, Store},
-};
+use crate::{AppEvent, Checker, Config, Error, EventSession, Filter, Tail};
 
 /// The finding, and the start-up warning, for a mode that is not set to enforce.
 const WEAK_MODE: &str = "secure-defaults.agent-message-signing";
@@ -41,7 +33,6 @@ const WEAK_MODE: &str = "secure-defaults.agent-message-signing";
 #[derive(Clone)]
 pub struct Home {
     files: Arc<Files>,
-    pub(crate) ledger: Arc<Ledger>,
     checker: Checker,
 }
 
@@ -61,7 +52,7 @@ impl HomeOptions {
         self
     }
 
-    /// Keeps the private keys in this folder. The default is `HANDSEAL_SECRETS`, else `secrets/`.
+    /// Keeps the private keys in this folder. The default is `secrets/` in the home.
     pub fn secrets(mut self, folder: impl Into<PathBuf>) -> Self {
         self.layout.chosen_secrets = Some(folder.into());
         self
@@ -86,8 +77,7 @@ impl HomeOptions {
     fn open_with(self, config: Config) -> Home {
         let store = self.store.unwrap_or_else(|| Arc::new(FileStore::new(&self.layout.home)));
         let files = Arc::new(Files::new(self.layout, config, self.clock));
-        let ledger = Arc::new(Ledger::new(store, files.clone()));
-        Home { files, checker: Checker::on(ledger.clone()), ledger }
+        Home { checker: Checker::with_source(files.clone(), store), files }
     }
 }
 
@@ -122,7 +112,7 @@ impl Home {
 
     /// The store that holds the log.
     pub fn store(&self) -> &dyn Store {
-        &*self.ledger.store
+        self.checker.store()
     }
 
     /// Checks a request from anybody but the operator, and logs the decision.
@@ -137,36 +127,76 @@ impl Home {
         if let Some(weakness) = self.config().weak_mode() {
             tracing::warn!("{WEAK_MODE}: {weakness}");
         }
-        if let Some(Err(error)) = self.store().is_shared().then(|| self.store().lock().map(drop))
+        if self.store().is_remote()
+            && let Err(error) = self.store().lock()
             && error.is_permanent()
         {
             return Err(error.into());
         }
         // A store that is out of reach is reported with each verdict, and may come back.
         if let Ok(log) = self.store().snapshot() {
-            log.read(0).next().map(|_| self.files.chain_key(false)).transpose()?;
+            if log.read(0).next().is_some() {
+                self.files.chain_key(false)?;
+            }
             self.files.log_key(log.checkpoint().is_some())?;
         }
         Ok(self.checker.clone())
     }
 
-    /// Verifies the log against the chain key and the pinned owners. Changes nothing.
-    pub fn verify(&self) -> Result<Report, Error> {
-        self.verifier()?.verify(self.store())
-    }
-
-    /// A verifier with this home's chain key and pinned owners.
-    pub fn verifier<'a>(&self) -> Result<Verifier<'a>, Error> {
-        let verifier =
-            Verifier::new(self.files.layout.read_anchors()?).at(self.files.clock().now());
-        Ok(verifier
-            .pinned(!self.files.layout.read_owners()?.pinned().is_empty())
-            .chain_key(self.ledger.snapshot()?.1)
-            .foresee(self.files.trust().statements.clone()))
-    }
-
     /// A reader of the newest records.
     pub fn tail(&self, filter: Filter) -> Tail {
-        Tail::new(self.ledger.clone(), filter)
+        self.checker.tail(filter)
+    }
+
+    /// The session that a name or a session key means under this home's config.
+    pub fn session(&self, name: &str) -> Result<SessionKey, Error> {
+        Ok(self.files.settings().sessions.typed(name)?)
+    }
+
+    /// Applies the text rules and the boundary to a text that `signer` is known to have signed in
+    /// some other way than as a message, such as a handoff's task.
+    pub fn enclose(&self, signer: &str, text: &str) -> Result<String, Error> {
+        let limit = self.files.settings().max_payload_bytes;
+        if let Some(fault) = handseal_payload::validate(text, None, limit).into_iter().next() {
+            return Err(fault.into());
+        }
+        let origin =
+            Provenance { sender: Some(signer), session: None, trust: Trust::Verified, flags: &[] };
+        Ok(origin.wrap(&Content::new(text, None)))
+    }
+
+    /// Logs an event, with `detail` as it is given. Returns its position in the log.
+    pub fn append_event(&self, event: AppEvent<'_>, detail: &impl Serialize) -> Result<u64, Error> {
+        Ok(self.checker.events().append(event, detail)?)
+    }
+
+    /// Logs the start of a session, and returns the handle that numbers its events.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let home = handseal::Home::init(folder.path(), ["writer"])?;
+    /// let session = home.start_session("nightly-42", Some("writer".parse()?))?;
+    /// session.event("tool.call", &serde_json::json!({ "tool": "search" }))?;
+    /// session.end()?;
+    /// assert_eq!(home.verify()?.completeness.sessions_complete, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start_session(&self, id: &str, agent: Option<AgentId>) -> Result<EventSession, Error> {
+        Ok(self.checker.events().start_session(id, agent)?)
+    }
+
+    /// Moves the log in `files`, with its live nonces and its gateway's state, into this home's
+    /// store, which must be empty. Returns the number of records.
+    ///
+    /// The log arrives whole or not at all. The files stay, and can still be verified, but are
+    /// never written to again. If this is interrupted, call it again.
+    pub fn import_store(&self, files: &FileStore) -> Result<u64, Error> {
+        Ok(self.checker.ledger().import(files, files.folder() == Some(&self.files.layout.home))?)
+    }
+}
+
+impl handseal_flow::Host for Home {
+    fn checker(&self) -> Result<Checker, handseal_flow::Error> {
+        Ok(self.checker()?)
     }
 }

@@ -24,44 +24,52 @@
 //! Calls block until the disk has answered; from async code, use `spawn_blocking`. Warnings go to
 //! the `tracing` subscriber, if there is one.
 
-mod checker;
 mod config;
 mod error;
-mod events;
-pub mod flow;
 pub mod handoff;
 mod home;
-mod index;
-mod ledger;
-mod proof;
-mod source;
-pub mod store;
-mod tail;
+mod location;
 mod verify;
 
-pub use checker::{Checker, StreamError};
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use events::{AppEvent, EventSession};
-pub use handseal_audit::{self as audit, ChainKey, Checkpoint, Finding, Outcome, Report, Severity};
+pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity};
 pub use handseal_core::{
-    AgentId, Clock, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp, text,
+    AgentId, Clock, Code, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp,
 };
+pub use handseal_flow as flow;
 pub use handseal_gateway::{
-    self as gateway, Attachment, Caller, Delivery, Disposition, Draft, Mode, Reason, Request,
-    Settings, Verdict,
+    Attachment, Caller, Delivery, Disposition, Draft, Mode, Reason, Request, Settings, Verdict,
 };
-pub use handseal_identity::{self as identity, Owners, PublicKey, Registry, SigningKey};
+pub use handseal_identity::{Owners, PublicKey, Registry, SignError, Signer, SigningKey};
+pub use handseal_ledger::{
+    AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Keys,
+    StreamError, Tail,
+};
 pub use handseal_policy::Policy;
-pub use home::{Added, Agent, Diagnosis, Home, HomeOptions, KeyInfo, KeyState, Recovered};
-pub use source::Keys;
-pub use tail::{Filter, Tail};
-pub use verify::{Dispute, Mention, Observer, Seen, Settlement, Verifier};
+pub use handseal_store as store;
+pub use handseal_verify::{Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Verifier};
+pub use home::{
+    Home, HomeOptions,
+    agent::Agent,
+    doctor::Diagnosis,
+    keys::{
+        Added,
+        import::Recovered,
+        list::{KeyInfo, KeyState},
+    },
+};
+pub use location::Location;
+pub use verify::verify_path;
 
-/// Locks a mutex whose holder may have panicked. Each one guards state that is replaced whole, or
-/// that catches up from the log.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+/// The less common parts of a request and its verdict.
+pub mod gateway {
+    pub use handseal_gateway::{Malformed, Reasons, Refusal, Reviewed, Unsendable};
+}
+
+/// What a host needs in order to keep keys itself.
+pub mod identity {
+    pub use handseal_identity::{Fact, Keyring, Signature, Statement, random};
 }
 
 #[cfg(doctest)]
@@ -75,3 +83,7 @@ struct PackageReadme;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/handoffs.md")]
 struct HandoffsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct RustPage;

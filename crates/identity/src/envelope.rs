@@ -12,7 +12,9 @@ use garde::Validate;
 use handseal_core::{AgentId, Digest, SessionKey, Timestamp, json, text};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Fault, Keyring, NoRandomness, PublicKey, SigningKey, crypto::sha256_json, random};
+use crate::{
+    Fault, Keyring, NoRandomness, PublicKey, SignError, Signer, crypto::sha256_json, random,
+};
 
 const VERSION: u64 = 1;
 const ALG: &str = "ed25519";
@@ -120,11 +122,11 @@ struct Wire<Text, Agent, Once> {
 }
 
 impl Envelope {
-    /// Signs `claims`. Fails, as [`Fault::Schema`], on claims that a receiver could not read.
-    pub fn sign(claims: Claims, key: &SigningKey) -> Result<Self, Fault> {
+    /// Signs `claims`.
+    pub fn sign(claims: Claims, key: &dyn Signer) -> Result<Self, Unsigned> {
         let key_id = key.public().id();
-        let signature = key.sign(&signing_input(&claims, key_id)).to_string();
-        Self::new(claims, key_id, signature)
+        let signature = key.sign(&signing_input(&claims, key_id))?.to_string();
+        Ok(Self::new(claims, key_id, signature)?)
     }
 
     /// Reads an envelope. Every failure is a [`Fault::Schema`].
@@ -207,6 +209,17 @@ impl Envelope {
             _ => Ok(Verified(self)),
         }
     }
+}
+
+/// Why claims were not signed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsigned {
+    /// A receiver could not read them.
+    #[error(transparent)]
+    Claims(#[from] Fault),
+    /// The signer failed.
+    #[error(transparent)]
+    Signer(#[from] SignError),
 }
 
 /// Reads a malformed envelope again, more slowly, to name the field at fault.

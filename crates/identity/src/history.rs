@@ -138,7 +138,7 @@ mod tests {
     fn each_version_is_rebuilt_and_an_older_one_is_refused() {
         let (owner, agent) = (SigningKey::from_seed(&[1; 32]), AgentId::main());
         let first = Registry::sign([(&agent, PublicKey([2; 32]))], &owner, Timestamp(1));
-        let second = first.with([(&agent, PublicKey([3; 32]))], &owner, Timestamp(2));
+        let second = first.with([(&agent, PublicKey([3; 32]))], &owner, Timestamp(2)).unwrap();
         let mut history = History::default();
         assert_eq!([&first, &second, &second].map(|next| follow(&mut history, next)), [1, 1, 0]);
         let refused = RegistryFault::RolledBack { found: Timestamp(1), logged: Timestamp(2) };

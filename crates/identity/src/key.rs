@@ -46,6 +46,11 @@ impl SigningKey {
 pub struct PublicKey(pub [u8; 32]);
 
 impl PublicKey {
+    /// Reads a key as people paste it: perhaps with white space around it, or base64's padding.
+    pub fn from_pasted(pasted: &str) -> Result<Self, InvalidKey> {
+        handseal_core::text::trim(pasted).trim_end_matches('=').parse()
+    }
+
     /// The key id: SHA-256 of the 32 bytes.
     pub fn id(&self) -> Digest {
         sha256(&self.0)

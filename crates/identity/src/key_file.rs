@@ -33,6 +33,7 @@ impl SigningKey {
     }
 
     /// The text of a key file for the key with this seed.
+    #[doc(hidden)]
     pub fn file_for_seed(seed: &[u8; 32], created: Timestamp) -> Zeroizing<String> {
         let public = Self::from_seed(seed).public();
         let private = Zeroizing::new([PKCS8_PREFIX, seed].concat());

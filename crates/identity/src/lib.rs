@@ -35,11 +35,13 @@ mod keyring;
 mod lineage;
 mod owners;
 mod registry;
+mod signer;
 mod statement;
+mod trusted;
 mod weak;
 
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
-pub use envelope::{Claims, Envelope, Nonce, Verified, payload_hash};
+pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
 pub use fault::Fault;
 pub use history::{History, RegistryChange};
 pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
@@ -48,7 +50,9 @@ pub use keyring::Keyring;
 pub use lineage::Lineage;
 pub use owners::{InvalidOwners, Owner, Owners};
 pub use registry::{Entry, Registry, RegistryFault, SignedRegistry};
+pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};
+pub use trusted::TrustedKeys;
 
 /// JSON as Kurahi writes its files: two-space indents and a final line feed.
 fn pretty(value: &impl serde::Serialize) -> String {

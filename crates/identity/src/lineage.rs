@@ -6,8 +6,9 @@ use crate::{Fact, Owners, PublicKey, Statement};
 
 /// The trusted owners, and the keys that succession links them to.
 ///
-/// Trust runs forwards without end, and backwards only up to the succession. So whoever steals a
-/// replaced key can neither speak after it nor name a successor of their own.
+/// Say that owner A was succeeded by B. Whoever trusts A also trusts B, and B's successors. Whoever
+/// trusts B trusts A too, but only for what was logged before the succession. So whoever steals A
+/// afterwards can neither sign anything new nor name another successor.
 #[derive(Clone, Debug)]
 pub struct Lineage {
     owners: Owners,
@@ -17,13 +18,12 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// The lineage before any succession has happened. `foreseen` are those that are to come.
-    pub fn new(owners: Owners, foreseen: &[Statement]) -> Self {
+    /// The lineage before any succession has happened. `known` are those that are to come.
+    pub fn new(owners: Owners, known: &[Statement]) -> Self {
         let (mut ancestors, mut unexplored) = (HashSet::new(), owners.keys());
         while let Some(later) = unexplored.pop() {
-            let to_later = foreseen
-                .iter()
-                .filter(|said| *said.fact() == Fact::Successor && said.key() == later);
+            let to_later =
+                known.iter().filter(|said| *said.fact() == Fact::Successor && said.key() == later);
             unexplored.extend(
                 to_later.map(Statement::owner).filter(|earlier| ancestors.insert(*earlier)),
             );
@@ -44,22 +44,39 @@ impl Lineage {
     pub fn accept(&mut self, statement: &Statement, time: Timestamp) -> bool {
         let (owner, next) = (statement.owner(), statement.key());
         if *statement.fact() != Fact::Successor {
-            return self.speaks(owner, time);
+            return self.may_sign_at(owner, time);
         }
-        let passes_on = self.is_current(owner);
-        let counts = passes_on || self.spoke(next, time);
-        self.heirs.extend(passes_on.then_some(next));
-        self.replaced.extend(counts.then_some(owner));
-        counts
+        if !self.admits(statement, time) {
+            return false;
+        }
+        if self.is_current(owner) {
+            self.heirs.insert(next);
+        }
+        self.replaced.insert(owner);
+        true
+    }
+
+    /// Whether a statement may be taken in at `time`: a current owner made it, or it is the
+    /// succession by which a trusted key became an owner.
+    pub fn admits(&self, statement: &Statement, time: Timestamp) -> bool {
+        self.is_current(statement.owner())
+            || (*statement.fact() == Fact::Successor && self.was_trusted_at(statement.key(), time))
+    }
+
+    /// The log keys that these statements endorse. A replaced owner's word is not enough: with
+    /// that key stolen, anybody could endorse a log key and write a log from before the theft.
+    pub fn log_keys(&self, statements: &[Statement]) -> Vec<PublicKey> {
+        let endorsements = statements.iter().filter(|said| *said.fact() == Fact::LogKey);
+        endorsements.filter(|said| self.is_current(said.owner())).map(Statement::key).collect()
     }
 
     /// Whether `key` may say something new at `time`.
-    pub fn speaks(&self, key: PublicKey, time: Timestamp) -> bool {
-        self.spoke(key, time) && !self.replaced.contains(&key)
+    pub fn may_sign_at(&self, key: PublicKey, time: Timestamp) -> bool {
+        self.was_trusted_at(key, time) && !self.replaced.contains(&key)
     }
 
     /// Whether what `key` said in its day still holds for a record of `time`.
-    pub fn spoke(&self, key: PublicKey, time: Timestamp) -> bool {
+    pub fn was_trusted_at(&self, key: PublicKey, time: Timestamp) -> bool {
         self.owners.trusted_at(key, time)
             || self.heirs.contains(&key)
             || self.ancestors.contains(&key)
@@ -81,7 +98,7 @@ mod tests {
         let [old, new, thief] = [1, 2, 3].map(|seed| SigningKey::from_seed(&[seed; 32]));
         let now = Timestamp(0);
         let (real, forged) =
-            (Statement::succession(&old, &new, now), Statement::succession(&old, &thief, now));
+            [&new, &thief].map(|next| Statement::succession(&old, next, now).unwrap()).into();
         for (anchor, order) in
             [(&new, [&forged, &real]), (&new, [&real, &forged]), (&old, [&real, &forged])]
         {
@@ -90,8 +107,11 @@ mod tests {
                 &order.map(Clone::clone),
                 now,
             );
-            assert!(lineage.is_current(new.public()) && lineage.spoke(old.public(), now));
-            assert!(!lineage.speaks(old.public(), now) && !lineage.spoke(thief.public(), now));
+            assert!(lineage.is_current(new.public()) && lineage.was_trusted_at(old.public(), now));
+            assert!(
+                !lineage.may_sign_at(old.public(), now)
+                    && !lineage.was_trusted_at(thief.public(), now)
+            );
         }
     }
 }

@@ -91,7 +91,7 @@ impl Owners {
     }
 
     /// Whether `key`'s word counted at `time`: it is pinned, or was unpinned later.
-    pub fn trusted_at(&self, key: PublicKey, time: Timestamp) -> bool {
+    pub(crate) fn trusted_at(&self, key: PublicKey, time: Timestamp) -> bool {
         let was_pinned =
             |former: &FormerOwner| former.public_key == key && time <= former.unpinned_at;
         self.is_pinned(key) || self.former_owners.iter().any(was_pinned)

@@ -8,7 +8,10 @@ use std::{ops::Deref, time::Duration};
 use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
 use serde::{Deserialize, Serialize};
 
-use crate::{Lineage, Owners, PublicKey, Signature, SigningKey, Statement, crypto::sha256_json};
+use crate::{
+    Lineage, Owners, PublicKey, SignError, Signature, Signer, SigningKey, Statement,
+    crypto::sha256_json,
+};
 
 const ALG: &str = "ed25519";
 
@@ -66,6 +69,15 @@ impl Registry {
         owner: &SigningKey,
         now: Timestamp,
     ) -> Self {
+        Self::try_sign(agents, owner, now).expect("a key in memory always signs")
+    }
+
+    /// The same with any signer.
+    pub fn try_sign<'a>(
+        agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
+        owner: &dyn Signer,
+        now: Timestamp,
+    ) -> Result<Self, SignError> {
         Self::seal(put(Vec::new(), agents, now), owner, now)
     }
 
@@ -75,14 +87,19 @@ impl Registry {
     pub fn with<'a>(
         &self,
         agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
-        owner: &SigningKey,
+        owner: &dyn Signer,
         now: Timestamp,
-    ) -> Self {
+    ) -> Result<Self, SignError> {
         Self::seal(put(self.entries.clone(), agents, now), owner, self.next_time(now))
     }
 
     /// The next version, without this agent.
-    pub fn without(&self, agent: &AgentId, owner: &SigningKey, now: Timestamp) -> Self {
+    pub fn without(
+        &self,
+        agent: &AgentId,
+        owner: &dyn Signer,
+        now: Timestamp,
+    ) -> Result<Self, SignError> {
         let others = self.entries.iter().filter(|entry| *agent != *entry.agent_id);
         Self::seal(others.cloned().collect(), owner, self.next_time(now))
     }
@@ -91,17 +108,21 @@ impl Registry {
         now.max(self.signed_at.after(Duration::from_millis(1)))
     }
 
-    fn seal(entries: Vec<Entry>, owner: &SigningKey, signed_at: Timestamp) -> Self {
+    fn seal(
+        entries: Vec<Entry>,
+        owner: &dyn Signer,
+        signed_at: Timestamp,
+    ) -> Result<Self, SignError> {
         let (sha256, date) = (sha256_json(&sorted(&entries)), signed_at.to_string());
         let seal = Seal {
             alg: ALG.into(),
             key_id: owner.public().id(),
             public_key: owner.public(),
             sha256,
-            signature: owner.sign(signing_input(sha256, &date).as_bytes()),
+            signature: owner.sign(signing_input(sha256, &date).as_bytes())?,
             signed_at: date,
         };
-        Self(SignedRegistry { entries, seal, signed_at })
+        Ok(Self(SignedRegistry { entries, seal, signed_at }))
     }
 }
 
@@ -154,7 +175,7 @@ impl SignedRegistry {
 
     /// Trusts the registry if its signer's word holds for a record of `time`. This is for evidence.
     pub fn trust_at(self, lineage: &Lineage, time: Timestamp) -> Result<Registry, RegistryFault> {
-        let trusted = lineage.spoke(self.signer(), time);
+        let trusted = lineage.was_trusted_at(self.signer(), time);
         self.trust_if(trusted)
     }
 
@@ -205,11 +226,6 @@ impl Entry {
     pub fn key(&self) -> Option<(AgentId, PublicKey)> {
         let key: PublicKey = self.public_key.parse().ok()?;
         (self.key_id.parse() == Ok(key.id())).then_some((AgentId::exact(&self.agent_id).ok()?, key))
-    }
-
-    /// When the entry was made, as the owner wrote it.
-    pub fn added_at(&self) -> &str {
-        &self.added_at
     }
 }
 
@@ -301,7 +317,7 @@ mod tests {
     fn a_new_version_is_dated_after_the_old_even_if_the_clock_went_back() {
         let owner = SigningKey::from_seed(&[1; 32]);
         let first = Registry::sign([], &owner, Timestamp(5000));
-        assert_eq!(first.with([], &owner, Timestamp(10)).signed_at(), Timestamp(5001));
+        assert_eq!(first.with([], &owner, Timestamp(10)).unwrap().signed_at(), Timestamp(5001));
     }
 
     #[test]
@@ -310,6 +326,6 @@ mod tests {
         let once = Registry::sign([(&AgentId::main(), owner.public())], &owner, Timestamp(0));
         let twice = Registry::seal([once.entries(), once.entries()].concat(), &owner, Timestamp(0));
         let refused = Err(RegistryFault::Duplicate("main".into()));
-        assert_eq!(SignedRegistry::from_json(&twice.to_json()), refused);
+        assert_eq!(SignedRegistry::from_json(&twice.unwrap().to_json()), refused);
     }
 }

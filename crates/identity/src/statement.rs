@@ -11,12 +11,15 @@
 use handseal_core::{AgentId, Timestamp, json::Object, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::{PublicKey, RegistryFault, Signature, SigningKey};
+use crate::{PublicKey, RegistryFault, SignError, Signature, Signer};
 
 const VERSION: u32 = 1;
 
+type Signed = Result<Statement, SignError>;
+
 /// What is stated about a key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Fact {
     /// It was this agent's, and still verifies what is dated by the statement's time.
     Retired(AgentId),
@@ -58,50 +61,40 @@ struct Wire {
 
 impl Statement {
     /// States that `agent`'s `key` retired at `at`.
-    pub fn retired(agent: AgentId, key: PublicKey, at: Timestamp, owner: &SigningKey) -> Self {
-        Self::sign(Fact::Retired(agent), key, at, owner, None)
+    pub fn retired(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
+        Self::sign(Fact::Retired(agent), key, at, owner)
     }
 
     /// States that `agent`'s `key` is revoked as of `at`.
-    pub fn revoked(agent: AgentId, key: PublicKey, at: Timestamp, owner: &SigningKey) -> Self {
-        Self::sign(Fact::Revoked(agent), key, at, owner, None)
+    pub fn revoked(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
+        Self::sign(Fact::Revoked(agent), key, at, owner)
     }
 
     /// States that `key` signs checkpoints.
-    pub fn log_key(key: PublicKey, now: Timestamp, owner: &SigningKey) -> Self {
-        Self::sign(Fact::LogKey, key, now, owner, None)
+    pub fn log_key(key: PublicKey, now: Timestamp, owner: &dyn Signer) -> Signed {
+        Self::sign(Fact::LogKey, key, now, owner)
     }
 
-    /// States that `next` succeeds `owner`.
-    pub fn succession(owner: &SigningKey, next: &SigningKey, now: Timestamp) -> Self {
-        Self::sign(Fact::Successor, next.public(), now, owner, Some(next))
+    /// States that `next` succeeds `owner`. Both sign.
+    pub fn succession(owner: &dyn Signer, next: &dyn Signer, now: Timestamp) -> Signed {
+        let input =
+            Wire::unsigned(&Fact::Successor, next.public(), now, owner.public()).signing_input();
+        let countersignature = Some(next.sign(&input)?);
+        Ok(Self { countersignature, ..Self::sign(Fact::Successor, next.public(), now, owner)? })
     }
 
     /// The same statement in another owner's name. A succession stays as it is.
-    pub fn restated(&self, owner: &SigningKey) -> Self {
+    pub fn restated(&self, owner: &dyn Signer) -> Signed {
         match self.fact {
-            Fact::Successor => self.clone(),
-            _ => Self::sign(self.fact.clone(), self.key, self.at, owner, None),
+            Fact::Successor => Ok(self.clone()),
+            _ => Self::sign(self.fact.clone(), self.key, self.at, owner),
         }
     }
 
-    fn sign(
-        fact: Fact,
-        key: PublicKey,
-        at: Timestamp,
-        owner: &SigningKey,
-        next: Option<&SigningKey>,
-    ) -> Self {
+    fn sign(fact: Fact, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
         let input = Wire::unsigned(&fact, key, at, owner.public()).signing_input();
-        let countersignature = next.map(|next| next.sign(&input));
-        Self {
-            fact,
-            key,
-            at,
-            owner: owner.public(),
-            signature: owner.sign(&input),
-            countersignature,
-        }
+        let signature = owner.sign(&input)?;
+        Ok(Self { fact, key, at, owner: owner.public(), signature, countersignature: None })
     }
 
     /// What is stated.

@@ -1,11 +1,8 @@
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use handseal::store::StoreError;
+use handseal_store::StoreError;
 use percent_encoding::percent_decode_str;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::RootCertStore;
 use tokio_postgres::{
     Config,
     config::{Host, SslMode, TargetSessionAttrs},
@@ -66,23 +63,17 @@ impl Address {
         if config.get_application_name().is_none() {
             config.application_name("handseal");
         }
+        let file = value("sslrootcert=").filter(|file| *file != "system");
+        let file = file.map(|file| PathBuf::from(&*percent_decode_str(file).decode_utf8_lossy()));
         let roots = if encrypts {
-            roots(value("sslrootcert=").filter(|file| *file != "system"))?
+            handseal_tls::roots(file.as_deref())
         } else {
-            RootCertStore::empty()
+            Ok(RootCertStore::empty())
         };
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, as the threat model says"
-        )]
-        let versions =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .with_safe_default_protocol_versions();
-        let tls = versions
-            .map_err(StoreError::permanent)?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        let roots = roots.map_err(|error| {
+            StoreError::permanent(format!("sslrootcert cannot be used: {error}"))
+        })?;
+        Ok(Self { config, tls: MakeRustlsConnect::new(handseal_tls::client(roots)) })
     }
 }
 
@@ -94,20 +85,6 @@ fn is_this_machine(host: &Host) -> bool {
                 || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
         }
     }
-}
-
-fn roots(file: Option<&str>) -> Result<RootCertStore, StoreError> {
-    let certificates = match file {
-        Some(file) => CertificateDer::pem_file_iter(&*percent_decode_str(file).decode_utf8_lossy())
-            .and_then(Iterator::collect)
-            .map_err(|error| {
-                StoreError::permanent(format!("sslrootcert cannot be used: {error}"))
-            })?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    Ok(roots)
 }
 
 #[cfg(test)]

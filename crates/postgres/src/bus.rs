@@ -10,7 +10,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal::store::{Bus, Receiver, StoreError};
+use handseal_store::{Bus, Receiver, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::{Notification, types::Type};
 

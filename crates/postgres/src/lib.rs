@@ -20,7 +20,7 @@
 
 mod address;
 mod bus;
-mod desk;
+mod gateway_state;
 mod log;
 mod pool;
 mod schema;
@@ -32,7 +32,7 @@ use std::{
 };
 
 use address::Address;
-use handseal::store::{Bus, Desk, Log, Receiver, Store, StoreError, Transaction};
+use handseal_store::{Bus, GatewayState, Log, Receiver, Store, StoreError, Transaction};
 use pool::Pool;
 use tokio_postgres::types::Type;
 
@@ -78,8 +78,8 @@ impl Store for PostgresStore {
         Ok(Box::new(log::View::lock(&self.pool)?))
     }
 
-    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
-        Ok(desk::Claim::take(&self.pool)?.map(|claim| Box::new(claim) as _))
+    fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
+        Ok(gateway_state::Claim::take(&self.pool)?.map(|claim| Box::new(claim) as _))
     }
 
     fn bus(&self, names: &[&str], receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
@@ -111,12 +111,11 @@ impl Store for PostgresStore {
         true
     }
 
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn cache_folder(&self) -> Option<&Path> {
         self.cache_folder.as_deref()
     }
-}
-
-/// Locks a mutex whose holder may have panicked. A session that was in use is then closed anyway.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -3,12 +3,12 @@
 
 use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
-use handseal::store::{Line, Lines, Log, StoreError, Transaction};
+use handseal_core::lock;
+use handseal_store::{Lines, Log, LogLine, StoreError, Transaction};
 use tokio::try_join;
 use tokio_postgres::{Row, error::SqlState, types::Type};
 
 use crate::{
-    lock,
     pool::{Pool, Pooled},
     schema,
     session::{Failure, PATIENCE},
@@ -38,7 +38,7 @@ pub(crate) struct View<'a> {
     /// The session of an open transaction.
     open: Option<Mutex<Pooled<'a>>>,
     checkpoint: Option<Vec<u8>>,
-    last: Option<Line>,
+    last: Option<LogLine>,
     staged: u64,
 }
 
@@ -83,7 +83,7 @@ impl<'a> View<'a> {
             || Ok((head.try_get(1)?, head.try_get::<_, Option<i64>>(2)?.zip(head.try_get(3)?)));
         let (checkpoint, last) = read().map_err(Failure::Driver)?;
         (self.checkpoint, self.last) =
-            (checkpoint, last.map(|(seq, bytes)| Line { cursor: seq as u64, bytes }));
+            (checkpoint, last.map(|(seq, bytes)| LogLine { cursor: seq as u64, bytes }));
         Ok(self)
     }
 
@@ -93,7 +93,7 @@ impl<'a> View<'a> {
         range: &std::ops::Range<u64>,
         order: &str,
         rows: i64,
-    ) -> Result<VecDeque<Line>, StoreError> {
+    ) -> Result<VecDeque<LogLine>, StoreError> {
         if let Some(last) =
             self.last.as_ref().filter(|last| *range == (last.cursor..last.cursor + 1))
         {
@@ -115,7 +115,7 @@ impl<'a> View<'a> {
                 .await?;
             rows.iter()
                 .map(|row| {
-                    Ok(Line { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
+                    Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
                 })
                 .collect()
         };

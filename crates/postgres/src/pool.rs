@@ -4,12 +4,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use handseal::store::StoreError;
+use handseal_core::lock;
+use handseal_store::StoreError;
 use tokio_postgres::Client;
 
 use crate::{
     address::Address,
-    lock,
     session::{Failure, PATIENCE, Session},
 };
 

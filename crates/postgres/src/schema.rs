@@ -1,4 +1,4 @@
-use handseal::store::StoreError;
+use handseal_store::StoreError;
 use tokio_postgres::{Client, error::SqlState};
 
 use crate::pool::{Pool, Pooled};

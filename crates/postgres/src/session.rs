@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, future::poll_fn, io, thread, time::Duration};
 
-use handseal::store::StoreError;
+use handseal_store::StoreError;
 use tokio::{
     runtime::{Builder, Handle, Runtime},
     sync::mpsc,

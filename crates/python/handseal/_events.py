@@ -1,6 +1,4 @@
 import json
-import os
-import threading
 from types import TracebackType
 from typing import final
 
@@ -18,17 +16,17 @@ class Session:
     """
 
     def __init__(self, home: _native.Home, id: str, agent: str | None) -> None:
-        self._home, self.id, self._agent = home, exact(id), agent
-        self._next = 0
-        # By process: in a forked child, a lock that another thread held is never released.
-        self._locks: dict[int, threading.Lock] = {}
+        self.id = exact(id)
+        self._session = _native.Session(home, self.id, agent and exact(agent))
 
     def event(self, action: str, detail: object = None) -> int:
         """Logs the next event, with `detail` as JSON. Returns its position in the log."""
-        # Held over the write, so that threads reach the log in the order of their numbers.
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            self._next += 1
-            return append(self._home, action, detail, self._agent, self.id, self._next - 1)
+        try:
+            action, text = exact(action), encode(detail)
+        except BaseException:
+            self._session.skip()
+            raise
+        return self._session.event(action, text)
 
     def __enter__(self) -> "Session":
         self.event("session.start")
@@ -47,14 +45,7 @@ class Session:
     __aexit__ = in_thread(__exit__)
 
 
-def append(
-    home: _native.Home,
-    action: str,
-    detail: object,
-    agent: str | None,
-    session: str | None = None,
-    seq: int | None = None,
-) -> int:
+def encode(detail: object) -> str:
     try:
         text = json.dumps(
             {} if detail is None else detail,
@@ -64,4 +55,4 @@ def append(
         )
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"the detail is not JSON: {error}", "malformed") from error
-    return home.append_event(exact(action), agent and exact(agent), session, seq, exact(text))
+    return exact(text)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._agent import Agent
-from ._events import Session, append
+from ._events import Session, encode
 from ._evidence import Report, one_or_more
 from ._records import Record, exact, read_record, reference
 from ._threads import in_thread
@@ -83,7 +83,7 @@ class Home:
 
     def event(self, action: str, detail: object = None, *, agent: str | None = None) -> int:
         """Logs an event of no session, with `detail` as JSON. Returns its position in the log."""
-        return append(self._native, action, detail, agent)
+        return self._native.append_event(exact(action), agent and exact(agent), encode(detail))
 
     def verify(self, *, checkpoint: str | Iterable[str] = ()) -> Report:
         """Verifies the log, which must also extend each `checkpoint` that was kept elsewhere."""

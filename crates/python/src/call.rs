@@ -10,7 +10,7 @@ use std::{
     sync::{LazyLock, PoisonError, RwLock, RwLockWriteGuard},
 };
 
-use handseal::text::Printable;
+use handseal_core::text::Printable;
 use pyo3::prelude::*;
 use tracing::{Dispatch, Level};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use handseal::{Checkpoint, Error, Report, Verifier};
+use handseal::{Checkpoint, Clock, Error, PublicKey, Report, SystemClock, Verifier};
 use pyo3::prelude::*;
 use rayon::ThreadPoolBuilder;
 
@@ -15,7 +15,7 @@ type Verified = (String, Option<String>);
 #[pyfunction]
 pub(crate) fn verify_home(py: Python<'_>, home: &Home, kept: Vec<String>) -> PyResult<Verified> {
     home.with(py, move |home| {
-        verify(home.verifier()?, &kept, |verifier| verifier.verify(home.store()))
+        verify(home.verifier()?, &kept, |verifier| Ok(verifier.verify(&*home.store().snapshot()?)?))
     })
 }
 
@@ -27,9 +27,9 @@ pub(crate) fn verify_path(
     kept: Vec<String>,
 ) -> PyResult<Verified> {
     call(py, move || {
-        let owners = owners.iter().map(|key| handseal_cli::sound_public_key(key));
-        let verifier = Verifier::new(owners.collect::<Result<_>>()?);
-        verify(verifier, &kept, move |verifier| verifier.verify_path(&path))
+        let owners = owners.iter().map(|key| PublicKey::from_pasted(key));
+        let verifier = Verifier::new(owners.collect::<Result<_, _>>()?, SystemClock.now());
+        verify(verifier, &kept, move |verifier| handseal::verify_path(verifier, &path))
     })
 }
 

@@ -1,12 +1,13 @@
+//! A home's messages and events.
+
 use std::{path::PathBuf, sync::Arc};
 
-use handseal::{AppEvent, Draft, Error, Verdict, gateway::Malformed};
-use handseal_cli::Place;
-use handseal_payload::{Content, Provenance, Trust};
+use handseal::{AgentId, AppEvent, Draft, Error, Location, PublicKey, Verdict, gateway::Malformed};
+use handseal_ledger::EventCounter;
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
 
-use crate::{call::call, error::Refused, slot::Slot};
+use crate::{call::call, slot::Slot};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(Arc<Slot>);
@@ -32,15 +33,15 @@ impl Home {
     ) -> PyResult<Self> {
         call(py, || {
             let [home, config, store, secrets] = places;
-            let place = Place::settled(home, config, store, secrets)?;
+            let location = Location { home, config, store, secrets }.or_environment().absolute()?;
             let home = match init {
                 Some((agents, owner)) => {
-                    let owner = owner.as_deref().map(handseal_cli::sound_public_key).transpose()?;
-                    place.options()?.init(agents, owner)?
+                    let owner = owner.as_deref().map(PublicKey::from_pasted).transpose()?;
+                    location.options()?.init(agents, owner)?
                 }
-                None => place.options()?.open()?,
+                None => location.open()?,
             };
-            Ok(Self(Slot::new(place, home)))
+            Ok(Self(Slot::new(location, home)))
         })
     }
 
@@ -94,17 +95,9 @@ impl Home {
 
     /// Applies the text rules and the boundary to the parts of a message whose signer is proven.
     fn enclose(&self, py: Python<'_>, signer: &str, texts: Vec<String>) -> PyResult<Vec<String>> {
-        let origin =
-            Provenance { sender: Some(signer), session: None, trust: Trust::Verified, flags: &[] };
-        let enclosed: Result<_, handseal_payload::Fault> = self.with(py, |home| {
-            let limit = home.config().settings.max_payload_bytes;
-            let enclose = |text: String| {
-                let fault = handseal_payload::validate(&text, None, limit).into_iter().next();
-                fault.map_or_else(|| Ok(origin.wrap(&Content::new(&text, None))), Err)
-            };
-            Ok(texts.into_iter().map(enclose).collect())
-        })?;
-        enclosed.map_err(|fault| Refused::new_err((fault.to_string(), fault.code())))
+        self.with(py, |home| {
+            texts.into_iter().map(|text| Ok(home.enclose(signer, &text)?)).collect()
+        })
     }
 
     fn append_event(
@@ -112,15 +105,44 @@ impl Home {
         py: Python<'_>,
         action: &str,
         agent: Option<&str>,
-        session: Option<&str>,
-        seq: Option<u64>,
         detail: &str,
     ) -> PyResult<u64> {
         self.with(py, |home| {
-            let agent = agent.map(str::parse).transpose().map_err(Error::AgentId)?;
-            let mut event = AppEvent::new(action);
-            (event.agent, event.session, event.seq) = (agent.as_ref(), session, seq);
+            let (agent, mut event) = (agent_id(agent)?, AppEvent::new(action));
+            event.agent = agent.as_ref();
             Ok(home.append_event(event, &serde_json::from_str::<&RawValue>(detail)?)?)
         })
     }
+}
+
+/// It holds no open home, so it lives through a fork.
+#[pyclass(frozen, module = "handseal._native")]
+pub(crate) struct Session(Arc<Slot>, EventCounter);
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python<'_>, home: &Home, id: &str, agent: Option<&str>) -> PyResult<Self> {
+        call(py, || Ok(Self(home.0.clone(), EventCounter::new(id, agent_id(agent)?))))
+    }
+
+    fn event(&self, py: Python<'_>, action: &str, detail: &str) -> PyResult<u64> {
+        call(py, || {
+            self.1.next(action, |event| {
+                Ok(self
+                    .0
+                    .home()?
+                    .append_event(event, &serde_json::from_str::<&RawValue>(detail)?)?)
+            })
+        })
+    }
+
+    /// Uses up the number of an event that could not be encoded.
+    fn skip(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.1.next("", |_| Ok(())))
+    }
+}
+
+fn agent_id(name: Option<&str>) -> Result<Option<AgentId>, Error> {
+    Ok(name.map(str::parse).transpose()?)
 }

@@ -30,7 +30,7 @@ mod _native {
         call::{pause, resume},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{read_token, record, reply, request, show, summaries},
-        home::Home,
+        home::{Home, Session},
         run,
     };
 

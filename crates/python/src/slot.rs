@@ -1,22 +1,22 @@
 //! A home that can be closed, and opens again when it is next used.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
-use handseal::{Checker, Home};
-use handseal_cli::Place;
+use handseal::{Checker, Home, Location};
+use handseal_core::lock;
 
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Slot {
-    place: Place,
+    location: Location,
     home: Mutex<Option<Home>>,
     checker: Mutex<Option<Checker>>,
 }
 
 impl Slot {
-    pub(crate) fn new(place: Place, home: Home) -> Arc<Self> {
-        let slot = Arc::new(Self { place, home: Some(home).into(), checker: None.into() });
+    pub(crate) fn new(location: Location, home: Home) -> Arc<Self> {
+        let slot = Arc::new(Self { location, home: Some(home).into(), checker: None.into() });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&slot));
@@ -24,7 +24,7 @@ impl Slot {
     }
 
     pub(crate) fn home(&self) -> Result<Home> {
-        kept(&self.home, || Ok(self.place.options()?.open()?))
+        kept(&self.home, || Ok(self.location.open()?))
     }
 
     pub(crate) fn checker(&self) -> Result<Checker> {
@@ -46,9 +46,4 @@ fn kept<T: Clone>(cell: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> 
     let mut cell = lock(cell);
     let value = cell.take().map_or_else(make, Ok)?;
     Ok(cell.insert(value).clone())
-}
-
-/// Each value is replaced whole, so a holder's panic leaves nothing half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use handseal_core::{AgentId, Timestamp};
 
-use crate::{FirstCopy, Guard, Line, Refusal, Use};
+use crate::{FirstCopy, Guard, NonceEntry, Refusal, Use};
 
 /// Nonces that are spent together or not at all.
 ///
@@ -13,7 +13,7 @@ pub struct Batch<'guard> {
     guard: &'guard Guard,
     now: Timestamp,
     spent: HashMap<(AgentId, String), FirstCopy>,
-    lines: Vec<Line>,
+    lines: Vec<NonceEntry>,
 }
 
 /// A nonce that neither the guard nor the batch has seen. It holds the batch until it is spent.
@@ -40,7 +40,7 @@ impl<'guard> Batch<'guard> {
     }
 
     /// One line for each nonce spent, in order.
-    pub fn into_lines(self) -> Vec<Line> {
+    pub fn into_lines(self) -> Vec<NonceEntry> {
         self.lines
     }
 }
@@ -50,6 +50,6 @@ impl Fresh<'_, '_> {
     pub fn spend(self, first: FirstCopy) {
         let Self { batch, used } = self;
         batch.spent.insert((used.sender.clone(), used.nonce.into()), first);
-        batch.lines.push(Line::used(used, first, batch.guard.limits().window));
+        batch.lines.push(NonceEntry::used(used, first, batch.guard.limits().window));
     }
 }

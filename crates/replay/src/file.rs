@@ -1,9 +1,9 @@
 use std::path::Path;
 
 use handseal_core::Timestamp;
-use handseal_fs::{AppendFile, Lock};
+use handseal_fs::Lock;
 
-use crate::{Batch, FirstCopy, Guard, Limits, Line, Refusal, Tail, Use};
+use crate::{Batch, FirstCopy, Guard, Limits, NonceEntry, NonceFileReader, Refusal, Use};
 
 /// A [`Guard`] kept in a file, which any number of processes may share.
 ///
@@ -11,20 +11,20 @@ use crate::{Batch, FirstCopy, Guard, Limits, Line, Refusal, Tail, Use};
 #[derive(Debug)]
 pub struct NonceFile {
     guard: Guard,
-    tail: Tail,
+    reader: NonceFileReader,
 }
 
 impl NonceFile {
     /// The store at `path`. The file and a lock file beside it are made on first use.
     pub fn new(path: &Path, limits: Limits) -> Self {
-        Self { guard: Guard::new(limits), tail: Tail::new(path) }
+        Self { guard: Guard::new(limits), reader: NonceFileReader::new(path) }
     }
 
     /// Checks a nonce and spends it. It is synced to disk before this returns `Ok`.
     pub fn accept(&mut self, used: Use<'_>, now: Timestamp) -> Result<(), Error> {
-        let lock = Lock::exclusive(&self.tail.path().with_added_extension("lock"))?;
-        self.tail.read(|line| {
-            if let Some(line) = Line::parse(line) {
+        let lock = Lock::exclusive(&self.reader.path().with_added_extension("lock"))?;
+        self.reader.read(|line| {
+            if let Some(line) = NonceEntry::parse(line) {
                 self.guard.load(&line, now);
             }
         })?;
@@ -32,14 +32,8 @@ impl NonceFile {
         batch.check(used)?.spend(FirstCopy::Accepted);
         let spent = batch.into_lines();
 
-        let mut bytes = Vec::new();
-        if self.tail.is_extensible() && !self.guard.outgrown_by(self.tail.lines() + 1) {
-            spent.iter().for_each(|line| line.write(&mut bytes));
-            AppendFile::open(self.tail.path(), &lock)?.append(&bytes)?;
-        } else {
-            self.guard.lines(now).chain(spent).for_each(|line| line.write(&mut bytes));
-            handseal_fs::replace(self.tail.path(), &bytes)?;
-        }
+        let all = self.guard.lines(now).chain(spent.iter().cloned());
+        self.reader.update(&self.guard, &spent, all, true).write(&lock, true)?;
         self.guard.remember(used, FirstCopy::Accepted, now);
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::{
 use handseal_core::{AgentId, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::line::{Fact, Line};
+use crate::entry::{Fact, NonceEntry};
 
 /// How much the store remembers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,7 @@ impl fmt::Display for FirstCopy {
 
 /// Why a nonce is not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Refusal {
     /// The store remembers it.
     #[error("this nonce was used before, and the first copy is on record as {0}")]
@@ -202,7 +203,7 @@ impl Guard {
     }
 
     /// Takes in one line of a nonce file.
-    pub fn load(&mut self, line: &Line, now: Timestamp) {
+    pub fn load(&mut self, line: &NonceEntry, now: Timestamp) {
         match line.0 {
             Fact::Used { ref sender, ref nonce, key_id, timestamp, first, .. } => {
                 self.remember(Use { sender, key_id, nonce, timestamp }, first, now);
@@ -218,19 +219,27 @@ impl Guard {
     }
 
     /// The lines of a nonce file that holds this state and no more.
-    pub fn lines(&self, now: Timestamp) -> impl Iterator<Item = Line> {
+    pub fn lines(&self, now: Timestamp) -> impl Iterator<Item = NonceEntry> {
         let floors = self
             .floors
             .iter()
-            .map(|(key_id, floor)| Line(Fact::Floor { key_id: *key_id, floor: *floor }));
+            .map(|(key_id, floor)| NonceEntry(Fact::Floor { key_id: *key_id, floor: *floor }));
         let live = self.inherited.iter().filter(move |(_, expiry)| **expiry >= now);
         let inherited = live.map(|((sender, nonce), expiry)| {
-            Line(Fact::Inherited { sender: sender.clone(), nonce: nonce.clone(), expiry: *expiry })
+            NonceEntry(Fact::Inherited {
+                sender: sender.clone(),
+                nonce: nonce.clone(),
+                expiry: *expiry,
+            })
         });
         let held = self.senders.iter().flat_map(move |(sender, held)| {
             held.by_age.iter().map(move |(_, nonce)| {
                 let Entry { key_id, timestamp, first } = held.entries[nonce];
-                Line::used(Use { sender, key_id, nonce, timestamp }, first, self.limits.window)
+                NonceEntry::used(
+                    Use { sender, key_id, nonce, timestamp },
+                    first,
+                    self.limits.window,
+                )
             })
         });
         // Floors last: on loading, a floor hides the entries dated at it.

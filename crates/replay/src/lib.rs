@@ -25,13 +25,17 @@
 //! ```
 
 mod batch;
+mod entry;
+#[cfg(feature = "file")]
 mod file;
 mod guard;
-mod line;
-mod tail;
+#[cfg(feature = "file")]
+mod reader;
 
 pub use batch::{Batch, Fresh};
+pub use entry::NonceEntry;
+#[cfg(feature = "file")]
 pub use file::{Error, NonceFile};
 pub use guard::{FirstCopy, Guard, Limits, Refusal, Use};
-pub use line::Line;
-pub use tail::Tail;
+#[cfg(feature = "file")]
+pub use reader::{NonceFileReader, Update};

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use handseal_core::{AgentId, Digest, Timestamp};
-use handseal_replay::{Error, FirstCopy, Guard, Limits, Line, NonceFile, Refusal, Use};
+use handseal_replay::{Error, FirstCopy, Guard, Limits, NonceEntry, NonceFile, Refusal, Use};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 fn limits(capacity: usize, window_ms: u64) -> Limits {
@@ -115,7 +115,7 @@ proptest! {
                     let mut file = Vec::new();
                     guard.lines(Timestamp(now)).for_each(|line| line.write(&mut file));
                     guard = Guard::new(guard.limits());
-                    for line in file.split(|byte| *byte == b'\n').filter_map(Line::parse) {
+                    for line in file.split(|byte| *byte == b'\n').filter_map(NonceEntry::parse) {
                         guard.load(&line, Timestamp(now));
                     }
                 }

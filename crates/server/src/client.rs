@@ -5,7 +5,7 @@ use std::{
 };
 
 use futures_util::{SinkExt, StreamExt};
-use handseal::flow::{Sink, Transport};
+use handseal_flow::{Sink, Transport};
 use rustls::pki_types::ServerName;
 use tokio::{
     net::TcpStream,
@@ -19,10 +19,9 @@ use tokio_tungstenite::{
 };
 
 use crate::{
-    Error, Limits, READ_BUFFER_BYTES, Stream,
-    connection::CLOSE_TIME,
-    names,
+    Error, Limits, hosts,
     outbox::{Writer, outbox},
+    socket::{CLOSE_TIME, READ_BUFFER_BYTES, Stream},
     tls,
 };
 
@@ -35,7 +34,7 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         .build()
 });
 
-/// The way to a gateway on the network, for a [`Client`](handseal::flow::Client). It needs no
+/// The way to a gateway on the network, for a [`Client`](handseal_flow::Client). It needs no
 /// runtime of the caller's, and connects only when a client does.
 #[derive(Clone)]
 pub struct WebSocket {
@@ -63,10 +62,10 @@ impl WebSocket {
         if authority.port().is_none() && authority.as_str() != authority.host() {
             return Err(Error::Url);
         }
-        let host = names::bare(authority.host()).to_ascii_lowercase();
+        let host = hosts::bare(authority.host()).to_ascii_lowercase();
         let (tls, usual_port) = match url.scheme_str() {
             Some("wss") => (Some(tls::connector(ca)?), 443),
-            Some("ws") if names::is_loopback(&host) => (None, 80),
+            Some("ws") if hosts::is_loopback(&host) => (None, 80),
             Some("ws") => return Err(Error::Plaintext(host)),
             _ => return Err(Error::Url),
         };

@@ -13,8 +13,6 @@ pub enum Error {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("cannot use {} for TLS: {cause}", file.display())]
     Pem { file: PathBuf, cause: String },
-    #[error("cannot set up TLS: {0}")]
-    Tls(String),
     #[error("the gateway's URL must be like ws://127.0.0.1:18789 or wss://HOST:PORT")]
     Url,
     #[error("the gateway's URL takes no user or password: a client proves its key instead")]

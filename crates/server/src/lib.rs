@@ -1,5 +1,5 @@
 //! A handseal gateway on the network: a [`Server`] in front of it, and a [`WebSocket`] by which
-//! clients reach it. Both only carry frames; the rules are in [`handseal::flow`].
+//! clients reach it. Both only carry frames; the rules are in [`handseal_flow`].
 //!
 //! ```
 //! use handseal::flow::{Client, Gateway, Run, Status};
@@ -17,30 +17,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// What only the server uses of the shared files is left for the compiler to drop.
+#![cfg_attr(not(feature = "listen"), allow(dead_code))]
+
 mod client;
-mod connection;
 mod error;
-mod http;
-mod metrics;
-mod names;
+mod hosts;
+#[cfg(feature = "listen")]
+mod listen;
 mod options;
 mod outbox;
-mod rationed;
-mod server;
+mod socket;
 mod tls;
 
 pub use client::WebSocket;
 pub use error::Error;
+#[cfg(feature = "listen")]
+pub use listen::server::{Background, Server};
 pub use options::{Limits, Options};
-pub use server::{Background, Server};
 pub use tls::Tls;
-
-/// Each connection keeps a read buffer of this size. It grows for a large frame.
-const READ_BUFFER_BYTES: usize = 4 << 10;
-
-/// A socket, with or without TLS.
-trait Stream: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
-impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Stream for T {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/gateway.md")]

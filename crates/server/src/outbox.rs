@@ -54,7 +54,7 @@ pub(crate) fn outbox(limits: Limits) -> (Outbox, Writer) {
     (Outbox { frames: sender, backlog: backlog.clone() }, Writer { frames, backlog, limits })
 }
 
-impl handseal::flow::Sink for Outbox {
+impl handseal_flow::Sink for Outbox {
     fn send(&self, frame: String) {
         // A frame that is turned away still counts, so the queue cannot drain and go on without it.
         if self.backlog.bytes.fetch_add(frame.len(), Ordering::Relaxed) > self.backlog.cap {

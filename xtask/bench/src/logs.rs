@@ -7,11 +7,10 @@ use std::{fs, path::PathBuf, process::Command, time::Duration};
 use anyhow::{Context, Result, ensure};
 use handseal::{
     AgentId, AppEvent, ChainKey, Clock, SigningKey, SystemClock, Timestamp,
-    audit::{Event, Head, leaf_hash},
-    gateway::AGENT_ACTION,
     handoff::{Body, Payload, Record, Status, Step, Terms},
-    identity::{Claims, Envelope, Nonce, payload_hash},
 };
+use handseal_audit::{Event, Head, leaf_hash, records::action::AGENT_MESSAGE};
+use handseal_identity::{Claims, Envelope, Nonce, payload_hash};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -84,7 +83,7 @@ fn fill(site: &Site, contents: Contents, records: usize) -> Result<()> {
                         "keyId": envelope.key_id(), "nonce": nonce, "envelope": envelope,
                     });
                     let (identity, scope) = (Some(sender.as_str()), Some(recipient.as_str()));
-                    let event = Event { identity, scope, ..Event::new(AGENT_ACTION, &detail) };
+                    let event = Event { identity, scope, ..Event::new(AGENT_MESSAGE, &detail) };
                     lines.push(head.append(&key, *timestamp, &event)?);
                 }
             }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use handseal_fs::{Context, Stamp};
+use handseal_fs::{Context, FileVersion};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use super::failure;
@@ -26,7 +26,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(30);
 pub(super) struct Reader {
     pub(super) db: Connection,
     access: Access,
-    stamp: Stamp,
+    stamp: FileVersion,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,11 +47,11 @@ impl Reader {
         let read = File::open(path).and_then(|file| file.take(100).read_to_end(&mut header));
         read.cannot("read", path)?;
         let uses_log = header.get(READ_VERSION) == Some(&2);
-        if uses_log && !Stamp::of(path).is_current(path) {
+        if uses_log && !FileVersion::of(path).is_current(path) {
             // The stamp of a file written this instant cannot show a further change.
             thread::sleep(Duration::from_millis(30));
         }
-        let stamp = Stamp::of(path);
+        let stamp = FileVersion::of(path);
         let log = beside(path, "-wal").metadata().ok();
         let access = match log {
             // SQLite deletes a log that it finds beside an empty file.

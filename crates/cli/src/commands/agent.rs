@@ -1,22 +1,17 @@
 mod program;
 
-use std::{ffi::OsString, io::ErrorKind, sync::Arc, time::Duration};
+use std::{ffi::OsString, io::ErrorKind, sync::Arc};
 
 use anyhow::Result;
-use handseal::{
-    Error,
-    flow::{Client, Run, Serving},
-};
+use handseal::flow::{Backoff, Client, Error, Run, Serving};
 use program::Program;
 use tokio::{runtime::Runtime, task::spawn_blocking, time::sleep};
 
 use crate::{
-    Exit, Place,
+    Exit, Location,
     network::{self, Remote},
     output::{self, say},
 };
-
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Connect as an agent, and run a command for each message that is delivered to it
 #[derive(clap::Args)]
@@ -39,10 +34,10 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let (home, runtime) = (place.open()?, Runtime::new()?);
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let (home, runtime) = (location.open()?, Runtime::new()?);
         let client = Client::new(home.agent(&self.name)?, self.remote.socket()?);
-        let variables = [place.variables()?, self.remote.variables()?].concat();
+        let variables = [location.variables()?, self.remote.variables()?].concat();
         let program = Arc::new(Program::new(self.command, variables, home, runtime.handle()));
         let ended = runtime.block_on(async {
             let stop = network::stop_signal()?;
@@ -75,7 +70,7 @@ async fn serve(client: Client, program: &Arc<Program>) -> Result<()> {
 
 /// Waits for a gateway that is not up yet. One whose certificate is bad will not get better.
 async fn connect(client: Client, program: &Arc<Program>) -> Result<Serving> {
-    let mut last_said = None;
+    let (mut backoff, mut last_said) = (Backoff::default(), None);
     loop {
         let (client, program) = (client.clone(), program.clone());
         match spawn_blocking(move || client.serve(move |run: &Run| program.respond(run))).await? {
@@ -83,7 +78,7 @@ async fn connect(client: Client, program: &Arc<Program>) -> Result<Serving> {
                 if last_said.replace(cause.kind()) != Some(cause.kind()) {
                     output::remark(format_args!("waiting for the gateway: {cause}"));
                 }
-                sleep(RETRY_PAUSE).await;
+                sleep(backoff.pause()).await;
             }
             connected => return Ok(connected?),
         }

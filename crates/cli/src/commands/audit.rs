@@ -5,15 +5,13 @@ use std::{
 };
 
 use anyhow::Result;
-use handseal::{
-    AgentId, AppEvent, Filter, Outcome, Timestamp, audit::Record, gateway::LoggedMessage,
-    store::Line,
-};
+use handseal::{AgentId, AppEvent, Filter, Outcome, Timestamp, store::LogLine};
+use handseal_audit::{Record, records::message::LoggedMessage};
 
 use serde_json::value::RawValue;
 
 use crate::{
-    Exit, Place,
+    Exit, Location,
     output::{line, say},
 };
 
@@ -28,10 +26,10 @@ pub(crate) enum Audit {
 }
 
 impl Audit {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
         match self {
-            Self::Tail(tail) => tail.run(place),
-            Self::Append(append) => append.run(place),
+            Self::Tail(tail) => tail.run(location),
+            Self::Append(append) => append.run(location),
         }
     }
 }
@@ -60,15 +58,15 @@ pub(crate) struct Append {
 }
 
 fn raw_json(typed: &str) -> Result<Box<RawValue>, serde_json::Error> {
-    serde_json::from_str(handseal::text::trim(typed))
+    serde_json::from_str(handseal_core::text::trim(typed))
 }
 
 impl Append {
-    fn run(self, place: &Place) -> Result<Exit> {
+    fn run(self, location: &Location) -> Result<Exit> {
         let mut event = AppEvent::new(&self.action);
         (event.agent, event.session, event.seq) =
             (self.agent.as_ref(), self.session.as_deref(), self.seq);
-        say!("Logged as record {}.", place.open()?.append_event(event, &self.detail)?)?;
+        say!("Logged as record {}.", location.open()?.append_event(event, &self.detail)?)?;
         Ok(Exit::Done)
     }
 }
@@ -105,9 +103,9 @@ fn outcome(typed: &str) -> Result<Outcome, serde_json::Error> {
 }
 
 impl Tail {
-    fn run(self, place: &Place) -> Result<Exit> {
+    fn run(self, location: &Location) -> Result<Exit> {
         let Self { count, json, follow, agent, action, outcome, since } = self;
-        let mut tail = place.open_to_read()?.tail(Filter { agent, action, outcome, since });
+        let mut tail = location.open_to_read()?.tail(Filter { agent, action, outcome, since });
         print(&tail.last(count)?, json)?;
         if follow {
             loop {
@@ -119,9 +117,9 @@ impl Tail {
     }
 }
 
-fn print(lines: &[Line], json: bool) -> io::Result<()> {
+fn print(lines: &[LogLine], json: bool) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    for Line { bytes, .. } in lines {
+    for LogLine { bytes, .. } in lines {
         match Record::parse(bytes) {
             _ if json => out.write_all(&[bytes, &b"\n"[..]].concat())?,
             Ok(record) => line(&mut out, describe(&record).trim_end())?,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use handseal::{Caller, Severity, Verdict};
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location, input,
     output::{json_line, line},
 };
 
@@ -28,8 +28,8 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let checker = place.open()?.checker()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let checker = location.open()?.checker()?;
         let caller = if self.operator { Caller::Operator } else { Caller::Agent };
         widen_pipes();
         let (mut worst, mut text) = (None, Vec::new());

@@ -5,7 +5,7 @@ use handseal::{
     Clock, Draft, Home, SigningKey, SystemClock, Verdict,
     flow::{Client, Gateway, Run, Step, Task},
     handoff::{Body, HandoffId, Record},
-    store::MemoryStore,
+    store::{MemoryStore, Store},
 };
 
 use crate::{Exit, output::say};
@@ -152,7 +152,7 @@ fn log(home: &Home) -> Result<()> {
         .read(0)
         .map(|line| line.map(|line| edit(line.bytes)))
         .collect::<Result<_, _>>()?;
-    let report = home.verifier()?.verify(&copy)?;
+    let report = home.verifier()?.verify(&*copy.snapshot()?)?;
     let finding = report.findings().next().context("an edited log verified")?;
     Ok(say!(
         "  {:<25} {:<8} record {}: {}",

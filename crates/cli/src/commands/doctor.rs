@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    Exit, Place,
+    Exit, Location,
     output::{self, say},
 };
 
@@ -16,8 +16,8 @@ pub(crate) struct Doctor {
 }
 
 impl Doctor {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let findings = place.options()?.doctor()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let findings = location.options()?.doctor()?;
         if self.json {
             output::json(&json!({ "findings": findings }))?;
         } else if findings.is_empty() {

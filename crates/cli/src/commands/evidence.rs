@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{Exit, Place, output::say};
+use crate::{Exit, Location, output::say};
 
 /// Print a signed checkpoint of the log. A copy kept elsewhere exposes a later rewrite
 #[derive(clap::Args)]
@@ -15,8 +15,8 @@ use crate::{Exit, Place, output::say};
 pub(crate) struct Checkpoint {}
 
 impl Checkpoint {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        write!(io::stdout(), "{}", place.open_to_read()?.checkpoint()?)?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        write!(io::stdout(), "{}", location.open_to_read()?.checkpoint()?)?;
         Ok(Exit::Done)
     }
 }
@@ -30,8 +30,8 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let records = place.open_to_read()?.export(&self.dir)?.size();
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let records = location.open_to_read()?.export(&self.dir)?.size();
         say!("Exported {records} records. An auditor who has the owner's public key runs:")?;
         say!("  handseal verify --owner KEY {}", self.dir.display())?;
         Ok(Exit::Done)
@@ -47,8 +47,8 @@ pub(crate) struct Prove {
 }
 
 impl Prove {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let home = place.open_to_read()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let home = location.open_to_read()?;
         io::stdout().write_all(home.prove(&home.handoff_id(&self.id)?)?.as_bytes())?;
         Ok(Exit::Done)
     }
@@ -60,15 +60,17 @@ impl Prove {
 pub(crate) struct Recover {}
 
 impl Recover {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let recovered = place.open_to_read()?.recover()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let recovered = location.open_to_read()?.recover()?;
         if recovered == handseal::Recovered::default() {
             say!("There is nothing that the log can put right, and nothing was changed.")?;
         }
         for (restored, what) in
             [(recovered.registry, "registry"), (recovered.statements, "owner's statements")]
         {
-            restored.then(|| say!("Restored the {what} from the log.")).transpose()?;
+            if restored {
+                say!("Restored the {what} from the log.")?;
+            }
         }
         if let Some((cause, kept_in)) = recovered.log {
             say!("The log was broken ({cause}). It is kept as {kept_in}.")?;

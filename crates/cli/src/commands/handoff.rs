@@ -7,7 +7,7 @@ use handseal::handoff::{Deadline, HandoffId, Opening, Payload, Record};
 use serde_json::json;
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location, input,
     output::{self, say},
 };
 
@@ -118,10 +118,10 @@ pub(crate) struct WithReason {
 }
 
 impl Handoff {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let agent = |step: &Step| anyhow::Ok(place.open()?.agent(&step.agent)?);
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let agent = |step: &Step| anyhow::Ok(location.open()?.agent(&step.agent)?);
         match self {
-            Self::Request(request) => request.run(place),
+            Self::Request(request) => request.run(location),
             Self::Ack(WithPayload { step, file }) => {
                 print(agent(&step)?.ack(&step.id, payload(file.as_deref())?)?.ack(), step.json)
             }
@@ -138,17 +138,17 @@ impl Handoff {
             Self::Cancel(WithReason { step, reason }) => {
                 print(&agent(&step)?.cancel(&step.id, reason.as_deref())?, step.json)
             }
-            Self::Record { tokens, json } => record(place, &tokens, json),
-            Self::List(list) => list.run(place),
-            Self::Show(show) => show.run(place),
+            Self::Record { tokens, json } => record(location, &tokens, json),
+            Self::List(list) => list.run(location),
+            Self::Show(show) => show.run(location),
         }?;
         Ok(Exit::Done)
     }
 }
 
 impl Request {
-    fn run(self, place: &Place) -> Result<()> {
-        let home = place.open()?;
+    fn run(self, location: &Location) -> Result<()> {
+        let home = location.open()?;
         let (from, to) = (home.agent(&self.from)?, home.session(&self.to)?.agent().clone());
         let mut opening = Opening::new(to, payload(self.file.as_deref())?);
         opening.parent = self.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
@@ -157,8 +157,8 @@ impl Request {
     }
 }
 
-fn record(place: &Place, tokens: &[String], json: bool) -> Result<()> {
-    let home = place.open()?;
+fn record(location: &Location, tokens: &[String], json: bool) -> Result<()> {
+    let home = location.open()?;
     for (number, token) in (1..).zip(tokens) {
         let recorded = Record::from_token(token)
             .map_err(handseal::Error::from)

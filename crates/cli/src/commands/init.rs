@@ -2,7 +2,7 @@ use anyhow::Result;
 use handseal::{KeyState, PublicKey};
 
 use super::keys::hint_at_config;
-use crate::{Exit, Place, input, output::say};
+use crate::{Exit, Location, output::say};
 
 /// Make a home in which these agents have keys and may message each other
 #[derive(clap::Args)]
@@ -12,17 +12,17 @@ pub(crate) struct Init {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     agents: Vec<String>,
     /// Pin this owner's public key, in place of making an owner key here
-    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Option<PublicKey>,
 }
 
 impl Init {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let names = self.agents.iter().filter(|name| !name.trim().is_empty());
-        let home = place.options()?.init(names, self.owner)?;
+        let home = location.options()?.init(names, self.owner)?;
         say!(
             "Made a home in {}, in {} mode.",
-            place.folder()?.display(),
+            location.folder()?.display(),
             home.config().settings.mode
         )?;
         for owner in home.owners()?.keys() {

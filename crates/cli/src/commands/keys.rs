@@ -9,7 +9,7 @@ use handseal::{Added, AgentId, Home, KeyState, PublicKey, Timestamp};
 use serde_json::json;
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location, input,
     output::{self, say},
 };
 
@@ -47,7 +47,7 @@ pub(crate) enum Keys {
         #[arg(long, conflicts_with = "agent")]
         log: bool,
         /// The public key, if its private half is elsewhere
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         public: Option<PublicKey>,
     },
     /// Replace an agent's key. What the old one signed stays valid
@@ -56,7 +56,7 @@ pub(crate) enum Keys {
         /// Whose key it is
         agent: AgentId,
         /// The new public key, if its private half is elsewhere
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::sound_public_key)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         public: Option<PublicKey>,
     },
     /// Refuse an agent's key from now on
@@ -83,8 +83,8 @@ pub(crate) enum Keys {
 }
 
 impl Keys {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let home = place.open()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let home = location.open()?;
         match self {
             Self::List { json: true } => output::json(&json!({ "keys": home.keys()? }))?,
             Self::List { json: false } => list(&home)?,

@@ -3,7 +3,7 @@ use handseal::PublicKey;
 use serde_json::json;
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location,
     output::{self, say},
 };
 
@@ -22,7 +22,7 @@ pub(crate) enum Owners {
     #[command(after_help = "Example:\n  handseal owners pin \"$KEY\" --label security-team")]
     Pin {
         /// The owner's public key
-        #[arg(allow_hyphen_values = true, value_parser = input::sound_public_key)]
+        #[arg(allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         key: PublicKey,
         /// A name for people
         #[arg(long)]
@@ -32,21 +32,21 @@ pub(crate) enum Owners {
     #[command(after_help = "Example:\n  handseal owners rotate")]
     Rotate {
         /// Do not endorse this log key again: another home's, or one that was lost. Can repeat
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = input::public_key)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         drop_log_key: Vec<PublicKey>,
     },
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin \"$KEY\"")]
     Unpin {
         /// The owner's public key
-        #[arg(allow_hyphen_values = true, value_parser = input::public_key)]
+        #[arg(allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         key: PublicKey,
     },
 }
 
 impl Owners {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let home = place.open()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let home = location.open()?;
         match self {
             Self::List { json: true } => {
                 output::json(&json!({ "owners": home.owners()?.pinned() }))?

@@ -5,14 +5,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use askama::Template;
-use handseal::{Clock, SystemClock};
+use handseal::{Clock, SystemClock, store::FileStore};
+use handseal_report::{OPENING, Page, ReportData, Source};
 
 use crate::{
-    Exit, Place,
+    Exit, Location,
     evidence::{Evidence, Verified},
     output::say,
-    report::{OPENING, Page, Source, Survey},
 };
 
 /// Verify the log, and write the result as one HTML page. Exits as `verify` does
@@ -30,19 +29,19 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
         self.check_destination()
             .with_context(|| format!("cannot write the report to {}", self.out.display()))?;
-        let mut survey = Survey::default();
-        let verified = self.evidence.verify(place, Some(&mut survey))?;
+        let mut data = ReportData::default();
+        let verified = self.evidence.verify(location, Some(&mut data))?;
         let source = match (&verified, self.evidence.path()) {
             (Verified::AirTrust(_), _) => Source::AirTrust,
             (_, Some(path)) if path.is_dir() => Source::Export,
             (_, Some(_)) => Source::Proof,
             (_, None) => Source::Home,
         };
-        let page = Page::new(verified.report(), source, survey, SystemClock.now());
-        handseal_fs::replace(&self.out, page.render()?.as_bytes())?;
+        let page = Page::new(verified.report(), source, data, SystemClock.now());
+        handseal_fs::replace(&self.out, page.to_string().as_bytes())?;
         say!("{}. Wrote {}", page.headline(), self.out.display())?;
         Ok(verified.report().severity().into())
     }
@@ -51,7 +50,7 @@ impl Report {
         let out = path::absolute(&self.out)?;
         let beside = out.parent().context("it is not a file")?.read_dir()?;
         ensure!(
-            !beside.flatten().any(|entry| is_log_file(&entry.path())),
+            !beside.flatten().any(|entry| FileStore::is_log_file(&entry.path())),
             "that folder holds a log: choose another"
         );
         let Ok(existing) = out.symlink_metadata() else { return Ok(()) };
@@ -64,12 +63,6 @@ impl Report {
         );
         Ok(())
     }
-}
-
-/// Whether it is named as the files of a log are: by the position of their first record.
-fn is_log_file(path: &Path) -> bool {
-    let stem = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
-    stem.is_some_and(|stem| stem.len() == 16 && stem.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn is_report(path: &Path) -> Result<bool> {

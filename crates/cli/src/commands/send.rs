@@ -4,7 +4,7 @@ use anyhow::Result;
 use handseal::flow::{Client, Message, Status};
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location, input,
     network::{self, Remote},
     output::{self, say},
 };
@@ -46,8 +46,8 @@ pub(crate) struct Send {
 }
 
 impl Send {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let (home, socket) = (place.open()?, self.remote.socket()?);
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let (home, socket) = (location.open()?, self.remote.socket()?);
         let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
         let message = Message {
             context: self.context,
@@ -61,7 +61,7 @@ impl Send {
             None => Ok(Client::operator(home, socket)),
         };
         let answer = network::answered(
-            client.and_then(|client| network::in_run(client).send_with(message)),
+            client.and_then(|client| Ok(network::in_run(client).send_with(message)?)),
         )?;
         if self.json {
             output::json(&answer)?;

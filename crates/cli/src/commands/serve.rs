@@ -8,7 +8,7 @@ use handseal::{Mode, flow::Gateway};
 use handseal_server::{Options, Server, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Exit, Place, network, output::say};
+use crate::{Exit, Location, network, output::say};
 
 /// File descriptors that connections must leave for the log, the keys and the runtime.
 const OWN_FILES: u64 = 128;
@@ -32,8 +32,8 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let home = place.open()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let home = location.open()?;
         let tls = self.tls_cert.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
         let mut options =

@@ -3,7 +3,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use anyhow::{Context, Result};
 use handseal::{Agent, Draft, Reason, SessionKey, gateway::Unsendable};
 
-use crate::{Exit, Place, output};
+use crate::{Exit, Location, output};
 
 /// Sign a message, and print it as a request on one line
 #[derive(clap::Args)]
@@ -37,8 +37,8 @@ struct Signer<'a> {
 }
 
 impl Sign {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let home = place.open()?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let home = location.open()?;
         let limit = home.config().settings.max_request_bytes();
         let signer = Signer {
             args: &self,

@@ -5,7 +5,7 @@ use handseal::flow::{Client, Task};
 use serde_json::json;
 
 use crate::{
-    Exit, Place, input,
+    Exit, Location, input,
     network::{self, Remote},
     output::{self, say},
 };
@@ -41,8 +41,8 @@ pub(crate) struct Spawn {
 }
 
 impl Spawn {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let (home, socket) = (place.open()?, self.remote.socket()?);
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let (home, socket) = (location.open()?, self.remote.socket()?);
         let parent = home.agent(&network::sender(self.from)?);
         let task = Task {
             label: self.label,
@@ -51,7 +51,7 @@ impl Spawn {
             ..Task::new(self.agent, input::message(self.task, &home)?)
         };
         let answer = network::answered(
-            parent.and_then(|parent| network::in_run(Client::new(parent, socket)).spawn(task)),
+            parent.and_then(|parent| Ok(network::in_run(Client::new(parent, socket)).spawn(task)?)),
         )?;
         if self.json {
             output::json(&json!({

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use handseal::store::FileStore;
 
-use crate::{Exit, Place, output::say};
+use crate::{Exit, Location, output::say};
 
 /// Move a log into PostgreSQL
 #[derive(clap::Subcommand)]
@@ -23,9 +23,9 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let (Self::Import { from }, home) = (self, place.open()?);
-        let folder = from.map_or_else(|| place.folder(), Ok)?;
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let (Self::Import { from }, home) = (self, location.open()?);
+        let folder = from.map_or_else(|| location.folder(), Ok)?;
         anyhow::ensure!(folder.is_dir(), handseal::Error::NotFound(folder));
         say!(
             "Moved {} records. From now on, give --store or HANDSEAL_STORE.",

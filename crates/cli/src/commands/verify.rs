@@ -1,12 +1,12 @@
-mod dispute;
+mod payload;
 
 use std::{io, path::PathBuf};
 
 use anyhow::Result;
-use handseal::{Dispute, Finding, Report, Severity};
+use handseal::{Finding, PayloadSearch, Report, Severity};
 
 use crate::{
-    Exit, Place,
+    Exit, Location,
     evidence::Evidence,
     output::{self, say},
 };
@@ -32,14 +32,14 @@ pub(crate) struct Verify {
 }
 
 impl Verify {
-    pub(super) fn run(self, place: &Place) -> Result<Exit> {
-        let mut dispute = self
+    pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let mut search = self
             .payload
             .as_deref()
-            .map(|file| dispute::read(file, self.context.as_deref()))
+            .map(|file| payload::read(file, self.context.as_deref()))
             .transpose()?;
-        let verified = self.evidence.verify(place, dispute.as_mut().map(|dispute| dispute as _))?;
-        let settlement = dispute.map(Dispute::settle);
+        let verified = self.evidence.verify(location, search.as_mut().map(|search| search as _))?;
+        let found = search.map(PayloadSearch::finish);
         let report = verified.report();
         let Report { integrity, completeness, handoffs, messages, .. } = report;
         let open = if handoffs.handoffs_open > 0 {
@@ -87,21 +87,18 @@ impl Verify {
         let worst = report.severity_of(shown.iter().flat_map(|pass| pass.findings));
         if !self.json {
             describe(&shown, report, worst)?;
-            settlement.iter().try_for_each(dispute::describe)?;
-        } else if hidden.is_empty() && settlement.is_none() {
+            found.iter().try_for_each(payload::describe)?;
+        } else if hidden.is_empty() && found.is_none() {
             output::json(&verified)?;
         } else {
             let mut members: serde_json::Map<_, _> =
                 serde_json::from_value(serde_json::to_value(&verified)?)?;
             members.retain(|member, _| hidden.iter().all(|pass| pass.name != member));
-            members.extend(
-                settlement
-                    .as_ref()
-                    .map(|settlement| ("payload".into(), serde_json::json!(settlement))),
-            );
+            members
+                .extend(found.as_ref().map(|found| ("payload".into(), serde_json::json!(found))));
             output::json(&members)?;
         }
-        Ok(if settlement.is_some_and(|settlement| settlement.matches.is_empty()) {
+        Ok(if found.is_some_and(|found| found.matches.is_empty()) {
             Exit::Failed
         } else {
             worst.into()

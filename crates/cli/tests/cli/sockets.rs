@@ -10,8 +10,8 @@ use std::{
 use handseal::{
     Home, SigningKey,
     flow::{Client, Gateway, Message as Outgoing, Run, Status},
-    gateway::flow::{Challenge, Role},
 };
+use handseal_gateway::flow::protocol::handshake::{Challenge, Role};
 use handseal_server::{Background, Limits, Options, Server, WebSocket};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, Message, client::IntoClientRequest};
@@ -64,7 +64,7 @@ impl Fixture {
         let challenge: Challenge = serde_json::from_value(raw.next()["payload"].take()).unwrap();
         let role: Role =
             serde_json::from_value(json!({ "agentId": agent, "receive": true })).unwrap();
-        (raw, challenge.answer(&role, host, &self.key))
+        (raw, challenge.answer(&role, host, &self.key).unwrap())
     }
 
     fn admitted(&self) -> Raw {

@@ -11,10 +11,8 @@ use std::{
     time::Duration,
 };
 
-use handseal::{
-    flow::{Run, Status},
-    identity::payload_hash,
-};
+use handseal::flow::{Run, Status};
+use handseal_identity::payload_hash;
 
 use crate::{
     command::{get, until},

@@ -1,3 +1,5 @@
+//! The limit on how deep a config may nest.
+
 use std::fmt;
 
 use handseal_gateway::MAX_DEPTH;

@@ -1,13 +1,11 @@
 //! The config's sections on conversations. Kurahi keeps other keys in them, which are ignored.
 
 use handseal_core::json::object;
-use handseal_gateway::flow::{Flows, Overflow, QueueMode, Sandbox};
+use handseal_gateway::{Flows, Overflow, QueueMode, Sandbox};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, IntoDeserializer},
 };
-
-use super::whole;
 
 pub(super) fn read(
     ping_pong: &PingPong,
@@ -90,4 +88,11 @@ impl SandboxSection {
 fn word<'de, T: DeserializeOwned, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(String::deserialize(from)?.trim().to_ascii_lowercase().into_deserializer())
         .map(Some)
+}
+
+pub(super) fn whole<'de, T: TryFrom<u64>, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let number = handseal_core::json::integer(from)?;
+    number.try_into().map(Some).map_err(|_| serde::de::Error::custom("the number is too large"))
 }

@@ -1,11 +1,14 @@
+//! An agent that signs with a home's key file, and the credentials of a client.
+
 use std::sync::Arc;
 
-use handseal_core::{AgentId, SessionKey};
-use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed};
-use handseal_identity::SigningKey;
+use handseal_core::{AgentId, SessionKey, Timestamp};
+use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
+use handseal_gateway::{Draft, Request, Settings};
+use handseal_identity::{Keyring, Signer, SigningKey};
 
 use super::{Home, layout::read_key, watched::Watched};
-use crate::{Error, source::Source};
+use crate::Error;
 
 /// An agent of a [`Home`], speaking in one of its sessions.
 #[derive(Clone)]
@@ -21,11 +24,6 @@ impl Home {
         let session = self.session(name)?;
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent())]));
         Ok(Agent { home: self.clone(), session, key })
-    }
-
-    /// The session that a name or a session key means under this home's config.
-    pub fn session(&self, name: &str) -> Result<SessionKey, Error> {
-        Ok(self.files.settings().sessions.typed(name)?)
     }
 }
 
@@ -49,30 +47,7 @@ impl Agent {
 
     /// The same for a message with a context, or for peer chat.
     pub fn sign_draft(&self, draft: Draft) -> Result<Request, Error> {
-        let settings = self.home.files.settings();
-        let reviewed = draft.review(self.session.clone(), &settings)?;
-        if !reviewed.warnings().is_empty() {
-            tracing::warn!("the receiver will flag this message: {}", Reasons(reviewed.warnings()));
-        }
-        self.seal(reviewed, settings.mode)
-    }
-
-    /// Signs what goes back along an exchange, of which the gateway is the judge.
-    pub(crate) fn sign_reply(&self, to: SessionKey, text: String) -> Result<Request, Error> {
-        let settings = self.home.files.settings();
-        self.seal(Draft::new(to, text).into_reply(self.session.clone(), &settings), settings.mode)
-    }
-
-    fn seal(&self, reviewed: Reviewed, mode: Mode) -> Result<Request, Error> {
-        match mode {
-            Mode::Off => Ok(reviewed.unsigned()),
-            _ => Ok(reviewed.sign(&*self.key()?, self.home.files.clock().now())?),
-        }
-    }
-
-    /// The same agent in another of its sessions. Another agent's session changes nothing.
-    pub(crate) fn in_session(&self, session: SessionKey) -> Self {
-        if session.agent() == self.id() { Self { session, ..self.clone() } } else { self.clone() }
+        Ok(<dyn Credentials>::sign(self, self.session.clone(), draft)?)
     }
 
     /// The agent's key, which is the registered one.
@@ -80,10 +55,53 @@ impl Agent {
         let path = || self.home.files.layout.agent_key(self.id());
         let local =
             self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new));
-        let keyring = self.home.files.trust().keyring.clone();
-        match (local, keyring) {
+        match (local, &self.home.checker.keys_in_force().keyring) {
             (Some(key), Ok(keyring)) if keyring.current(self.id()) == Some(key.public()) => Ok(key),
             _ => self.home.enrol(self.id()).map(Arc::new),
         }
+    }
+}
+
+impl AgentCredentials for Agent {
+    fn session(&self) -> &SessionKey {
+        &self.session
+    }
+}
+
+impl Credentials for Agent {
+    fn signer(&self) -> Result<Arc<dyn Signer>, FlowError> {
+        Ok(self.key()?)
+    }
+
+    fn keyring(&self) -> Result<Arc<Keyring>, FlowError> {
+        self.home.keyring()
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.home.settings()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.home.now()
+    }
+}
+
+/// The operator's.
+impl Credentials for Home {
+    fn signer(&self) -> Result<Arc<dyn Signer>, FlowError> {
+        let key = read_key(&self.files.layout.owner_key())?;
+        Ok(Arc::new(key.ok_or_else(|| self.not_owner())?))
+    }
+
+    fn keyring(&self) -> Result<Arc<Keyring>, FlowError> {
+        Ok(self.checker.keys_in_force().keyring.clone().map_err(Error::from)?)
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.checker.settings()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.checker.now()
     }
 }

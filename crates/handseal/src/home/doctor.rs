@@ -1,12 +1,15 @@
+//! Finds what is wrong with a home, and says what to do about it.
+
 use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
 
 use handseal_audit::Severity;
 use handseal_identity::RegistryFault;
-use handseal_replay::{Guard, Line, Tail};
+use handseal_ledger::{KeySource, NONCE_FILE};
+use handseal_replay::{Guard, NonceEntry, NonceFileReader};
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
-use crate::{Config, Error, ledger::NONCE_FILE, source::Source};
+use crate::{Config, Error};
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -81,14 +84,17 @@ impl Home {
                 "run `handseal owners pin KEY`",
             );
         }
-        let registry = self.files.trust().registry.clone();
+        // A log that cannot be read is a finding of its own.
+        let _ = self.checker.ledger().read_keys_in_force();
+        let in_force = self.checker.keys_in_force();
+        let is_old = matches!(in_force.registry, Err(RegistryFault::RolledBack { .. }));
         let registry = found.or_fail(
-            "registry.untrusted",
-            registry,
+            if is_old { "registry.rolled-back" } else { "registry.untrusted" },
+            in_force.registry.clone(),
             "run `handseal recover`, or bring the owner's registry in with `handseal keys import`",
         );
         let is_revoked =
-            |key| self.files.trust().keyring.as_ref().is_ok_and(|keyring| keyring.is_revoked(key));
+            |key| in_force.keyring.as_ref().is_ok_and(|keyring| keyring.is_revoked(key));
         for agent in found
             .or_fail("keys.unreadable", self.local_agents(), "make the folder readable")
             .unwrap_or_default()
@@ -121,13 +127,13 @@ impl Home {
     }
 
     fn examine_nonces(&self, found: &mut Found) {
-        let Some(path) = self.store().cache_folder().map(|folder| folder.join(NONCE_FILE)) else {
+        let Some(path) = self.store().folder().map(|folder| folder.join(NONCE_FILE)) else {
             return;
         };
         let (mut guard, now) =
             (Guard::new(self.files.settings().replay_limits()), self.files.clock().now());
-        let read = Tail::new(&path)
-            .read(|line| Line::parse(line).iter().for_each(|line| guard.load(line, now)));
+        let read = NonceFileReader::new(&path)
+            .read(|line| NonceEntry::parse(line).iter().for_each(|line| guard.load(line, now)));
         if let Err(error) = read {
             found.warn("nonces.unreadable", error, "remove it; it is rebuilt from the log");
         }
@@ -145,11 +151,7 @@ impl Home {
     }
 
     fn examine_log(&self, found: &mut Found) {
-        if let Some(missing) = self
-            .store()
-            .cache_folder()
-            .filter(|folder| !self.store().is_shared() && !folder.is_dir())
-        {
+        if let Some(missing) = self.store().folder().filter(|folder| !folder.is_dir()) {
             found.warn(
                 "store.missing",
                 format_args!("{} does not exist, so no log was examined", missing.display()),
@@ -161,7 +163,7 @@ impl Home {
             self.files.layout.read_chain_key(),
             "restore the file from a copy, or move it away and run `handseal recover`",
         );
-        if self.store().is_shared() {
+        if self.store().is_remote() {
             found.or_fail(
                 "store.unusable",
                 self.store().lock().map(drop),
@@ -187,13 +189,10 @@ impl Home {
             let message = format_args!("record {}: {}", first.record, first.message);
             found.push("log.findings", severity, message, "run `handseal verify` for all findings");
         }
-        let Ok(in_force) = self.ledger.in_force() else { return };
-        if let Err(fault @ RegistryFault::RolledBack { .. }) = &in_force.registry {
-            found.fail("registry.rolled-back", fault, "run `handseal recover`");
-        }
+        let in_force = self.checker.keys_in_force();
         let Some(key) = log_key.flatten().map(|key| key.public()) else { return };
         // With no registry yet, the missing endorsement is part of a finding that says more.
-        if !in_force.endorses(key) && (has_checkpoint || in_force.registry.is_ok()) {
+        if !in_force.log_keys.contains(&key) && (has_checkpoint || in_force.registry.is_ok()) {
             let fix = if has_checkpoint {
                 "copy log-key.json from the home that rotated the owner, or move it away and run `handseal keys add --log`".into()
             } else {

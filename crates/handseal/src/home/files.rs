@@ -1,20 +1,19 @@
+//! Gives a ledger the settings and keys in a home's files.
+
 use std::sync::Arc;
 
-use handseal_audit::{ChainKey, Record};
+use handseal_audit::{ChainKey, Record, records::keys::KeyEvent};
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Fact, Registry, RegistryFault, SigningKey, Statement};
+use handseal_identity::{Lineage, Registry, RegistryFault, Signer};
+use handseal_ledger::{ConfiguredKeys, Error, KeySource};
+use handseal_store::{FileStore, LogLine, Store};
 
 use super::{
     layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
-use crate::{
-    Config, Error,
-    ledger::KeyEvent,
-    source::{Source, Trust},
-    store::{FileStore, Line, Store},
-};
+use crate::Config;
 
 /// A home's files as the source of settings and keys.
 pub(super) struct Files {
@@ -23,14 +22,14 @@ pub(super) struct Files {
     at_start: Arc<Config>,
     /// The last valid config, and what is wrong with the file if it is no longer that one.
     config: Watched<(Arc<Config>, Option<Arc<str>>)>,
-    trust: Watched<Arc<Trust>>,
+    keys: Watched<Arc<ConfiguredKeys>>,
 }
 
 impl Files {
     pub(super) fn new(layout: Layout, config: Config, clock: Arc<dyn Clock>) -> Self {
         Self {
             config: Watched::new(vec![layout.config()]),
-            trust: Watched::new(vec![
+            keys: Watched::new(vec![
                 layout.registry(),
                 layout.statements(),
                 layout.owners(),
@@ -47,7 +46,7 @@ impl Files {
             let (last, reported) = last.unwrap_or_else(|| (self.at_start.clone(), None));
             match self.layout.read_config_file() {
                 Ok(config) => (Arc::new(config), None),
-                Err(Error::NotFound(_)) if *last == Config::default() => (last, None),
+                Err(crate::Error::NotFound(_)) if *last == Config::default() => (last, None),
                 Err(error) => {
                     let problem = Some(error.to_string().into());
                     if problem != reported {
@@ -61,12 +60,12 @@ impl Files {
     }
 }
 
-impl Source for Files {
+impl KeySource for Files {
     fn settings(&self) -> Arc<Settings> {
         self.config().settings.clone()
     }
 
-    fn trust(&self) -> Arc<Trust> {
+    fn configured_keys(&self) -> Arc<ConfiguredKeys> {
         let reread = |_| {
             // An owner is pinned before it signs, and a key retired before the registry drops it.
             // In this order, neither is missed.
@@ -75,14 +74,16 @@ impl Source for Files {
                 Ok(owners) => {
                     let registry = text.and_then(|text| Registry::from_json(&text, &owners));
                     let registry = statements.as_ref().map_err(Clone::clone).and(registry);
-                    Trust::new(Some(owners), registry, statements.unwrap_or_default())
+                    ConfiguredKeys::new(Some(owners), registry, statements.unwrap_or_default())
                 }
-                Err(error) => {
-                    Trust::new(None, Err(RegistryFault::Unreadable(error.to_string())), Vec::new())
-                }
+                Err(error) => ConfiguredKeys::new(
+                    None,
+                    Err(RegistryFault::Unreadable(error.to_string())),
+                    Vec::new(),
+                ),
             })
         };
-        self.trust.get(|trust| !matches!(trust.registry, Err(RegistryFault::Unreadable(_))), reread)
+        self.keys.get(|keys| !matches!(keys.registry, Err(RegistryFault::Unreadable(_))), reread)
     }
 
     fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error> {
@@ -95,7 +96,7 @@ impl Source for Files {
     fn may_begin_shared_log(&self) -> Result<(), Error> {
         let own = FileStore::new(&self.layout.home);
         // Records about keys are made again from the key files, so a log of those alone is as new.
-        let is_used = |line: Line| {
+        let is_used = |line: LogLine| {
             Record::parse(&line.bytes).is_ok_and(|record| !KeyEvent::is_action(&record.action))
         };
         let has_history =
@@ -103,23 +104,26 @@ impl Source for Files {
         if has_history { Err(Error::NotImported) } else { Ok(()) }
     }
 
-    fn log_key(&self, has_checkpoint: bool) -> Result<Option<SigningKey>, Error> {
-        let (path, trust) = (self.layout.log_key(), self.trust());
-        let endorsed = || {
-            trust.statements.iter().filter(|said| *said.fact() == Fact::LogKey).map(Statement::key)
-        };
+    fn log_key(&self, has_checkpoint: bool) -> Result<Option<Arc<dyn Signer>>, Error> {
+        let (path, keys) = (self.layout.log_key(), self.configured_keys());
+        let lineage = Lineage::after(
+            keys.owners.clone().unwrap_or_default(),
+            &keys.statements,
+            self.clock.now(),
+        );
+        let endorsed = lineage.log_keys(&keys.statements);
         // Elsewhere, an endorsement may be of some other home's key.
-        let had_one = || self.layout.owner_key().exists() && endorsed().next().is_some();
+        let had_one = || self.layout.owner_key().exists() && !endorsed.is_empty();
         // A rotation of the owner may have been interrupted before it put the new key in place.
         let next = read_key(&successor_of(&path))?.map(|next| next.public());
-        let next = next.filter(|next| endorsed().any(|key| key == *next));
+        let next = next.filter(|next| endorsed.contains(next));
         match read_wanted_key(&path, |key| Some(key.public()) == next)? {
             None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(path)),
-            key => Ok(key),
+            key => Ok(key.map(|key| Arc::new(key) as _)),
         }
     }
 
-    fn sync_trust(&self) -> Result<(), Error> {
+    fn sync_keys(&self) -> Result<(), Error> {
         // The statements stand beside the registry.
         let files = [self.layout.owners(), self.layout.registry()];
         Ok(files.iter().try_for_each(|file| handseal_fs::sync_name(file))?)

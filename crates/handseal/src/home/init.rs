@@ -1,7 +1,9 @@
+//! Makes a new home.
+
 use handseal_core::AgentId;
 use handseal_identity::{Owners, PublicKey, Registry, Statement};
 
-use super::{Home, HomeOptions, layout::ensure_key};
+use super::{Home, HomeOptions, keys::change::sound, layout::ensure_key};
 use crate::{Config, Error};
 
 impl HomeOptions {
@@ -22,6 +24,7 @@ impl HomeOptions {
         let mut seen = std::collections::HashSet::new();
         agents.retain(|agent| seen.insert(agent.clone()));
 
+        let owner = owner.map(sound).transpose()?;
         let (layout, now) = (&self.layout, self.clock.now());
         let _lock = layout.lock()?;
         if layout.owners().exists() || layout.registry().exists() {
@@ -42,7 +45,7 @@ impl HomeOptions {
             None => {
                 let owner = ensure_key(&layout.owner_key(), now)?;
                 let endorsement =
-                    Statement::list_to_json(&[Statement::log_key(log_key, now, &owner)]);
+                    Statement::list_to_json(&[Statement::log_key(log_key, now, &owner)?]);
                 handseal_fs::create(&layout.statements(), endorsement.as_bytes())?;
                 (owner.public(), Some(Registry::sign(keys, &owner, now)))
             }

@@ -1,15 +1,17 @@
-//! The life of an agent's key: made, registered, replaced, revoked.
+//! The life of an agent's key and of a log key: made, registered, replaced, revoked.
 
+pub(super) mod change;
+pub(crate) mod import;
+pub(crate) mod list;
+mod owners;
+
+use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
 use handseal_identity::{Fact, Keyring, PublicKey, Registry, SigningKey, Statement};
+use handseal_ledger::KeySource;
 
-use super::{
-    Home,
-    key_change::KeyChange,
-    key_list::Word,
-    layout::{ensure_key, read_key, read_wanted_key, successor_of},
-};
-use crate::Error;
+use super::layout::{ensure_key, read_key, read_wanted_key, successor_of};
+use crate::{Error, Home};
 
 /// Fewer digits of a key id could name another key by a slip of the hand.
 const MIN_KEY_ID_DIGITS: usize = 8;
@@ -79,13 +81,40 @@ impl Home {
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
         if since.is_some() || !change.keyring()?.is_revoked(key) {
             let since = since.unwrap_or_else(|| change.writer.after_all_records());
-            change.state([Statement::revoked(agent.clone(), key, since, &owner)])?;
+            change.state([Statement::revoked(agent.clone(), key, since, &owner)?])?;
         }
         if registry.key_of(agent) == Some(key) {
             // For Kurahi, which reads no statements.
-            change.save_registry(&registry.without(agent, &owner, now))?;
+            change.save_registry(&registry.without(agent, &owner, now)?)?;
         }
         change.commit().map(|()| key)
+    }
+
+    /// The key that signs this home's checkpoints, made if it never had one.
+    pub fn log_key(&self) -> Result<PublicKey, Error> {
+        Ok(match self.files.log_key(self.store().snapshot()?.checkpoint().is_some())? {
+            Some(key) => key.public(),
+            None => ensure_key(&self.files.layout.log_key(), self.checker.now())?.public(),
+        })
+    }
+
+    /// Endorses another home's log key or, with `None`, this home's, made if need be.
+    pub fn add_log_key(&self, public: Option<PublicKey>) -> Result<Added, Error> {
+        let key = match public {
+            Some(key) => sound(key)?,
+            None => ensure_key(&self.files.layout.log_key(), self.checker.now())?.public(),
+        };
+        let mut change = self.change_keys()?;
+        if !change.writer.keys_in_force().log_keys.contains(&key) {
+            match change.owner_key()? {
+                Some(owner) => {
+                    change.state([Statement::log_key(key, change.writer.now(), &owner)?])?
+                }
+                None if public.is_none() => return Ok(Added::AwaitsOwner(key)),
+                None => return Err(self.not_owner()),
+            }
+        }
+        change.commit().map(|()| Added::Registered(key))
     }
 
     fn add_in(
@@ -147,7 +176,7 @@ impl Home {
         let (registry, keyring, now) = (change.registry()?, change.keyring()?, change.writer.now());
         let mut holders =
             registry.iter().flat_map(|registry| registry.entries()).filter_map(|entry| entry.key());
-        if keyring.is_spent(key) {
+        if keyring.is_spent(sound(key)?) {
             return Err(Error::KeySpent);
         } else if let Some((holder, _)) = holders.find(|(_, held)| *held == key) {
             return Err(Error::KeyInUse(holder));
@@ -156,11 +185,11 @@ impl Home {
             return if is_local { Ok(Added::AwaitsOwner(key)) } else { Err(self.not_owner()) };
         };
         if let Some(old) = keyring.current(agent) {
-            change.state([Statement::retired(agent.clone(), old, now, &owner)])?;
+            change.state([Statement::retired(agent.clone(), old, now, &owner)?])?;
         }
         change.save_registry(&match registry {
-            Some(registry) => registry.with([(agent, key)], &owner, now),
-            None => Registry::sign([(agent, key)], &owner, now),
+            Some(registry) => registry.with([(agent, key)], &owner, now)?,
+            None => Registry::try_sign([(agent, key)], &owner, now)?,
         })?;
         change.commit().map(|()| Added::Registered(key))
     }
@@ -169,9 +198,8 @@ impl Home {
     pub(super) fn enrol(&self, agent: &AgentId) -> Result<SigningKey, Error> {
         // A key file is written before its entry, so in this order a first send elsewhere cannot
         // look like a lost key.
-        let Word { registry, statements } = self.word()?;
-        let keyring =
-            registry.map(|registry| Keyring::with(&registry, &statements)).unwrap_or_default();
+        let registered = self.checker.ledger().read_keys_in_force()?.registered()?;
+        let keyring = registered.map(|(_, keyring)| keyring).unwrap_or_default();
         let expected =
             keyring.current(agent).map_or_else(|| self.first_key(agent, &keyring), Ok)?;
         let path = self.files.layout.agent_key(agent);

@@ -1,3 +1,5 @@
+//! The names of a home's files, and how each is read.
+
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
@@ -9,7 +11,7 @@ use handseal_fs::Context;
 use handseal_identity::{Owners, RegistryFault, SigningKey, Statement};
 use zeroize::Zeroizing;
 
-use crate::{Config, Error};
+use crate::{Config, Error, LedgerError};
 
 /// Where each of a home's files is, and how it is read.
 #[derive(Clone, Debug)]
@@ -21,10 +23,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn new(home: PathBuf) -> Self {
-        let chosen_secrets = std::env::var_os("HANDSEAL_SECRETS")
-            .filter(|folder| !folder.is_empty())
-            .map(Into::into);
-        Self { home, chosen_config: None, chosen_secrets }
+        Self { home, chosen_config: None, chosen_secrets: None }
     }
 
     pub(super) fn config(&self) -> PathBuf {
@@ -89,12 +88,12 @@ impl Layout {
         Config::parse(&text).map_err(|cause| Error::Config { path, cause })
     }
 
-    pub(super) fn read_owners(&self) -> Result<Owners, Error> {
+    pub(super) fn read_owners(&self) -> Result<Owners, LedgerError> {
         Ok(read(&self.owners(), Owners::from_json)?.unwrap_or_default())
     }
 
     /// The pinned owners or, while there are none, the local owner key.
-    pub(super) fn read_anchors(&self) -> Result<Owners, Error> {
+    pub(super) fn read_anchors(&self) -> Result<Owners, LedgerError> {
         let mut owners = self.read_owners()?;
         if owners.pinned().is_empty()
             && let Some(local) = read_key(&self.owner_key())?
@@ -116,18 +115,18 @@ impl Layout {
         text.map_or(Ok(Vec::new()), |text| Statement::list_from_json(&text))
     }
 
-    pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, Error> {
+    pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, LedgerError> {
         read(&self.chain_key(), ChainKey::from_file)
     }
 
-    pub(super) fn ensure_chain_key(&self) -> Result<ChainKey, Error> {
+    pub(super) fn ensure_chain_key(&self) -> Result<ChainKey, LedgerError> {
         ensure(&self.chain_key(), ChainKey::from_file, || {
             Ok(ChainKey::file_for(&Zeroizing::new(handseal_identity::random()?)))
         })
     }
 }
 
-pub(super) fn read_key(path: &Path) -> Result<Option<SigningKey>, Error> {
+pub(super) fn read_key(path: &Path) -> Result<Option<SigningKey>, LedgerError> {
     read(path, SigningKey::from_file)
 }
 
@@ -140,7 +139,7 @@ pub(super) fn successor_of(path: &Path) -> PathBuf {
 pub(super) fn read_wanted_key(
     path: &Path,
     wanted: impl Fn(&SigningKey) -> bool,
-) -> Result<Option<SigningKey>, Error> {
+) -> Result<Option<SigningKey>, LedgerError> {
     // The successor first, since another process may be moving it.
     let (next, current) =
         (read_key(&successor_of(path)).ok().flatten().filter(&wanted), read_key(path));
@@ -156,35 +155,38 @@ pub(super) fn read_wanted_key(
 }
 
 /// Keeps a copy of a damaged file that is about to be replaced.
-pub(super) fn keep_aside(path: &Path) -> Result<(), Error> {
+pub(super) fn keep_aside(path: &Path) -> Result<(), LedgerError> {
     let Some(file) = handseal_fs::open(path)? else { return Ok(()) };
     let hash = handseal_identity::sha256_stream(file).cannot("read", path)?;
     Ok(handseal_fs::copy(path, &path.with_added_extension(format!("{}.replaced", hash.short())))?)
 }
 
 /// The key at `path`, made if there is none.
-pub(super) fn ensure_key(path: &Path, now: Timestamp) -> Result<SigningKey, Error> {
+pub(super) fn ensure_key(path: &Path, now: Timestamp) -> Result<SigningKey, LedgerError> {
     ensure(path, SigningKey::from_file, || Ok(SigningKey::new_file(now)?.1))
 }
 
 fn read<T, E: Display>(
     path: &Path,
     parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, Error> {
+) -> Result<Option<T>, LedgerError> {
     let parsed = handseal_fs::read_text(path)?.map(|text| parse(&Zeroizing::new(text))).transpose();
-    parsed.map_err(|cause| Error::Damaged { path: path.into(), cause: cause.to_string() })
+    parsed.map_err(|cause| LedgerError::Damaged { path: path.into(), cause: cause.to_string() })
 }
 
 fn ensure<T, E: Display>(
     path: &Path,
     parse: impl Fn(&str) -> Result<T, E>,
-    make: impl FnOnce() -> Result<Zeroizing<String>, Error>,
-) -> Result<T, Error> {
+    make: impl FnOnce() -> Result<Zeroizing<String>, LedgerError>,
+) -> Result<T, LedgerError> {
     if let Some(existing) = read(path, &parse)? {
         handseal_fs::sync_name(path)?;
         return Ok(existing);
     }
     // Read back, because another process may have made its own first.
     handseal_fs::create(path, make()?.as_bytes())?;
-    read(path, &parse)?.ok_or_else(|| Error::NotFound(path.into()))
+    read(path, &parse)?.ok_or_else(|| LedgerError::Damaged {
+        path: path.into(),
+        cause: "it vanished as it was made".into(),
+    })
 }

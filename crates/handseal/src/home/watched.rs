@@ -1,13 +1,14 @@
+//! Lets a change to a file take effect while running.
+
 use std::{path::PathBuf, sync::Mutex};
 
-use handseal_fs::Stamp;
-
-use crate::lock;
+use handseal_core::lock;
+use handseal_fs::FileVersion;
 
 /// A value that is read again when one of its files changes.
 pub(super) struct Watched<T> {
     paths: Vec<PathBuf>,
-    last: Mutex<Option<(Vec<Stamp>, T)>>,
+    last: Mutex<Option<(Vec<FileVersion>, T)>>,
 }
 
 impl<T: Clone> Watched<T> {
@@ -27,7 +28,7 @@ impl<T: Clone> Watched<T> {
         {
             return value.clone();
         }
-        let stamps = self.paths.iter().map(|path| Stamp::of(path)).collect();
+        let stamps = self.paths.iter().map(|path| FileVersion::of(path)).collect();
         let value = read(last.take().map(|(_, value)| value));
         last.insert((stamps, value)).1.clone()
     }

@@ -3,7 +3,8 @@
 use std::fs;
 
 use handseal::{
-    AppEvent, Checkpoint, Dispute, Error, Filter, Home, Report, Severity, store::FileStore,
+    AppEvent, Checkpoint, Error, Filter, Home, LedgerError, PayloadSearch, Report, Severity,
+    store::FileStore,
 };
 use serde_json::Value;
 
@@ -37,7 +38,7 @@ fn a_cut_or_deleted_log_fails_and_no_writer_papers_over_it() {
         damage(&site);
         for home in [home, site.restart()] {
             assert_rejected(&home.check(request.clone()), "unavailable");
-            assert!(matches!(home.checkpoint(), Err(Error::LogCut(7))));
+            assert!(matches!(home.checkpoint(), Err(Error::Ledger(LedgerError::LogCut(7)))));
             let cut = home.verify().unwrap().integrity.issues.pop().unwrap();
             assert!(cut.issue == "log_truncated" && cut.message.contains(says), "{cut:?}");
         }
@@ -59,12 +60,19 @@ fn a_kept_checkpoint_exposes_a_rollback_and_a_rewrite_made_with_every_secret() {
         pad(&home, events);
         home.checkpoint().unwrap();
         assert_verifies(&home);
-        let report = home.verifier().unwrap().checkpoint(kept.clone()).verify(home.store());
+        let report = home
+            .verifier()
+            .unwrap()
+            .checkpoint(kept.clone())
+            .verify(&*home.store().snapshot().unwrap());
         assert_eq!(issues(&report.unwrap()), [issue]);
     }
     // Nor does a writer go on under a checkpoint of the other history.
     site.write(CHECKPOINT, kept.to_string());
-    assert!(matches!(site.restart().checkpoint(), Err(Error::LogRewritten(7))));
+    assert!(matches!(
+        site.restart().checkpoint(),
+        Err(Error::Ledger(LedgerError::LogRewritten(7)))
+    ));
 }
 
 #[test]
@@ -88,7 +96,9 @@ fn any_changed_byte_of_an_export_or_a_proof_fails() {
     for (evidence, file) in
         [("out", "out/0000000000000000.jsonl"), ("out", "out/checkpoint"), ("proof", "proof")]
     {
-        let verify = || outsider(key("owner").public()).verify_path(&site.path(evidence)).unwrap();
+        let verify = || {
+            handseal::verify_path(outsider(key("owner").public()), &site.path(evidence)).unwrap()
+        };
         assert!(verify().is_clean());
         let whole = site.read(file).into_bytes();
         // Every fifth keeps this quick, and still reaches each member.
@@ -108,9 +118,11 @@ fn without_the_chain_key_only_what_the_owners_checkpoint_covers_is_verified() {
     let (site, home) = busy();
     let (out, proof) = (site.path("out"), home.prove(&"job".parse().unwrap()).unwrap());
     home.export(&out).unwrap();
-    assert!(matches!(home.export(&out), Err(Error::NotEmpty(_))));
+    assert!(matches!(home.export(&out), Err(Error::Ledger(LedgerError::NotEmpty(_)))));
     let (owner, other) = (|| outsider(key("owner").public()), || outsider(key("other").public()));
-    for report in [other().verify_path(&out).unwrap(), other().verify_proof(&proof).unwrap()] {
+    for report in
+        [handseal::verify_path(other(), &out).unwrap(), other().verify_proof(&proof).unwrap()]
+    {
         assert!(
             ["untrusted_owner", "checkpoint_invalid"].iter().all(|it| issues(&report).contains(it))
         );
@@ -119,7 +131,7 @@ fn without_the_chain_key_only_what_the_owners_checkpoint_covers_is_verified() {
 
     assert_delivered(&home.check(hello(&home)));
     site.write("out/0000000000000000.jsonl", site.read(LOG));
-    let report = owner().verify_path(&out).unwrap();
+    let report = handseal::verify_path(owner(), &out).unwrap();
     assert_eq!(
         (findings(&report), report.messages.messages_valid),
         (vec![("beyond_checkpoint", 7)], 1)
@@ -128,9 +140,10 @@ fn without_the_chain_key_only_what_the_owners_checkpoint_covers_is_verified() {
     site.remove("out/checkpoint");
     let mut bare: Value = proof.parse().unwrap();
     bare.as_object_mut().unwrap().remove("checkpoint");
-    for report in
-        [owner().verify_path(&out).unwrap(), owner().verify_proof(&bare.to_string()).unwrap()]
-    {
+    for report in [
+        handseal::verify_path(owner(), &out).unwrap(),
+        owner().verify_proof(&bare.to_string()).unwrap(),
+    ] {
         assert!(issues(&report) == ["checkpoint_missing"] && fails(&report));
     }
 }
@@ -177,7 +190,14 @@ fn a_log_rolled_into_many_files_serves_running_processes_the_index_and_proofs() 
     assert!(open().verify().unwrap().integrity.issues[0].message.contains("seq "));
     for home in [&homes[0], &open()] {
         let refused = home.append_event(AppEvent::new("more"), &());
-        assert!(matches!(refused, Err(Error::LogCut(_) | Error::LogBroken { .. })), "{refused:?}");
+        assert!(
+            matches!(
+                refused,
+                Err(Error::Ledger(LedgerError::LogCut(_))
+                    | Error::Ledger(LedgerError::LogBroken { .. }))
+            ),
+            "{refused:?}"
+        );
     }
 }
 
@@ -187,7 +207,13 @@ fn new_since_counts_only_later_findings_and_integrity() {
     let [main, ..] = agents(&home);
     main.request_with(&opening("old", "ops")).unwrap();
     let kept: Checkpoint = home.checkpoint().unwrap();
-    let nightly = || home.verifier().unwrap().new_since(kept.clone()).verify(home.store()).unwrap();
+    let nightly = || {
+        home.verifier()
+            .unwrap()
+            .new_since(kept.clone())
+            .verify(&*home.store().snapshot().unwrap())
+            .unwrap()
+    };
     assert_eq!((issues(&nightly()), nightly().severity()), (vec!["missing_ack"], None));
     main.request_with(&opening("new", "ops")).unwrap();
     assert_eq!(nightly().severity(), Some(Severity::Warn));
@@ -205,11 +231,16 @@ fn a_dispute_names_who_signed_the_content_and_whether_it_was_agreed() {
         ("hello", Some("a context"), &[], false),
         ("done\r\n", None, &[], true),
     ] {
-        let mut dispute = Dispute::new(content.as_bytes(), context).unwrap();
+        let mut dispute = PayloadSearch::new(content.as_bytes(), context).unwrap();
         assert!(
-            home.verifier().unwrap().observe(&mut dispute).verify(home.store()).unwrap().is_clean()
+            home.verifier()
+                .unwrap()
+                .observe(&mut dispute)
+                .verify(&*home.store().snapshot().unwrap())
+                .unwrap()
+                .is_clean()
         );
-        let settled = dispute.settle();
+        let settled = dispute.finish();
         let said: Vec<_> = settled
             .matches
             .iter()

@@ -3,8 +3,8 @@
 use handseal::{
     Digest, Home, Severity,
     handoff::{Body, Record, Status, Step, Terms},
-    identity::Nonce,
 };
+use handseal_identity::Nonce;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -165,7 +165,7 @@ proptest! {
             let failed = failures(&forger.verify(&home));
             match home.record(&record) {
                 Ok(true) => prop_assert_eq!(failed, []),
-                Err(handseal::Error::Handoff(handseal::handoff::Error::Violation(violation))) => {
+                Err(handseal::Error::Ledger(handseal::LedgerError::Handoff(handseal::handoff::Error::Violation(violation)))) => {
                     prop_assert!(failed.iter().any(|(issue, _)| *issue == violation.issue()));
                 }
                 // A forged key, or a record that is there already and may not stand twice.
@@ -174,4 +174,14 @@ proptest! {
         }
         prop_assert_eq!(failures(&home.verify().unwrap()), []);
     }
+}
+
+#[test]
+fn the_list_skips_a_step_that_the_rules_refuse() {
+    let (site, home) = Site::new();
+    finish(&home, "a");
+    let mut forger = Forger::of(&home);
+    forger.records.remove(forger.last("handoff.ack"));
+    let forged = site.options().store(forger.store()).open().unwrap();
+    assert_eq!(forged.handoffs().unwrap()[0].state, handseal::handoff::State::Requested);
 }

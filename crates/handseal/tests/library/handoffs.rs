@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use handseal::{
-    Error, Home,
+    Error, Home, LedgerError,
     handoff::{self, Deadline, Record, State},
 };
 use serde_json::Value;
@@ -14,7 +14,9 @@ use crate::support::*;
 #[track_caller]
 fn refusal<T: std::fmt::Debug>(step: Result<T, Error>) -> &'static str {
     match step {
-        Err(Error::Handoff(handoff::Error::Violation(violation))) => violation.issue(),
+        Err(Error::Ledger(LedgerError::Handoff(handoff::Error::Violation(violation)))) => {
+            violation.issue()
+        }
         other => panic!("not refused by the rules: {other:?}"),
     }
 }
@@ -94,8 +96,11 @@ fn a_step_by_the_wrong_agent_or_out_of_order_is_refused_and_logs_nothing() {
         refusal(withdrawn.result("late")),
     ];
     assert_eq!(out_of_order, ["out_of_order"; 5]);
-    assert!(matches!(ops.ack("unheard-of", TASK), Err(Error::NoHandoff(_))));
-    assert!(matches!(main.request("stranger", TASK), Err(Error::NotAllowed(_))));
+    assert!(matches!(ops.ack("unheard-of", TASK), Err(Error::Ledger(LedgerError::NoHandoff(_)))));
+    assert!(matches!(
+        main.request("stranger", TASK),
+        Err(Error::Ledger(LedgerError::NotAllowed(_)))
+    ));
     assert_eq!(site.read(LOG), log);
 }
 
@@ -116,7 +121,10 @@ fn a_token_is_refused_with_any_character_changed_or_another_key() {
     }
     for signer in ["stranger", "qa"] {
         let refused = home.record(&request.body().clone().sign(&key(signer)));
-        assert!(matches!(refused, Err(Error::Handoff(handoff::Error::Key(_)))), "{refused:?}");
+        assert!(
+            matches!(refused, Err(Error::Ledger(LedgerError::Handoff(handoff::Error::Key(_))))),
+            "{refused:?}"
+        );
     }
     assert_eq!(home.handoffs().unwrap(), []);
     assert_eq!([(); 2].map(|()| site.restart().record(&request).unwrap()), [true, false]);

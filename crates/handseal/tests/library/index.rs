@@ -2,11 +2,8 @@
 
 use std::{fs, thread, time::Duration};
 
-use handseal::{
-    Filter, Home, Outcome,
-    audit::{Event, Head, leaf_hash},
-    handoff::Record,
-};
+use handseal::{Filter, Home, Outcome, handoff::Record};
+use handseal_audit::{Event, Head, leaf_hash};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 //! First sends, key files and owners.
 
-use handseal::{Added, Error, Home, Request, Verifier, identity::RegistryFault};
+use handseal::{Added, Error, Home, LedgerError, Request};
+use handseal_identity::RegistryFault;
 
 use crate::support::*;
 
@@ -69,7 +70,7 @@ fn a_key_is_never_replaced() {
     assert!(matches!(site.options().init(AGENTS, None), Err(Error::HomeExists(_))));
 
     site.write(MAIN_KEY, "damaged");
-    assert!(matches!(send(&home, "main"), Err(Error::Damaged { .. })));
+    assert!(matches!(send(&home, "main"), Err(Error::Ledger(LedgerError::Damaged { .. }))));
     assert_eq!(site.read(MAIN_KEY), "damaged");
     site.write_key(MAIN_KEY, "stranger");
     assert!(matches!(send(&home, "main"), Err(Error::OtherKeyRegistered(_))));
@@ -85,9 +86,15 @@ fn a_lost_or_altered_registry_is_not_signed_anew() {
     let (site, home) = Site::new();
     assert_delivered(&home.check(hello(&home)));
     site.write(REGISTRY, site.read(REGISTRY).replace("\"qa\"", "\"qb\""));
-    assert!(matches!(home.add_key(&id("x"), None), Err(Error::Registry(RegistryFault::Altered))));
+    assert!(matches!(
+        home.add_key(&id("x"), None),
+        Err(Error::Ledger(LedgerError::Registry(RegistryFault::Altered)))
+    ));
     site.remove(REGISTRY);
-    assert!(matches!(send(&home, "main"), Err(Error::Registry(RegistryFault::Missing))));
+    assert!(matches!(
+        send(&home, "main"),
+        Err(Error::Ledger(LedgerError::Registry(RegistryFault::Missing)))
+    ));
     assert!(!site.path(REGISTRY).exists());
 }
 
@@ -109,7 +116,7 @@ fn an_unpinned_owner_vouches_for_the_past_alone() {
     let mut forger = Forger::of(&home);
     forger.records[3]["time"] = forger.records.last().unwrap()["time"].clone();
     assert_eq!(findings(&forger.verify(&home)), [("unknown_key", 3)]);
-    let outsider = Verifier::new([new].into_iter().collect()).verify(home.store()).unwrap();
+    let outsider = outsider(new).verify(&*home.store().snapshot().unwrap()).unwrap();
     assert_eq!(
         findings(&outsider),
         [

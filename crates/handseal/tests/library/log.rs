@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use handseal::{ChainKey, Error, Severity};
+use handseal::{ChainKey, Error, LedgerError, Severity};
 
 use crate::support::*;
 
@@ -52,8 +52,11 @@ fn nothing_is_written_without_the_chain_key_that_wrote_the_log() {
 
     site.remove(CHAIN_KEY);
     refuses("is missing");
-    assert!(matches!(site.restart().checker(), Err(Error::ChainKeyMissing(_))));
-    assert!(matches!(site.restart().verify(), Err(Error::ChainKeyMissing(_))));
+    assert!(matches!(
+        site.restart().checker(),
+        Err(Error::Ledger(LedgerError::ChainKeyMissing(_)))
+    ));
+    assert!(matches!(site.restart().verify(), Err(Error::Ledger(LedgerError::ChainKeyMissing(_)))));
     assert!(!site.path(CHAIN_KEY).exists());
 
     site.write(CHAIN_KEY, "damaged");

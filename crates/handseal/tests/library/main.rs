@@ -15,6 +15,7 @@ mod reload;
 mod replay;
 mod rotation;
 mod sessions;
+mod signers;
 mod stored;
 mod stores;
 mod stream;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use handseal::{ChainKey, Error, Recovered};
+use handseal::{ChainKey, Error, LedgerError, Recovered};
 
 use crate::support::*;
 
@@ -24,7 +24,10 @@ fn zeros_beyond_the_checkpoint_are_a_power_cut_and_within_it_damage() {
 
     zero(&site, 3);
     assert_eq!(findings(&home.verify().unwrap())[0], ("chain_broken", 3));
-    assert!(matches!(site.restart().checkpoint(), Err(Error::LogBroken { record: 3, .. })));
+    assert!(matches!(
+        site.restart().checkpoint(),
+        Err(Error::Ledger(LedgerError::LogBroken { record: 3, .. }))
+    ));
 }
 
 #[test]
@@ -91,7 +94,7 @@ fn the_wrong_chain_key_is_no_reason_to_set_a_log_aside() {
     let (site, home) = Site::new();
     assert_delivered(&home.check(hello(&home)));
     site.write(CHAIN_KEY, &*ChainKey::file_for(&seed("stranger")));
-    assert!(matches!(site.restart().recover(), Err(Error::WrongChainKey)));
+    assert!(matches!(site.restart().recover(), Err(Error::Ledger(LedgerError::WrongChainKey))));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Files that change under a running checker.
 
-use handseal::{Disposition, Error, Mode, Registry, identity::RegistryFault};
+use handseal::{Disposition, Error, LedgerError, Mode, Registry};
+use handseal_identity::RegistryFault;
 use serde_json::json;
 
 use crate::support::*;
@@ -48,8 +49,10 @@ fn a_replaced_key_takes_effect_and_cannot_be_rolled_back() {
     assert_delivered(&check("main"));
     let old = site.read(REGISTRY);
     let registry = Registry::from_json(&old, &home.owners().unwrap()).unwrap();
-    let new =
-        registry.with([(&id("main"), key("main-2").public())], &key("owner"), START).to_json();
+    let new = registry
+        .with([(&id("main"), key("main-2").public())], &key("owner"), START)
+        .unwrap()
+        .to_json();
 
     site.write(REGISTRY, &new);
     assert_rejected(&check("main"), "unknown-sender");
@@ -64,7 +67,7 @@ fn a_replaced_key_takes_effect_and_cannot_be_rolled_back() {
     assert_rejected(&site.restart().check(site.signed_with("main", "main")), "registry");
     assert!(matches!(
         home.add_key(&id("new"), None),
-        Err(Error::Registry(RegistryFault::RolledBack { .. }))
+        Err(Error::Ledger(LedgerError::Registry(RegistryFault::RolledBack { .. })))
     ));
     assert!(
         site.options().doctor().unwrap().iter().any(|found| found.id == "registry.rolled-back")

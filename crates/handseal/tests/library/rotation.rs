@@ -1,9 +1,10 @@
 //! Keys that are replaced, revoked, stolen or put back.
 
 use handseal::{
-    Added, Checkpoint, Clock, Error, Home, KeyState, PublicKey, SigningKey, audit::Tree,
+    Added, Checkpoint, Clock, Error, Home, KeyState, LedgerError, PublicKey, SigningKey,
     identity::Statement,
 };
+use handseal_audit::Tree;
 
 use crate::support::*;
 
@@ -114,7 +115,7 @@ fn a_home_whose_owner_is_elsewhere_follows_by_export_and_import() {
     owner.add_key(&id("far"), far.public_key(&id("far")).ok()).unwrap();
     carry();
     speaks();
-    assert!(matches!(far.checkpoint(), Err(Error::LogKeyUnendorsed(_))));
+    assert!(matches!(far.checkpoint(), Err(Error::Ledger(LedgerError::LogKeyUnendorsed(_)))));
     assert!(!far_site.path(CHECKPOINT).exists());
     let log_key = awaited(far.add_log_key(None).unwrap());
     owner.add_log_key(log_key).unwrap();
@@ -142,7 +143,7 @@ fn a_home_whose_owner_is_elsewhere_follows_by_export_and_import() {
     assert!(matches!(owner.rotate_owner(&[first]), Err(Error::NotALogKey(_))));
     owner.rotate_owner(log_key.as_slice()).unwrap();
     carry();
-    assert!(matches!(far.checkpoint(), Err(Error::LogKeyUnendorsed(_))));
+    assert!(matches!(far.checkpoint(), Err(Error::Ledger(LedgerError::LogKeyUnendorsed(_)))));
 }
 
 #[test]
@@ -155,7 +156,9 @@ fn secrets_stolen_before_the_owner_rotated_cannot_write_a_log_for_the_new_owner(
     assert_delivered(&home.check(hello(&home)));
     home.export(&site.path("out")).unwrap();
     assert!(
-        outsider(owner).checkpoint(kept.clone()).verify_path(&site.path("out")).unwrap().is_clean()
+        handseal::verify_path(outsider(owner).checkpoint(kept.clone()), &site.path("out"))
+            .unwrap()
+            .is_clean()
     );
 
     // The thief drops the first message, and adds another log key on the old owner's word.
@@ -163,16 +166,19 @@ fn secrets_stolen_before_the_owner_rotated_cannot_write_a_log_for_the_new_owner(
     forger.records.remove(3);
     let mut endorsement = forger.records[forger.last("keys.statement")].clone();
     endorsement["detail"] =
-        serde_json::json!(Statement::log_key(thief.public(), START, &key("owner")));
+        serde_json::json!(Statement::log_key(thief.public(), START, &key("owner")).unwrap());
     forger.records.insert(2, endorsement);
     let store = forger.store();
     let log = handseal::store::Store::snapshot(&store).unwrap();
     let lines: Vec<_> = log.read(0).map(|line| line.unwrap().bytes).collect();
-    let tree: Tree = lines.iter().map(|line| handseal::audit::leaf_hash(line)).collect();
+    let tree: Tree = lines.iter().map(|line| handseal_audit::leaf_hash(line)).collect();
     site.write("out/0000000000000000.jsonl", [lines.join(&b'\n'), vec![b'\n']].concat());
     for signer in [&thief, &stolen_log_key] {
-        site.write("out/checkpoint", Checkpoint::sign(kept.origin(), &tree, signer).to_string());
-        let report = outsider(owner).verify_path(&site.path("out")).unwrap();
+        site.write(
+            "out/checkpoint",
+            Checkpoint::sign(kept.origin(), &tree, signer).unwrap().to_string(),
+        );
+        let report = handseal::verify_path(outsider(owner), &site.path("out")).unwrap();
         assert_eq!(issues(&report), ["checkpoint_invalid"]);
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use handseal::{AppEvent, Error};
+use handseal::{AppEvent, Error, LedgerError};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -13,7 +13,7 @@ fn a_lost_write_shows_as_a_gap() {
     let session = home.start_session("run", Some(id("ops"))).unwrap();
     fs::rename(site.path("chain"), site.path("away")).unwrap();
     site.write("chain", "a file where the log belongs");
-    assert!(matches!(session.event("tool.call", &1), Err(Error::Store(_))));
+    assert!(matches!(session.event("tool.call", &1), Err(LedgerError::Store(_))));
     site.remove("chain");
     fs::rename(site.path("away"), site.path("chain")).unwrap();
     session.end().unwrap();
@@ -58,6 +58,9 @@ fn an_application_cannot_log_under_handseals_own_names() {
         ("session.start", "session id"),
     ] {
         let refused = home.append_event(AppEvent::new(action), &json!({}));
-        assert!(matches!(&refused, Err(Error::Event(why)) if why.contains(says)), "{refused:?}");
+        assert!(
+            matches!(&refused, Err(Error::Ledger(LedgerError::Event(why))) if why.contains(says)),
+            "{refused:?}"
+        );
     }
 }

@@ -4,12 +4,12 @@ use std::{sync::Barrier, thread};
 
 use handseal::{
     Checker, Keys,
-    store::{FileStore, Line, Lines, MemoryStore, Store},
+    store::{FileStore, Lines, LogLine, MemoryStore, Store},
 };
 
 use crate::support::*;
 
-fn all(lines: Lines<'_>) -> Vec<Line> {
+fn all(lines: Lines<'_>) -> Vec<LogLine> {
     lines.map(Result::unwrap).collect()
 }
 

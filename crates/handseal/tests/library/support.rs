@@ -13,8 +13,9 @@ use std::{
 pub(crate) use forger::Forger;
 use handseal::{
     AgentId, Caller, ChainKey, Checker, Clock, Draft, Home, HomeOptions, ManualClock, Reason,
-    Report, Request, SigningKey, Timestamp, Verdict, identity::sha256, store::Store,
+    Report, Request, SigningKey, Timestamp, Verdict, store::Store,
 };
+use handseal_identity::sha256;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -216,12 +217,12 @@ pub(crate) fn pad(home: &Home, events: u64) {
 
 /// An auditor who has one public key.
 pub(crate) fn outsider<'a>(owner: handseal::PublicKey) -> handseal::Verifier<'a> {
-    handseal::Verifier::new([owner].into_iter().collect()).at(START)
+    handseal::Verifier::new([owner].into_iter().collect(), START)
 }
 
 /// What that auditor makes of a new export.
 pub(crate) fn exported(site: &Site, home: &Home, owner: handseal::PublicKey) -> Report {
     let folder = tempfile::tempdir_in(&site.folder).unwrap();
     home.export(folder.path()).unwrap();
-    outsider(owner).verify_path(folder.path()).unwrap()
+    handseal::verify_path(outsider(owner), folder.path()).unwrap()
 }

@@ -1,6 +1,7 @@
 //! What `verify` finds in a log that was changed, without the chain key and with it.
 
-use handseal::{ChainKey, Home, Registry, Severity, Verifier, identity::History};
+use handseal::{ChainKey, Home, Registry, Severity, store::Store};
+use handseal_identity::History;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -124,8 +125,11 @@ fn a_registry_that_the_keeper_put_in_the_log_vouches_for_nothing() {
     forger.records[registry]["detail"] = own;
     assert_eq!(findings(&forger.verify(&home)), [("untrusted_owner", 2), ("unknown_key", 3)]);
     // The forgery has no other flaw.
-    let fooled = Verifier::new([stranger.public()].into_iter().collect());
-    assert_eq!(fooled.verify(&forger.store()).unwrap().messages.messages_valid, 1);
+    let fooled = outsider(stranger.public());
+    assert_eq!(
+        fooled.verify(&*forger.store().snapshot().unwrap()).unwrap().messages.messages_valid,
+        1
+    );
 }
 
 #[test]

@@ -2,11 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
-use handseal::{
-    AgentId, Attachment, Caller, Draft, Mode, Request, Settings, Timestamp,
-    gateway::Sender,
-    identity::{Nonce, sha256},
-};
+use handseal::{AgentId, Attachment, Caller, Draft, Mode, Request, Settings, Timestamp};
+use handseal_gateway::Sender;
+use handseal_identity::{Nonce, sha256};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 

@@ -40,7 +40,7 @@ impl Family {
 
     /// Has `child` do a task, with `result` as its label too. Returns the child's session.
     fn task(&self, child: &str, result: &str) -> String {
-        let running = self.world.census().running;
+        let running = self.world.gauges().running;
         let task = Task { label: Some(result.into()), ..Task::new(child, "count") };
         let child = self.world.client("ann").spawn(task).unwrap().child_session_key.unwrap();
         self.bob.next(Step::Spawn, "count").reply(result);

@@ -107,5 +107,5 @@ fn unanswered_signatures_do_not_pile_up(wire: Wire) {
     let (ann, _silent) = (world.client("ann"), world.raw_worker("ann"));
     let _bob = world.client("bob").serve(|_: &Run| Ok(Some("hello".into()))).unwrap();
     (0..1030).for_each(|_| assert_eq!(ann.send("bob", "hi").unwrap().status, Status::Ok));
-    assert_eq!(world.census().pending, 1024);
+    assert_eq!(world.gauges().pending, 1024);
 }

@@ -1,7 +1,7 @@
 //! A handoff whose token a gateway carries.
 
 use handseal::{
-    Error,
+    Error, LedgerError,
     handoff::{self, Opening, State, Work},
 };
 
@@ -25,7 +25,9 @@ fn a_repeated_result_counts_once(wire: Wire) {
     let (asked, turn, work) = acknowledged(&world, &bob);
     let result = work.result("forty-two").unwrap().token();
     assert_eq!(work.result("forty-two").unwrap().token(), result);
-    let Err(Error::Handoff(handoff::Error::Violation(refusal))) = work.result("seven") else {
+    let Err(Error::Ledger(LedgerError::Handoff(handoff::Error::Violation(refusal)))) =
+        work.result("seven")
+    else {
         panic!("a second result was not refused");
     };
     assert_eq!(refusal.issue(), "conflicting_records");

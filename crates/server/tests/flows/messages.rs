@@ -45,7 +45,7 @@ fn access_is_checked_at_the_sender_and_at_the_gateway(wire: Wire) {
 
 /// The gateway and the check must not each leave the access rule to the other.
 fn an_oddly_spelt_session_gets_round_no_rule(wire: Wire) {
-    use handseal::identity::{Claims, Envelope, Nonce};
+    use handseal_identity::{Claims, Envelope, Nonce};
 
     let world = World::with(wire, &[("tools.agentToAgent.enabled", json!(false))]);
     let message = world.signed("bob", "ann", "hi");
@@ -137,7 +137,7 @@ fn a_session_has_one_run_at_a_time(wire: Wire) {
     let first = bob.next(Step::Message, "one");
     assert_accepted(&post(&ann, "agent:bob:side", "beside"));
     let _beside = bob.next(Step::Message, "beside");
-    assert_eq!((world.census().running, world.census().queued), (2, 2));
+    assert_eq!((world.gauges().running, world.gauges().queued), (2, 2));
     drop(first);
     bob.next(Step::Message, "two");
     bob.next(Step::Message, "three");

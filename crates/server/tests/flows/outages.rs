@@ -120,7 +120,7 @@ fn state_of_a_later_version_is_left_alone(wire: Wire) {
     const LATER: &str = "{\"v\":2,\"entries\":[]}\n";
     let world = World::new(wire);
     let second = Gateway::start(&world.home).err().unwrap();
-    assert!(matches!(second, handseal::Error::GatewayRunning), "{second}");
+    assert!(matches!(second, handseal::flow::Error::GatewayRunning), "{second}");
     world.gateway().stop(Duration::ZERO);
     fs::write(world.path(STATE), LATER).unwrap();
     assert_has(&Gateway::start(&world.home).err().unwrap().to_string(), &["version 2"]);

@@ -12,7 +12,7 @@ on_both_wires!(
 fn a_task_and_its_announce_need_only_the_right_to_spawn(wire: Wire) {
     let world = World::with(wire, &[("tools.agentToAgent.enabled", json!(false))]);
     let (ann, bob) = (world.puppet("ann"), world.puppet("bob"));
-    let task = Task { label: Some("census".into()), ..Task::new("bob", "count") };
+    let task = Task { label: Some("gauges".into()), ..Task::new("bob", "count") };
     let child = world.client("ann").spawn(task).unwrap().child_session_key.unwrap();
     let turn = bob.next(Step::Spawn, "count");
     assert!(child.starts_with("agent:bob:subagent:") && turn.session_key == child);
@@ -21,7 +21,7 @@ fn a_task_and_its_announce_need_only_the_right_to_spawn(wire: Wire) {
 
     // The clock stands still, so this did not wait in a queue.
     let announce = ann.next(Step::Announce, "forty-two");
-    assert_has(&announce.message, &[BOUNDARY, &child, "\"census\" completed"]);
+    assert_has(&announce.message, &[BOUNDARY, &child, "\"gauges\" completed"]);
     assert_eq!(announce.signer(), Some("bob"));
     drop(announce);
     world.rests();

@@ -20,9 +20,9 @@ use std::{
 pub(crate) use handseal::flow::{Answer, Client, Message, Run, Status, Step, Task};
 use handseal::{
     Clock, Draft, Home, HomeOptions, ManualClock, Request, SigningKey, Timestamp,
-    flow::{Census, Gateway},
-    identity::sha256,
+    flow::{Gateway, Gauges},
 };
+use handseal_identity::sha256;
 pub(crate) use puppet::{Puppet, Turn};
 pub(crate) use raw::Raw;
 pub(crate) use serde_json::{Value, json};
@@ -117,7 +117,7 @@ impl World {
     /// Moves the clock, and lets the gateway act on it.
     pub(crate) fn pass(&self, seconds: u64) {
         self.clock.advance(Duration::from_secs(seconds));
-        self.gateway().settle();
+        self.gateway().wait_until_idle();
     }
 
     /// A client of an agent or a session. It receives nothing.
@@ -159,16 +159,16 @@ impl World {
         Draft::new(self.home.session(to).unwrap(), text).unsigned()
     }
 
-    pub(crate) fn census(&self) -> Census {
-        self.gateway().settle();
-        self.gateway().stats().census
+    pub(crate) fn gauges(&self) -> Gauges {
+        self.gateway().wait_until_idle();
+        self.gateway().stats().gauges
     }
 
     #[track_caller]
-    pub(crate) fn until(&self, holds: impl Fn(Census) -> bool) {
+    pub(crate) fn until(&self, holds: impl Fn(Gauges) -> bool) {
         let began = Instant::now();
-        while !holds(self.census()) {
-            assert!(began.elapsed() < PATIENCE, "still {:?}", self.census());
+        while !holds(self.gauges()) {
+            assert!(began.elapsed() < PATIENCE, "still {:?}", self.gauges());
             thread::park_timeout(Duration::from_millis(1));
         }
     }
@@ -182,7 +182,7 @@ impl World {
     #[track_caller]
     pub(crate) fn rests(&self) {
         self.rests_at(0, 0);
-        assert_eq!(self.census().queued, 0);
+        assert_eq!(self.gauges().queued, 0);
     }
 
     pub(crate) fn records(&self, action: &str) -> Vec<Value> {

@@ -10,12 +10,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{FutureExt, SinkExt, StreamExt, future::try_join_all};
-use handseal::{
-    SigningKey,
-    gateway::flow::{
-        Challenge, Role,
-        frame::{self, Completion, FromGateway, Routing},
-    },
+use handseal::SigningKey;
+use handseal_gateway::flow::protocol::{
+    encode,
+    frame::{Completion, FromGateway, Routing},
+    handshake::{Challenge, Role},
 };
 use serde::Deserialize;
 use tokio::net::TcpStream;
@@ -124,7 +123,7 @@ impl Agent {
             let routing = Routing { idempotency_key: number.to_string(), ..Routing::default() };
             // A session has one run at a time.
             let session = format!("agent:{next}:s{}", number % in_flight);
-            Ok(frame::send(&number.to_string(), &sender.sign(&session, &text[..1024])?, &routing))
+            Ok(encode::send(&number.to_string(), &sender.sign(&session, &text[..1024])?, &routing))
         };
         let frames = (0..MESSAGES_EACH).map(signed).collect::<Result<_>>()?;
         let stream = TcpStream::connect(address).await?;
@@ -147,7 +146,7 @@ impl Agent {
         )?;
         let key = SigningKey::from_file(&site.secret(&format!("agent-keys/{name}.json"))?)?;
         let role = Role { agent_id: Some(sender.id().clone()), receive: true, steer: false };
-        agent.socket.send(challenge.answer(&role, "127.0.0.1", &key).into()).await?;
+        agent.socket.send(challenge.answer(&role, "127.0.0.1", &key)?.into()).await?;
         ensure!(agent.next().await?.contains("hello-ok"), "{name} was not let in");
         Ok(agent)
     }
@@ -181,7 +180,7 @@ impl Agent {
                     let finish =
                         Completion::<()> { id, request: None, error: None, steered: Vec::new() };
                     self.socket
-                        .feed(frame::request("finish", "run.finish", &finish).into())
+                        .feed(encode::request("finish", "run.finish", &finish).into())
                         .await?;
                 }
                 Payload { status: Some("ok"), .. } => {

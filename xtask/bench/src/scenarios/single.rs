@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use handseal::{SigningKey, identity::sha256};
+use handseal::SigningKey;
+use handseal_identity::sha256;
 
 use crate::{
     measure::{Spread, compare},

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use handseal_fs::faults::{Call, watch};
+use handseal_fs::faults::{DiskOp, watch};
 
 use crate::support::*;
 
@@ -104,7 +104,7 @@ fn each_byte_of_a_copy_passes_the_seam() {
     fs::write(site.path("from"), &bytes).unwrap();
     let written = seen.clone();
     let _watching = watch(site.root(), move |call| {
-        if let Call::Write(_, bytes) = call {
+        if let DiskOp::Write(_, bytes) = call {
             written.lock().unwrap().extend_from_slice(bytes);
         }
         Ok(())

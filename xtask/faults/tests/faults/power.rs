@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use handseal_fs::faults::{Call, watch};
+use handseal_fs::faults::{DiskOp, watch};
 
 use crate::support::*;
 
@@ -48,7 +48,7 @@ fn cut_everywhere(
         let mut recorder = shared.lock().unwrap();
         recorder.cut(format!("before {call:?}"));
         match call {
-            Call::Sync(path) if unsynced(path) => Ok(()),
+            DiskOp::Sync(path) if unsynced(path) => Ok(()),
             _ => recorder.drive.take(call),
         }
     });

@@ -21,7 +21,12 @@ fn a_change_to_any_byte_of_a_log_is_noticed() {
     home.rotate_key(&id("bob"), None).unwrap();
     // An outsider has no chain key, so no MAC helps.
     let (owners, mut changes) = (home.owners().unwrap(), 0);
-    let severity = || Verifier::new(owners.clone()).verify(home.store()).unwrap().severity();
+    let severity = || {
+        Verifier::new(owners.clone(), Timestamp(0))
+            .verify(&*home.store().snapshot().unwrap())
+            .unwrap()
+            .severity()
+    };
     assert_eq!((severity(), home.verify().unwrap().severity()), (None, None));
     assert!(site.log_files().len() > 1);
 

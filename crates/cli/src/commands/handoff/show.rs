@@ -5,7 +5,7 @@ use handseal::handoff::{Family, Record, State, Status, Summary};
 use serde_json::json;
 
 use crate::{
-    Place,
+    Location,
     output::{self, say},
 };
 
@@ -22,8 +22,8 @@ pub(crate) struct List {
 }
 
 impl List {
-    pub(super) fn run(self, place: &Place) -> Result<()> {
-        let mut handoffs = place.open_to_read()?.handoffs()?;
+    pub(super) fn run(self, location: &Location) -> Result<()> {
+        let mut handoffs = location.open_to_read()?.handoffs()?;
         handoffs.retain(|handoff| !self.open || handoff.state.is_open());
         if self.json {
             return Ok(output::json(&json!({ "handoffs": handoffs }))?);
@@ -46,8 +46,8 @@ pub(crate) struct Show {
 }
 
 impl Show {
-    pub(super) fn run(self, place: &Place) -> Result<()> {
-        let home = place.open_to_read()?;
+    pub(super) fn run(self, location: &Location) -> Result<()> {
+        let home = location.open_to_read()?;
         let family = home.handoff_family(&home.handoff_id(&self.id)?)?;
         if self.json {
             return Ok(output::json(&family)?);

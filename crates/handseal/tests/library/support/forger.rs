@@ -1,8 +1,8 @@
 use handseal::{
     ChainKey, Home, Report,
-    audit::{Event, Head, InSession},
-    store::MemoryStore,
+    store::{MemoryStore, Store},
 };
+use handseal_audit::{Event, Head, InSession};
 use serde_json::Value;
 
 use super::{records, seed};
@@ -49,6 +49,6 @@ impl Forger {
 
     /// What `home` makes of the forgery.
     pub(crate) fn verify(&self, home: &Home) -> Report {
-        home.verifier().unwrap().verify(&self.store()).unwrap()
+        home.verifier().unwrap().verify(&*self.store().snapshot().unwrap()).unwrap()
     }
 }

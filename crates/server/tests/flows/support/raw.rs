@@ -9,7 +9,10 @@ use std::{
 use handseal::{
     Request,
     flow::{Answer, Sink, Transport},
-    gateway::flow::{Challenge, Role, frame},
+};
+use handseal_gateway::flow::protocol::{
+    encode,
+    handshake::{Challenge, Role},
 };
 use serde_json::{Value, json};
 
@@ -37,7 +40,7 @@ impl Raw {
         let raw = Self { out, frames, unread: RefCell::default() };
         let challenge: Challenge = serde_json::from_value(raw.event("connect.challenge")).unwrap();
         let role = Role { agent_id: Some(agent.parse().unwrap()), receive, steer: false };
-        raw.out.send(challenge.answer(&role, transport.host(), &key(agent)));
+        raw.out.send(challenge.answer(&role, transport.host(), &key(agent)).unwrap());
         assert_eq!(raw.take(|frame| frame["id"] == "connect")["ok"], true);
         raw
     }
@@ -53,7 +56,7 @@ impl Raw {
     pub(crate) fn call(&self, method: &str, params: &Value) -> Value {
         static REQUESTS: AtomicU64 = AtomicU64::new(0);
         let id = REQUESTS.fetch_add(1, Ordering::Relaxed).to_string();
-        self.out.send(frame::request(&id, method, params));
+        self.out.send(encode::request(&id, method, params));
         self.take(|frame| frame["id"] == *id)
     }
 

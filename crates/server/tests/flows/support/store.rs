@@ -3,7 +3,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use handseal::store::{Change, Desk, FileStore, Log, Store, StoreError, Transaction};
+use handseal::store::{Change, FileStore, GatewayState, Log, Store, StoreError, Transaction};
 
 /// What cannot be written.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,9 +41,9 @@ impl Store for Flaky {
         self.0.lock()
     }
 
-    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
+    fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
         self.pass(Fault::State)?;
-        Ok(self.0.desk()?.map(|desk| Box::new(FlakyDesk(desk, self.clone())) as _))
+        Ok(self.0.claim_gateway_state()?.map(|desk| Box::new(FlakyDesk(desk, self.clone())) as _))
     }
 
     fn cache_folder(&self) -> Option<&Path> {
@@ -51,9 +51,9 @@ impl Store for Flaky {
     }
 }
 
-struct FlakyDesk(Box<dyn Desk>, Flaky);
+struct FlakyDesk(Box<dyn GatewayState>, Flaky);
 
-impl Desk for FlakyDesk {
+impl GatewayState for FlakyDesk {
     fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.0.load()
     }

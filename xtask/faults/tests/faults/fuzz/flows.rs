@@ -1,7 +1,7 @@
 //! What an agent reads from its gateway, and a gateway from its desk and from other gateways.
 
 // The last two are encrypted, and a mutation has to get past that to meet a parser.
-#[path = "../../../../../crates/handseal/src/flow/cipher.rs"]
+#[path = "../../../../../crates/flow/src/gateway/cipher.rs"]
 mod cipher;
 
 use std::{
@@ -15,13 +15,17 @@ use cipher::Cipher;
 use handseal::{
     ChainKey, Clock, Home, SystemClock,
     flow::{Assignment, Client, Gateway, Run, Sink, Transport},
-    gateway::flow::{
-        Board, Challenge, Connection,
-        frame::{self, Routing, SignatureNeeded},
-    },
-    identity::Nonce,
-    store::{Bus, Desk, Log, MemoryStore, Receiver, Store, StoreError, Transaction},
+    store::{Bus, GatewayState, Log, MemoryStore, Receiver, Store, StoreError, Transaction},
 };
+use handseal_gateway::flow::{
+    Connection, Conversations,
+    protocol::{
+        encode,
+        frame::{Routing, SignatureNeeded},
+        handshake::Challenge,
+    },
+};
+use handseal_identity::Nonce;
 use serde_json::{Value, json};
 
 use super::{Target, targets::target};
@@ -83,7 +87,7 @@ impl Transport for Stub {
 impl Sink for Stub {
     fn send(&self, frame: String) {
         match frame.parse::<Value>().unwrap() {
-            frame if frame["id"] == "connect" => self.tell(frame::success("connect", &json!({}))),
+            frame if frame["id"] == "connect" => self.tell(encode::success("connect", &json!({}))),
             frame => self.said.send(frame).unwrap(),
         }
     }
@@ -105,7 +109,7 @@ fn agent(home: &Home) -> impl Fn(&str, &str) -> Option<String> + use<> {
 
 fn cipher(site: &Site) -> Cipher {
     let file = fs::read_to_string(site.path("secrets/audit-chain.key")).unwrap();
-    Cipher::new(&ChainKey::from_file(&file).unwrap())
+    Cipher(ChainKey::from_file(&file).unwrap().derive_secret(Cipher::PURPOSE))
 }
 
 fn peer(home: &Home, agent: &str) -> Value {
@@ -120,7 +124,7 @@ fn desk_values() -> Target {
     story.steps[0](&mut stage).unwrap();
     stage.restart();
     let (home, cipher) = (&stage.home, cipher(&stage.site));
-    let values = home.store().desk().unwrap().unwrap().load().unwrap().into_iter();
+    let values = home.store().claim_gateway_state().unwrap().unwrap().load().unwrap().into_iter();
     let values = values.flat_map(|(name, sealed)| {
         let value = String::from_utf8(cipher.open(&name, sealed).unwrap()).unwrap();
         let cut_short = value.replace(r#""ok""#, r#""accepted""#).replace("false", "true");
@@ -130,7 +134,7 @@ fn desk_values() -> Target {
     let peers = ["ann", "bob"].map(|agent| peer(home, agent));
     target("gateway's values", values, move |text| {
         let (name, value) = text.split_once(' ')?;
-        let mut board = Board::new(settings.clone(), now, [(name.into(), value.into())]);
+        let mut board = Conversations::new(settings.clone(), now, [(name.into(), value.into())]);
         for (number, peer) in (0..).zip(&peers) {
             board.connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
         }
@@ -163,8 +167,8 @@ impl Store for Shared {
         self.store.lock()
     }
 
-    fn desk(&self) -> Result<Option<Box<dyn Desk>>, StoreError> {
-        self.store.desk()
+    fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
+        self.store.claim_gateway_state()
     }
 
     fn bus(&self, _: &[&str], receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
@@ -198,12 +202,12 @@ fn relay_packets(site: &Site) -> Target {
     let open = |cipher: &Cipher, (to, sealed): Packet| -> Value {
         serde_json::from_slice(&cipher.open(&format!("relay 1/{to}"), sealed).unwrap()).unwrap()
     };
-    gateway.settle();
+    gateway.wait_until_idle();
     let lead = open(&cipher, sent.recv().unwrap())["Lead"].take();
     let routing = Routing { idempotency_key: "key".into(), ..Routing::default() };
     let ops = json!([
         { "Open": [1, peer(&home, "ann"), "hello"] },
-        { "Frame": [1, frame::send("1", &hello(&home), &routing)] },
+        { "Frame": [1, encode::send("1", &hello(&home), &routing)] },
         { "Close": 1 },
     ]);
     let tied = json!({ "from": TIE, "term": lead["term"], "tie": TIE, "number": 0, "taken": 0, "ops": ops });
@@ -213,7 +217,7 @@ fn relay_packets(site: &Site) -> Target {
         let name = lead["name"].as_str().unwrap();
         let packet = text.replace(TIE, &tie).into();
         receive(name, cipher.seal(&format!("relay 1/{name}"), packet).unwrap());
-        gateway.settle();
+        gateway.wait_until_idle();
         let answers: Vec<_> = sent.try_iter().filter(|(to, _)| *to == tie).collect();
         assert_ne!(sent.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the gateway died");
         Some(open(&cipher, answers.into_iter().next()?)["Tied"]["ops"].to_string())

@@ -6,16 +6,22 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use handseal::{
     Caller, ChainKey, Checker, Checkpoint, Config, Draft, Home, Keys, Observer, Owners, Registry,
     Report, Request, Seen, Severity, SigningKey, Timestamp, Verdict, Verifier,
-    gateway::flow::{
-        Board, Challenge, Connection, Incoming, Role,
-        frame::{self, FromGateway, Routing},
-    },
     handoff::Record,
-    identity::{Keyring, Nonce, Statement},
+    identity::{Keyring, Statement},
     store::MemoryStore,
 };
+use handseal_gateway::flow::{
+    Connection, Conversations,
+    protocol::{
+        encode,
+        frame::{FromGateway, Routing},
+        handshake::{Challenge, Role},
+        incoming::Incoming,
+    },
+};
+use handseal_identity::Nonce;
 use handseal_postgres::PostgresStore;
-use handseal_replay::{Guard, Line};
+use handseal_replay::{Guard, NonceEntry};
 use serde_json::json;
 
 use super::Target;
@@ -131,7 +137,8 @@ fn evidence(site: &Site, home: &Home, records: &[Record]) -> Vec<Target> {
     let owners = home.owners().unwrap();
     let proved = move |text: &str| {
         let mut valid = Valid::default();
-        let report = Verifier::new(owners.clone()).observe(&mut valid).verify_proof(text)?;
+        let report =
+            Verifier::new(owners.clone(), Timestamp(0)).observe(&mut valid).verify_proof(text)?;
         passes(&report).then_some(valid.0)
     };
     let sound = proved(&proof).unwrap();
@@ -140,7 +147,8 @@ fn evidence(site: &Site, home: &Home, records: &[Record]) -> Vec<Target> {
     fs::write(copy.path("checkpoint"), &note).unwrap();
     let export = move |bytes: &[u8]| {
         fs::write(copy.path("0.jsonl"), bytes).unwrap();
-        let report = Verifier::new(owners.clone()).verify_path(copy.root()).ok()?;
+        let report =
+            handseal::verify_path(Verifier::new(owners.clone(), Timestamp(0)), copy.root()).ok()?;
         report.is_clean().then(|| String::from_utf8_lossy(bytes).into())
     };
     vec![
@@ -172,7 +180,7 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
     let nonces = move |text: &str| {
         let (mut guard, now, mut written) = (Guard::default(), Timestamp(1 << 40), Vec::new());
         text.lines()
-            .filter_map(|line| Line::parse(line.as_bytes()))
+            .filter_map(|line| NonceEntry::parse(line.as_bytes()))
             .for_each(|line| guard.load(&line, now));
         guard.lines(now).for_each(|line| line.write(&mut written));
         String::from_utf8(written).ok()
@@ -208,7 +216,7 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
         target("nonces", file(NONCES), nonces).unsigned(),
         target("gateway state", [r#"{"v":1,"changes":{"a":"AAAA","b":null}}"#], move |text| {
             fs::write(desk.path("state/gateway.jsonl"), text).unwrap();
-            Some(format!("{:?}", desk.open().store().desk().unwrap()?.load().ok()?))
+            Some(format!("{:?}", desk.open().store().claim_gateway_state().unwrap()?.load().ok()?))
         })
         .unsigned(),
     ]
@@ -218,8 +226,8 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
     let key = fs::read_to_string(site.path("secrets/agent-keys/ann.json")).unwrap();
     let challenge = Challenge::new(Nonce::random().unwrap()).unwrap();
     let role = Role { agent_id: Some(id("ann")), receive: true, steer: false };
-    let connect = challenge.answer(&role, "here", &SigningKey::from_file(&key).unwrap());
-    let from_gateway = [challenge.frame(), frame::refusal("1", "busy", "a cause")];
+    let connect = challenge.answer(&role, "here", &SigningKey::from_file(&key).unwrap()).unwrap();
+    let from_gateway = [challenge.frame(), encode::refusal("1", "busy", "a cause")];
     let (keys, owners) = (keyring(home), home.owners().unwrap());
     let challenge = serde_json::to_string(&challenge).unwrap();
     let admit = move |text: &str| {
@@ -239,12 +247,12 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
     };
     let reply: serde_json::Value = hello(home).to_json().parse().unwrap();
     let completion = json!({ "id": 1, "request": reply, "steered": [2] });
-    let calls = requests(home).map(|request| frame::send("1", &request, &routing)).into_iter();
+    let calls = requests(home).map(|request| encode::send("1", &request, &routing)).into_iter();
     let calls = calls.chain(
-        ["run.finish", "sign.answer"].map(|method| frame::request("2", method, &completion)),
+        ["run.finish", "sign.answer"].map(|method| encode::request("2", method, &completion)),
     );
     let call = move |text: &str| {
-        let mut board = Board::new(settings.clone(), Timestamp(1 << 40), []);
+        let mut board = Conversations::new(settings.clone(), Timestamp(1 << 40), []);
         board.connected(Connection(0), peer.clone());
         board.request(Connection(0), Incoming::read(text, &peer, &settings, None).ok()?);
         Some(board.effects().checks.len().to_string())
@@ -284,11 +292,12 @@ fn air_trust_rows() -> Target {
 
 /// A store connects when it is first used, and these never are.
 fn database_url(site: &Site) -> Target {
-    fs::write(site.path("roots.pem"), "").unwrap();
     let folder = site.root().display();
     let seeds = [
         "postgres://me:hunter2%40@127.0.0.1:1,[::1]:2/db?connect_timeout=3&sslmode=disable".into(),
-        format!("postgresql:///db?host={folder}&password=hunter2&sslrootcert={folder}/roots.pem"),
+        format!(
+            "postgresql:///db?host={folder}&password=hunter2&sslmode=disable&sslrootcert=roots.pem"
+        ),
     ];
     target("database URL", seeds, |url| {
         let shows_password = |error: &dyn ToString| error.to_string().contains("hunter2");

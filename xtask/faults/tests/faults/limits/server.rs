@@ -9,12 +9,11 @@ use std::{
     time::Duration,
 };
 
-use handseal::{
-    Request, SigningKey,
-    gateway::flow::{
-        Challenge, Role,
-        frame::{self, Routing},
-    },
+use handseal::{Request, SigningKey};
+use handseal_gateway::flow::protocol::{
+    encode,
+    frame::Routing,
+    handshake::{Challenge, Role},
 };
 use serde_json::Value;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
@@ -74,7 +73,7 @@ impl Served {
         let role = Role { agent_id: Some(id(agent)), receive: agent == "bob", steer: false };
         let (mut raw, challenge) = self.challenged();
         let key = SigningKey::from_file(&key.unwrap()).unwrap();
-        raw.send(challenge.answer(&role, "127.0.0.1", &key), proof_bytes);
+        raw.send(challenge.answer(&role, "127.0.0.1", &key).unwrap(), proof_bytes);
         assert_eq!(raw.next()["ok"], true);
         raw
     }
@@ -92,7 +91,7 @@ impl Served {
             }
             answers.extend(batch.iter().map(|_| ann.next()));
         }
-        bob.send(frame::request("last", "none", &()), 0);
+        bob.send(encode::request("last", "none", &()), 0);
         let refusal = answers.iter().find_map(|answer| answer["error"]["message"].as_str());
         Flood {
             taken: answers.iter().filter(|answer| answer["ok"] == true).count(),
@@ -127,7 +126,7 @@ impl Raw {
 
 fn post(request: &Request, key: usize, seconds: f64) -> String {
     let (idempotency_key, timeout_seconds) = (key.to_string(), Some(seconds));
-    frame::send("1", request, &Routing { idempotency_key, timeout_seconds, ..Routing::default() })
+    encode::send("1", request, &Routing { idempotency_key, timeout_seconds, ..Routing::default() })
 }
 
 /// The header of a masked frame.

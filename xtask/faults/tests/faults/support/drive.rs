@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use handseal_fs::faults::Call;
+use handseal_fs::faults::DiskOp;
 
 use super::{Rng, Site};
 
@@ -88,9 +88,9 @@ impl Drive {
         drive
     }
 
-    pub(crate) fn take(&mut self, call: Call<'_>) -> io::Result<()> {
+    pub(crate) fn take(&mut self, call: DiskOp<'_>) -> io::Result<()> {
         let number = self.calls.len();
-        self.calls.push(matches!(call, Call::Sync(_)));
+        self.calls.push(matches!(call, DiskOp::Sync(_)));
         let is_hit =
             |failure: &Failure| number == failure.at || failure.lasts && number > failure.at;
         if let Some(failure) = self.failure.filter(is_hit) {
@@ -98,13 +98,13 @@ impl Drive {
             return Err(failure.kind.into());
         }
         match call {
-            Call::Sync(path) => self.sync(path),
-            Call::Cut(path, len) | Call::Rewrite(path, len) => {
+            DiskOp::Sync(path) => self.sync(path),
+            DiskOp::Cut(path, len) | DiskOp::Rewrite(path, len) => {
                 let inode = self.hold(path).unwrap();
                 let dropped = self.dropped.entry(inode).or_default();
                 dropped.iter_mut().for_each(|range| range.end = range.end.min(len as usize));
             }
-            Call::Make(_) | Call::Write(..) | Call::Rename(_) => {}
+            DiskOp::Make(_) | DiskOp::Write(..) | DiskOp::Rename(_) => {}
         }
         Ok(())
     }
@@ -141,14 +141,14 @@ impl Drive {
         image
     }
 
-    fn fail(&mut self, call: Call<'_>) {
+    fn fail(&mut self, call: DiskOp<'_>) {
         self.failed.get_or_insert_with(|| format!("{call:?}").chars().take(90).collect());
         match call {
-            Call::Write(path, bytes) => {
+            DiskOp::Write(path, bytes) => {
                 let mut file = OpenOptions::new().append(true).open(path).unwrap();
                 file.write_all(&bytes[..bytes.len() / 2]).unwrap();
             }
-            Call::Sync(path) if path.is_file() => {
+            DiskOp::Sync(path) if path.is_file() => {
                 let inode = self.hold(path).unwrap();
                 let (old, new) =
                     (self.bytes.get(&inode).map_or(&[][..], |old| old), self.read(inode));

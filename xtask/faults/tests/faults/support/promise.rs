@@ -12,8 +12,8 @@ use handseal::{
     Home, KeyState, PublicKey, Reason, Request, Severity,
     flow::{Answer, Client, Gateway, Message, Run, Serving, Transport},
     handoff::Record,
-    identity::payload_hash,
 };
+use handseal_identity::payload_hash;
 
 use super::{Site, id};
 
@@ -103,8 +103,8 @@ impl Promises {
             Ok(None)
         })?;
         until(|| {
-            gateway.settle();
-            let waiting = gateway.stats().census.announces;
+            gateway.wait_until_idle();
+            let waiting = gateway.stats().gauges.announces;
             Ok(gateway.health().map(|()| waiting == 0)?)
         })
     }

@@ -73,7 +73,7 @@ impl Stage {
         let gateway = self.gateway.clone().map_or_else(|| Gateway::start(&self.home), Ok)?;
         self.gateway = Some(gateway.clone());
         self.sent += 1;
-        gateway.settle();
+        gateway.wait_until_idle();
         Ok((gateway.clone(), Client::new(self.home.agent("ann")?, gateway)))
     }
 

@@ -1,0 +1,149 @@
+//! A client's connection, once its key is proved.
+
+use std::{
+    collections::HashMap,
+    io::{self, ErrorKind},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use handseal_core::lock;
+use handseal_gateway::flow::protocol::{
+    frame::{Failure, FromGateway},
+    handshake::{Challenge, Role},
+};
+use handseal_identity::Signer;
+use serde_json::value::RawValue;
+
+use crate::{Error, Sink, Transport};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
+
+pub(super) type Response = Result<Box<RawValue>, Failure>;
+/// Events by name. The channel ends when the connection does.
+pub(super) type Events = mpsc::Receiver<(String, Box<RawValue>)>;
+/// `None` once the connection has ended.
+type Waiting = Arc<Mutex<Option<HashMap<String, mpsc::Sender<Response>>>>>;
+
+pub(super) struct ClientConnection {
+    out: Mutex<Option<Arc<dyn Sink>>>,
+    waiting: Waiting,
+    requests: AtomicU64,
+}
+
+impl ClientConnection {
+    pub(super) fn open(
+        transport: &dyn Transport,
+        role: &Role,
+        key: &dyn Signer,
+    ) -> Result<(Arc<Self>, Events), Error> {
+        let (waiting, (sender, events)) =
+            (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
+        let out = transport
+            .open(Box::new(Inbox { waiting: waiting.clone(), events: sender }))
+            .map_err(Error::Unreachable)?;
+        let connection = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
+
+        let unfinished = |ending| {
+            let kind = if ending == mpsc::RecvTimeoutError::Timeout {
+                ErrorKind::TimedOut
+            } else {
+                ErrorKind::ConnectionAborted
+            };
+            Error::Unreachable(io::Error::new(kind, "it did not finish the handshake"))
+        };
+        let (_, challenge) = events.recv_timeout(HANDSHAKE_TIME).map_err(unfinished)?;
+        let challenge: Challenge = serde_json::from_str(challenge.get())
+            .map_err(|error| Error::Unreachable(error.into()))?;
+        let answer = challenge.answer(role, transport.host(), key)?;
+        let call = connection.call_as("connect".into(), |_| answer);
+        call.next(HANDSHAKE_TIME)
+            .map_err(unfinished)?
+            .map_err(|failure| Error::Denied(failure.message))?;
+        drop(call);
+        Ok((Arc::new(connection), events))
+    }
+
+    /// Sends the frame that `frame` makes for a new request id.
+    pub(super) fn call(&self, frame: impl FnOnce(&str) -> String) -> Call<'_> {
+        self.call_as(self.requests.fetch_add(1, Ordering::Relaxed).to_string(), frame)
+    }
+
+    fn call_as(&self, id: String, frame: impl FnOnce(&str) -> String) -> Call<'_> {
+        let (sender, responses) = mpsc::channel();
+        if let Some(waiting) = &mut *lock(&self.waiting) {
+            waiting.insert(id.clone(), sender);
+        }
+        self.send(frame(&id));
+        Call { connection: self, id, responses }
+    }
+
+    /// Sends a frame whose response is of no interest.
+    pub(super) fn send(&self, frame: String) {
+        let out = lock(&self.out).clone();
+        if let Some(out) = out {
+            out.send(frame);
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        lock(&self.waiting).is_some()
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.out).take();
+        lock(&self.waiting).take();
+    }
+}
+
+/// A request that may get more than one response.
+pub(super) struct Call<'a> {
+    connection: &'a ClientConnection,
+    id: String,
+    responses: mpsc::Receiver<Response>,
+}
+
+impl Call<'_> {
+    pub(super) fn next(&self, patience: Duration) -> Result<Response, mpsc::RecvTimeoutError> {
+        self.responses.recv_timeout(patience)
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some(waiting) = &mut *lock(&self.connection.waiting) {
+            waiting.remove(&self.id);
+        }
+    }
+}
+
+struct Inbox {
+    waiting: Waiting,
+    events: mpsc::Sender<(String, Box<RawValue>)>,
+}
+
+impl Sink for Inbox {
+    fn send(&self, frame: String) {
+        let Ok(FromGateway { id, event, payload, error }) = serde_json::from_str(&frame) else {
+            return;
+        };
+        let payload = payload.map(ToOwned::to_owned).unwrap_or_default();
+        if let Some(event) = event {
+            let _ = self.events.send((event, payload));
+        } else if let Some(caller) =
+            lock(&self.waiting).as_ref().zip(id).and_then(|(waiting, id)| waiting.get(&id))
+        {
+            let _ = caller.send(error.map_or(Ok(payload), Err));
+        }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        lock(&self.waiting).take();
+    }
+}

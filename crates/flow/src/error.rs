@@ -1,0 +1,67 @@
+//! Why a gateway did not start, or a client sent nothing.
+
+use handseal_core::{Code, InvalidAgentId};
+use handseal_gateway::Unsendable;
+use handseal_identity::{NoRandomness, SignError};
+use handseal_store::StoreError;
+
+/// Why something was not done. A message that a gateway refuses is no error: it gets an answer.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store's queues belong to another gateway.
+    #[error(
+        "another gateway is running on this store: stop it, or give this one its own with --store"
+    )]
+    GatewayRunning,
+    /// The gateway that leads on a shared store does not answer.
+    #[error(
+        "another gateway holds the store's queues and does not answer; do both have the same chain key?"
+    )]
+    LeaderSilent,
+    /// No connection to the gateway could be made.
+    #[error("cannot reach the gateway: {0}")]
+    Unreachable(std::io::Error),
+    /// The gateway did not let the client in.
+    #[error("the gateway did not let this client in: {0}")]
+    Denied(String),
+    /// No thread could be started.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    /// A name is not an agent's.
+    #[error(transparent)]
+    AgentId(#[from] InvalidAgentId),
+    /// A draft was not signed.
+    #[error(transparent)]
+    Unsendable(#[from] Unsendable),
+    /// The log failed.
+    #[error(transparent)]
+    Ledger(#[from] handseal_ledger::Error),
+    /// A [`Host`](crate::Host) or [`Credentials`](crate::Credentials) failed, with an error of their own.
+    #[error("{1}")]
+    Host(Code, Box<dyn std::error::Error + Send + Sync>),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// No nonce could be drawn.
+    #[error(transparent)]
+    NoRandomness(#[from] NoRandomness),
+    /// A signer failed.
+    #[error(transparent)]
+    Signer(#[from] SignError),
+}
+
+impl Error {
+    /// Its stable name.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::GatewayRunning => Code::Setup,
+            Self::Denied(_) => Code::Refused("unauthenticated"),
+            Self::AgentId(_) => Code::Malformed,
+            Self::Unsendable(cause) => cause.code(),
+            Self::Ledger(cause) => cause.code(),
+            Self::Host(code, _) => *code,
+            _ => Code::Unavailable,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The gateway's end of one connection: the proof of a key, and then each frame.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use handseal_gateway::flow::{
+    Connection,
+    protocol::{
+        handshake::{Challenge, Denied, Peer},
+        incoming::NotAFrame,
+    },
+};
+
+use super::shared::{Input, Shared};
+use crate::{Error, Sink};
+
+type HostCheck = Box<dyn Fn(&str) -> bool + Send>;
+
+/// The gateway's end of one connection. Dropping it ends the connection.
+pub struct ServerConnection {
+    shared: Arc<Shared>,
+    stage: Stage,
+}
+
+enum Stage {
+    Challenged(Challenge, Box<dyn Sink>, HostCheck),
+    Admitted(Connection, Peer),
+    Refused,
+}
+
+/// Why a connection is to be closed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Closed {
+    /// The client did not prove a key. It has been told so.
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    /// It sent something that cannot be answered.
+    #[error(transparent)]
+    NotAFrame(#[from] NotAFrame),
+    /// It sent a frame over this many bytes.
+    #[error("a frame is over the limit of {0} bytes")]
+    TooLarge(usize),
+    /// The gateway has stopped, or had refused it before.
+    #[error("the gateway takes nothing more on this connection")]
+    Ended,
+}
+
+impl ServerConnection {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        outbox: Box<dyn Sink>,
+        is_own_host: HostCheck,
+    ) -> Result<Self, Error> {
+        let challenge = Challenge::new(shared.id.clone())?;
+        outbox.send(challenge.frame());
+        Ok(Self { shared, stage: Stage::Challenged(challenge, outbox, is_own_host) })
+    }
+
+    /// Takes a frame from the client, and checks its signature on this thread.
+    ///
+    /// The first frame may wait for the store; later ones never wait. `permit` is dropped once the
+    /// gateway has dealt with the frame, so that a caller can bound what is in flight.
+    pub fn submit(&mut self, frame: &str, permit: impl Send + 'static) -> Result<(), Closed> {
+        let settings = self.shared.checker.settings();
+        if frame.len() > settings.max_frame_bytes() {
+            return Err(Closed::TooLarge(settings.max_frame_bytes()));
+        }
+        let input = match &self.stage {
+            Stage::Admitted(connection, _) if self.shared.relays.load(Ordering::Relaxed) => {
+                Input::Unread(*connection, frame.into(), Box::new(permit))
+            }
+            Stage::Admitted(connection, peer) => {
+                let incoming = self.shared.read(frame, peer, &settings)?;
+                Input::Request(*connection, incoming, Box::new(permit))
+            }
+            _ => self.admit(frame)?,
+        };
+        self.shared.inputs.send(input).map_err(|_| Closed::Ended)
+    }
+
+    fn admit(&mut self, frame: &str) -> Result<Input, Closed> {
+        let Stage::Challenged(challenge, outbox, is_own_host) =
+            std::mem::replace(&mut self.stage, Stage::Refused)
+        else {
+            return Err(Closed::Ended);
+        };
+        let keys = self.shared.keys();
+        let (response, peer) =
+            challenge.admit(frame, is_own_host, keys.keyring.as_deref().ok(), &keys.owners);
+        let peer = peer.inspect_err(|_| outbox.send(response.clone()))?;
+        let connection = self.shared.next_connection();
+        self.stage = Stage::Admitted(connection, peer.clone());
+        // The event loop says hello, so that a client which has heard it can be reached.
+        Ok(Input::Connected { connection, peer, outbox, hello: response })
+    }
+}
+
+impl Drop for ServerConnection {
+    fn drop(&mut self) {
+        if let Stage::Admitted(connection, _) = self.stage {
+            let _ = self.shared.inputs.send(Input::Disconnected(connection));
+        }
+    }
+}

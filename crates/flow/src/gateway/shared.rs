@@ -1,0 +1,115 @@
+//! What a gateway's threads have in common, and what they tell its event loop.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+        mpsc,
+    },
+    time::{Duration, Instant},
+};
+
+use handseal_core::lock;
+use handseal_gateway::{
+    Settings,
+    flow::{
+        Connection,
+        protocol::{
+            handshake::Peer,
+            incoming::{Incoming, NotAFrame},
+        },
+    },
+};
+use handseal_identity::Nonce;
+use handseal_ledger::{Checker, KeysInForce};
+
+use super::{packet::Packet, stats::Stats};
+use crate::{Error, Sink};
+
+/// How often the keys in force are looked at again, and so how soon a revocation bites.
+pub(super) const REFRESH: Duration = Duration::from_millis(200);
+
+pub(super) enum Input {
+    Connected {
+        connection: Connection,
+        peer: Peer,
+        outbox: Box<dyn Sink>,
+        hello: String,
+    },
+    Request(Connection, Incoming, Box<dyn Send>),
+    /// A frame that has to go to another gateway, or has come from one.
+    Unread(Connection, String, Box<dyn Send>),
+    Disconnected(Connection),
+    Relayed(Packet),
+    WaitUntilIdle(mpsc::Sender<()>),
+    Stop(Duration),
+}
+
+/// What the event loop's thread and the connections' threads both see.
+pub(super) struct Shared {
+    pub(super) id: Nonce,
+    pub(super) checker: Checker,
+    pub(super) inputs: mpsc::Sender<Input>,
+    pub(super) stats: Mutex<Stats>,
+    /// Why the gateway's own state cannot be kept, if it cannot.
+    pub(super) outage: Mutex<Option<String>>,
+    /// Whether frames go on to another gateway, and so are not read here.
+    pub(super) relays: AtomicBool,
+    keys: Mutex<CachedKeys>,
+    connections: AtomicU64,
+}
+
+/// The checker's keys in force as of a moment ago, so that no frame has to look at their files.
+#[derive(Clone)]
+pub(super) struct CachedKeys {
+    pub(super) in_force: Arc<KeysInForce>,
+    /// Why the log could not be asked, if it could not.
+    pub(super) problem: Option<String>,
+    taken: Instant,
+}
+
+impl Shared {
+    pub(super) fn new(checker: Checker, inputs: mpsc::Sender<Input>) -> Result<Self, Error> {
+        let (stats, outage, relays, connections) = Default::default();
+        let (id, keys) = (Nonce::random()?, CachedKeys::ask(&checker).into());
+        Ok(Self { id, checker, inputs, stats, outage, relays, keys, connections })
+    }
+
+    pub(super) fn next_connection(&self) -> Connection {
+        Connection(self.connections.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Reads a client's frame, and does the arithmetic of its signature.
+    pub(super) fn read(
+        &self,
+        frame: &str,
+        peer: &Peer,
+        settings: &Arc<Settings>,
+    ) -> Result<Incoming, NotAFrame> {
+        Incoming::read(frame, peer, settings, self.last_keys().in_force.keyring.as_deref().ok())
+    }
+
+    pub(super) fn last_keys(&self) -> CachedKeys {
+        lock(&self.keys).clone()
+    }
+
+    /// Asks the log again if the key files have changed or the last answer is old. A stranger who
+    /// keeps connecting therefore costs the store next to nothing.
+    pub(super) fn keys(&self) -> Arc<KeysInForce> {
+        let mut keys = self.last_keys();
+        if keys.taken.elapsed() >= REFRESH
+            || !Arc::ptr_eq(&keys.in_force, &self.checker.keys_in_force())
+        {
+            keys = CachedKeys::ask(&self.checker);
+            *lock(&self.keys) = keys.clone();
+        }
+        keys.in_force
+    }
+}
+
+impl CachedKeys {
+    fn ask(checker: &Checker) -> Self {
+        let problem = checker.sync_keys().err().map(|error| error.to_string());
+        Self { in_force: checker.keys_in_force(), problem, taken: Instant::now() }
+    }
+}

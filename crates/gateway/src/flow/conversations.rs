@@ -1,0 +1,320 @@
+mod announces;
+mod exchange;
+mod idempotency;
+mod limits;
+pub(super) mod note;
+mod queues;
+mod runs;
+mod sends;
+mod waiters;
+mod work;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use exchange::Exchange;
+use handseal_core::{AgentId, SessionKey, Timestamp};
+use idempotency::IdempotencyRecords;
+use limits::{CallChain, Limits};
+use queues::Queues;
+use runs::{Run, Runs};
+use waiters::Waiters;
+
+use crate::{
+    Inspection, Settings, Step, Verdict,
+    flow::protocol::{
+        encode,
+        handshake::Peer,
+        incoming::{Call, Incoming},
+    },
+};
+use note::Note;
+
+/// Names one client connection. The host chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Connection(pub u64);
+
+/// Names something that the board is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Job(u64);
+
+/// What the board needs checked and logged, in one commit.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Answer each with [`Conversations::checked`].
+    pub checks: Vec<(Job, Inspection)>,
+    /// Answer each that has a job with [`Conversations::noted`].
+    pub notes: Vec<(Option<Job>, Note)>,
+}
+
+/// How much a board holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gauges {
+    /// Clients that have proved a key.
+    pub connections: usize,
+    /// Runs that an agent is working on.
+    pub running: usize,
+    /// Runs that wait for their session.
+    pub queued: usize,
+    /// Announces that wait for their parent.
+    pub announces: usize,
+    /// Checks and signatures that are awaited.
+    pub pending: usize,
+}
+
+/// The gateway's state machine.
+///
+/// A host works in rounds: [`advance`](Self::advance) the time, report what clients did, carry out
+/// the [`effects`](Self::effects) and report their results, store the
+/// [`changes`](Self::changes), and only then send the [`frames`](Self::frames). If the changes
+/// cannot be stored, it drops the board and every connection, and starts again from the store.
+pub struct Conversations {
+    settings: Arc<Settings>,
+    now: Timestamp,
+    serial: u64,
+    stopping: bool,
+    peers: HashMap<Connection, Peer>,
+    runs: Runs,
+    tickets: IdempotencyRecords,
+    waiters: Waiters,
+    queues: Queues,
+    limits: Limits,
+    pending: HashMap<Job, Pending>,
+    signing: HashMap<u64, (Connection, Signing)>,
+    timers: BTreeSet<(Timestamp, Timer)>,
+    effects: Effects,
+    frames: Vec<(Connection, String)>,
+}
+
+/// A message whose verdict is awaited.
+enum Pending {
+    Send(Box<sends::Opening>),
+    /// With the run that it ends, and its text.
+    Reply(Box<Run>, String),
+    /// The last step of an exchange.
+    AnnounceStep(CallChain),
+    Announce {
+        items: Vec<u64>,
+        steer: bool,
+    },
+    /// The gateway's own message, which waits only for its record.
+    Notice(u64, String),
+    /// An answer to an announce, for the operator.
+    Announcement,
+}
+
+/// A message whose signature is awaited.
+enum Signing {
+    AnnounceStep(Box<Exchange>, CallChain),
+    Announce(Vec<u64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Waiter(u64),
+    Run(u64),
+    Signing(u64),
+    Queues,
+}
+
+impl Conversations {
+    /// A board that carries on from what an earlier one `stored`. Runs that were open then are
+    /// reported as cut short.
+    pub fn new(
+        settings: Arc<Settings>,
+        now: Timestamp,
+        stored: impl IntoIterator<Item = (String, Vec<u8>)>,
+    ) -> Self {
+        let (mut tickets, mut items) = (Vec::new(), Vec::new());
+        for (name, bytes) in stored {
+            tickets.extend(IdempotencyRecords::read(&name, &bytes));
+            items.extend(Queues::read(&name, &bytes));
+        }
+        let mut board = Self {
+            // So that an id from before a restart means nothing after it.
+            serial: items.iter().map(|(id, _)| *id).fold(now.0.saturating_mul(1000), u64::max),
+            settings,
+            now,
+            stopping: false,
+            peers: HashMap::new(),
+            runs: Runs::default(),
+            tickets: IdempotencyRecords::default(),
+            waiters: Waiters::default(),
+            queues: Queues::default(),
+            limits: Limits::default(),
+            pending: HashMap::new(),
+            signing: HashMap::new(),
+            timers: BTreeSet::new(),
+            effects: Effects::default(),
+            frames: Vec::new(),
+        };
+        board.restore_announces(items);
+        board.restore_tickets(tickets);
+        board
+    }
+
+    /// Moves the time on, and takes the settings now in force.
+    pub fn advance(&mut self, now: Timestamp, settings: Arc<Settings>) {
+        (self.now, self.settings) = (now, settings);
+        let mut queues_are_due = false;
+        while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.remove(&(due, timer));
+            match timer {
+                Timer::Waiter(waiter) => self.waiter_timed_out(waiter),
+                Timer::Run(run) => self.run_timed_out(run),
+                Timer::Signing(id) => self.not_signed(id, "it did not answer in time"),
+                Timer::Queues => queues_are_due = true,
+            }
+        }
+        // Once for all their timers, since it looks at every queue.
+        if queues_are_due {
+            self.drain_queues();
+        }
+        self.tickets.expire(now);
+        self.limits.expire(now);
+    }
+
+    /// When [`advance`](Self::advance) next has something to do.
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// A client has proved its key.
+    pub fn connected(&mut self, connection: Connection, peer: Peer) {
+        let worker = peer.role.agent_id.clone().filter(|_| peer.role.receive);
+        self.peers.insert(connection, peer);
+        if let Some(agent) = worker {
+            self.runs.add_worker(&agent, connection);
+            self.dispatch(&agent);
+            self.drain_queues();
+        }
+    }
+
+    /// A connection has ended. Its runs are cut short.
+    pub fn disconnected(&mut self, connection: Connection) {
+        let Some(peer) = self.peers.remove(&connection) else { return };
+        self.forget_waiters(connection);
+        let Some(agent) = peer.role.agent_id.filter(|_| peer.role.receive) else { return };
+        for run in self.runs.remove_worker(&agent, connection) {
+            self.cut(run, &format!("agent \"{agent}\" disconnected"));
+        }
+        self.give_up_signatures(|asked| asked == connection, "it disconnected");
+        self.dispatch(&agent);
+        self.drain_queues();
+    }
+
+    /// A client has made a request.
+    pub fn request(&mut self, from: Connection, Incoming { id, call }: Incoming) {
+        let Some(agent) = self.peers.get(&from).map(|peer| peer.role.agent_id.clone()) else {
+            return;
+        };
+        let done = match call {
+            Ok(Call::Send(message, routing)) => {
+                return self.send((from, id), agent, *message, routing);
+            }
+            Ok(Call::Finish(completion)) => self.finish(from, completion),
+            Ok(Call::Signed(completion)) => self.signed(from, completion),
+            Err(malformed) => Err(("malformed", malformed)),
+        };
+        let response = done.map_or_else(
+            |(code, cause)| encode::refusal(&id, code, cause),
+            |()| encode::success(&id, &serde_json::Map::new()),
+        );
+        self.frames.push((from, response));
+    }
+
+    /// A check has ended.
+    pub fn checked(&mut self, job: Job, verdict: Verdict) {
+        match self.pending.remove(&job) {
+            Some(Pending::Send(opening)) => self.send_checked(*opening, verdict),
+            Some(Pending::Reply(run, text)) => self.reply_checked(*run, &text, verdict),
+            Some(Pending::AnnounceStep(chain)) => self.announce_step_checked(chain, verdict),
+            Some(Pending::Announce { items, steer }) => {
+                self.announce_checked(items, steer, verdict)
+            }
+            Some(Pending::Announcement) => self.tell_operators(&verdict),
+            Some(Pending::Notice(..)) | None => {}
+        }
+    }
+
+    /// A note has been logged, or could not be.
+    pub fn noted(&mut self, job: Job, logged: bool) {
+        if let Some(Pending::Notice(item, text)) = self.pending.remove(&job) {
+            self.notice_logged(item, &text, logged);
+        }
+    }
+
+    /// Takes no new message from now on. What is under way goes on.
+    pub fn wind_down(&mut self) {
+        self.stopping = true;
+    }
+
+    /// Cuts every run short, telling whoever waits.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+        for run in self.runs.remove_all() {
+            self.cut(run, "the gateway stopped");
+        }
+        self.give_up_signatures(|_| true, "the gateway stopped");
+    }
+
+    /// Takes what is to be checked and logged.
+    pub fn effects(&mut self) -> Effects {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Whether there are effects to take.
+    pub fn has_effects(&self) -> bool {
+        !(self.effects.checks.is_empty() && self.effects.notes.is_empty())
+    }
+
+    /// Takes what is to be stored, all or nothing: each name, with its new bytes or none.
+    pub fn changes(&mut self) -> Vec<(String, Option<Vec<u8>>)> {
+        self.tickets.changes().chain(self.queues.changes()).collect()
+    }
+
+    /// Takes what is to be sent, in order.
+    pub fn frames(&mut self) -> Vec<(Connection, String)> {
+        std::mem::take(&mut self.frames)
+    }
+
+    /// How much it holds.
+    pub fn gauges(&self) -> Gauges {
+        let (running, queued) = self.runs.counts();
+        Gauges {
+            connections: self.peers.len(),
+            running,
+            queued,
+            announces: self.queues.len(),
+            pending: self.pending.len() + self.signing.len(),
+        }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn check(&mut self, mut message: Inspection, step: Step, pending: Pending) {
+        let job = Job(self.next_id());
+        message.route.step = Some(step);
+        self.pending.insert(job, pending);
+        self.effects.checks.push((job, message));
+    }
+
+    fn note(&mut self, note: Note) {
+        self.effects.notes.push((None, note));
+    }
+
+    /// The session that a stored or canonical key names.
+    fn session(&self, key: &str) -> SessionKey {
+        self.settings.sessions.resolve(key)
+    }
+
+    fn is_present(&self, agent: &AgentId) -> bool {
+        self.runs.any_worker(agent).is_some()
+    }
+}

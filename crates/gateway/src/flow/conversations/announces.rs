@@ -1,0 +1,346 @@
+//! A sub-agent's result on its way to the parent: direct, steered or queued.
+
+use std::time::Duration;
+
+use handseal_core::{Digest, SessionKey};
+use handseal_identity::payload_hash;
+use serde_json::value::to_raw_value;
+
+use super::{
+    Conversations, Job, Pending, Signing, Timer,
+    idempotency::Spawn,
+    note::Note,
+    queues::{Body, Item},
+    runs::{Purpose, Run},
+    work::{Refused, assignment, returning},
+};
+use crate::{
+    Inspection, Mode, Overflow, QueueMode, Reason, Step, Verdict,
+    flow::protocol::{
+        compose::MERGE_OVERHEAD,
+        encode,
+        frame::{Cause, Status},
+    },
+};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// How long an item waits for a parent or a child that does not come back.
+const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+impl Conversations {
+    pub(super) fn task_ended(
+        &mut self,
+        ticket: Digest,
+        child: &SessionKey,
+        announce: Inspection,
+    ) -> Result<(), Refused> {
+        let Some(spawn) = self.tickets.get(ticket).and_then(|ticket| ticket.spawn.clone()) else {
+            return Ok(());
+        };
+        if self.queues.is_overfull() {
+            let cause = "the gateway has its limit of 64 MiB of announces waiting";
+            let what = format!("an announce was dropped: {cause}");
+            self.note(Note::lost(Some(child.agent()), &spawn.parent, what));
+            self.fail(ticket, Cause::new("busy", cause));
+            return Err(("busy", cause.into()));
+        }
+        let parent = self.session(&spawn.parent);
+        let is_first = self.queues.of(&spawn.parent).all(|(_, item)| item.handed_over);
+        let direct =
+            is_first && self.is_present(parent.agent()) && self.runs.first_in(&parent).is_none();
+        let steer = self.settings.flows.queue_mode == QueueMode::Steer
+            && self.steerable_run(&parent).is_some();
+
+        let request = to_raw_value(&announce.request).expect("a request has string keys only");
+        let body = Body::Announce { child: child.to_string(), request };
+        if direct || steer {
+            let id = self.add_item(spawn, body);
+            self.check_announce(vec![id], announce, steer);
+        } else if !self.enqueue(spawn, body) {
+            let cause = "the parent's queue of announces is full";
+            self.conclude(ticket, Status::Error, |answer| {
+                answer.reasons = vec![Cause::new("busy", cause)];
+            });
+            return Err(("busy", cause.into()));
+        }
+        self.conclude(ticket, Status::Ok, |_| {});
+        Ok(())
+    }
+
+    pub(super) fn task_failed(&mut self, spawn: Spawn, cause: &Cause) {
+        self.enqueue(spawn, Body::Failure(cause.message.clone()));
+    }
+
+    fn add_item(&mut self, Spawn { parent, label, chain, .. }: Spawn, body: Body) -> u64 {
+        let id = self.next_id();
+        self.queues.insert(
+            id,
+            Item {
+                parent,
+                label,
+                chain,
+                arrived: self.now,
+                body,
+                handed_over: false,
+                claimed: false,
+                unsigned: 0,
+            },
+        );
+        id
+    }
+
+    /// Makes an item wait. Returns false if the queue was full and refused it.
+    fn enqueue(&mut self, spawn: Spawn, body: Body) -> bool {
+        let flows = &self.settings.flows;
+        let (cap, overflow, debounce) =
+            (flows.queue_cap, flows.queue_overflow, Duration::from_millis(flows.queue_debounce_ms));
+        let parent = spawn.parent.clone();
+        let waiting = self
+            .queues
+            .of(&parent)
+            .filter(|(_, item)| !item.claimed && !matches!(item.body, Body::Summary { .. }));
+        let waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
+        let id = self.add_item(spawn, body);
+        let dropped = match overflow {
+            _ if waiting.len() < cap => &[][..],
+            Overflow::New => &[id],
+            Overflow::Old | Overflow::Summarize => &waiting[..=waiting.len() - cap],
+        };
+        for id in dropped {
+            if let Some(item) = self
+                .drop_item(*id, "the queue was full")
+                .filter(|_| overflow == Overflow::Summarize)
+            {
+                self.summarise(item, cap);
+            }
+        }
+        self.hold(&parent, debounce);
+        !dropped.contains(&id)
+    }
+
+    fn summarise(&mut self, lost: Item, max_labels: usize) {
+        let open = self
+            .queues
+            .of(&lost.parent)
+            .find(|(_, item)| !item.claimed && matches!(item.body, Body::Summary { .. }));
+        let open = open.map(|(id, _)| id);
+        let id = open.unwrap_or_else(|| self.next_id());
+        let (dropped, mut labels) = match self.queues.remove(id).map(|summary| summary.body) {
+            Some(Body::Summary { dropped, labels }) => (dropped + 1, labels),
+            _ => (1, Vec::new()),
+        };
+        labels.extend(lost.label.filter(|_| labels.len() < max_labels));
+        self.queues.insert(
+            id,
+            Item {
+                label: None,
+                arrived: self.now,
+                body: Body::Summary { dropped, labels },
+                ..lost
+            },
+        );
+    }
+
+    pub(super) fn drop_item(&mut self, id: u64, cause: &str) -> Option<Item> {
+        let item = self.queues.remove(id)?;
+        let child = if let Body::Announce { child, .. } = &item.body {
+            SessionKey::named_agent(child)
+        } else {
+            None
+        };
+        self.note(Note::lost(
+            child.as_ref(),
+            &item.parent,
+            format!("an announce was dropped: {cause}"),
+        ));
+        Some(item)
+    }
+
+    /// Replaces announces that cannot be delivered with the gateway's word that this is so.
+    pub(super) fn announces_lost(&mut self, items: &[u64], cause: &str) {
+        for id in items {
+            let Some(item) = self.drop_item(*id, cause) else { continue };
+            let parent = item.parent.clone();
+            let body = Body::Failure(format!("its announce was dropped, because {cause}"));
+            self.queues.insert(*id, Item { body, claimed: false, ..item });
+            self.hold(&parent, Duration::ZERO);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, items: &[u64]) {
+        self.release(items, Duration::from_millis(self.settings.flows.queue_debounce_ms));
+    }
+
+    pub(super) fn retry_later(&mut self, items: &[u64]) {
+        self.release(items, RETRY);
+    }
+
+    fn release(&mut self, items: &[u64], wait: Duration) {
+        for id in items {
+            self.queues.release(*id).into_iter().for_each(|parent| self.hold(&parent, wait));
+        }
+    }
+
+    fn hold(&mut self, parent: &str, wait: Duration) {
+        self.queues.hold_until(parent, self.now.after(wait));
+        self.timers.insert((self.now.after(wait), Timer::Queues));
+    }
+
+    pub(super) fn drain_queues(&mut self) {
+        for parent in self.queues.parents() {
+            let too_old = |item: &Item| !item.claimed && item.arrived.after(PATIENCE) <= self.now;
+            let expired: Vec<_> = self
+                .queues
+                .of(&parent)
+                .filter(|(_, item)| too_old(item))
+                .map(|(id, _)| id)
+                .collect();
+            expired.into_iter().for_each(|id| drop(self.drop_item(id, "it had waited for 7 days")));
+            self.drain_queue(&self.session(&parent), false);
+        }
+    }
+
+    /// Sends the next item on its way, if the parent is idle. When a run has just ended, the item
+    /// may also get in line, so that a parent which is never idle still hears.
+    pub(super) fn drain_queue(&mut self, parent: &SessionKey, run_ended: bool) {
+        let items = || self.queues.of(parent.as_str());
+        let is_free = self.is_present(parent.agent())
+            && (run_ended || self.runs.first_in(parent).is_none())
+            && !self.stopping;
+        if !is_free
+            || !self.queues.is_due(parent.as_str(), self.now)
+            || items().any(|(_, item)| item.claimed)
+        {
+            return;
+        }
+        let can_go = |item: &Item| match &item.body {
+            Body::Announce { child, .. } => self.is_present(self.session(child).agent()),
+            _ => true,
+        };
+        // A child that does not sign must not hold up the others.
+        let next = items().filter(|(_, item)| can_go(item)).min_by_key(|(_, item)| item.unsigned);
+        let Some((first, item)) = next else { return };
+        let (kind, text) = match &item.body {
+            Body::Announce { child, .. } => return self.ask_child(&self.session(child), parent),
+            Body::Failure(cause) => {
+                let label =
+                    item.label.as_ref().map(|label| format!(" {label:?}")).unwrap_or_default();
+                ("a sub-agent's failure", format!("Sub-agent task{label} has no result: {cause}"))
+            }
+            Body::Summary { dropped, labels } => {
+                let labels: String = labels.iter().map(|label| format!("\n- {label}")).collect();
+                (
+                    "an overflow summary",
+                    format!(
+                        "Sub-agent announces dropped because the queue was full: {dropped}{labels}"
+                    ),
+                )
+            }
+        };
+        let job = Job(self.next_id());
+        self.queues.claim(first);
+        self.effects
+            .notes
+            .push((Some(job), Note::notice(parent.as_str(), kind, payload_hash(&text, None))));
+        self.pending.insert(job, Pending::Notice(first, text));
+    }
+
+    /// Asks a child to sign its oldest announce again or, in collect mode, as many as fit in one.
+    fn ask_child(&mut self, child: &SessionKey, parent: &SessionKey) {
+        let own = self.queues.of(parent.as_str()).filter_map(|(id, item)| match &item.body {
+            Body::Announce { child: author, request } if self.session(author) == *child => {
+                Some((id, request))
+            }
+            _ => None,
+        });
+        let merges = self.settings.flows.queue_mode == QueueMode::Collect;
+        let (mut ids, mut announces, mut bytes) = (Vec::new(), Vec::new(), MERGE_OVERHEAD);
+        for (id, request) in own {
+            bytes += request.get().len();
+            if !(ids.is_empty() || (merges && bytes <= self.settings.max_payload_bytes)) {
+                break;
+            }
+            ids.push(id);
+            announces.push(request.clone());
+        }
+        ids.iter().for_each(|id| self.queues.claim(*id));
+        self.ask_signature(child, parent, announces, Signing::Announce(ids));
+    }
+
+    pub(super) fn check_announce(&mut self, items: Vec<u64>, message: Inspection, steer: bool) {
+        let Some(Item { parent, body: Body::Announce { child, .. }, .. }) =
+            items.first().and_then(|id| self.queues.get(*id))
+        else {
+            return;
+        };
+        let mut message = returning(message, &self.session(child), &self.session(parent));
+        message.route.note =
+            Some("A sub-agent that you spawned has ended, and this is its result.".into());
+        items.iter().for_each(|id| self.queues.claim(*id));
+        self.check(message, Step::Announce, Pending::Announce { items, steer });
+    }
+
+    pub(super) fn announce_checked(&mut self, items: Vec<u64>, steer: bool, verdict: Verdict) {
+        let Some(delivery) = verdict.delivery() else {
+            if verdict.reasons().iter().any(|reason| matches!(reason, Reason::Unavailable(_))) {
+                return self.retry_later(&items);
+            }
+            let codes: Vec<_> = verdict.reasons().iter().map(Reason::code).collect();
+            return self.announces_lost(&items, &format!("it was rejected ({})", codes.join(", ")));
+        };
+        if self.stopping {
+            // A run that began now might be cut short. In the queue, they outlive the stop.
+            return self.requeue(&items);
+        }
+        let into = self
+            .steerable_run(delivery.session())
+            .filter(|_| steer)
+            .and_then(|run| Some((run.id, run.chain, run.worker?)));
+        let (Some((run, chain, worker)), &[item]) = (into, &items[..]) else {
+            return self.start_announce(items, verdict);
+        };
+        if let Some((_, mut given)) = assignment(item, Step::Announce, verdict, chain.token(run)) {
+            given.into = Some(run);
+            self.queues.hand_over(item);
+            self.runs.get_mut(run).into_iter().for_each(|run| run.steered.push(item));
+            self.frames.push((worker, encode::event("steer", &given)));
+        }
+    }
+
+    pub(super) fn notice_logged(&mut self, item: u64, text: &str, logged: bool) {
+        match self.queues.get(item).map(|item| self.session(&item.parent)) {
+            Some(parent) if !self.stopping && (logged || self.settings.mode != Mode::Enforce) => {
+                self.start_announce(vec![item], Verdict::gateways_own(parent, text))
+            }
+            _ => self.retry_later(&[item]),
+        }
+    }
+
+    fn start_announce(&mut self, items: Vec<u64>, verdict: Verdict) {
+        let Some(chain) = items.first().and_then(|id| self.queues.get(*id)).map(|item| item.chain)
+        else {
+            return;
+        };
+        let id = self.next_id();
+        self.start_run(id, Step::Announce, verdict, chain.next(), Purpose::Announce(items));
+    }
+
+    fn steerable_run(&self, session: &SessionKey) -> Option<&Run> {
+        self.runs.first_in(session).filter(|run| {
+            run.worker
+                .and_then(|worker| self.peers.get(&worker))
+                .is_some_and(|peer| peer.role.steer)
+        })
+    }
+
+    pub(super) fn restore_announces(&mut self, items: Vec<(u64, Item)>) {
+        for (id, mut item) in items {
+            item.parent = self.session(&item.parent).into();
+            let handed_over = item.handed_over;
+            self.queues.insert(id, item);
+            if handed_over {
+                self.drop_item(id, "the gateway restarted while the parent was running it");
+            }
+        }
+    }
+}

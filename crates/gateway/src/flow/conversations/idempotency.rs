@@ -1,0 +1,174 @@
+//! Idempotency: one ticket for each key of each sender, which outlives its run and the process.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    time::Duration,
+};
+
+use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_identity::sha256;
+use serde::{Deserialize, Serialize};
+
+use super::CallChain;
+use crate::flow::protocol::frame::{Answer, Status};
+
+const NAME_PREFIX: &str = "ticket/";
+const RETENTION: Duration = Duration::from_secs(24 * 3600);
+/// Of all finished tickets. Beyond it, the sender that holds the most loses its oldest.
+const MAX_BYTES: usize = 32 << 20;
+const TICKET_OVERHEAD: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct IdempotencyRecord {
+    /// `None` is the operator.
+    pub(super) sender: Option<AgentId>,
+    /// The hash of what was sent, and of where from and where to.
+    pub(super) content: Digest,
+    pub(super) session: String,
+    pub(super) spawn: Option<Spawn>,
+    /// `None` while the message is being checked. Such a ticket is not stored.
+    pub(super) answer: Option<Answer>,
+    pub(super) updated: Timestamp,
+    #[serde(skip)]
+    pub(super) waiters: Vec<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Spawn {
+    pub(super) parent: String,
+    pub(super) label: Option<String>,
+    pub(super) chain: CallChain,
+    pub(super) forget_when_done: bool,
+}
+
+impl IdempotencyRecord {
+    pub(super) fn is_finished(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.status != Status::Accepted)
+    }
+
+    fn bytes(&self) -> usize {
+        let reply = self.answer.as_ref().and_then(|answer| answer.reply.as_ref());
+        let parent = self.spawn.as_ref().map(|spawn| &spawn.parent);
+        let texts = [Some(&self.session), parent, reply].into_iter().flatten();
+        TICKET_OVERHEAD + texts.map(String::len).sum::<usize>()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct IdempotencyRecords {
+    all: HashMap<Digest, IdempotencyRecord>,
+    /// Each sender's finished tickets, oldest first, and their bytes.
+    finished: HashMap<Option<AgentId>, (VecDeque<Digest>, usize)>,
+    bytes: usize,
+    /// The latest spawn into each sub-agent session.
+    children: HashMap<String, Digest>,
+    changed: HashSet<Digest>,
+    swept: Timestamp,
+}
+
+impl IdempotencyRecords {
+    pub(super) fn key(sender: Option<&AgentId>, idempotency_key: &str) -> Digest {
+        sha256([sender.map_or("", AgentId::as_str), idempotency_key].join(":").as_bytes())
+    }
+
+    pub(super) fn read(name: &str, bytes: &[u8]) -> Option<(Digest, IdempotencyRecord)> {
+        Some((name.strip_prefix(NAME_PREFIX)?.parse().ok()?, serde_json::from_slice(bytes).ok()?))
+    }
+
+    pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
+        let json = |ticket| serde_json::to_vec(ticket).expect("a ticket has string keys only");
+        let all = &self.all;
+        self.changed
+            .drain()
+            .map(move |key| (format!("{NAME_PREFIX}{key}"), all.get(&key).map(json)))
+    }
+
+    pub(super) fn get(&self, key: Digest) -> Option<&IdempotencyRecord> {
+        self.all.get(&key)
+    }
+
+    pub(super) fn waiters(&mut self, key: Digest) -> Option<&mut Vec<u64>> {
+        self.all.get_mut(&key).map(|ticket| &mut ticket.waiters)
+    }
+
+    /// The session that spawned `child`.
+    pub(super) fn parent_of(&self, child: &str) -> Option<&str> {
+        let ticket = self.all.get(self.children.get(child)?)?;
+        let spawn = ticket
+            .spawn
+            .as_ref()
+            .filter(|spawn| !(spawn.forget_when_done && ticket.is_finished()))?;
+        Some(&spawn.parent)
+    }
+
+    /// Adds a ticket that is new and being checked, or that was read from the store.
+    pub(super) fn insert(&mut self, key: Digest, ticket: IdempotencyRecord) {
+        self.all.insert(key, ticket);
+        self.file(key);
+    }
+
+    /// Forgets a ticket whose message was rejected, so that its key can be used again.
+    pub(super) fn remove(&mut self, key: Digest) -> Option<IdempotencyRecord> {
+        let ticket = self.all.remove(&key)?;
+        if self.children.get(&ticket.session) == Some(&key) {
+            self.children.remove(&ticket.session);
+        }
+        Some(ticket)
+    }
+
+    pub(super) fn set_answer(&mut self, key: Digest, answer: Answer, now: Timestamp) {
+        let Some(ticket) = self.all.get_mut(&key).filter(|ticket| !ticket.is_finished()) else {
+            return;
+        };
+        (ticket.answer, ticket.updated) = (Some(answer), now);
+        self.changed.insert(key);
+        self.file(key);
+    }
+
+    fn file(&mut self, key: Digest) {
+        let Some(ticket) = self.all.get(&key).filter(|ticket| ticket.answer.is_some()) else {
+            return;
+        };
+        if ticket.spawn.is_some() {
+            self.children.insert(ticket.session.clone(), key);
+        }
+        if ticket.is_finished() {
+            let (keys, bytes) = self.finished.entry(ticket.sender.clone()).or_default();
+            keys.push_back(key);
+            *bytes += ticket.bytes();
+            self.bytes += ticket.bytes();
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Timestamp) {
+        while self.bytes > MAX_BYTES {
+            let Some((largest, _)) = self.finished.iter().max_by_key(|(_, (_, bytes))| *bytes)
+            else {
+                break;
+            };
+            self.forget_oldest(&largest.clone());
+        }
+        if now.distance(self.swept) >= Duration::from_secs(60) {
+            self.swept = now;
+            let expired = self
+                .all
+                .values()
+                .filter(|ticket| ticket.is_finished() && ticket.updated.after(RETENTION) < now);
+            expired
+                .map(|ticket| ticket.sender.clone())
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|sender| self.forget_oldest(sender));
+        }
+    }
+
+    fn forget_oldest(&mut self, sender: &Option<AgentId>) {
+        let Some(key) = self.finished.get_mut(sender).and_then(|(keys, _)| keys.pop_front()) else {
+            return;
+        };
+        let freed = self.remove(key).map_or(0, |ticket| ticket.bytes());
+        self.finished.entry(sender.clone()).or_default().1 -= freed;
+        self.bytes -= freed;
+        self.changed.insert(key);
+    }
+}

@@ -1,0 +1,334 @@
+//! A message that a client opens with: a send, a spawn or peer chat.
+
+use std::time::Duration;
+
+use handseal_core::{AgentId, Digest, SessionKey};
+use handseal_identity::sha256;
+
+use super::{
+    CallChain, Connection, Conversations, Exchange, Pending,
+    idempotency::{IdempotencyRecord, IdempotencyRecords, Spawn},
+    note::Note,
+    runs::Purpose,
+    waiters::{MAX_WAITERS_OF_CONNECTION, Waiter},
+};
+use crate::{
+    Inspection, Reason, Refusal, Step, Verdict,
+    flow::protocol::{
+        compose, encode,
+        frame::{Answer, Cause, Routing, Status},
+    },
+};
+
+const DEFAULT_WAIT_SECONDS: f64 = 120.0;
+const MAX_WAIT_SECONDS: f64 = 86_400.0;
+const MAX_SIBLING_NAME: usize = 32;
+const MAX_SESSION_BYTES: usize = 2048;
+
+pub(super) struct Opening {
+    ticket: Digest,
+    run_id: String,
+    step: Step,
+    /// `None` is the operator.
+    sender: Option<AgentId>,
+    from: Option<SessionKey>,
+    to: SessionKey,
+    chain: CallChain,
+    exchange: Option<Box<Exchange>>,
+    time_limit: Option<Duration>,
+}
+
+fn span(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).ok().filter(|span| !span.is_zero())
+}
+
+impl Conversations {
+    pub(super) fn send(
+        &mut self,
+        (connection, request_id): (Connection, String),
+        sender: Option<AgentId>,
+        mut message: Inspection,
+        routing: Routing,
+    ) {
+        let step = match routing.lane.as_deref() {
+            _ if message.request.is_sibling() => Step::Sibling,
+            Some("subagent") if sender.is_some() => Step::Spawn,
+            _ => Step::Message,
+        };
+        let (from, to) =
+            (self.sending_session(sender.as_ref(), &message, &routing), message.session.clone());
+        let content = (step, &from, &to, message.payload_hash());
+        let content = sha256(&serde_json::to_vec(&content).expect("a tuple of strings is JSON"));
+        let ticket = IdempotencyRecords::key(sender.as_ref(), &routing.idempotency_key);
+
+        // A live run's own chain counts, not what a client says that it is.
+        let claimed = routing.chain.as_deref().and_then(CallChain::parse);
+        let run = claimed
+            .and_then(|(_, run)| self.runs.get(run))
+            .filter(|run| Some(run.session.agent()) == sender.as_ref());
+        let (inside, chain) = (
+            run.map(|run| (run.id, run.session.clone())),
+            run.map(|run| run.chain).or(claimed.map(|(chain, _)| chain)),
+        );
+        let wait = span(routing.timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS))
+            .filter(|_| step == Step::Message);
+        let blocks = inside.as_ref().filter(|_| wait.is_some()).map(|(run, _)| (*run, to.clone()));
+        let is_done = self.tickets.get(ticket).is_some_and(IdempotencyRecord::is_finished);
+        let deadlock =
+            blocks.as_ref().is_some_and(|(run, to)| !is_done && self.would_deadlock(*run, to));
+
+        let unlogged = match self.tickets.get(ticket) {
+            _ if self.waiters.count(connection) >= MAX_WAITERS_OF_CONNECTION => {
+                Some(Refusal::Busy("this connection has its limit of 1,024 requests waiting"))
+            }
+            Some(first) if first.content != content => Some(Refusal::KeyReused),
+            Some(_) => deadlock.then_some(Refusal::Cycle),
+            None => self.limits.is_throttled(&sender, self.now).then_some(Refusal::RejectionRate),
+        };
+        if let Some(refusal) = unlogged {
+            let answer = Answer::new(
+                Status::Rejected,
+                &routing.idempotency_key,
+                vec![Cause::new(refusal.code(), &refusal)],
+            );
+            return self.frames.push((
+                connection,
+                encode::failure(&request_id, "request refused", answer, refusal.retry_after()),
+            ));
+        }
+        if self.tickets.get(ticket).is_none() {
+            let chain =
+                chain.map_or_else(|| CallChain::begin(self.next_id(), ticket), CallChain::next);
+            let time_limit = routing.run_timeout_seconds.and_then(span);
+            let exchange = from
+                .clone()
+                .filter(|_| step == Step::Message)
+                .map(|from| Exchange::new(from, to.clone(), &message.request.text));
+            let opening = Opening {
+                ticket,
+                run_id: routing.idempotency_key,
+                step,
+                sender,
+                from,
+                to,
+                chain,
+                exchange,
+                time_limit,
+            };
+            let refusal = self
+                .admit(&opening, &message, inside.as_ref().map(|(_, session)| session), deadlock)
+                .err();
+            message.reasons.extend(refusal.map(Reason::Flow));
+            message.route.connection = opening.sender.clone();
+            message.route.note =
+                opening.from.as_ref().and_then(|_| instructions(step)).map(Into::into);
+
+            let spawn = opening.from.as_ref().filter(|_| step == Step::Spawn).map(|parent| Spawn {
+                parent: parent.to_string(),
+                label: routing.label.map(|label| compose::plain(&label, 160)),
+                chain,
+                forget_when_done: routing.cleanup.as_deref() == Some("delete"),
+            });
+            let (sender, session) = (opening.sender.clone(), opening.to.to_string());
+            self.tickets.insert(
+                ticket,
+                IdempotencyRecord {
+                    sender,
+                    content,
+                    session,
+                    spawn,
+                    answer: None,
+                    updated: self.now,
+                    waiters: Vec::new(),
+                },
+            );
+            self.check(message, step, Pending::Send(opening.into()));
+        }
+        let deadline = wait.map(|wait| self.now.after(wait));
+        self.wait(Waiter {
+            connection,
+            request_id,
+            ticket,
+            deadline,
+            blocks: blocks.filter(|_| !deadlock),
+        });
+    }
+
+    /// The signed session, else the declared one, else the agent's main one.
+    fn sending_session(
+        &self,
+        sender: Option<&AgentId>,
+        message: &Inspection,
+        routing: &Routing,
+    ) -> Option<SessionKey> {
+        let signed = message
+            .request
+            .envelope()
+            .ok()
+            .and_then(|envelope| envelope.claims().sender_session.as_deref());
+        let (sender, key) = (
+            sender?,
+            signed.or(routing.from_session.as_deref()).filter(|key| key.len() <= MAX_SESSION_BYTES),
+        );
+        let named = key.map(|key| match SessionKey::named_agent(key) {
+            Some(_) => self.session(key),
+            None => self.session(&format!("agent:{sender}:{key}")),
+        });
+        Some(
+            named
+                .filter(|session| session.agent() == sender)
+                .unwrap_or_else(|| self.settings.sessions.main_of(sender.clone())),
+        )
+    }
+
+    /// The rules of a conversation, as opposed to those of one message. `inside` is the session
+    /// of the run that sends, which binds the sender whatever session it signs for.
+    fn admit(
+        &mut self,
+        opening: &Opening,
+        message: &Inspection,
+        inside: Option<&SessionKey>,
+        deadlock: bool,
+    ) -> Result<(), Refusal> {
+        let Opening { step, to, chain, .. } = opening;
+        let require = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
+        require(to.as_str().len() <= MAX_SESSION_BYTES, Refusal::LongSession)?;
+        if let Some(from) = &opening.from {
+            let author = (from.agent(), Some(from.as_str()));
+            // This comes first, so that a stranger does not learn who is connected.
+            match message.request.access_reason(author, to, &self.settings) {
+                _ if *step == Step::Spawn => self.may_spawn(from, inside, to)?,
+                Some(Reason::NotAllowed(pair)) => return Err(Refusal::NotAllowed(pair)),
+                _ => require(
+                    [Some(from), inside]
+                        .into_iter()
+                        .flatten()
+                        .all(|session| self.sees(session, to)),
+                    Refusal::Sandboxed,
+                )?,
+            }
+        }
+        let pair = opening
+            .sender
+            .clone()
+            .filter(|_| *step == Step::Sibling)
+            .map(|sender| [sender, to.agent().clone()]);
+        let listed = &self.settings.flows.siblings;
+        let is_sibling = |agent: &AgentId| {
+            agent.as_str().len() <= MAX_SIBLING_NAME
+                && (listed.is_empty() || listed.contains(agent))
+        };
+        pair.iter().flatten().try_for_each(|agent| {
+            require(is_sibling(agent), Refusal::NotASibling(agent.clone()))
+        })?;
+        require(!deadlock, Refusal::Cycle)?;
+        self.limits.extend_chain(*chain, self.now)?;
+        require(!self.stopping, Refusal::Busy("the gateway is stopping"))?;
+        require(self.is_present(to.agent()), Refusal::Away(to.agent().clone()))?;
+        let coming = self.pending.values().map(|pending| match pending {
+            Pending::Send(opening) => Some(&opening.to),
+            _ => None,
+        });
+        self.runs.has_room(to, coming)?;
+        pair.map_or(Ok(()), |pair| self.limits.send_sibling(pair, self.now))
+    }
+
+    fn may_spawn(
+        &self,
+        parent: &SessionKey,
+        inside: Option<&SessionKey>,
+        child: &SessionKey,
+    ) -> Result<(), Refusal> {
+        if parent.is_subagent() || inside.is_some_and(SessionKey::is_subagent) {
+            Err(Refusal::NestedSpawn)
+        } else if !self.settings.policy.may_spawn(parent.agent(), child.agent()) {
+            Err(Refusal::Unspawnable {
+                parent: parent.agent().clone(),
+                child: child.agent().clone(),
+            })
+        } else if !child.is_subagent()
+            || self.tickets.parent_of(child.as_str()).is_some_and(|first| first != parent.as_str())
+        {
+            Err(Refusal::NotAChild)
+        } else {
+            self.queues.has_room()
+        }
+    }
+
+    fn sees(&self, session: &SessionKey, target: &SessionKey) -> bool {
+        !self.settings.flows.confines(session, &self.settings.sessions)
+            || self.tickets.parent_of(target.as_str()) == Some(session.as_str())
+    }
+
+    pub(super) fn send_checked(&mut self, opening: Opening, verdict: Verdict) {
+        let Opening { ticket, run_id, step, sender, to, chain, mut exchange, time_limit, .. } =
+            opening;
+        let mut answer = Answer::new(Status::Rejected, &run_id, Cause::all(verdict.reasons()));
+        if verdict.delivery().is_none() {
+            let kind = if step == Step::Sibling { "sibling" } else { "inter-agent" };
+            let heading = format!(
+                "{kind} message rejected (agents.messaging.signing.mode={})",
+                self.settings.mode
+            );
+            let waits =
+                verdict.reasons().iter().map(Reason::retry_after).collect::<Option<Vec<_>>>();
+            if verdict.audit().is_some() {
+                self.limits.rejected(sender, self.now);
+            }
+            return self.reject(
+                ticket,
+                &heading,
+                &answer,
+                waits.and_then(|waits| waits.into_iter().max()),
+            );
+        }
+        let id = self.next_id();
+        (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.now.0));
+        answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
+        answer.seq = (step == Step::Sibling).then_some(id);
+        self.answer(ticket, answer);
+        exchange.iter_mut().for_each(|exchange| exchange.keep_quotes_if(&verdict));
+        let purpose = match step {
+            Step::Spawn => Purpose::Task(ticket),
+            Step::Sibling => Purpose::Sibling(ticket),
+            _ => Purpose::Message(ticket, exchange),
+        };
+        self.start_run(id, step, verdict, chain, purpose);
+        if let Some(limit) = time_limit.filter(|_| step == Step::Spawn) {
+            self.limit_run(id, limit);
+        }
+    }
+
+    /// Takes back the stored tickets. The runs of those that were still open are gone.
+    pub(super) fn restore_tickets(&mut self, mut tickets: Vec<(Digest, IdempotencyRecord)>) {
+        const CAUSE: &str = "the gateway restarted";
+        tickets.sort_by_key(|(_, ticket)| (!ticket.is_finished(), ticket.updated));
+        for (key, ticket) in tickets {
+            let lost = (!ticket.is_finished()).then(|| {
+                Note::lost(
+                    ticket.sender.as_ref(),
+                    &ticket.session,
+                    format!("a run was cut short: {CAUSE}"),
+                )
+            });
+            self.tickets.insert(key, ticket);
+            if let Some(lost) = lost {
+                self.note(lost);
+                self.fail(key, Cause::new("cut-short", CAUSE));
+            }
+        }
+    }
+}
+
+/// The gateway's own words to the recipient, outside anything that a sender signs.
+fn instructions(step: Step) -> Option<&'static str> {
+    match step {
+        Step::Message => {
+            Some("Agent-to-agent message context: your reply goes back to the sender.")
+        }
+        Step::Spawn => Some(
+            "You are a sub-agent. Do this one task; your reply is announced to the session that spawned you.",
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,233 @@
+//! The payloads of the frames between a gateway and its clients. `docs/protocol.md` describes them for other
+//! languages.
+
+use std::fmt;
+
+use handseal_core::AgentId;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Attachment, Reason, Step};
+
+/// The whole of a reply that ends the ping-pong.
+pub const REPLY_SKIP: &str = "REPLY_SKIP";
+/// The whole of an answer to an announce that is not to be passed on.
+pub const ANNOUNCE_SKIP: &str = "ANNOUNCE_SKIP";
+
+/// A frame from a gateway, with its payload still unread.
+#[derive(Debug, Deserialize)]
+pub struct FromGateway<'a> {
+    /// For a response, the id of the request.
+    pub id: Option<String>,
+    /// For an event, its name.
+    pub event: Option<String>,
+    /// The payload of an event or of a success.
+    #[serde(borrow)]
+    pub payload: Option<&'a RawValue>,
+    /// The error of a failure.
+    pub error: Option<Failure>,
+}
+
+/// The error in a response.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    /// `INVALID_REQUEST` or `UNAVAILABLE`.
+    pub code: String,
+    /// The cause, for a person.
+    pub message: String,
+    /// The cause, for a program.
+    pub details: Answer,
+    /// Whether the same request may succeed later.
+    pub retryable: bool,
+    /// How long to wait before trying again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+}
+
+/// What became of a send or a spawn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Answer {
+    /// How it stands.
+    pub status: Status,
+    /// The idempotency key. Sending again with it fetches this answer, or a later one.
+    pub run_id: String,
+    /// The first reply, as it would be delivered: inside the boundary, if from another agent.
+    pub reply: Option<String>,
+    /// Why it was rejected or failed, or what was flagged.
+    pub reasons: Vec<Cause>,
+    /// Whether the reply's signature verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    /// When the gateway took the message, in milliseconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<u64>,
+    /// For a spawn, the sub-agent's session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child_session_key: Option<String>,
+    /// For peer chat, the number of its event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+}
+
+impl Answer {
+    /// An answer with no reply.
+    pub fn new(status: Status, run_id: &str, reasons: Vec<Cause>) -> Self {
+        Self {
+            status,
+            run_id: run_id.into(),
+            reply: None,
+            reasons,
+            verified: None,
+            accepted_at: None,
+            child_session_key: None,
+            seq: None,
+        }
+    }
+}
+
+/// How a send stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// The recipient's run has ended, with or without a reply.
+    Ok,
+    /// The gateway has taken the message, and no reply was awaited.
+    Accepted,
+    /// The message did not reach the recipient.
+    Rejected,
+    /// The run is still going. Its reply can be fetched later.
+    Timeout,
+    /// The run failed or was cut short, or it is not known what happened.
+    Error,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A reason, as it travels.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    /// The reason code.
+    pub code: String,
+    /// The detail.
+    pub message: String,
+}
+
+impl Cause {
+    /// A cause with this code.
+    pub fn new(code: &str, message: impl fmt::Display) -> Self {
+        Self { code: code.into(), message: message.to_string() }
+    }
+
+    /// The causes for these reasons.
+    pub fn all(reasons: &[Reason]) -> Vec<Self> {
+        reasons.iter().map(|reason| Self::new(reason.code(), reason)).collect()
+    }
+}
+
+/// A checked message for an agent: the payload of the events `run`, `sibling` and `steer`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Assignment {
+    /// Names the run in `run.finish`, or the steered message.
+    pub id: u64,
+    /// What it is for.
+    pub step: Step,
+    /// The session that it runs in.
+    pub session_key: String,
+    /// The text for the model's user turn.
+    pub message: String,
+    /// The text to add to the model's system context.
+    pub extra_system_prompt: Option<String>,
+    /// The sending agent. `None` for the operator and for the gateway.
+    pub sender: Option<AgentId>,
+    /// Whether the sender's signature verified.
+    pub verified: bool,
+    /// The attachments of a sibling, or of a message that passed unchecked, as sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// To be passed on with each message sent from inside this run.
+    pub chain: String,
+    /// The session to sign a reply for. With none, a reply goes nowhere.
+    pub reply_to: Option<String>,
+    /// For a task, the parent's name for it. No signature covers this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// For a steered message, the run that it joins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub into: Option<u64>,
+}
+
+/// The payload of the event `sign`: the gateway needs a fresh signature from the agent.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SignatureNeeded {
+    /// Names it in `sign.answer`.
+    pub id: u64,
+    /// The agent's session.
+    pub from: String,
+    /// The recipient's.
+    pub to: String,
+    /// The agent's own announces, to be sent as one now. With none, it is the announce step.
+    pub announces: Vec<Box<RawValue>>,
+}
+
+/// The parameters of `run.finish` and `sign.answer`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Completion<Signed> {
+    /// The id in the event.
+    pub id: u64,
+    /// The reply or the signed message, as a whole request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Signed>,
+    /// What went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The ids of the steered messages that the run took in. The others are queued.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steered: Vec<u64>,
+}
+
+/// The payload of the event `cancel`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cancel {
+    /// The run whose reply is no longer wanted.
+    pub id: u64,
+}
+
+/// The parameters that a gateway reads beside those of a request. No signature covers them, and
+/// none can raise a limit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Routing {
+    /// Makes a retry safe. It belongs to the sender.
+    pub idempotency_key: String,
+    /// `subagent` makes the request a spawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lane: Option<String>,
+    /// How long to wait for the reply: 120 by default, 0 for not at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
+    /// The [`Assignment::chain`] of the run that sends this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<String>,
+    /// The sending session, where no envelope names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_session: Option<String>,
+    /// A name for a spawned task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// How long a spawned task may take. 0, the default, is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_timeout_seconds: Option<f64>,
+    /// `delete` makes the gateway forget whose child the session is, once its task has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<String>,
+}

@@ -1,0 +1,183 @@
+//! Proof of a key at the start of a connection. The client signs `handseal-connect-v1`, a line
+//! feed, and this array as compact JSON:
+//!
+//! ```text
+//! [gateway, nonce, host, agentId or null, receive, steer]
+//! ```
+//!
+//! `host` is the name that the client dialled, which it does not take from the gateway. So an
+//! answer that one gateway coaxes out of a client is of no use at another.
+
+use handseal_core::{AgentId, text};
+use handseal_identity::{
+    Keyring, NoRandomness, Nonce, Owners, PublicKey, SignError, Signature, Signer,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::encode;
+
+/// The version of the frames, which is Kurahi's.
+const PROTOCOL: u32 = 3;
+
+/// The payload of the event `connect.challenge`. Checking an answer uses it up.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Challenge {
+    gateway: Nonce,
+    nonce: Nonce,
+}
+
+/// What a client asks to be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    /// The agent. `None` is the operator, who proves an owner's key.
+    pub agent_id: Option<AgentId>,
+    /// Whether it takes runs or, for the operator, announcements.
+    #[serde(default)]
+    pub receive: bool,
+    /// Whether its runs can take in a message while they are going.
+    #[serde(default)]
+    pub steer: bool,
+}
+
+/// A client that has proved its key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub(crate) role: Role,
+    key: PublicKey,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Auth {
+    #[serde(flatten)]
+    role: Role,
+    host: String,
+    public_key: PublicKey,
+    signature: Signature,
+}
+
+impl Challenge {
+    /// A fresh challenge from the gateway with this id.
+    pub fn new(gateway: Nonce) -> Result<Self, NoRandomness> {
+        Ok(Self { gateway, nonce: Nonce::random()? })
+    }
+
+    /// The frame that opens a connection.
+    pub fn frame(&self) -> String {
+        encode::event("connect.challenge", self)
+    }
+
+    /// The client's `connect` frame. `host` is the name that it dialled, without the port.
+    pub fn answer(&self, role: &Role, host: &str, key: &dyn Signer) -> Result<String, SignError> {
+        let signature = key.sign(&self.signing_input(role, host))?;
+        let auth =
+            Auth { role: role.clone(), host: host.into(), public_key: key.public(), signature };
+        let client = json!({ "id": "handseal", "version": env!("CARGO_PKG_VERSION"), "platform": "rust", "mode": "agent" });
+        Ok(encode::request(
+            "connect",
+            "connect",
+            &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth }),
+        ))
+    }
+
+    /// Checks a `connect` frame. Returns the frame to answer with, and the peer if it is let in.
+    pub fn admit(
+        self,
+        connect: &str,
+        is_own_host: impl Fn(&str) -> bool,
+        keys: Option<&Keyring>,
+        owners: &Owners,
+    ) -> (String, Result<Peer, Denied>) {
+        #[derive(Deserialize)]
+        struct Head {
+            id: String,
+        }
+        let id = serde_json::from_str(connect)
+            .map_or_else(|_| "connect".into(), |head: Head| text::clip(&head.id, 200));
+        let peer =
+            self.check(connect, is_own_host).and_then(|peer| match peer.is_trusted(keys, owners) {
+                true => Ok(peer),
+                false => Err(Denied::UnknownKey),
+            });
+        let response = match &peer {
+            Ok(peer) => encode::success(
+                &id,
+                &json!({ "type": "hello-ok", "protocol": PROTOCOL, "agentId": peer.role.agent_id }),
+            ),
+            Err(denied) => encode::refusal(&id, "unauthenticated", denied),
+        };
+        (response, peer)
+    }
+
+    fn check(&self, connect: &str, is_own_host: impl Fn(&str) -> bool) -> Result<Peer, Denied> {
+        #[derive(Deserialize)]
+        struct Connect {
+            method: String,
+            params: Params,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params {
+            min_protocol: u32,
+            max_protocol: u32,
+            auth: Auth,
+        }
+        let malformed = |cause: &str| Denied::Malformed(text::clip(cause, 200));
+        let Connect { method, params } =
+            serde_json::from_str(connect).map_err(|error| malformed(&error.to_string()))?;
+        let Auth { role, host, public_key, signature } = params.auth;
+        if method != "connect" {
+            Err(malformed("the method is not connect"))
+        } else if !(params.min_protocol..=params.max_protocol).contains(&PROTOCOL) {
+            Err(Denied::Protocol)
+        } else if !public_key.verifies(&self.signing_input(&role, &host), &signature) {
+            Err(Denied::BadSignature)
+        } else if !is_own_host(&host) {
+            Err(Denied::OtherHost(text::clip(&host, 100)))
+        } else {
+            Ok(Peer { role, key: public_key })
+        }
+    }
+
+    fn signing_input(&self, role: &Role, host: &str) -> Vec<u8> {
+        let fields =
+            json!([self.gateway, self.nonce, host, role.agent_id, role.receive, role.steer]);
+        format!("handseal-connect-v1\n{fields}").into_bytes()
+    }
+}
+
+impl Peer {
+    /// What it is.
+    pub fn role(&self) -> &Role {
+        &self.role
+    }
+
+    /// Whether the key that it proved is, now, its agent's or an owner's.
+    pub fn is_trusted(&self, keys: Option<&Keyring>, owners: &Owners) -> bool {
+        match &self.role.agent_id {
+            Some(agent) => keys.is_some_and(|keys| keys.current(agent) == Some(self.key)),
+            None => owners.is_pinned(self.key),
+        }
+    }
+}
+
+/// Why a connection is not let in.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its variant means")]
+pub enum Denied {
+    #[error("the first frame must be a connect request with auth: {0}")]
+    Malformed(String),
+    #[error("this gateway speaks protocol {PROTOCOL}")]
+    Protocol,
+    #[error("the signature is not over this connection's challenge")]
+    BadSignature,
+    #[error(
+        "the client dialled {0:?}, which is not a name of this gateway: behind a proxy, give `serve --host`"
+    )]
+    OtherHost(String),
+    #[error("that key is not the one in force for this agent or owner")]
+    UnknownKey,
+}

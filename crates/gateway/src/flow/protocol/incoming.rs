@@ -1,0 +1,113 @@
+use std::sync::Arc;
+
+use handseal_core::{json::Object, text};
+use handseal_identity::Keyring;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    frame::{Completion, Routing},
+    handshake::Peer,
+};
+use crate::{Caller, Inspection, Request, Settings};
+
+const MAX_ID_BYTES: usize = 256;
+
+/// A client's request, with the costly part of its checks done. Make these in parallel.
+#[derive(Debug)]
+pub struct Incoming {
+    pub(crate) id: String,
+    pub(crate) call: Result<Call, String>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Call {
+    Send(Box<Inspection>, Routing),
+    Finish(Completion<Box<Inspection>>),
+    Signed(Completion<Box<Inspection>>),
+}
+
+/// Text that cannot be answered, since it has no id. The connection is closed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a request frame: {0}")]
+pub struct NotAFrame(String);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Frame<'a> {
+    r#type: String,
+    id: String,
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+impl Incoming {
+    /// Reads a frame from `peer`. See [`Inspection::new`] for `likely_keys`.
+    pub fn read(
+        frame: &str,
+        peer: &Peer,
+        settings: &Arc<Settings>,
+        likely_keys: Option<&Keyring>,
+    ) -> Result<Self, NotAFrame> {
+        let Object(head): Object<Frame<'_>> =
+            serde_json::from_str(frame).map_err(|error| NotAFrame(cause(error)))?;
+        if head.r#type != "req" || !(1..=MAX_ID_BYTES).contains(&head.id.len()) {
+            return Err(NotAFrame(format!(
+                "its type must be \"req\", and its id 1 to {MAX_ID_BYTES} bytes"
+            )));
+        }
+        let caller = if peer.role.agent_id.is_some() { Caller::Agent } else { Caller::Operator };
+        let inspect = |json: &str| {
+            Ok(Box::new(Inspection::new(
+                Request::from_json(json).map_err(cause)?,
+                caller,
+                settings.clone(),
+                likely_keys,
+            )))
+        };
+        let params = head.params.map_or("{}", RawValue::get);
+        let completion = || {
+            let Completion::<&RawValue> { id, request, error, steered } =
+                serde_json::from_str(params).map_err(cause)?;
+            // A reply that cannot be read still ends its run.
+            Ok(match request.map(|request| inspect(request.get())).transpose() {
+                Ok(request) => Completion { id, request, error, steered },
+                Err(malformed) => Completion { id, request: None, error: Some(malformed), steered },
+            })
+        };
+        let call = match &*head.method {
+            "agent" | "sibling.send" => {
+                routing(params).and_then(|routing| Ok(Call::Send(inspect(frame)?, routing)))
+            }
+            "run.finish" => completion().map(Call::Finish),
+            "sign.answer" => completion().map(Call::Signed),
+            other => Err(format!("there is no method {:?}", text::clip(other, 40))),
+        };
+        Ok(Self { id: head.id, call })
+    }
+
+    /// The id that a response must bear.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+}
+
+fn routing(params: &str) -> Result<Routing, String> {
+    let Object(routing): Object<Routing> = serde_json::from_str(params).map_err(cause)?;
+    if !(1..=MAX_ID_BYTES).contains(&routing.idempotency_key.len()) {
+        return Err(format!("idempotencyKey must be 1 to {MAX_ID_BYTES} bytes"));
+    }
+    if [routing.timeout_seconds, routing.run_timeout_seconds]
+        .into_iter()
+        .flatten()
+        .any(|seconds| seconds < 0.0)
+    {
+        return Err("a time-out cannot be negative".into());
+    }
+    Ok(routing)
+}
+
+fn cause(error: impl std::fmt::Display) -> String {
+    text::clip(&error.to_string(), 240)
+}

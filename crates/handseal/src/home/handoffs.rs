@@ -1,0 +1,191 @@
+//! A home's handoffs, and the steps that its agents take in them.
+
+use handseal_handoff::{
+    Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary, Violation,
+};
+use handseal_ledger::Family;
+
+use crate::{Agent, Home};
+
+type Result<T> = std::result::Result<T, crate::Error>;
+
+/// Names a handoff: by its id, or by one of its records or tokens, which is recorded first.
+#[derive(Clone, Copy, Debug)]
+pub enum Reference<'a> {
+    /// An id or a token.
+    Text(&'a str),
+    /// A record, from this home or another.
+    Record(&'a Record),
+}
+
+impl<'a> From<&'a str> for Reference<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a String> for Reference<'a> {
+    fn from(text: &'a String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a HandoffId> for Reference<'a> {
+    fn from(id: &'a HandoffId) -> Self {
+        Self::Text(id.as_str())
+    }
+}
+
+impl<'a> From<&'a Record> for Reference<'a> {
+    fn from(record: &'a Record) -> Self {
+        Self::Record(record)
+    }
+}
+
+impl Home {
+    /// The id that `handoff` names. A record or a token is checked and logged first.
+    pub fn handoff_id<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<HandoffId> {
+        let record = match handoff.into() {
+            Reference::Text(token) if Record::is_token(token) => &Record::from_token(token)?,
+            Reference::Text(id) => return Ok(id.parse()?),
+            Reference::Record(record) => record,
+        };
+        self.record(record).map(|_| record.id().clone())
+    }
+
+    /// Checks a record made in another home, and logs it here. Returns false if it was here already.
+    pub fn record(&self, record: &Record) -> Result<bool> {
+        Ok(self.checker.handoffs().record(record)?)
+    }
+
+    /// The handoff with this id.
+    pub fn handoff(&self, id: &HandoffId) -> Result<Handoff> {
+        Ok(self.checker.handoffs().get(id)?)
+    }
+
+    /// The handoff with this id, and the tree of its children.
+    pub fn handoff_family(&self, id: &HandoffId) -> Result<Family> {
+        Ok(self.checker.handoffs().family(id)?)
+    }
+
+    /// Every handoff, in the order of the requests. This reads the whole log.
+    pub fn handoffs(&self) -> Result<Vec<Summary>> {
+        Ok(self.checker.handoffs().list()?)
+    }
+}
+
+impl Agent {
+    /// Asks another agent to do `task`. The access policy must let this agent message that one.
+    pub fn request(&self, to: &str, task: impl Into<Payload>) -> Result<Record> {
+        self.request_with(&Opening::new(self.home.session(to)?.agent().clone(), task))
+    }
+
+    /// [`request`](Self::request) with an id, a parent, a deadline or a hop budget.
+    pub fn request_with(&self, opening: &Opening) -> Result<Record> {
+        Ok(self.home.checker.handoffs().request(self.id(), &*self.key()?, opening)?)
+    }
+
+    /// Takes on a task, given as it was received. If it is not the one that was signed, this logs
+    /// an alert and signs nothing.
+    pub fn ack<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        task: impl Into<Payload>,
+    ) -> Result<Work> {
+        let ack = self.reply(&self.home.handoff_id(handoff)?, Reply::Ack(task.into()))?;
+        Ok(Work { agent: self.clone(), ack })
+    }
+
+    /// Picks up work that this agent acknowledged earlier, perhaps in another process.
+    pub fn resume<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<Work> {
+        let handoff = self.home.handoff(&self.home.handoff_id(handoff)?)?;
+        let kind = Kind::Result;
+        handoff.check_author(self.id(), kind)?;
+        let ack = handoff
+            .record(Kind::Ack)
+            .ok_or(Violation::OutOfOrder { kind, state: handoff.state() })?;
+        Ok(Work { agent: self.clone(), ack: ack.clone() })
+    }
+
+    /// Turns a request down. The reason is logged as text.
+    pub fn decline<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        reason: Option<&str>,
+    ) -> Result<Record> {
+        let reply = Reply::Decline(reason.map(str::parse).transpose()?);
+        self.reply(&self.home.handoff_id(handoff)?, reply)
+    }
+
+    /// Confirms a result, given as it was received. If it is not the one that was signed, this
+    /// logs an alert and signs nothing.
+    pub fn accept<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        output: impl Into<Payload>,
+    ) -> Result<Record> {
+        self.reply(&self.home.handoff_id(handoff)?, Reply::Accept(output.into()))
+    }
+
+    /// Withdraws a request that has no result. The reason is logged as text.
+    pub fn cancel<'a>(
+        &self,
+        handoff: impl Into<Reference<'a>>,
+        reason: Option<&str>,
+    ) -> Result<Record> {
+        let reply = Reply::Cancel(reason.map(str::parse).transpose()?);
+        self.reply(&self.home.handoff_id(handoff)?, reply)
+    }
+
+    fn reply(&self, id: &HandoffId, reply: Reply) -> Result<Record> {
+        match self.key() {
+            Ok(key) => Ok(self.home.checker.handoffs().reply(self.id(), &*key, id, reply)?),
+            Err(no_key) => {
+                // That it is another agent's step says more than that this one has no key.
+                self.home.handoff(id)?.check_author(self.id(), reply.kind())?;
+                Err(no_key)
+            }
+        }
+    }
+}
+
+/// A task that an agent has acknowledged, and so may answer.
+///
+/// Nothing else signs a result, and it cannot be made from a request:
+///
+/// ```compile_fail,E0451
+/// use handseal::{Agent, handoff::{Record, Work}};
+///
+/// fn skip_the_ack(agent: Agent, request: Record) {
+///     let _ = Work { agent, ack: request }.result("The summary");
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use = "a handoff stays open until it has a result"]
+pub struct Work {
+    agent: Agent,
+    ack: Record,
+}
+
+impl Work {
+    /// The ack, whose token a requester in another home needs.
+    pub fn ack(&self) -> &Record {
+        &self.ack
+    }
+
+    /// Signs `output` as the result.
+    pub fn result(&self, output: impl Into<Payload>) -> Result<Record> {
+        self.agent.reply(self.ack.id(), Reply::Result(output.into(), Status::Done))
+    }
+
+    /// Signs that the work failed, with `output` saying how.
+    pub fn fail(&self, output: impl Into<Payload>) -> Result<Record> {
+        self.agent.reply(self.ack.id(), Reply::Result(output.into(), Status::Failed))
+    }
+}
+
+impl std::fmt::Debug for Work {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Work").field("ack", &self.ack).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! The lock and the order of writes that every change to a home's keys shares.
+
+use std::sync::Arc;
+
+use handseal_fs::Lock;
+use handseal_identity::{
+    Fact, Keyring, Lineage, Owners, PublicKey, Registry, SigningKey, Statement,
+};
+use handseal_ledger::Writer;
+
+use crate::{
+    Error, Home,
+    home::layout::{Layout, ensure_key, read_wanted_key},
+};
+
+/// A key that is about to be trusted, unless anybody can sign for it.
+pub(in crate::home) fn sound(key: PublicKey) -> Result<PublicKey, Error> {
+    if key.is_weak() { Err(Error::WeakKey) } else { Ok(key) }
+}
+
+/// The sole right to change a home's keys, with the log caught up so that nothing is rolled back.
+///
+/// Files are written first and logged after, so that none is ever behind the log. Each change
+/// writes them in an order that leaves a working home wherever a crash stops it.
+pub(super) struct KeyChange<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) writer: Writer<'a>,
+    statements: Vec<Statement>,
+    _lock: Lock,
+}
+
+impl Home {
+    pub(super) fn change_keys(&self) -> Result<KeyChange<'_>, Error> {
+        let (layout, lock) = (&self.files.layout, self.files.layout.lock()?);
+        let mut writer = self.checker.ledger().begin()?;
+        // A replaced owner's registry holds only if it is logged, and a crash may leave it in place.
+        if writer.has_appended() {
+            drop(writer.commit()?);
+            writer = self.checker.ledger().begin()?;
+        }
+        Ok(KeyChange {
+            layout,
+            statements: writer.keys_in_force().statements.clone(),
+            writer,
+            _lock: lock,
+        })
+    }
+
+    pub(crate) fn not_owner(&self) -> Error {
+        Error::NotOwner(self.files.layout.owner_key())
+    }
+}
+
+impl KeyChange<'_> {
+    /// The registry to build on. `None` only if there has never been one.
+    pub(super) fn registry(&self) -> Result<Option<Arc<Registry>>, Error> {
+        Ok(self.writer.keys_in_force().registered()?.map(|(registry, _)| registry))
+    }
+
+    pub(super) fn keyring(&self) -> Result<Arc<Keyring>, Error> {
+        Ok(self
+            .writer
+            .keys_in_force()
+            .registered()?
+            .map(|(_, keyring)| keyring)
+            .unwrap_or_default())
+    }
+
+    pub(super) fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    /// The local owner key, if it may sign. A home with no owner at all gets one.
+    pub(super) fn owner_key(&self) -> Result<Option<SigningKey>, Error> {
+        let (mut owners, now) = (self.layout.read_anchors()?, self.writer.now());
+        if !owners.pinned().is_empty() {
+            let lineage = Lineage::after(owners, &self.statements, now);
+            let may_sign = |key: &SigningKey| lineage.is_current(key.public());
+            return Ok(read_wanted_key(&self.layout.owner_key(), may_sign)?.filter(may_sign));
+        }
+        let key = ensure_key(&self.layout.owner_key(), now)?;
+        owners.pin(key.public(), None, now);
+        self.save_owners(&owners).map(|()| Some(key))
+    }
+
+    pub(super) fn save_registry(&self, registry: &Registry) -> Result<(), Error> {
+        Ok(handseal_fs::replace(&self.layout.registry(), registry.to_json().as_bytes())?)
+    }
+
+    pub(super) fn save_owners(&self, owners: &Owners) -> Result<(), Error> {
+        Ok(handseal_fs::replace(&self.layout.owners(), owners.to_json().as_bytes())?)
+    }
+
+    /// Adds to the statements file. Nothing is ever taken out of it.
+    pub(super) fn state(&mut self, new: impl IntoIterator<Item = Statement>) -> Result<(), Error> {
+        for statement in new {
+            if !self.statements.contains(&statement) {
+                self.statements.push(statement);
+            }
+        }
+        Ok(handseal_fs::replace(
+            &self.layout.statements(),
+            Statement::list_to_json(&self.statements).as_bytes(),
+        )?)
+    }
+
+    /// What `from` has stated, in the name of `to`, so that it holds once `from` is not trusted.
+    pub(super) fn restated(
+        &self,
+        from: PublicKey,
+        to: &SigningKey,
+    ) -> Result<Vec<Statement>, Error> {
+        let own = self
+            .statements
+            .iter()
+            .filter(|said| said.owner() == from && *said.fact() != Fact::Successor);
+        own.map(|said| Ok(said.restated(to)?)).collect()
+    }
+
+    /// Logs the files as they now are.
+    pub(super) fn commit(mut self) -> Result<(), Error> {
+        self.writer.record_keys()?;
+        Ok(self.writer.commit_with_checkpoint().map(drop)?)
+    }
+}

@@ -1,0 +1,107 @@
+//! Key files that come from elsewhere: another home's export, or the log.
+
+use handseal_audit::records::keys::KeyLog;
+use handseal_identity::{Fact, Lineage, Registry, RegistryFault, Statement};
+use handseal_ledger::KeySource;
+
+use crate::{Error, Home, LedgerError, home::layout::keep_aside};
+
+/// What [`Home::recover`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovered {
+    /// The registry was restored from the log.
+    pub registry: bool,
+    /// The owner's statements were restored from the log.
+    pub statements: bool,
+    /// The log was set aside: why, and under what name.
+    pub log: Option<(String, String)>,
+}
+
+impl Home {
+    /// Takes in what another home exported. A pinned owner must have signed it, and it must be no
+    /// older than what this home has seen. An owner that it shows to be succeeded is replaced.
+    pub fn import_keys(&self, exported: &str) -> Result<(), Error> {
+        let mut change = self.change_keys()?;
+        let (layout, now) = (change.layout, change.writer.now());
+        let (before, incoming) = (layout.read_anchors()?, Statement::list_from_json(exported));
+        let (mut widened, mut owners) = (before.clone(), before.clone());
+        for succession in incoming.iter().flatten().filter(|said| *said.fact() == Fact::Successor) {
+            if owners.unpin(succession.owner(), now) {
+                owners.pin(succession.key(), None, now);
+                widened.pin(succession.key(), None, now);
+            }
+        }
+        let refused = |fault| match fault {
+            RegistryFault::Shape(_) | RegistryFault::Version(_) => fault.into(),
+            _ => Error::KeysRefused(fault),
+        };
+        let registry = Registry::from_json(exported, &owners).map_err(refused)?;
+        let mut incoming = incoming.map_err(refused)?;
+        change.writer.key_log().registry_changes(&registry).map_err(refused)?;
+        let lineage = Lineage::new(owners.clone(), &incoming);
+        incoming.retain(|said| lineage.admits(said, said.at()));
+
+        // What failed its check is in no log.
+        if layout.read_statements().is_err() {
+            keep_aside(&layout.statements())?;
+        } else if self.files.configured_keys().registry.is_err() {
+            keep_aside(&layout.registry())?;
+        }
+        if owners != before {
+            change.save_owners(&widened)?;
+        }
+        change.state(incoming)?;
+        change.save_registry(&registry)?;
+        if owners != before {
+            change.save_owners(&owners)?;
+        }
+        change.commit()
+    }
+
+    /// The way out of a damaged home. It deletes nothing.
+    ///
+    /// A registry or statements file that is lost, damaged or older than the log is restored from
+    /// the log. A log that cannot be extended is set aside, and a new one is begun that carries the
+    /// keys and refuses every message dated until now. `verify` reports that break from then on.
+    pub fn recover(&self) -> Result<Recovered, Error> {
+        let (_lock, mut recovered) = (self.files.layout.lock()?, Recovered::default());
+        let recovery =
+            self.checker.ledger().recover(|logged| self.restore(logged, &mut recovered))?;
+        Ok(Recovered {
+            log: recovery.map(|recovery| (recovery.cause, recovery.kept_in)),
+            ..recovered
+        })
+    }
+
+    fn restore(&self, logged: &KeyLog, recovered: &mut Recovered) -> Result<(), LedgerError> {
+        let (layout, owners) = (&self.files.layout, self.files.layout.read_anchors()?);
+        let filed = layout.read_statements();
+        let mut statements = filed.clone().unwrap_or_default();
+        let lost: Vec<_> =
+            logged.statements().iter().filter(|said| !statements.contains(said)).cloned().collect();
+        if filed.is_err() || !lost.is_empty() {
+            keep_aside(&layout.statements())?;
+            statements.extend(lost);
+            handseal_fs::replace(
+                &layout.statements(),
+                Statement::list_to_json(&statements).as_bytes(),
+            )?;
+            recovered.statements = true;
+        }
+        let filed = layout.read_registry().and_then(|text| Registry::from_json(&text, &owners));
+        match (filed.and_then(|filed| logged.registry_changes(&filed)), logged.registry()) {
+            (Ok(_), _) | (Err(RegistryFault::Missing), None) => {}
+            (Err(fault), None) => tracing::warn!(
+                "the log holds no registry to restore, and the file has to be imported again: {fault}"
+            ),
+            (Err(_), Some(last)) => {
+                let last = last.clone().trust(&owners)?;
+                keep_aside(&layout.registry())?;
+                handseal_fs::replace(&layout.registry(), last.to_json().as_bytes())?;
+                recovered.registry = true;
+            }
+        }
+        Ok(())
+    }
+}

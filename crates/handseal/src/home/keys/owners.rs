@@ -1,0 +1,113 @@
+//! Pinning, unpinning and replacing owners.
+
+use handseal_identity::{Fact, Lineage, Owners, PublicKey, Statement};
+use handseal_ledger::KeySource;
+
+use super::change::sound;
+use crate::{
+    Error, Home,
+    home::layout::{ensure_key, read_key, read_wanted_key, successor_of},
+};
+
+impl Home {
+    /// The pinned owners or, while there are none, the local owner key.
+    pub fn owners(&self) -> Result<Owners, Error> {
+        Ok(self.files.layout.read_anchors()?)
+    }
+
+    /// The public half of the owner key in this home, if it has one.
+    pub fn local_owner(&self) -> Result<Option<PublicKey>, Error> {
+        Ok(read_key(&self.files.layout.owner_key())?.map(|key| key.public()))
+    }
+
+    /// Trusts `key` to sign the registry, beside the owners trusted so far. Returns false if it
+    /// was pinned already.
+    pub fn pin_owner(&self, key: PublicKey, label: Option<String>) -> Result<bool, Error> {
+        let (key, change) = (sound(key)?, self.change_keys()?);
+        let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
+        // The first pin ends the fallback to the local key, which must not orphan its registry.
+        let in_use = change.registry().ok().flatten().map(|registry| registry.signer());
+        if let Some(signer) = in_use.filter(|signer| *signer != key) {
+            owners.pin(signer, None, now);
+        }
+        let pinned = owners.pin(key, label, now);
+        change.save_owners(&owners)?;
+        change.commit().map(|()| pinned)
+    }
+
+    /// Stops trusting `key`. What it vouched for until now still verifies in this home.
+    ///
+    /// If it signed the registry, the local owner key signs that anew; with no such key here,
+    /// messages are rejected until another owner's registry is imported.
+    pub fn unpin_owner(&self, key: PublicKey) -> Result<(), Error> {
+        let mut change = self.change_keys()?;
+        let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
+        if !owners.unpin(key, change.writer.after_all_records()) {
+            return Err(Error::NotPinned(key));
+        } else if owners.pinned().is_empty() && self.local_owner()? == Some(key) {
+            return Err(Error::LastOwner);
+        }
+        let orphaned = change.registry().ok().flatten().filter(|registry| registry.signer() == key);
+        match (change.owner_key()?.filter(|local| local.public() != key), orphaned) {
+            (Some(local), orphaned) => {
+                change.state(change.restated(key, &local)?)?;
+                if let Some(registry) = orphaned {
+                    change.save_registry(&registry.with([], &local, now)?)?;
+                }
+            }
+            (None, Some(_)) => tracing::warn!(
+                "that owner signed the registry: messages are rejected until `handseal keys import` brings another"
+            ),
+            (None, None) => {}
+        }
+        change.save_owners(&owners)?;
+        change.commit()
+    }
+
+    /// Replaces the local owner key with a new one, and returns that.
+    ///
+    /// Both sign the succession, so either public key verifies the whole log. Other homes follow
+    /// when they import the keys. The old private key is gone afterwards.
+    ///
+    /// This home's log key is replaced too: whoever stole the one probably has the other, and the
+    /// two could write a log that the new owner appears to vouch for. Other log keys are endorsed
+    /// again, except for `dropped_log_keys`.
+    pub fn rotate_owner(&self, dropped_log_keys: &[PublicKey]) -> Result<PublicKey, Error> {
+        let mut change = self.change_keys()?;
+        let (registry, layout, now) = (change.registry()?, change.layout, change.writer.now());
+        let old = change.owner_key()?.ok_or_else(|| self.not_owner())?;
+        let is_endorsed = |key: &&PublicKey| change.writer.keys_in_force().log_keys.contains(key);
+        if let Some(unknown) = dropped_log_keys.iter().find(|key| !is_endorsed(key)) {
+            return Err(Error::NotALogKey(*unknown));
+        }
+        let old_log_key = self.files.log_key(false)?.map(|key| key.public());
+        let paths = [layout.owner_key(), layout.log_key()];
+        let [next, log_key] = paths.each_ref().map(|path| ensure_key(&successor_of(path), now));
+        let (next, log_key, mut owners) = (next?, log_key?.public(), layout.read_anchors()?);
+        owners.pin(next.public(), None, now);
+        change.save_owners(&owners)?;
+
+        let mut restated = change.restated(old.public(), &next)?;
+        restated.retain(|said| {
+            let is_dropped =
+                dropped_log_keys.contains(&said.key()) || old_log_key == Some(said.key());
+            !(is_dropped && *said.fact() == Fact::LogKey)
+        });
+        let new =
+            [Statement::succession(&old, &next, now)?, Statement::log_key(log_key, now, &next)?];
+        change.state(new.into_iter().chain(restated))?;
+        if let Some(registry) = registry {
+            change.save_registry(&registry.with([], &next, now)?)?;
+        }
+        // A rotation that was interrupted may have left an earlier key pinned too.
+        let lineage = Lineage::after(owners.clone(), change.statements(), now);
+        for replaced in owners.keys().into_iter().filter(|key| !lineage.is_current(*key)) {
+            owners.unpin(replaced, now);
+        }
+        change.save_owners(&owners)?;
+        for (path, key) in paths.iter().zip([next.public(), log_key]) {
+            read_wanted_key(path, |local| local.public() == key)?;
+        }
+        change.commit().map(|()| next.public())
+    }
+}

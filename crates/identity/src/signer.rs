@@ -1,0 +1,27 @@
+//! Whatever holds a private key: this process, or one day a service that can fail.
+
+use crate::{PublicKey, Signature, SigningKey};
+
+/// Signs with one Ed25519 key, wherever that is kept.
+pub trait Signer: Send + Sync {
+    /// The key's public half.
+    fn public(&self) -> PublicKey;
+
+    /// Signs `message` as it is, with pure Ed25519. This may block.
+    fn sign(&self, message: &[u8]) -> Result<Signature, SignError>;
+}
+
+impl Signer for SigningKey {
+    fn public(&self) -> PublicKey {
+        self.public()
+    }
+
+    fn sign(&self, message: &[u8]) -> Result<Signature, SignError> {
+        Ok(self.sign(message))
+    }
+}
+
+/// Why a [`Signer`] gave no signature. The text is shown to callers, so it must hold no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the signer failed: {0}")]
+pub struct SignError(pub String);

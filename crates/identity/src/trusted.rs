@@ -1,0 +1,73 @@
+//! Which keys count at one point of a log. The writer, the log's verifier and a proof's verifier
+//! each feed this what they have read, and all get their answers from it.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use handseal_core::Timestamp;
+
+use crate::{Fact, Keyring, Lineage, PublicKey, Registry, Statement};
+
+/// The owners, agents' keys and log keys that count, given the statements and registry so far.
+#[derive(Clone, Debug)]
+pub struct TrustedKeys {
+    /// The owners whose word counts.
+    pub lineage: Lineage,
+    keyring: Arc<Keyring>,
+    no_keys: Keyring,
+    /// `None` while no trusted owner has signed a registry.
+    registry_signer: Option<PublicKey>,
+    /// Known revocations whose time has not come, the latest first.
+    pending_revocations: Vec<Statement>,
+    endorsements: Vec<Statement>,
+}
+
+impl TrustedKeys {
+    /// No keys yet. Each revocation among `known` will hold for what is logged after its time.
+    pub fn new(lineage: Lineage, known: &[Statement]) -> Self {
+        let revocations = known.iter().filter(|said| matches!(said.fact(), Fact::Revoked(_)));
+        let mut pending_revocations = Vec::from_iter(revocations.cloned());
+        pending_revocations.sort_by_key(|said| Reverse(said.at()));
+        let (keyring, no_keys, registry_signer, endorsements) = Default::default();
+        Self { lineage, keyring, no_keys, registry_signer, pending_revocations, endorsements }
+    }
+
+    /// Takes in a statement that counts. It holds from here on.
+    pub fn state(&mut self, statement: &Statement) {
+        Arc::make_mut(&mut self.keyring).state(statement);
+        if *statement.fact() == Fact::LogKey {
+            self.endorsements.push(statement.clone());
+        }
+    }
+
+    /// Moves to another version of the registry.
+    pub fn set_registry(&mut self, registry: &Registry) {
+        Arc::make_mut(&mut self.keyring).set_registry(registry);
+        self.registry_signer = Some(registry.signer());
+    }
+
+    /// Moves on to a record that was logged at `time`, and returns the agents' keys for it.
+    ///
+    /// What has ended by then stays ended, so dating a later record back revives nothing.
+    pub fn at(&mut self, time: Timestamp) -> &Keyring {
+        while let Some(revocation) = self.pending_revocations.pop_if(|said| said.at() < time) {
+            self.state(&revocation);
+        }
+        self.registry_signer.take_if(|owner| !self.lineage.was_trusted_at(*owner, time));
+        if self.registry_signer.is_some() { &self.keyring } else { &self.no_keys }
+    }
+
+    /// The agents' keys so far.
+    pub fn keyring(&self) -> Arc<Keyring> {
+        self.keyring.clone()
+    }
+
+    /// The keys whose checkpoints an outsider accepts.
+    pub fn log_keys(&self) -> Vec<PublicKey> {
+        self.lineage.log_keys(&self.endorsements)
+    }
+
+    /// Those, and the log keys of owners that have since been replaced.
+    pub fn log_keys_ever(&self) -> Vec<PublicKey> {
+        self.endorsements.iter().map(Statement::key).collect()
+    }
+}

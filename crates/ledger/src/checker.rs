@@ -1,0 +1,308 @@
+//! Checks requests in batches, and is the way to all else that a log holds.
+
+mod group_commit;
+mod json_values;
+mod stream;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use group_commit::Queue;
+use handseal_core::{Clock, SystemClock, Timestamp, lock};
+use handseal_gateway::{
+    Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict, flow::Note,
+};
+use handseal_identity::{Keyring, RegistryFault};
+use handseal_replay::{Batch, NonceEntry};
+use handseal_store::Store;
+use zeroize::Zeroizing;
+
+use crate::{
+    Committed, Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger,
+    Tail, Writer, index::Index, keys::source::Hosted, nonces::Nonces,
+};
+
+/// After this long without a batch, other processes may have logged a great deal.
+const IDLE: Duration = Duration::from_secs(1);
+/// How long a failed commit counts against health. With no traffic, none would succeed to clear it.
+const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+
+/// Checks requests, and logs each decision before it gives the verdict.
+///
+/// Share one between threads, or clone it: signatures are checked on the calling threads, and
+/// calls that wait together share one sync. Any number of checkers may use one store.
+#[derive(Clone)]
+pub struct Checker(Arc<Shared>);
+
+struct Shared {
+    ledger: Arc<Ledger>,
+    index: Arc<Index>,
+    nonces: Mutex<Nonces>,
+    queue: Queue<Inspection, Decided>,
+    last_batch: Mutex<Option<Instant>>,
+    /// When and why the last commit failed, if it did.
+    failure: Mutex<Option<(Instant, Arc<str>)>>,
+}
+
+/// A decision, and why it is not in the log if it is not.
+struct Decided(Decision, Option<Arc<str>>);
+
+impl Decided {
+    fn release(self) -> Verdict {
+        match self {
+            Self(decision, None) => decision.logged(),
+            Self(decision, Some(cause)) => decision.unlogged(&cause),
+        }
+    }
+}
+
+impl Checker {
+    /// A checker with no home. To change its settings or keys, make another on the same store.
+    pub fn new(settings: Settings, keys: Keys, store: impl Store + 'static) -> Result<Self, Error> {
+        Self::with_clock(settings, keys, store, Arc::new(SystemClock))
+    }
+
+    /// The same, with the time taken from `clock`.
+    pub fn with_clock(
+        settings: Settings,
+        keys: Keys,
+        store: impl Store + 'static,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, Error> {
+        let source = Hosted { settings: Arc::new(settings.validated()?), keys, clock };
+        Ok(Self::with_source(Arc::new(source), Arc::new(store)))
+    }
+
+    /// A checker whose settings and keys can change while it runs.
+    pub fn with_source(source: Arc<dyn KeySource>, store: Arc<dyn Store>) -> Self {
+        let ledger = Arc::new(Ledger::new(store, source));
+        let nonces = Mutex::new(Nonces::new(&*ledger.store));
+        Self(Arc::new(Shared {
+            index: Index::new(ledger.clone()).into(),
+            ledger,
+            nonces,
+            queue: Queue::default(),
+            last_batch: Mutex::default(),
+            failure: Mutex::default(),
+        }))
+    }
+
+    /// Checks a request from anybody but the operator.
+    pub fn check(&self, request: Request) -> Verdict {
+        self.check_from(Caller::Agent, request)
+    }
+
+    /// Checks a request, given who handed it over.
+    pub fn check_from(&self, caller: Caller, request: Request) -> Verdict {
+        self.conclude(self.inspector(caller).inspect(request))
+    }
+
+    /// Checks a request as it came off the wire. Text that is not a request is rejected.
+    pub fn check_json(&self, json: &str) -> Verdict {
+        self.inspector(Caller::Agent)
+            .read(json)
+            .map_or_else(Verdict::refused, |inspection| self.conclude(inspection))
+    }
+
+    /// The log's handoffs.
+    pub fn handoffs(&self) -> Handoffs {
+        Handoffs(self.0.index.clone())
+    }
+
+    /// The way to log an application's own events.
+    pub fn events(&self) -> Events {
+        Events(self.0.index.clone())
+    }
+
+    /// The way to checkpoints, exports and proofs.
+    pub fn evidence(&self) -> Evidence {
+        Evidence(self.0.index.clone())
+    }
+
+    /// A reader of the newest records.
+    pub fn tail(&self, filter: Filter) -> Tail {
+        Tail::new(self.0.index.clone(), filter)
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.0.ledger.source.settings()
+    }
+
+    /// The time by the checker's clock.
+    pub fn now(&self) -> Timestamp {
+        self.0.ledger.source.clock().now()
+    }
+
+    /// The store that holds the log.
+    pub fn store(&self) -> &dyn Store {
+        &*self.0.ledger.store
+    }
+
+    /// Which keys count: those configured now, under the log as this process last read it.
+    pub fn keys_in_force(&self) -> Arc<KeysInForce> {
+        self.0.ledger.keys_in_force()
+    }
+
+    /// For a home, which changes keys.
+    #[doc(hidden)]
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    /// Reads what others have logged, and logs the configured keys if they have changed.
+    #[doc(hidden)]
+    pub fn sync_keys(&self) -> Result<(), Error> {
+        self.0.ledger.read_ahead(|_, _| Ok(()));
+        self.0.ledger.begin()?.commit().map(drop)
+    }
+
+    /// A secret that every holder of the chain key derives alike.
+    #[doc(hidden)]
+    pub fn derive_secret(&self, purpose: &str) -> Result<Zeroizing<[u8; 32]>, Error> {
+        Ok(self.0.ledger.begin()?.chain_key().derive_secret(purpose))
+    }
+
+    fn inspector(&self, caller: Caller) -> Inspector {
+        Inspector {
+            caller,
+            settings: self.settings(),
+            likely_keys: self.keys_in_force().keyring.clone().ok(),
+        }
+    }
+
+    fn conclude(&self, inspection: Inspection) -> Verdict {
+        match self.0.queue.submit(inspection, |batch| self.decide_and_commit(batch, &[]).0) {
+            Some(decided) => decided.release(),
+            None => Verdict::refused(Reason::Unavailable("the store panicked".into())),
+        }
+    }
+
+    /// Checks a gateway's batch and logs its notes, in one commit. Says whether that succeeded.
+    #[doc(hidden)]
+    pub fn check_batch(&self, batch: Vec<Inspection>, notes: &[Note]) -> (Vec<Verdict>, bool) {
+        let (decided, logged) = self.decide_and_commit(batch, notes);
+        (decided.into_iter().map(Decided::release).collect(), logged)
+    }
+
+    /// Why the last commit failed, if that was a moment ago.
+    #[doc(hidden)]
+    pub fn last_failure(&self) -> Option<String> {
+        lock(&self.0.failure)
+            .as_ref()
+            .filter(|(at, _)| at.elapsed() < FAILURE_MEMORY)
+            .map(|(_, cause)| cause.to_string())
+    }
+
+    /// Decides on a batch and commits it. Says whether that succeeded.
+    fn decide_and_commit(&self, batch: Vec<Inspection>, notes: &[Note]) -> (Vec<Decided>, bool) {
+        let Shared { ledger, nonces, failure, .. } = &*self.0;
+        let mut nonces = lock(nonces);
+        let checked = batch.iter().rfind(|inspection| inspection.is_checked());
+        let notes = if notes.is_empty() || ledger.source.settings().mode == Mode::Off {
+            &[]
+        } else {
+            notes
+        };
+        if checked.is_none() && notes.is_empty() {
+            let (decisions, _) =
+                decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
+            return (decisions.into_iter().map(|decision| Decided(decision, None)).collect(), true);
+        }
+        nonces.guard.set_limits(checked.map_or_else(
+            || ledger.source.settings().replay_limits(),
+            |last| last.settings().replay_limits(),
+        ));
+        let delivers_unlogged =
+            batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
+
+        let was_idle = lock(&self.0.last_batch)
+            .replace(Instant::now())
+            .is_none_or(|last| last.elapsed() > IDLE);
+        if was_idle {
+            ledger.read_ahead(|log, key| {
+                nonces.catch_up(&*ledger.store, log, key, ledger.source.clock().now())
+            });
+        }
+        let writer = ledger
+            .begin()
+            .and_then(|writer| nonces.catch_up_with(&*ledger.store, &writer).map(|()| writer));
+        let (keys, now) = match &writer {
+            Ok(writer) => (writer.keys_in_force().keyring.clone(), writer.now()),
+            Err(_) => (ledger.keys_in_force().keyring.clone(), ledger.source.clock().now()),
+        };
+        if writer.is_err() {
+            nonces.load_file_alone(now);
+        }
+        let (decisions, spent) = decide(batch, &keys, &nonces, now);
+        let writer = writer.and_then(|writer| commit(writer, notes, &decisions));
+        match &writer {
+            Ok(writer) => nonces.logged(&spent, &*ledger.store, writer),
+            Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),
+            Err(_) => {}
+        }
+        let cause: Option<Arc<str>> = writer.err().map(|error| error.to_string().into());
+        let earlier = std::mem::replace(
+            &mut *lock(failure),
+            cause.clone().map(|cause| (Instant::now(), cause)),
+        );
+        if let (None, Some(cause)) = (earlier, &cause) {
+            tracing::warn!("decisions cannot be logged: {cause}");
+        }
+        (
+            decisions.into_iter().map(|decision| Decided(decision, cause.clone())).collect(),
+            cause.is_none(),
+        )
+    }
+}
+
+fn decide(
+    batch: Vec<Inspection>,
+    keys: &Result<Arc<Keyring>, RegistryFault>,
+    nonces: &Nonces,
+    now: Timestamp,
+) -> (Vec<Decision>, Vec<NonceEntry>) {
+    let mut spent = Batch::new(&nonces.guard, now);
+    let decisions = batch
+        .into_iter()
+        .map(|inspection| inspection.decide(keys.as_deref(), &mut spent, now))
+        .collect();
+    (decisions, spent.into_lines())
+}
+
+fn commit<'a>(
+    mut writer: Writer<'a>,
+    notes: &[Note],
+    decisions: &[Decision],
+) -> Result<Committed<'a>, Error> {
+    for note in notes {
+        writer.append(&note.event())?;
+    }
+    for entry in decisions.iter().filter_map(Decision::entry) {
+        writer.append(&entry.event())?;
+    }
+    writer.commit()
+}
+
+/// The settings and keys of one moment, for the work outside the lock.
+struct Inspector {
+    caller: Caller,
+    settings: Arc<Settings>,
+    likely_keys: Option<Arc<Keyring>>,
+}
+
+impl Inspector {
+    fn inspect(&self, request: Request) -> Inspection {
+        Inspection::new(request, self.caller, self.settings.clone(), self.likely_keys.as_deref())
+    }
+
+    fn read(&self, json: &str) -> Result<Inspection, Reason> {
+        let limit = self.settings.max_request_bytes();
+        if json.len() > limit {
+            return Err(Reason::RequestTooLarge(limit));
+        }
+        Ok(self.inspect(Request::from_json(handseal_core::text::trim(json))?))
+    }
+}

@@ -1,0 +1,152 @@
+//! Why something was not written to the log, or not read from it.
+
+use std::{io, path::PathBuf};
+
+use handseal_audit::{Break, StoreError, Unwritable};
+use handseal_core::Code;
+use handseal_gateway::InvalidSettings;
+use handseal_identity::{NoRandomness, PublicKey, RegistryFault, SignError};
+
+/// Why something was not done. Each message names the cause and, where there is one, the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A typed setting is out of range.
+    #[error(transparent)]
+    Settings(#[from] InvalidSettings),
+    /// A key file or the owners file cannot be used.
+    #[error("{} cannot be used: {cause}. It is never replaced; restore it from a copy, or see `handseal doctor`", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong in it.
+        cause: String,
+    },
+    /// There is no registry to trust.
+    #[error(transparent)]
+    Registry(#[from] RegistryFault),
+    /// The log has records, and the key that authenticates them is gone.
+    #[error("the log has records, but its chain key {} is missing: check HANDSEAL_SECRETS, restore it or, if it is lost, run `handseal recover`", .0.display())]
+    ChainKeyMissing(PathBuf),
+    /// The log's first record was not written with this chain key.
+    #[error("this chain key did not write the log: use the secrets that belong to this store")]
+    WrongChainKey,
+    /// The log is damaged, so nothing is added to it.
+    #[error(
+        "the log is broken at record {record} ({cause}): restore it from a copy, or run `handseal recover`"
+    )]
+    LogBroken {
+        /// The position of the first bad line.
+        record: u64,
+        /// What is wrong with it.
+        cause: Break,
+    },
+    /// Records that were in the log are gone.
+    #[error(
+        "the log had {0} records, and has been cut or replaced since: restore it from a copy, or run `handseal recover`"
+    )]
+    LogCut(u64),
+    /// The log is not the one that its checkpoint was signed over.
+    #[error(
+        "the log's first {0} records are not those that its checkpoint covers: restore it from a copy, or run `handseal recover`"
+    )]
+    LogRewritten(u64),
+    /// The stored checkpoint cannot be read.
+    #[error(
+        "the log's checkpoint is damaged ({0}): restore it from a copy, or run `handseal recover`"
+    )]
+    Checkpoint(#[from] handseal_audit::InvalidCheckpoint),
+    /// The key that signs checkpoints is gone.
+    #[error("the log key {} is missing: restore it or, if it is lost, make and endorse another with `handseal keys add --log`", .0.display())]
+    LogKeyMissing(PathBuf),
+    /// No checkpoint can be signed yet.
+    #[error(
+        "no owner has endorsed this home's log key: the owner runs `handseal keys add --log --public {0}` and `handseal keys export`, and you `handseal keys import`"
+    )]
+    LogKeyUnendorsed(PublicKey),
+    /// A host gave no key to sign checkpoints with.
+    #[error("there is no log key to sign a checkpoint: give one to `Keys::with_log_key`")]
+    NoLogKey,
+    /// An export would be mixed with other files.
+    #[error("{} is not empty, and nothing was written", .0.display())]
+    NotEmpty(PathBuf),
+    /// An event does not fit a record.
+    #[error(transparent)]
+    Unwritable(#[from] Unwritable),
+    /// A handoff step or token was refused.
+    #[error(transparent)]
+    Handoff(#[from] handseal_handoff::Error),
+    /// The log has no handoff with this id.
+    #[error(
+        "there is no handoff {0} here: check the id or, if it began in another home, give its token"
+    )]
+    NoHandoff(handseal_handoff::HandoffId),
+    /// The policy does not let the requester hand work to that agent.
+    #[error("not-allowed: {0}")]
+    NotAllowed(handseal_policy::NotAllowed),
+    /// An application's event breaks this rule.
+    #[error("the event was not logged: {0}")]
+    Event(String),
+    /// A log was not moved into a database.
+    #[error("the import failed: {0}")]
+    Import(&'static str),
+    /// A second chain was about to begin beside the home's own.
+    #[error(
+        "the database is empty, and this home has a log of its own: move it in with `handseal store import`"
+    )]
+    NotImported,
+    /// A file could not be read or written.
+    #[error(transparent)]
+    File(#[from] handseal_fs::Error),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// No key could be drawn.
+    #[error(transparent)]
+    NoRandomness(#[from] NoRandomness),
+    /// A signer failed.
+    #[error(transparent)]
+    Signer(#[from] SignError),
+}
+
+impl From<handseal_handoff::Violation> for Error {
+    fn from(violation: handseal_handoff::Violation) -> Self {
+        Self::Handoff(violation.into())
+    }
+}
+
+impl Error {
+    /// Its stable name.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Handoff(refusal) => refusal.code(),
+            Self::NoHandoff(_) => Code::Refused("no-handoff"),
+            Self::NotAllowed(_) => Code::Refused("not-allowed"),
+            Self::Event(_) | Self::Unwritable(_) => Code::Refused("malformed"),
+            Self::Store(_) | Self::NoRandomness(_) | Self::Signer(_) => Code::Unavailable,
+            _ => Code::Setup,
+        }
+    }
+}
+
+/// Why a stream of requests ended early.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// The input is not JSON.
+    #[error("line {line} is not JSON: {cause}{}", if noticed > line { format!(" (noticed on line {noticed})") } else { String::new() })]
+    NotJson {
+        /// The line on which the value starts, from 1.
+        line: usize,
+        /// The line on which reading it failed.
+        noticed: usize,
+        /// What was wrong there.
+        cause: String,
+    },
+    /// The input could not be read.
+    #[error("cannot read the requests: {0}")]
+    Input(io::Error),
+    /// `answer` failed. Its verdicts are in the log.
+    #[error("cannot write the verdicts: {0}")]
+    Output(io::Error),
+}

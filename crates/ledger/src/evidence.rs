@@ -1,0 +1,104 @@
+//! What a log's keeper gives an outsider: checkpoints, exports and proofs.
+
+use std::{path::Path, sync::Arc};
+
+use handseal_audit::{Checkpoint, Record, records::keys::KeyLog};
+use handseal_fs::Context;
+use handseal_handoff::{
+    HandoffId, Logged,
+    proof::{FORMAT, Included, Proof, VERSION},
+};
+use handseal_identity::{Fact, Statement};
+use handseal_store::FileStore;
+use serde_json::value::RawValue;
+
+use crate::{
+    Error,
+    index::{Index, Lookup, term::Term},
+};
+
+/// Gives evidence from a log, under a log key that an owner has endorsed. Clones share the log.
+#[derive(Clone)]
+pub struct Evidence(pub(crate) Arc<Index>);
+
+impl Evidence {
+    /// Signs a checkpoint of the log as it stands. Keep a copy where the log's keeper cannot
+    /// reach it, and a later rewrite or rollback will show.
+    pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
+        let ledger = &self.0.ledger;
+        match ledger.begin()?.commit_with_checkpoint()? {
+            Some(checkpoint) => Ok(checkpoint),
+            None => Err(ledger
+                .source
+                .log_key(false)?
+                .map_or(Error::NoLogKey, |key| Error::LogKeyUnendorsed(key.public()))),
+        }
+    }
+
+    /// Writes the log, and a checkpoint that covers all of it, into a new or empty folder.
+    pub fn export(&self, folder: &Path) -> Result<Checkpoint, Error> {
+        if folder.exists() && folder.read_dir().cannot("list", folder)?.next().is_some() {
+            return Err(Error::NotEmpty(folder.into()));
+        }
+        let checkpoint = self.checkpoint()?;
+        FileStore::export(&*self.0.ledger.store.snapshot()?, &checkpoint, folder)?;
+        Ok(checkpoint)
+    }
+
+    /// The text of a small file that proves one handoff's records to whoever has the owner's
+    /// public key. It shows the registry, and no other message or handoff.
+    pub fn prove(&self, id: &HandoffId) -> Result<String, Error> {
+        let checkpoint = self.checkpoint()?;
+        Ok(self.0.look_up(|lookup| gather(lookup, id, &checkpoint))?.to_json())
+    }
+}
+
+fn gather(
+    lookup: &mut Lookup<'_>,
+    id: &HandoffId,
+    checkpoint: &Checkpoint,
+) -> Result<Proof, Error> {
+    let mut lines = [
+        lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?,
+        lookup.lines(Term::Keys, usize::MAX)?,
+    ]
+    .concat();
+    lines.sort_by_key(|line| line.cursor);
+    let (mut keys, mut records, mut registries, mut signers) =
+        (Arc::default(), Vec::new(), Vec::new(), Vec::new());
+    for line in &lines {
+        let Some(record) =
+            Record::parse(&line.bytes).ok().filter(|record| record.seq < checkpoint.size())
+        else {
+            continue;
+        };
+        KeyLog::follow(&mut keys, &record);
+        if let Some(step) = Logged::read(&record).and_then(Logged::into_record) {
+            let hashes = lookup.prove(record.seq, &line.bytes, checkpoint)?;
+            records.push(Included::new(record.seq, &line.bytes, &hashes));
+            registries.extend(keys.registry().map(|registry| registry.to_json()));
+            signers.push(step.public_key());
+        }
+    }
+    if records.is_empty() {
+        return Err(Error::NoHandoff(id.clone()));
+    }
+    registries.dedup();
+    let bears_on_it = |said: &&Statement| match said.fact() {
+        Fact::Retired(_) | Fact::Revoked(_) => signers.contains(&said.key()),
+        Fact::LogKey => checkpoint.is_signed_by(said.key()),
+        _ => true,
+    };
+    Ok(Proof {
+        format: FORMAT.into(),
+        version: VERSION,
+        interaction_id: id.clone(),
+        records,
+        checkpoint: Some(checkpoint.to_string()),
+        registries: registries
+            .into_iter()
+            .filter_map(|json| RawValue::from_string(json).ok())
+            .collect(),
+        statements: keys.statements().iter().filter(bears_on_it).cloned().collect(),
+    })
+}

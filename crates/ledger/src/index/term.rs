@@ -1,0 +1,108 @@
+//! What the index holds: the terms under which records are posted, and the tree's upper nodes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+};
+
+use handseal_audit::{
+    Outcome, Record,
+    records::{keys::KeyEvent, message::SIBLING_PREFIX},
+};
+use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
+use handseal_handoff::Kind;
+use serde::Deserialize;
+
+/// A term that many records share is posted once in each block of this many.
+pub(crate) const BLOCK_RECORDS: u64 = 256;
+
+/// Subtrees from this height up are kept. Lower ones are worked out from one block of the log.
+pub(super) const BLOCK_LEVEL: u32 = BLOCK_RECORDS.ilog2();
+
+/// A subtree's hash, and the cursor of its last line, by level and index.
+pub(super) type Nodes = HashMap<(u32, u64), (Digest, u64)>;
+
+/// Terms, each with the cursor of a line that has it.
+pub(super) type Postings = BTreeSet<(String, u64)>;
+
+/// Something to find records by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Term<'a> {
+    // Each record with one of these is posted.
+    Handoff(&'a str),
+    ChildOf(&'a str),
+    Nonce(&'a str),
+    Session(&'a str),
+    Keys,
+    // Of the records with one of these, only the first in each block is posted.
+    Agent(&'a AgentId),
+    Action(&'a str),
+    Outcome(Outcome),
+    Since(Timestamp),
+}
+
+impl Term<'_> {
+    /// The first and last key that match.
+    pub(super) fn range(self) -> (String, String) {
+        let last = if let Self::Since(_) = self { Self::Since(Timestamp(u64::MAX)) } else { self };
+        (self.to_string(), last.to_string())
+    }
+}
+
+impl fmt::Display for Term<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handoff(id) => write!(f, "h{id}"),
+            Self::ChildOf(id) => write!(f, "p{id}"),
+            Self::Nonce(nonce) => write!(f, "n{nonce}"),
+            Self::Session(id) => write!(f, "s{id}"),
+            Self::Keys => write!(f, "k"),
+            Self::Agent(agent) => write!(f, "a{agent}"),
+            Self::Action(action) => write!(f, "x{}", action.to_ascii_lowercase()),
+            Self::Outcome(outcome) => write!(f, "o{outcome}"),
+            Self::Since(time) => write!(f, "t{:017}", time.0 / 1000),
+        }
+    }
+}
+
+/// The keys under which this very record is posted.
+pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
+    #[derive(Deserialize)]
+    struct Names {
+        interaction_id: String,
+        parent: Option<String>,
+        nonce: String,
+    }
+    let names = Kind::of_action(&record.action).and_then(|_| record.detail::<Names>().ok());
+    let names = names.as_ref();
+    let terms = [
+        names.map(|names| Term::Handoff(&names.interaction_id)),
+        names.and_then(|names| names.parent.as_deref().map(Term::ChildOf)),
+        names.map(|names| Term::Nonce(&names.nonce)),
+        record.session_id.as_deref().map(Term::Session),
+        KeyEvent::is_action(&record.action).then_some(Term::Keys),
+    ];
+    terms.map(|term| term.map(|term| term.to_string())).into_iter().flatten()
+}
+
+/// The keys under which its block is posted.
+pub(super) fn shared(record: &Record<'_>) -> impl Iterator<Item = String> {
+    let terms =
+        [Term::Action(&record.action), Term::Outcome(record.outcome), Term::Since(record.time)];
+    terms
+        .map(|term| term.to_string())
+        .into_iter()
+        .chain(parties(record).map(|agent| Term::Agent(&agent).to_string()))
+}
+
+/// The agents that a record's `identity` and `scope` name.
+pub(crate) fn parties(record: &Record<'_>) -> impl Iterator<Item = AgentId> + use<> {
+    let named = |name: &str| {
+        SessionKey::named_agent(name)
+            .or_else(|| AgentId::exact(name.strip_prefix(SIBLING_PREFIX).unwrap_or(name)).ok())
+    };
+    [&record.identity, &record.scope]
+        .map(|name| name.as_deref().and_then(named))
+        .into_iter()
+        .flatten()
+}

@@ -1,0 +1,71 @@
+use std::collections::{HashMap, hash_map::Entry};
+
+use handseal_audit::{
+    Checkpoint, Tree, leaf_hash,
+    tree::{self, Subtree},
+};
+use handseal_core::Digest;
+
+use super::{
+    Lookup,
+    term::{BLOCK_LEVEL, BLOCK_RECORDS},
+};
+use crate::Error;
+
+impl Lookup<'_> {
+    /// The inclusion proof of the line at position `at`, checked against `checkpoint`.
+    pub(crate) fn prove(
+        &mut self,
+        at: u64,
+        line: &[u8],
+        checkpoint: &Checkpoint,
+    ) -> Result<Vec<Digest>, Error> {
+        self.or_rebuilt(|lookup| {
+            let mut blocks = HashMap::new();
+            // A missing hash gives a wrong proof, which is then found out like any other.
+            let hash =
+                |subtree| lookup.subtree(subtree, &mut blocks).map(Option::unwrap_or_default);
+            let proof = tree::prove(at, checkpoint.size(), hash)?;
+            Ok(tree::is_included(leaf_hash(line), at, &proof, checkpoint.size(), checkpoint.root())
+                .then_some(proof))
+        })
+    }
+
+    fn subtree(
+        &self,
+        subtree: Subtree,
+        blocks: &mut HashMap<u64, Vec<Digest>>,
+    ) -> Result<Option<Digest>, Error> {
+        if subtree.level >= BLOCK_LEVEL {
+            return Ok(self.node(subtree.level, subtree.index).map(|(hash, _)| hash));
+        }
+        let first = subtree.leaves().start;
+        let leaves = match blocks.entry(first / BLOCK_RECORDS) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let before =
+                    new.key().checked_sub(1).and_then(|before| self.node(BLOCK_LEVEL, before));
+                let lines = self
+                    .log
+                    .read(before.map_or(0, |(_, cursor)| cursor))
+                    .skip(usize::from(before.is_some()));
+                new.insert(
+                    lines
+                        .take(BLOCK_RECORDS as usize)
+                        .map(|line| Ok(leaf_hash(&line?.bytes)))
+                        .collect::<Result<_, Error>>()?,
+                )
+            }
+        };
+        let leaves = leaves.iter().skip((first % BLOCK_RECORDS) as usize).take(1 << subtree.level);
+        Ok(Some(leaves.copied().collect::<Tree>().root()))
+    }
+
+    fn node(&self, level: u32, index: u64) -> Option<(Digest, u64)> {
+        self.index
+            .nodes
+            .get(&(level, index))
+            .copied()
+            .or_else(|| self.index.saved.as_ref()?.node(level, index))
+    }
+}

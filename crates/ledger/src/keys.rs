@@ -1,0 +1,104 @@
+//! Which keys count in a running process: those configured, with all that the log adds to them or
+//! holds against them.
+
+pub(crate) mod source;
+
+use std::sync::Arc;
+
+use handseal_audit::records::keys::{KeyEvent, KeyLog};
+use handseal_core::Timestamp;
+use handseal_identity::{
+    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, Statement, TrustedKeys,
+};
+use source::ConfiguredKeys;
+
+type Registered = (Arc<Registry>, Arc<Keyring>);
+
+/// The keys that count.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct KeysInForce {
+    /// The registry, or why there is none to trust.
+    pub registry: Result<Arc<Registry>, RegistryFault>,
+    /// The agents' keys, with retirements and revocations applied.
+    pub keyring: Result<Arc<Keyring>, RegistryFault>,
+    /// All that was ever stated, so that putting an old file back takes nothing back.
+    pub statements: Vec<Statement>,
+    /// The pinned owners, each replaced by its successor once the log has one.
+    pub owners: Owners,
+    /// The keys that may sign checkpoints.
+    pub log_keys: Vec<PublicKey>,
+    pub(crate) configured: Arc<ConfiguredKeys>,
+    pub(crate) logged: Arc<KeyLog>,
+}
+
+impl KeysInForce {
+    /// Also returns the records that bring the log up to date with what is configured. If
+    /// `log_outranks`, a newer registry in the log stands in for an older one that is configured.
+    pub(crate) fn new(
+        configured: Arc<ConfiguredKeys>,
+        logged: Arc<KeyLog>,
+        log_outranks: bool,
+        now: Timestamp,
+    ) -> (Self, Vec<KeyEvent>) {
+        let pinned = configured.owners.clone().unwrap_or_default();
+        let lineage = Lineage::after(
+            pinned.clone(),
+            &[logged.statements(), &configured.statements].concat(),
+            now,
+        );
+        // A verifier judges a statement by the time at which it is logged.
+        let is_new =
+            |said: &&Statement| !logged.statements().contains(said) && lineage.admits(said, now);
+        let new = Vec::from_iter(configured.statements.iter().filter(is_new).cloned());
+        // A revocation holds whoever is trusted by now.
+        let holds = |said: &&Statement| {
+            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor)
+                || lineage.was_trusted_at(said.owner(), now)
+        };
+        let statements =
+            Vec::from_iter(logged.statements().iter().filter(holds).chain(&new).cloned());
+        let successions = statements.iter().filter(|said| *said.fact() == Fact::Successor);
+        let owners = pinned.keys().into_iter().chain(successions.map(Statement::key));
+        let owners = owners.filter(|key| lineage.is_current(*key)).collect();
+
+        let own = configured.registry.clone().and_then(|own| {
+            let changes = logged.registry_changes(&own)?;
+            if !changes.is_empty() && !lineage.is_current(own.signer()) {
+                return Err(RegistryFault::Untrusted(own.signer()));
+            }
+            Ok((own, changes))
+        });
+        let newest =
+            logged.registry().filter(|last| log_outranks && lineage.is_current(last.signer()));
+        let (registry, changes) = match (own, newest) {
+            (Ok((own, changes)), _) => (Ok(own), changes),
+            (Err(RegistryFault::RolledBack { .. } | RegistryFault::Missing), Some(newest)) => {
+                (newest.clone().trust_at(&lineage, now).map(Arc::new), Vec::new())
+            }
+            (Err(fault), _) => (Err(fault), Vec::new()),
+        };
+
+        let mut trusted = TrustedKeys::new(lineage, &[]);
+        statements.iter().for_each(|said| trusted.state(said));
+        registry.iter().for_each(|registry| trusted.set_registry(registry));
+        let (keyring, log_keys) = (registry.clone().map(|_| trusted.keyring()), trusted.log_keys());
+        // A succession goes first, since the registry that comes with it is the successor's.
+        let events =
+            new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
+        (Self { registry, keyring, statements, owners, log_keys, configured, logged }, events)
+    }
+
+    /// Whether it was worked out from these very values.
+    pub(crate) fn is_from(&self, configured: &Arc<ConfiguredKeys>, logged: &Arc<KeyLog>) -> bool {
+        Arc::ptr_eq(configured, &self.configured) && Arc::ptr_eq(logged, &self.logged)
+    }
+
+    /// The registry and the agents' keys, or `None` if there has never been a registry.
+    pub fn registered(&self) -> Result<Option<Registered>, RegistryFault> {
+        match (&self.registry, self.logged.registry()) {
+            (Err(RegistryFault::Missing), None) => Ok(None),
+            _ => Ok(Some((self.registry.clone()?, self.keyring.clone()?))),
+        }
+    }
+}

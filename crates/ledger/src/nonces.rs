@@ -1,0 +1,255 @@
+//! The replay guard, following the log, and the nonce file that saves reading all of it.
+//!
+//! The file is written without syncs and may be old, torn or gone. So each run of nonce lines
+//! ends in a mark, which says under a MAC that they are all the nonces of a range of records. A
+//! start trusts the file as far as the ranges join up from record 0, and reads the log from there.
+
+use handseal_audit::{
+    ChainKey, Outcome, Record,
+    records::{action, message::LoggedMessage, recovery::Recovery},
+};
+use handseal_core::Timestamp;
+use handseal_fs::Lock;
+use handseal_gateway::nonce_use;
+use handseal_replay::{FirstCopy, Guard, NonceEntry, NonceFileReader};
+use handseal_store::{Log, Store};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Writer, cache, position::Position};
+
+/// Its path in a store's folder.
+pub const NONCE_FILE: &str = "identity/agent-message-nonces.jsonl";
+
+/// A store with no folder has this in place of the file. It is saved whole, and so only now and then.
+const SNAPSHOT: &str = "cache/nonces.json";
+const SNAPSHOT_INTERVAL: u64 = 256;
+
+const MARK_START: &[u8] = br#"{"v":1,"from":"#;
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    v: u32,
+    from: u64,
+    to: Position,
+}
+
+pub(crate) struct Nonces {
+    pub(crate) guard: Guard,
+    /// `None` until the file has been read with the log at hand.
+    position: Option<Position>,
+    file: Option<NonceFileReader>,
+    /// The first record that the next mark covers: earlier nonces are in the file already, put
+    /// there by whoever logged them. `None` if the file has to be rewritten.
+    unwritten_from: Option<u64>,
+    /// The number of records that the last snapshot covers.
+    snapshot_at: u64,
+    warned: bool,
+}
+
+impl Nonces {
+    pub(crate) fn new(store: &dyn Store) -> Self {
+        let file = store.folder().map(|folder| NonceFileReader::new(&folder.join(NONCE_FILE)));
+        Self {
+            guard: Guard::default(),
+            position: None,
+            file,
+            unwritten_from: None,
+            snapshot_at: 0,
+            warned: false,
+        }
+    }
+
+    /// Learns every nonce in the log, which the ledger has vouched for.
+    pub(crate) fn catch_up(
+        &mut self,
+        store: &dyn Store,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        // A position that is gone therefore means a recovery.
+        let known = match self.position {
+            Some(position) if position.is_in(log)? => Some(position),
+            _ => None,
+        };
+        let from = match known {
+            Some(position) => position,
+            None if self.file.is_some() => self.start_from_file(log, key, now)?,
+            None => self.start_from_snapshot(store, log, key, now)?,
+        };
+        self.position = Some(from.follow(log, key, |record, _| {
+            if remember(&mut self.guard, record, now) {
+                self.unwritten_from = known.and(self.unwritten_from).map(|_| record.seq + 1);
+            } else if record.action == action::RECOVER
+                && let Ok(Recovery { floors, .. }) = record.detail()
+            {
+                floors
+                    .into_iter()
+                    .for_each(|(key_id, floor)| self.guard.raise_floor(key_id, floor));
+                self.unwritten_from = None;
+            }
+            Ok(())
+        })?);
+        Ok(())
+    }
+
+    /// The same under the lock, where there is usually nothing to learn.
+    pub(crate) fn catch_up_with(
+        &mut self,
+        store: &dyn Store,
+        writer: &Writer<'_>,
+    ) -> Result<(), Error> {
+        if self.position == Some(writer.tip()) {
+            Ok(())
+        } else {
+            self.catch_up(store, writer.log(), writer.chain_key(), writer.now())
+        }
+    }
+
+    /// Takes in the nonces that `writer` has just committed.
+    pub(crate) fn logged(&mut self, spent: &[NonceEntry], store: &dyn Store, writer: &Writer<'_>) {
+        let records = writer.tip().head.records;
+        spent.iter().for_each(|line| self.guard.load(line, writer.now()));
+        self.position = Some(writer.tip());
+        if self.file.is_none()
+            && records.saturating_sub(self.snapshot_at)
+                >= SNAPSHOT_INTERVAL.max(self.guard.len() as u64)
+        {
+            self.save_snapshot(store, writer.chain_key(), writer.tip(), writer.now());
+        } else if !spent.is_empty() || self.unwritten_from.is_none() {
+            let written = self.write(spent, writer);
+            self.unwritten_from = written.is_ok().then_some(records);
+            written.unwrap_or_else(|error| self.warn(&error));
+        }
+    }
+
+    /// Saves the live nonces and the floors in a store that has no nonce file.
+    pub(crate) fn save_snapshot(
+        &mut self,
+        store: &dyn Store,
+        key: &ChainKey,
+        position: Position,
+        now: Timestamp,
+    ) {
+        let mut lines = Vec::new();
+        self.guard.lines(now).for_each(|line| line.write(&mut lines));
+        cache::save(store, SNAPSHOT, key, position, &String::from_utf8_lossy(&lines));
+        self.snapshot_at = position.head.records;
+    }
+
+    fn start_from_snapshot(
+        &mut self,
+        store: &dyn Store,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<Position, Error> {
+        let (position, lines): (Position, String) =
+            cache::load(store, SNAPSHOT, key, log)?.unwrap_or_default();
+        lines
+            .lines()
+            .filter_map(|line| NonceEntry::parse(line.as_bytes()))
+            .for_each(|line| self.guard.load(&line, now));
+        self.snapshot_at = position.head.records;
+        Ok(position)
+    }
+
+    /// Takes in the nonces of messages that were delivered with no record.
+    pub(crate) fn unlogged(&mut self, spent: &[NonceEntry], now: Timestamp) {
+        spent.iter().for_each(|line| self.guard.load(line, now));
+        self.unwritten_from = None;
+    }
+
+    /// Learns what the file knows, for when the log cannot be read.
+    pub(crate) fn load_file_alone(&mut self, now: Timestamp) {
+        if self.position.is_none() {
+            self.load(None, now);
+        }
+    }
+
+    fn start_from_file(
+        &mut self,
+        log: &dyn Log,
+        key: &ChainKey,
+        now: Timestamp,
+    ) -> Result<Position, Error> {
+        (self.file, self.unwritten_from) =
+            (self.file.take().map(|file| NonceFileReader::new(file.path())), None);
+        let covered = self.load(Some(&key.derive(NONCE_FILE)), now);
+        if !covered.is_in(log)? {
+            return Ok(Position::default());
+        }
+        // Every start pays for each line, so dead ones are cleared well before the file is full.
+        let compact =
+            self.file.as_ref().is_some_and(|file| file.lines() <= self.guard.len() * 5 / 4 + 256);
+        self.unwritten_from = compact.then_some(covered.head.records);
+        Ok(covered)
+    }
+
+    /// Loads every line, since a nonce too many is harmless. Returns how far the marks reach.
+    fn load(&mut self, key: Option<&ChainKey>, now: Timestamp) -> Position {
+        let (mut covered, mut run) = (Position::default(), Vec::new());
+        let Some(file) = &mut self.file else { return covered };
+        let read = file.read(|line| {
+            run.extend_from_slice(line);
+            if line.starts_with(MARK_START) {
+                let mark = serde_json::from_slice::<Mark>(line).ok();
+                let joins = |mark: &Mark| {
+                    (mark.from..=mark.to.head.records).contains(&covered.head.records)
+                };
+                let authentic = |_: &Mark| key.is_some_and(|key| key.wrote(run.trim_ascii_end()));
+                covered = mark.filter(joins).filter(authentic).map_or(covered, |mark| mark.to);
+                run.clear();
+            } else if let Some(line) = NonceEntry::parse(line) {
+                self.guard.load(&line, now);
+            } else {
+                // No mark covers such a line, and a damaged file must not fill the memory.
+                run.clear();
+            }
+        });
+        // With no key the log is out of reach as well: it guards nothing, and is reported itself.
+        if let (Err(error), Some(_)) = (read, key) {
+            self.warn(&error);
+        }
+        covered
+    }
+
+    fn write(
+        &mut self,
+        spent: &[NonceEntry],
+        writer: &Writer<'_>,
+    ) -> Result<(), handseal_fs::Error> {
+        let Some(file) = &mut self.file else { return Ok(()) };
+        let lock = Lock::exclusive(&file.path().with_added_extension("lock"))?;
+        let mut ends_in_mark = true;
+        file.read(|line| ends_in_mark = line.starts_with(MARK_START))?;
+        let append_from = self.unwritten_from.filter(|_| ends_in_mark);
+        let mut update =
+            file.update(&self.guard, spent, self.guard.lines(writer.now()), append_from.is_some());
+        let (from, bytes) = (append_from.filter(|_| update.appends), &mut update.bytes);
+        let mark = Mark { v: 1, from: from.unwrap_or(0), to: writer.tip() };
+        serde_json::to_writer(&mut *bytes, &mark).expect("a mark is numbers and a digest");
+        bytes.pop();
+        writer.chain_key().derive(NONCE_FILE).seal(bytes);
+        bytes.push(b'\n');
+        update.write(&lock, false)
+    }
+
+    fn warn(&mut self, error: &handseal_fs::Error) {
+        if !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!(
+                "{error}; the log still guards against replays, but starts will be slower"
+            );
+        }
+    }
+}
+
+/// Remembers the nonce that a record spent. Returns false if it spent none.
+pub(crate) fn remember(guard: &mut Guard, record: &Record<'_>, now: Timestamp) -> bool {
+    let Some(Ok(message)) = LoggedMessage::read(record) else { return false };
+    let Some(envelope) = message.envelope() else { return false };
+    let first =
+        if message.outcome == Outcome::Denied { FirstCopy::Rejected } else { FirstCopy::Delivered };
+    guard.remember(nonce_use(envelope), first, now);
+    true
+}

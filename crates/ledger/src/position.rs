@@ -1,0 +1,65 @@
+//! Follows a log from a known place, authenticating each record.
+
+use handseal_audit::{
+    Break, ChainKey, ChainLink, Head, Integrity, Lines, Log, Record, is_torn, leaf_hash,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// How far something has followed the log. The default is before the first record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) head: Head,
+    /// Where the last line followed starts, so that it can be seen to be still there.
+    pub(crate) cursor: u64,
+}
+
+impl Position {
+    /// The lines after this position, or `None` if it is not a position in `log`.
+    pub(crate) fn lines_after(self, log: &dyn Log) -> Result<Option<Lines<'_>>, Error> {
+        let mut lines = log.read(self.cursor);
+        let is_there = self.head.records == 0
+            || lines
+                .next()
+                .transpose()?
+                .is_some_and(|line| leaf_hash(&line.bytes) == self.head.hash);
+        Ok(is_there.then_some(lines))
+    }
+
+    pub(crate) fn is_in(self, log: &dyn Log) -> Result<bool, Error> {
+        Ok(self.lines_after(log)?.is_some())
+    }
+
+    /// Authenticates each later record and hands it over, with the position after it. Returns the end of the log.
+    pub(crate) fn follow(
+        mut self,
+        log: &dyn Log,
+        key: &ChainKey,
+        mut each: impl FnMut(&Record<'_>, Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut chain = Integrity::after(self.head);
+        for line in self.lines_after(log)?.ok_or(Error::LogCut(self.head.records))? {
+            let line = line?;
+            if is_torn(log, self.head.records, &line) {
+                break;
+            }
+            let (link, record) = ChainLink::read(&line.bytes, Some(key));
+            chain.push(&link).map_err(|cause| diagnose(log, key, self.head.records, cause))?;
+            self = Self { head: chain.head(), cursor: line.cursor };
+            if let Some(record) = record {
+                each(&record, self)?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn diagnose(log: &dyn Log, key: &ChainKey, record: u64, cause: Break) -> Error {
+    let wrote_last =
+        log.read_back().next().is_some_and(|line| line.is_ok_and(|line| key.wrote(&line.bytes)));
+    match (record, &cause, wrote_last) {
+        (0, Break::Mac, false) => Error::WrongChainKey,
+        _ => Error::LogBroken { record, cause },
+    }
+}

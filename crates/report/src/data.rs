@@ -1,0 +1,167 @@
+//! What the page keeps of each record that the verifier shows it.
+
+use handseal_audit::{
+    Outcome,
+    records::message::{LoggedMessage, SIBLING_PREFIX},
+};
+use handseal_core::{SessionKey, Timestamp, text::clip};
+use handseal_handoff::Kind;
+use handseal_verify::{Observer, Seen};
+
+use crate::{handoffs::Handoffs, keys::KeyHistory, tally::Tally, text::bounded};
+
+/// Longer than any agent's id.
+const MAX_NAME_CHARS: usize = 80;
+/// More than the checker gives for one message.
+const MAX_CODES: usize = 10;
+
+/// What a page shows beyond the report. Give it to the verifier as an observer.
+#[derive(Default)]
+pub struct ReportData {
+    pub(crate) period: Option<(Timestamp, Timestamp)>,
+    pub(crate) proven: Tally<Route>,
+    /// Kept apart, so that made-up names cannot crowd out real ones.
+    pub(crate) unproven: Tally<Route>,
+    pub(crate) refusals: Tally<Refusal>,
+    pub(crate) alerts: Tally<Alert>,
+    pub(crate) handoffs: Handoffs,
+    pub(crate) keys: KeyHistory,
+}
+
+/// One kind of traffic from one agent to another.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Route {
+    /// `None` unless a signature proves it.
+    pub(crate) from: Option<String>,
+    pub(crate) to: String,
+    pub(crate) traffic: Traffic,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Traffic {
+    Message,
+    Handoff,
+    Rejected,
+    /// A message or a request that was let in, and has no valid signature.
+    Unproven,
+}
+
+impl Traffic {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Message, Self::Handoff, Self::Rejected, Self::Unproven];
+
+    pub(crate) fn class(self) -> &'static str {
+        match self {
+            Self::Message => "message",
+            Self::Handoff => "handoff",
+            Self::Rejected => "rejected",
+            Self::Unproven => "unproven",
+        }
+    }
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Message => "Messages delivered",
+            Self::Handoff => "Tasks handed over",
+            Self::Rejected => "Messages rejected",
+            Self::Unproven => "Let in, not verified",
+        }
+    }
+
+    pub(crate) fn needs_attention(self) -> bool {
+        matches!(self, Self::Rejected | Self::Unproven)
+    }
+}
+
+/// Messages that were rejected, or delivered in spite of a fault.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Refusal {
+    pub(crate) sender: Option<String>,
+    pub(crate) is_proven: bool,
+    pub(crate) was_delivered: bool,
+    pub(crate) codes: Vec<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Alert {
+    pub(crate) agent: Option<String>,
+    pub(crate) action: String,
+    pub(crate) message: String,
+}
+
+impl Observer for ReportData {
+    fn see(&mut self, at: u64, time: Timestamp, seen: Seen<'_>) {
+        match seen {
+            Seen::Message { message, valid } => self.message(at, time, message, valid),
+            Seen::Handoff { record, valid } => {
+                let body = record.body();
+                self.handoffs.see(at, time, body, valid);
+                self.extend_period(time);
+                if body.step.kind() == Kind::Request {
+                    let from = valid.then(|| body.author.to_string());
+                    let traffic = if valid { Traffic::Handoff } else { Traffic::Unproven };
+                    self.route(
+                        at,
+                        time,
+                        Route { from, to: body.counterparty.to_string(), traffic },
+                    );
+                }
+            }
+            Seen::Registry(registry) => self.keys.registry(time, registry),
+            Seen::Statement(statement) => self.keys.statement(time, statement),
+            Seen::Alert { action, agent, message } => {
+                let alert = Alert {
+                    agent: agent.map(name),
+                    action: name(action),
+                    message: bounded(message),
+                };
+                self.alerts.add(alert, at, time);
+            }
+            _ => {}
+        }
+    }
+
+    fn restart(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl ReportData {
+    fn message(&mut self, at: u64, time: Timestamp, message: &LoggedMessage, valid: bool) {
+        self.extend_period(time);
+        let sender = message.sender.as_deref().map(name);
+        let was_delivered = message.outcome != Outcome::Denied;
+        let traffic = match (was_delivered, valid) {
+            (true, true) => Traffic::Message,
+            (true, false) => Traffic::Unproven,
+            (false, _) => Traffic::Rejected,
+        };
+        let to = agent_of(message.recipient.as_deref().unwrap_or("(nobody)"));
+        self.route(at, time, Route { from: sender.clone().filter(|_| valid), to, traffic });
+        if message.outcome != Outcome::Ok {
+            let code = |reason: &String| name(reason.split(':').next().unwrap_or_default());
+            let codes = message.reasons.iter().take(MAX_CODES).map(code).collect();
+            self.refusals.add(Refusal { sender, is_proven: valid, was_delivered, codes }, at, time);
+        }
+    }
+
+    fn route(&mut self, at: u64, time: Timestamp, route: Route) {
+        let tally = if route.from.is_some() { &mut self.proven } else { &mut self.unproven };
+        tally.add(route, at, time);
+    }
+
+    fn extend_period(&mut self, time: Timestamp) {
+        let (first, last) = self.period.unwrap_or((time, time));
+        self.period = Some((first.min(time), last.max(time)));
+    }
+}
+
+fn name(text: &str) -> String {
+    clip(text, MAX_NAME_CHARS)
+}
+
+/// The agent that a recipient belongs to, or the recipient itself if it names none.
+fn agent_of(recipient: &str) -> String {
+    let recipient = recipient.strip_prefix(SIBLING_PREFIX).unwrap_or(recipient);
+    SessionKey::named_agent(recipient).map_or_else(|| name(recipient), |agent| agent.to_string())
+}

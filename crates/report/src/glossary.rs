@@ -1,0 +1,244 @@
+//! Issue names and reason codes in plain words.
+
+const FORGED: &str = "Treat it as forged, and rely on nothing that it says. Keep the log as evidence, ask the keeper who could write to it, and compare it with any other agent's log.";
+
+pub(crate) struct Explanation {
+    pub(crate) title: &'static str,
+    pub(crate) meaning: &'static str,
+    pub(crate) action: &'static str,
+}
+
+pub(crate) fn issue(name: &str) -> Explanation {
+    let (title, meaning, action) = match name {
+        "chain_broken" => (
+            "The log appears altered",
+            "Each record is tied to the one before it, and here that tie is broken. A record was edited, removed, inserted or moved, or the log was checked with the wrong chain key.",
+            "Have the keeper confirm the chain key. Keep the files as they are, and ask for an earlier copy to compare with.",
+        ),
+        "torn_tail" => (
+            "The last write is unfinished",
+            "The log ends in part of a record, as it does after a crash.",
+            "Nothing. The next program that writes to the log sets it aside.",
+        ),
+        "registry_invalid" => (
+            "A change of keys is not genuine",
+            "The log changes the list of agents' keys in a way that its owner did not sign.",
+            FORGED,
+        ),
+        "untrusted_owner" => (
+            "Keys were approved by an unknown owner",
+            "Keys in this log were approved by an owner key that this check was not told to trust.",
+            "Ask the owner, by another route, which key is theirs, and check again with it. If it is the one used here, treat the log as forged.",
+        ),
+        "checkpoint_missing" => (
+            "There is no checkpoint",
+            "Nothing signed vouches for these records, so anyone could have added, removed or changed some.",
+            "Ask the keeper for a new export or proof. Do not rely on this one.",
+        ),
+        "checkpoint_invalid" => (
+            "The checkpoint is not genuine",
+            "It is damaged, or was not signed by a key that a trusted owner approved.",
+            "Confirm the owner key, and ask the keeper for a new export or proof. Do not rely on this one.",
+        ),
+        "checkpoint_mismatch" => (
+            "The records differ from those that were sealed",
+            "A checkpoint was made over other records than these. They were changed since, or it belongs to another log.",
+            "Make sure that the checkpoint is this log's. If so, keep both as evidence and ask the keeper for the original records.",
+        ),
+        "checkpoint_unchecked" => (
+            "Your checkpoint could not be compared",
+            "The proof was made when the log had another length than in the checkpoint that you kept.",
+            "Ask the keeper for a full export, and check that against your checkpoint.",
+        ),
+        "log_truncated" => (
+            "Records are missing from the end",
+            "A checkpoint counts more records than the log has. The log was cut short, or an older copy was put back.",
+            "Keep the log and the checkpoint as evidence, and ask the keeper for the missing records.",
+        ),
+        "beyond_checkpoint" => (
+            "The newest records were not verified",
+            "They come after the last checkpoint, so nothing vouches for them. This page leaves them out.",
+            "Ask the keeper for a new export if you need them.",
+        ),
+        "log_recovered" => (
+            "This log replaced a broken one",
+            "The keeper set a damaged log aside and started this one. What happened before is not shown here.",
+            "Ask the keeper why, and for the log that was set aside.",
+        ),
+        "column_mismatch" => (
+            "The database contradicts itself",
+            "A column of the store no longer agrees with the protected record beside it, so searches give false answers.",
+            "Keep the store as evidence, and rely only on the protected record.",
+        ),
+        "fingerprint_mismatch" => (
+            "An agent's identity was changed",
+            "The agent's name or owner does not fit the fingerprint in the record.",
+            FORGED,
+        ),
+        "gap" => (
+            "Events are missing from a session",
+            "The application numbers its events, and some numbers never reached the log.",
+            "Ask the application's operator to look for a failed write at that time.",
+        ),
+        "duplicate" => (
+            "An event number comes twice",
+            "Two events of one session have the same number.",
+            "Ask the operator whether it was a retry, or two runs that shared a session.",
+        ),
+        "rewind" => (
+            "Event numbers go backwards",
+            "An event has a lower number than the one before it in its session.",
+            "Ask the operator whether the application restarted, or had two writers.",
+        ),
+        "missing_session_start" => (
+            "A session has no start",
+            "Its first event in the log is not its opening one.",
+            "Ask the application's operator to look for a failed write at that time.",
+        ),
+        "missing_session_end" => (
+            "A session has no end",
+            "It is still running, or it stopped without saying so.",
+            "Check again later. If it is not running, ask the operator why it stopped.",
+        ),
+        "signature_invalid" => (
+            "A signature is false",
+            "The agent named did not sign what this record says. It was changed or made up.",
+            FORGED,
+        ),
+        "missing_signature" => (
+            "A signature is missing",
+            "This record must carry an agent's signature, and has none.",
+            FORGED,
+        ),
+        "unknown_key" => (
+            "The signer is not known",
+            "No trusted source gives a key for this agent, so the signature shows nothing about who made it.",
+            "Make sure that the check was given the right owner's or agents' keys. If so, do not rely on the record.",
+        ),
+        "key_mismatch" => {
+            ("Signed with the wrong key", "The agent named had another key at that time.", FORGED)
+        }
+        "key_revoked" => (
+            "Signed with a revoked key",
+            "The owner has withdrawn this key from a time before the record was logged. Someone else may have held it.",
+            "Do not rely on the record. Ask the owner why the key was revoked, and review what was done because of the record.",
+        ),
+        "record_mismatch" => (
+            "A record contradicts its signature",
+            "What the log says here differs from what the agent signed.",
+            FORGED,
+        ),
+        "duplicate_nonce" => (
+            "A signed record was used twice",
+            "Each one carries a number that is used once, and this number came earlier in the log.",
+            FORGED,
+        ),
+        "malformed_record" => (
+            "A record cannot be read",
+            "It is damaged, or a later version of handseal wrote it.",
+            "Check again with the newest handseal. If it still fails, treat the record as forged.",
+        ),
+        "missing_ack" => (
+            "A task has no answer",
+            "The agent that was asked has neither taken it on nor declined it in this log.",
+            "Ask whether the answer is in the other agent's log. Otherwise wait, or have the task cancelled.",
+        ),
+        "missing_result" => (
+            "A task is not finished",
+            "The agent took it on, and this log has no result.",
+            "Ask whether the result is in the other agent's log. Otherwise wait, or have the task cancelled.",
+        ),
+        "overdue" => (
+            "A task is overdue",
+            "Its deadline has passed, and it is still open.",
+            "Ask the agent's operator what became of it, or have it cancelled.",
+        ),
+        "orphaned_response" => (
+            "An answer has no request",
+            "A step of a handoff answers a request that is not in the log before it.",
+            FORGED,
+        ),
+        "out_of_order" => (
+            "A step is out of turn",
+            "It comes at a point of the handoff where it is not allowed, or the step before it is missing.",
+            FORGED,
+        ),
+        "broken_link" => (
+            "A step answers something else",
+            "It refers to another record than the step before it.",
+            FORGED,
+        ),
+        "counterparty_mismatch" => (
+            "The wrong agent took a step",
+            "A step names, or is signed by, an agent that had no such part in the handoff.",
+            FORGED,
+        ),
+        "payload_mismatch" => (
+            "The two agents signed different content",
+            "What one agent confirmed is not what the other sent.",
+            FORGED,
+        ),
+        "conflicting_records" => {
+            ("A step was taken twice", "The log holds two versions of the same step.", FORGED)
+        }
+        "parent_violation" => (
+            "A task was handed on against its terms",
+            "The agent did not hold the original task, or went beyond its deadline or the number of times it could be handed on.",
+            FORGED,
+        ),
+        _ => (
+            "Something else is wrong",
+            "The verifier's own words are below.",
+            "Ask the keeper to explain it before you rely on the record.",
+        ),
+    };
+    Explanation { title, meaning, action }
+}
+
+/// Why a message was not accepted.
+pub(crate) fn reason(code: &str) -> &'static str {
+    match code {
+        "empty" => "It had no text",
+        "too-large" => "It was too large",
+        "control-chars" => "It held control characters",
+        "role-token" | "role-marker" => "It imitated a system instruction",
+        "unknown-field" => "It had content that no signature covers",
+        "unsigned" => "It was not signed",
+        "schema" => "Its signature was malformed",
+        "registry" => "The list of keys could not be trusted",
+        "unknown-sender" => "The sender or its key was not registered",
+        "revoked" => "The key had been revoked",
+        "bad-signature" => "The signature was false",
+        "sender-session-mismatch" => "It named another agent's session as its source",
+        "payload-mismatch" => "It was changed after signing",
+        "recipient-mismatch" => "It was meant for another recipient",
+        "stale" => "It was too old, or dated in the future",
+        "replay" => "It was a copy of an earlier message",
+        "not-allowed" => "The rules do not let this sender reach that recipient",
+        "wrong-connection" => "It came over another agent's connection",
+        "away" => "The recipient was not connected",
+        "cycle" | "chain-limit" => "The chain of messages looped or grew too long",
+        "busy" | "rate-limited" => "There were too many messages at once",
+        "idempotency-conflict" => "It reused the retry key of another message",
+        "unavailable" => "The decision could not be logged",
+        _ => "Another reason",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_documented_issue_is_explained() {
+        let rows = include_str!("../../../docs/verifying.md").lines();
+        let issues: Vec<_> = rows
+            .filter(|row| row.contains("| fail") || row.contains("| warn"))
+            .filter_map(|row| row.split('`').nth(1))
+            .collect();
+        assert!(issues.len() > 20, "{issues:?}");
+        for name in issues {
+            assert_ne!(issue(name).title, issue("").title, "{name}");
+        }
+    }
+}

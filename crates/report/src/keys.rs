@@ -1,0 +1,77 @@
+//! The history of keys, as trusted owners have signed it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use handseal_core::{AgentId, Timestamp};
+use handseal_identity::{Fact, PublicKey, SignedRegistry, Statement};
+
+use crate::text::{MAX_ROWS, Time};
+
+#[derive(Default)]
+pub(crate) struct KeyHistory {
+    pub(crate) changes: VecDeque<Change>,
+    pub(crate) left_out: u64,
+    registered: BTreeMap<AgentId, PublicKey>,
+}
+
+pub(crate) struct Change {
+    pub(crate) time: Timestamp,
+    pub(crate) agent: Option<AgentId>,
+    pub(crate) what: String,
+    pub(crate) key: PublicKey,
+    pub(crate) owner: PublicKey,
+    pub(crate) is_revocation: bool,
+}
+
+impl KeyHistory {
+    pub(crate) fn registry(&mut self, time: Timestamp, registry: &SignedRegistry) {
+        let now: BTreeMap<_, _> = registry.entries().iter().filter_map(|one| one.key()).collect();
+        let mut before = std::mem::take(&mut self.registered);
+        let change = |agent: &AgentId, what: &str, key| Change {
+            time,
+            agent: Some(agent.clone()),
+            what: what.into(),
+            key,
+            owner: registry.signer(),
+            is_revocation: false,
+        };
+        for (agent, &key) in &now {
+            match before.remove(agent) {
+                None => self.push(change(agent, "Key registered", key)),
+                Some(old) if old != key => self.push(change(agent, "New key registered", key)),
+                Some(_) => {}
+            }
+        }
+        before.iter().for_each(|(agent, &key)| self.push(change(agent, "Key removed", key)));
+        self.registered = now;
+    }
+
+    pub(crate) fn statement(&mut self, time: Timestamp, statement: &Statement) {
+        let since = Time::of(&statement.at());
+        let (agent, what) = match statement.fact() {
+            Fact::Retired(agent) => (Some(agent), format!("Key retired as of {since}")),
+            Fact::Revoked(agent) => (Some(agent), format!("Key revoked as of {since}")),
+            Fact::LogKey => (None, "Key approved to sign checkpoints".into()),
+            Fact::Successor => (None, "Owner key replaced by this one".into()),
+            _ => (None, "Something else was stated about this key".into()),
+        };
+        self.push(Change {
+            time,
+            agent: agent.cloned(),
+            what,
+            key: statement.key(),
+            owner: statement.owner(),
+            is_revocation: matches!(statement.fact(), Fact::Revoked(_)),
+        });
+    }
+
+    /// Makes room by letting the oldest change go, revocations last.
+    fn push(&mut self, change: Change) {
+        self.changes.push_back(change);
+        if self.changes.len() > MAX_ROWS {
+            let routine = self.changes.iter().position(|change| !change.is_revocation);
+            self.changes.remove(routine.unwrap_or(0));
+            self.left_out += 1;
+        }
+    }
+}

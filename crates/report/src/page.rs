@@ -1,0 +1,119 @@
+//! The page itself: what its templates are given.
+
+use askama::Template;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use handseal_audit::{Report, Severity};
+use handseal_core::Timestamp;
+use handseal_identity::sha256;
+
+use crate::{
+    ReportData,
+    data::{Alert, Refusal, Route},
+    findings::{self, Group},
+    glossary,
+    handoffs::Timeline,
+    keys::KeyHistory,
+    picture::Picture,
+    tally::Ranked,
+    text::{self, Count, MAX_ROWS, Time, counted},
+};
+
+/// How every report begins, by which a later one knows that it may replace it.
+pub const OPENING: &str = "<!doctype html>\n<!-- handseal report -->";
+
+const STYLE: &str = include_str!("../templates/style.css");
+const SCRIPT: &str = include_str!("../templates/filter.js");
+const MAX_NOTES: usize = 20;
+
+/// What was verified.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// A home's own log.
+    Home,
+    /// An export.
+    Export,
+    /// The proof of one handoff.
+    Proof,
+    /// A store of air-trust.
+    AirTrust,
+}
+
+/// The page. It displays as its HTML.
+#[derive(Template)]
+#[template(path = "page.html")]
+pub struct Page<'a> {
+    report: &'a Report,
+    source: Source,
+    made: Timestamp,
+    severity: Option<Severity>,
+    period: Option<(Timestamp, Timestamp)>,
+    findings: Vec<Group<'a>>,
+    picture: Picture,
+    routes: Ranked<Route>,
+    handoffs: Vec<Timeline>,
+    refusals: Ranked<Refusal>,
+    alerts: Ranked<Alert>,
+    keys: KeyHistory,
+}
+
+impl<'a> Page<'a> {
+    /// The page for `report`, with what `data` saw while it was made.
+    pub fn new(report: &'a Report, source: Source, data: ReportData, made: Timestamp) -> Self {
+        let ReportData { period, proven, unproven, refusals, alerts, handoffs, keys } = data;
+        let routes = proven.merged(unproven).ranked();
+        Self {
+            report,
+            source,
+            made,
+            severity: report.severity(),
+            period,
+            findings: findings::grouped(report),
+            picture: Picture::new(&routes),
+            routes: routes.top(MAX_ROWS),
+            handoffs: handoffs.foremost(MAX_ROWS, report),
+            refusals: refusals.ranked().top(MAX_ROWS),
+            alerts: alerts.ranked().top(MAX_ROWS),
+            keys,
+        }
+    }
+
+    /// The verdict, in a few words.
+    pub fn headline(&self) -> String {
+        let subject = if self.source == Source::Proof { "proof" } else { "log" };
+        let verdict = match self.severity {
+            Some(Severity::Fail) => "fails verification",
+            _ if self.report.is_unpinned() => "is consistent, but not shown to be authentic",
+            Some(Severity::Warn) => "passes, with warnings",
+            None if !self.findings.is_empty() => "has no new findings",
+            None if self.report.integrity.records == 0 => "is empty",
+            None => "passes every check",
+        };
+        format!("This {subject} {verdict}")
+    }
+
+    /// Whether the records can be traced to an owner, with no failure on the way.
+    fn is_authentic(&self) -> bool {
+        self.report.evidence.is_some()
+            && !self.report.is_unpinned()
+            && self.report.findings().all(|finding| finding.severity != Severity::Fail)
+    }
+
+    /// The most records that a valid checkpoint covers.
+    fn covered(&self) -> Option<u64> {
+        self.report.evidence.as_ref()?.checkpoints.iter().copied().max()
+    }
+
+    /// The last of the notes, which are those on the log as a whole.
+    fn notes(&self) -> &[String] {
+        &self.report.notes[self.report.notes.len().saturating_sub(MAX_NOTES)..]
+    }
+
+    /// Lets the page's own style and script run, and nothing else run or load.
+    fn policy() -> String {
+        let [style, script] = [STYLE, SCRIPT].map(|own| STANDARD.encode(sha256(own.as_bytes()).0));
+        format!(
+            "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
+             base-uri 'none'; form-action 'none'"
+        )
+    }
+}

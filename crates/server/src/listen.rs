@@ -1,0 +1,8 @@
+//! The side that listens: HTTP, WebSocket and metrics.
+
+mod connection;
+mod http;
+mod metrics;
+mod pre_auth;
+pub(crate) mod server;
+mod state;

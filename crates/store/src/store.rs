@@ -1,0 +1,94 @@
+//! The traits that a store implements.
+
+use std::path::Path;
+
+use handseal_audit::{Log, StoreError};
+
+use crate::{Bus, GatewayState, Receiver};
+
+/// A place for one log, shared by any number of threads and processes.
+pub trait Store: Send + Sync {
+    /// The log as it stands, for reading. This must change nothing, and hold up no writer.
+    fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError>;
+
+    /// Waits until no other transaction is open, in any process, and opens one.
+    fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError>;
+
+    /// Claims the state of a gateway. `None` while another holds it.
+    fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
+        Err(StoreError::new("this store cannot keep a gateway's state"))
+    }
+
+    /// Joins the other gateways of a [shared](Self::is_shared) store. `receive` is called with
+    /// each packet that is sent to one of `names`.
+    fn bus(&self, _names: &[&str], _receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
+        Err(StoreError::new("this store cannot pass messages between gateways"))
+    }
+
+    /// A cache that was saved under `name`. It is authenticated by its reader.
+    fn load_cache(&self, name: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.cache_folder()?.join(name)).ok()
+    }
+
+    /// Saves a cache. It may be lost, at the cost of a slower start.
+    fn save_cache(&self, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
+        let Some(folder) = self.cache_folder() else { return Ok(()) };
+        handseal_fs::replace_unsynced(&folder.join(name), bytes).map_err(StoreError::new)
+    }
+
+    /// Whether homes on several machines use it. Such a home takes a newer registry from the log,
+    /// where one with a store of its own refuses to run on an older file.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Whether each call crosses a network. A writer then does its long reads before it locks.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// The folder that holds the log, if one does. The nonce file is kept there too.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// A local folder for caches. Without one, each start reads the whole log.
+    fn cache_folder(&self) -> Option<&Path> {
+        self.folder()
+    }
+}
+
+/// The sole right to add to a log. It ends when dropped.
+pub trait Transaction: Log {
+    /// Adds lines, and then replaces the checkpoint. Returns the cursor of the last line added.
+    /// This is called at most once.
+    ///
+    /// `Ok` means that these lines and all before them survive a power cut: verdicts are released
+    /// on it. After an error they may be in the log or not, which costs a message but never
+    /// delivers one twice. A checkpoint may be lost, but must never outlast its lines.
+    fn commit(&mut self, lines: &[Vec<u8>], checkpoint: Option<&[u8]>) -> Result<u64, StoreError>;
+
+    /// Adds lines that count only once the commit has succeeded, for a batch that is too large for
+    /// memory. Returns the cursor of the last.
+    fn stage(&mut self, _lines: &[Vec<u8>]) -> Result<u64, StoreError> {
+        Err(StoreError::new("this store cannot take in another's log"))
+    }
+
+    /// Warns that the lines from `cursor` on may be those of a commit that failed. A store that
+    /// can show lines which it has not kept must see to it that the next commit keeps them.
+    fn resync_from(&mut self, _cursor: u64) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Keeps a copy of what [`bytes_from`](Log::bytes_from) counts, which was never acknowledged.
+    /// From now on the log ends before it. Returns the copy's name.
+    fn set_tail_aside(&mut self, _cursor: Option<u64>) -> Result<String, StoreError> {
+        Err(StoreError::new("this store cannot set a tail aside"))
+    }
+
+    /// Keeps the whole log and its checkpoint under `name`. From now on the log is empty. Until
+    /// the commit has succeeded, other writers must find it damaged or unchanged.
+    fn set_all_aside(&mut self, _name: &str) -> Result<(), StoreError> {
+        Err(StoreError::new("this store cannot set a log aside"))
+    }
+}

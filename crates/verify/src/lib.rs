@@ -1,0 +1,30 @@
+//! Verifies a whole log, or the proof of one handoff, on the word of an owner's public key.
+//!
+//! The crate is handed the lines and the time. Without its default feature `parallel` it uses no
+//! file, clock or thread, and builds for WebAssembly.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! # let home = handseal::Home::init(folder.path(), ["researcher", "writer"])?;
+//! # let request = home.agent("researcher")?.request("writer", "Summarise")?;
+//! # let (proof, owners, now) = (home.prove(request.id())?, home.owners()?, request.body().time);
+//! let report = handseal_verify::Verifier::new(owners, now).verify_proof(&proof).ok_or("no proof")?;
+//! assert!(report.integrity.valid && report.handoffs.handoffs_open == 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod checkpoints;
+mod integrity;
+mod keys;
+mod messages;
+mod observer;
+mod options;
+mod parsed_line;
+mod passes;
+mod payload_search;
+mod proof;
+mod verifier;
+
+pub use observer::{Observer, Seen};
+pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use verifier::Verifier;

@@ -1,0 +1,29 @@
+use handseal_audit::records::message::LoggedMessage;
+use handseal_core::Timestamp;
+use handseal_identity::{SignedRegistry, Statement};
+
+/// Learns what a log holds while a [`Verifier`](crate::Verifier) reads it.
+pub trait Observer: Send {
+    /// Takes the record at position `at`, logged at `time`. Records come in order.
+    fn see(&mut self, at: u64, time: Timestamp, seen: Seen<'_>);
+
+    /// The verifier starts again from the first record. Forget all that was seen.
+    fn restart(&mut self);
+}
+
+/// One record. All text in it may be a stranger's. `valid` means that its pass found nothing.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are described with their variants")]
+pub enum Seen<'a> {
+    /// A decision on a message. It is valid only with an envelope that verified again.
+    Message { message: &'a LoggedMessage, valid: bool },
+    /// A step of a handoff.
+    Handoff { record: &'a handseal_handoff::Record, valid: bool },
+    /// A version of the registry that a trusted owner signed.
+    Registry(&'a SignedRegistry),
+    /// A trusted owner's statement.
+    Statement(&'a Statement),
+    /// A handoff step that was refused over its content, or something that a gateway dropped.
+    Alert { action: &'a str, agent: Option<&'a str>, message: &'a str },
+}

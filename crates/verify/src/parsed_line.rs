@@ -1,0 +1,89 @@
+//! The work on one line that needs no other line, and so can run in parallel.
+
+use handseal_audit::{
+    ChainKey, ChainLink, LogLine, Malformed, Outcome, Phase, Record,
+    records::{
+        action,
+        keys::KeyEvent,
+        message::{Contradiction, LoggedMessage},
+        recovery::Recovery,
+    },
+};
+use handseal_core::Timestamp;
+use handseal_handoff::Logged;
+use handseal_identity::Keyring;
+use serde::Deserialize;
+
+/// All that can be learnt from one line without the lines before it.
+pub(crate) struct ParsedLine {
+    pub(crate) link: ChainLink,
+    pub(crate) time: Timestamp,
+    pub(crate) content: Content,
+}
+
+pub(crate) enum Content {
+    Message(Box<Result<LoggedMessage, Contradiction>>),
+    Handoff(Logged),
+    Keys(Result<KeyEvent, Malformed>),
+    Session(String, Phase, Option<u64>),
+    Recovery(Result<Recovery, Malformed>),
+    Repair,
+    Alert(Box<Alert>),
+    Other,
+}
+
+/// A refusal or a loss that is no decision on a message.
+pub(crate) struct Alert {
+    pub(crate) action: String,
+    pub(crate) agent: Option<String>,
+    pub(crate) message: String,
+}
+
+impl ParsedLine {
+    /// Does the signature's arithmetic too, which the passes then find remembered.
+    pub(crate) fn new(line: &LogLine, key: Option<&ChainKey>, likely_keys: &Keyring) -> Self {
+        let (link, record) = ChainLink::read(&line.bytes, key);
+        let time = record.as_ref().map(|record| record.time).unwrap_or_default();
+        Self {
+            link,
+            time,
+            content: record.map_or(Content::Other, |record| Content::new(record, likely_keys)),
+        }
+    }
+}
+
+impl Content {
+    fn new(record: Record<'_>, likely_keys: &Keyring) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Said {
+            message: String,
+        }
+        if let Some(message) = LoggedMessage::read(&record) {
+            let _remembered =
+                message.as_ref().map(|message| message.verify(likely_keys, record.time));
+            Self::Message(message.into())
+        } else if let Some(logged) = Logged::read(&record) {
+            if let Logged::Record(record, _) = &logged {
+                let _remembered = record.check_signature();
+            }
+            Self::Handoff(logged)
+        } else if let Some(event) = KeyEvent::read(&record) {
+            Self::Keys(event)
+        } else if record.action == action::RECOVER {
+            Self::Recovery(record.detail())
+        } else if record.action == action::REPAIR {
+            Self::Repair
+        } else if record.outcome != Outcome::Ok {
+            let Said { message } = record.detail().unwrap_or_default();
+            Self::Alert(Box::new(Alert {
+                action: record.action.into(),
+                agent: record.identity,
+                message,
+            }))
+        } else if let Some(session) = record.session_id {
+            Self::Session(session, Phase::of(&record.action), record.session_seq)
+        } else {
+            Self::Other
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Hands each record to the pass that judges it, and gathers their results in a report.
+
+use handseal_audit::{Completeness, Finding, Report, records::action::HANDOFF_ALERT};
+use handseal_handoff::Logged;
+
+use crate::{
+    Observer, Seen,
+    checkpoints::Checkpoints,
+    integrity::Chain,
+    keys::KeysPass,
+    messages::Messages,
+    options::VerifyOptions,
+    parsed_line::{Content, ParsedLine},
+};
+
+/// All the passes, which take the log's records in order.
+pub(crate) struct Passes {
+    chain: Chain,
+    checkpoints: Checkpoints,
+    pub(crate) keys: KeysPass,
+    sessions: Completeness,
+    handoffs: handseal_handoff::Pass,
+    messages: Messages,
+    /// From this record on, nothing vouches for the log, and only its links are checked.
+    vouched_until: u64,
+    alerts: u64,
+    notes: Vec<String>,
+}
+
+impl Passes {
+    pub(crate) fn new(options: &VerifyOptions, own_checkpoint: Option<&[u8]>) -> Self {
+        let checkpoints = Checkpoints::new(own_checkpoint, &options.kept);
+        Self {
+            vouched_until: checkpoints
+                .reach()
+                .filter(|_| options.chain_key.is_none())
+                .unwrap_or(u64::MAX),
+            chain: Chain::default(),
+            checkpoints,
+            keys: KeysPass::new(options),
+            sessions: Completeness::default(),
+            handoffs: handseal_handoff::Pass::default(),
+            messages: Messages::default(),
+            alerts: 0,
+            notes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn records(&self) -> u64 {
+        self.chain.records()
+    }
+
+    pub(crate) fn judge(
+        &mut self,
+        ParsedLine { link, time, content }: ParsedLine,
+        observers: &mut [&mut dyn Observer],
+    ) {
+        let at = self.chain.records();
+        self.chain.push(&link);
+        self.checkpoints.push(link.hash());
+        let mut show =
+            |seen: Seen<'_>| observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+        match content {
+            _ if at >= self.vouched_until => {}
+            Content::Message(message) => {
+                let valid = self.messages.judge(at, time, &message, self.keys.at(time));
+                message.iter().for_each(|message| show(Seen::Message { message, valid }));
+            }
+            Content::Handoff(logged) => {
+                let valid = self.handoffs.push(at, &logged, self.keys.at(time));
+                if let Logged::Record(record, _) = &logged {
+                    show(Seen::Handoff { record, valid });
+                }
+            }
+            Content::Keys(event) => {
+                self.chain.findings.extend(self.keys.judge(at, time, event, show).err())
+            }
+            Content::Session(id, phase, seq) => {
+                self.sessions.push(at, &id, phase, seq.map(i128::from))
+            }
+            Content::Recovery(recovery) => self.chain.findings.push(match recovery {
+                Ok(was) => Finding::warn(
+                    "log_recovered",
+                    at,
+                    format_args!(
+                        "on {time} this log replaced a broken one ({}), which is kept as {}",
+                        was.cause, was.kept_in
+                    ),
+                ),
+                Err(malformed) => Finding::fail("malformed_record", at, malformed),
+            }),
+            Content::Repair => self
+                .notes
+                .push(format!("Record {at} sets aside a write that a crash left unfinished.")),
+            Content::Alert(alert) => {
+                self.alerts += u64::from(alert.action == HANDOFF_ALERT);
+                show(Seen::Alert {
+                    action: &alert.action,
+                    agent: alert.agent.as_deref(),
+                    message: &alert.message,
+                });
+            }
+            Content::Other => {}
+        }
+    }
+
+    pub(crate) fn finish(mut self, options: &VerifyOptions, torn_bytes: u64) -> Report {
+        if self.alerts > 0 {
+            self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {HANDOFF_ALERT}` lists them.", self.alerts));
+        }
+        let (evidence, findings) =
+            self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
+        self.chain.findings.extend(findings);
+        Report {
+            integrity: self.chain.finish(torn_bytes),
+            completeness: self.sessions.finish(),
+            handoffs: self.handoffs.finish(options.now),
+            messages: self.messages.finish(),
+            evidence: Some(evidence),
+            new_since: options.new_since,
+            notes: self.notes,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Verifies the proof of one handoff.
+
+use handseal_audit::{
+    Checkpoint, Evidence, Finding, IntegrityPass, Record, Report, leaf_hash, tree,
+};
+use handseal_core::{Timestamp, text};
+use handseal_handoff::{
+    Logged, Pass,
+    proof::{FORMAT, Included, Proof, VERSION},
+};
+use handseal_identity::{Fact, Lineage, Registry, SignedRegistry, TrustedKeys};
+
+use crate::{
+    Seen, Verifier,
+    checkpoints::{checked_with, unendorsed},
+    options::VerifyOptions,
+};
+
+impl Verifier<'_> {
+    /// Verifies the text of a proof. `None` if it is not meant as one.
+    pub fn verify_proof(mut self, proof: &str) -> Option<Report> {
+        let read = serde_json::from_str::<Proof>(proof)
+            .map_err(|error| text::clip(&error.to_string(), 200));
+        let read =
+            read.and_then(|proof| match (&*proof.format, proof.version, &proof.records[..]) {
+                (FORMAT, VERSION, [_, ..]) => Ok(proof),
+                _ => Err("it is not of version 1, or has no records".into()),
+            });
+        let mut report = match read {
+            Ok(proof) => self.judge(&proof),
+            Err(cause) if proof.contains(FORMAT) || proof.contains("\"hashes\"") => {
+                let damaged = Finding::fail(
+                    "malformed_record",
+                    0,
+                    format_args!("the proof is damaged: {cause}"),
+                );
+                Report { integrity: IntegrityPass::new(0, vec![damaged]), ..Report::default() }
+            }
+            Err(_) => return None,
+        };
+        report.notes.push(checked_with(&self.options));
+        Some(report)
+    }
+
+    fn judge(&mut self, proof: &Proof) -> Report {
+        let (options, mut findings) = (&self.options, Vec::new());
+        let lineage = Lineage::after(options.owners.clone(), &proof.statements, options.now);
+        let stated: Vec<_> = proof
+            .statements
+            .iter()
+            .filter(|said| lineage.was_trusted_at(said.owner(), options.now))
+            .cloned()
+            .collect();
+        let mut registries = Vec::new();
+        for json in &proof.registries {
+            match SignedRegistry::from_json(json.get())
+                .and_then(|it| it.trust_at(&lineage, options.now))
+            {
+                Ok(registry) => registries.push(registry),
+                Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
+            }
+        }
+        // A proof does not show where in the log a statement stands, so a revocation goes by its time.
+        let mut keys = TrustedKeys::new(lineage, &stated);
+        for said in stated.iter().filter(|said| !matches!(said.fact(), Fact::Revoked(_))) {
+            keys.state(said);
+        }
+        let checkpoint = checkpoint(proof, &keys);
+        findings.extend(checkpoint.clone().err());
+        let checkpoint = checkpoint.ok();
+        findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
+
+        let mut show = |at, time, seen: Seen<'_>| {
+            self.observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
+        };
+        registries
+            .iter()
+            .for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
+        stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
+        let (mut pass, mut next, mut steps) = (Pass::default(), 0, Vec::new());
+        for included in &proof.records {
+            let at = included.index;
+            let Some((time, logged)) = read(proof, included).filter(|_| at >= next) else {
+                findings.push(Finding::fail(
+                    "malformed_record",
+                    at,
+                    "the line is not this handoff's next record",
+                ));
+                continue;
+            };
+            next = at.saturating_add(1);
+            let is_in = |checkpoint: &Checkpoint| {
+                let leaf = leaf_hash(included.line.as_bytes());
+                included.hashes().is_some_and(|hashes| {
+                    tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
+                })
+            };
+            let is_covered = checkpoint.as_ref().is_some_and(is_in);
+            if checkpoint.is_some() && !is_covered {
+                findings.push(Finding::fail(
+                    "checkpoint_mismatch",
+                    at,
+                    "the record is not in the log that the checkpoint covers",
+                ));
+            }
+            if let Some(registry) = registry_for(&logged, &registries) {
+                keys.set_registry(registry);
+            }
+            let valid = pass.push(at, &logged, keys.at(time)) && is_covered;
+            if let Logged::Record(record, _) = &logged {
+                show(at, time, Seen::Handoff { record, valid });
+                let body = record.body();
+                steps.extend(valid.then(|| {
+                    let (id, kind) = (&body.id, body.step.kind());
+                    format!(
+                        "Record {at}, {time}: {kind} of handoff {id}, by {} to {}.",
+                        body.author, body.counterparty
+                    )
+                }));
+            }
+        }
+        let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
+        let scope = "A proof shows that these records are in the log, and not that no later record or revocation is.";
+        Report {
+            integrity: IntegrityPass::new(proof.records.len() as u64, findings),
+            handoffs: pass.finish(options.now),
+            evidence: Some(Evidence {
+                owners: options.owners.keys(),
+                checkpoints,
+                ..Evidence::default()
+            }),
+            new_since: options.new_since,
+            notes: steps.into_iter().chain([scope.into()]).collect(),
+            ..Report::default()
+        }
+    }
+}
+
+fn checkpoint(proof: &Proof, keys: &TrustedKeys) -> Result<Checkpoint, Finding> {
+    let note = proof
+        .checkpoint
+        .as_deref()
+        .ok_or_else(|| Finding::fail("checkpoint_missing", 0, "the proof has no checkpoint"))?;
+    let checkpoint =
+        Checkpoint::parse(note).map_err(|cause| Finding::fail("checkpoint_invalid", 0, cause))?;
+    if keys.log_keys().into_iter().any(|key| checkpoint.is_signed_by(key)) {
+        Ok(checkpoint)
+    } else {
+        Err(unendorsed("the proof's checkpoint", 0))
+    }
+}
+
+fn against_kept(own: &Checkpoint, options: &VerifyOptions) -> Vec<Finding> {
+    let compare = |kept: &Checkpoint| match (
+        kept.origin() == own.origin(),
+        kept.size() == own.size(),
+    ) {
+        (true, true) if kept.root() == own.root() => None,
+        (true, false) => Some(Finding::warn(
+            "checkpoint_unchecked",
+            own.size(),
+            "the checkpoint kept elsewhere has another size than the proof's; only an export can link the two",
+        )),
+        _ => Some(Finding::fail(
+            "checkpoint_mismatch",
+            0,
+            "the proof is from another log than the checkpoint kept elsewhere",
+        )),
+    };
+    options.kept.iter().filter_map(compare).collect()
+}
+
+fn read(proof: &Proof, included: &Included) -> Option<(Timestamp, Logged)> {
+    let line =
+        Record::parse(included.line.as_bytes()).ok().filter(|line| line.seq == included.index)?;
+    let is_other = |logged: &Logged| matches!(logged, Logged::Record(record, _) if *record.id() != proof.interaction_id);
+    Logged::read(&line).filter(|logged| !is_other(logged)).map(|logged| (line.time, logged))
+}
+
+/// The registry that lists a record's key or, if none does, the last.
+fn registry_for<'a>(logged: &Logged, registries: &'a [Registry]) -> Option<&'a Registry> {
+    let Logged::Record(record, _) = logged else { return registries.last() };
+    let lists_it =
+        |registry: &&Registry| registry.key_of(&record.body().author) == Some(record.public_key());
+    registries.iter().find(lists_it).or(registries.last())
+}

@@ -1,0 +1,156 @@
+//! Reads a log as a stream, and gives each record to the passes.
+
+use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn};
+use handseal_core::Timestamp;
+use handseal_identity::{Keyring, Owners, Statement};
+#[cfg(feature = "parallel")]
+use rayon::prelude::*;
+
+use crate::{Observer, options::VerifyOptions, parsed_line::ParsedLine, passes::Passes};
+
+/// Lines are read in chunks of about this size, which bounds the memory that reading takes.
+const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_LINES: usize = 2048;
+const OPENING_LINES: usize = 8;
+
+/// Checks a whole log as a stream, and reports every finding.
+///
+/// It trusts the owners that it is given, and nothing in or beside the log. Without the
+/// [chain key](Self::chain_key), only what a valid checkpoint covers counts as verified.
+#[must_use]
+pub struct Verifier<'a> {
+    pub(crate) options: VerifyOptions,
+    progress: Box<dyn FnMut(u64) + Send + 'a>,
+    pub(crate) observers: Vec<&'a mut dyn Observer>,
+}
+
+impl<'a> Verifier<'a> {
+    /// A verifier that takes these owners' word on whose key is which, and judges deadlines by `now`.
+    pub fn new(owners: Owners, now: Timestamp) -> Self {
+        let options = VerifyOptions {
+            owners,
+            are_pinned: true,
+            chain_key: None,
+            known_statements: Vec::new(),
+            kept: Vec::new(),
+            new_since: None,
+            now,
+        };
+        Self { options, progress: Box::new(drop), observers: Vec::new() }
+    }
+
+    /// Also checks each record's MAC, and so counts records that no checkpoint covers yet.
+    pub fn chain_key(mut self, key: ChainKey) -> Self {
+        self.options.chain_key = Some(key);
+        self
+    }
+
+    /// Requires the log to extend a checkpoint that was kept elsewhere.
+    pub fn checkpoint(mut self, kept: Checkpoint) -> Self {
+        self.options.kept.push(kept);
+        self
+    }
+
+    /// The same, and findings that it covers no longer count, unless integrity fails.
+    pub fn new_since(mut self, kept: Checkpoint) -> Self {
+        self.options.new_since = Some(kept.size());
+        self.checkpoint(kept)
+    }
+
+    /// Calls `progress` now and then with the number of records read.
+    pub fn progress(self, progress: impl FnMut(u64) + Send + 'a) -> Self {
+        Self { progress: Box::new(progress), ..self }
+    }
+
+    /// Shows `observer` each record, once it has been judged.
+    pub fn observe(mut self, observer: &'a mut dyn Observer) -> Self {
+        self.observers.push(observer);
+        self
+    }
+
+    /// Tells the verifier of statements ahead of the log, which saves it from reading twice.
+    pub fn known_statements(mut self, statements: Vec<Statement>) -> Self {
+        self.options.known_statements = statements;
+        self
+    }
+
+    /// Says whether somebody pinned the owners. If not, the report names none.
+    pub fn pinned(mut self, are_pinned: bool) -> Self {
+        self.options.are_pinned = are_pinned;
+        self
+    }
+
+    /// Verifies a log. An error means that it could not be read.
+    ///
+    /// The log is read once, unless it holds a statement that bears on earlier records and was not
+    /// known beforehand.
+    pub fn verify(mut self, log: &dyn Log) -> Result<Report, StoreError> {
+        loop {
+            let (passes, torn_bytes) = self.read(log)?;
+            let late = passes.keys.late_statements(&self.options);
+            if late.is_empty() {
+                return Ok(passes.finish(&self.options, torn_bytes));
+            }
+            self.options.known_statements.extend(late);
+            self.observers.iter_mut().for_each(|observer| observer.restart());
+        }
+    }
+
+    fn read(&mut self, log: &dyn Log) -> Result<(Passes, u64), StoreError> {
+        let (mut passes, key, mut zeroed) =
+            (Passes::new(&self.options, log.checkpoint()), self.options.chain_key.as_ref(), None);
+        let whole = (0..).zip(log.read(0)).take_while(|(at, line)| {
+            zeroed =
+                line.as_ref().ok().filter(|line| is_torn(log, *at, line)).map(|line| line.cursor);
+            zeroed.is_none()
+        });
+        let mut lines = whole.map(|(_, line)| line);
+        // A log opens with its keys. Knowing them keeps the first signatures off the serial path.
+        for line in lines.by_ref().take(OPENING_LINES) {
+            passes.judge(
+                ParsedLine::new(&line?, key, &passes.keys.trusted.keyring()),
+                &mut self.observers,
+            );
+        }
+        let (mut chunk, mut parsed) = (read_chunk(&mut lines)?, Vec::new());
+        // While one chunk is parsed on all cores, the one before is judged in order and the one
+        // after is read.
+        while !(chunk.is_empty() && parsed.is_empty()) {
+            let likely_keys = passes.keys.trusted.keyring();
+            let (next_parsed, next_chunk) = parse_beside(&chunk, key, &likely_keys, || {
+                parsed.drain(..).for_each(|parsed| passes.judge(parsed, &mut self.observers));
+                (self.progress)(passes.records());
+                read_chunk(&mut lines)
+            });
+            (parsed, chunk) = (next_parsed, next_chunk?);
+        }
+        drop(lines);
+        Ok((passes, log.bytes_from(zeroed)))
+    }
+}
+
+/// Parses lines on all cores while `other_work` runs, or else before it.
+fn parse_beside<T: Send>(
+    lines: &[LogLine],
+    key: Option<&ChainKey>,
+    likely_keys: &Keyring,
+    other_work: impl FnOnce() -> T + Send,
+) -> (Vec<ParsedLine>, T) {
+    let parse = |line| ParsedLine::new(line, key, likely_keys);
+    #[cfg(feature = "parallel")]
+    return rayon::join(|| lines.par_iter().map(parse).collect(), other_work);
+    #[cfg(not(feature = "parallel"))]
+    (lines.iter().map(parse).collect(), other_work())
+}
+
+fn read_chunk(
+    lines: &mut impl Iterator<Item = Result<LogLine, StoreError>>,
+) -> Result<Vec<LogLine>, StoreError> {
+    let (mut chunk, mut bytes) = (Vec::new(), 0);
+    while bytes < CHUNK_BYTES && chunk.len() < CHUNK_LINES {
+        let Some(line) = lines.next().transpose()? else { break };
+        bytes += line.bytes.len();
+        chunk.push(line);
+    }
+    Ok(chunk)
+}
