@@ -5,8 +5,8 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, bail};
 
 use crate::{
-    USAGE,
     cargo::{cargo, run},
+    usage::USAGE,
 };
 
 const PARTS: [&str; 6] = ["kill", "power", "disk", "properties", "fuzz", "limits"];

@@ -12,30 +12,14 @@ mod python;
 mod release;
 mod scratch;
 mod sources;
+mod usage;
 mod wheel;
 
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
 use cargo::{cargo, run};
-
-const USAGE: &str = "\
-usage: cargo xtask TASK
-
-  test             every test that needs only Rust, with doctests and examples
-  lint             rustfmt, clippy, rustdoc, the layering of the crates, and import circles
-  wasm             checks that the portable crates compile for WebAssembly
-  outside          ruff, mypy, and the tests that need Node, Python or Chromium
-  postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
-  python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
-  installs         installs from git, with Cargo and with pip
-  release --dry-run
-                   builds the crates, the wheel and the source distribution
-  ci               all of the above
-  release          builds those packages and PUBLISHES them
-  bench [NAME...]  the benchmarks, or those named
-  faults [PART] [--seed N] [--runs N]
-                   the long runs of kill, power, disk, properties, fuzz and limits";
+use usage::USAGE;
 
 fn main() -> ExitCode {
     // Without a backtrace, which would push the failed step's own output off the screen.

@@ -9,8 +9,7 @@ mod string;
 
 use std::{borrow::Cow, ops::Range};
 
-/// A decoded string: UTF-8 that may also encode surrogates. It sorts by code point.
-type Text<'a> = Cow<'a, [u8]>;
+use string::Text;
 
 /// A JSON object in which no object repeats a name.
 pub(crate) struct Document<'a> {

@@ -9,10 +9,10 @@ mod row;
 use std::path::{Path, PathBuf};
 
 use handseal_fs::Context;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::Connection;
 
 use crate::Error;
-use reader::Reader;
+use reader::{Reader, failure};
 pub(crate) use row::{COPIES, Cell, CopyOf, Row};
 
 /// A page ends at whichever comes first. Both keep the cores busy and the memory small.
@@ -118,18 +118,4 @@ impl Table {
         }
         Ok((page, None))
     }
-}
-
-fn failure(path: &Path, error: &rusqlite::Error) -> Error {
-    let path = path.into();
-    let cause = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => {
-            return Error::NotAStore { path, reason: "it is not an SQLite database" };
-        }
-        Some(ErrorCode::ReadOnly) => {
-            "a write to it was interrupted; open it once with air-trust, which repairs that".into()
-        }
-        _ => error.to_string(),
-    };
-    Error::Database { path, cause }
 }

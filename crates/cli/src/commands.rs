@@ -17,7 +17,28 @@ mod spawn;
 mod store;
 mod verify;
 
-use crate::{Exit, Location};
+use clap::CommandFactory;
+
+use crate::{Exit, Location, args::LocationArgs};
+
+/// Signed messages between AI agents, with a log that an outsider can check.
+#[derive(clap::Parser)]
+#[command(
+    name = "handseal",
+    version,
+    after_help = "\
+Example:
+  handseal init --agents researcher,writer
+  handseal sign --from researcher --to writer \"hello\" | handseal check
+
+Exit status: 0 fine, 1 rejected or failed, 2 warnings only, 3 could not run."
+)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) location: LocationArgs,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -73,8 +94,8 @@ impl Command {
             Self::Prove(prove) => prove.run(location),
             Self::Recover(recover) => recover.run(location),
             Self::Store(store) => store.run(location),
-            Self::Completions(completions) => completions.run(),
-            Self::Man(man) => man.run(),
+            Self::Completions(completions) => completions.run(Cli::command()),
+            Self::Man(man) => man.run(Cli::command()),
         }
     }
 }

@@ -19,28 +19,9 @@ mod output;
 use std::ffi::OsString;
 
 use clap::Parser;
-use commands::Command;
+use commands::{Cli, Command};
 use handseal::Location;
 use output::Exit;
-
-/// Signed messages between AI agents, with a log that an outsider can check.
-#[derive(Parser)]
-#[command(
-    name = "handseal",
-    version,
-    after_help = "\
-Example:
-  handseal init --agents researcher,writer
-  handseal sign --from researcher --to writer \"hello\" | handseal check
-
-Exit status: 0 fine, 1 rejected or failed, 2 warnings only, 3 could not run."
-)]
-struct Cli {
-    #[command(flatten)]
-    location: args::LocationArgs,
-    #[command(subcommand)]
-    command: Command,
-}
 
 /// Runs the command with these arguments, the first being its name. Returns the exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {

@@ -1,5 +1,6 @@
 //! What can be wrong with a request, each with its stable code.
 
+pub(crate) mod malformed;
 pub(crate) mod refusal;
 
 use std::{fmt, time::Duration};

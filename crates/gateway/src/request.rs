@@ -1,5 +1,5 @@
 mod attachment;
-mod wire;
+pub(crate) mod wire;
 
 pub use attachment::Attachment;
 use handseal_audit::records::message::SIBLING_PREFIX;
@@ -8,7 +8,6 @@ use handseal_identity::{Envelope, Fault, payload_hash, sha256};
 use handseal_payload::Fault as PayloadFault;
 use handseal_policy::Party;
 use serde_json::value::RawValue;
-pub use wire::{MAX_DEPTH, Malformed};
 
 use crate::{Reason, Settings, reason::MAX_SIBLING_BYTES};
 

@@ -4,7 +4,7 @@ use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::Nonce;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, HandoffId};
+use crate::{Error, HandoffId, Kind};
 
 const MAX_REMARK_CHARS: usize = 500;
 
@@ -94,58 +94,6 @@ impl Step {
     /// A request's terms.
     pub fn terms(&self) -> Option<&Terms> {
         if let Self::Request { terms, .. } = self { Some(terms) } else { None }
-    }
-}
-
-/// The name of a [`Step`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "see Step")]
-#[non_exhaustive]
-pub enum Kind {
-    #[serde(rename = "handoff_request")]
-    Request,
-    #[serde(rename = "handoff_ack")]
-    Ack,
-    #[serde(rename = "handoff_decline")]
-    Decline,
-    #[serde(rename = "handoff_result")]
-    Result,
-    #[serde(rename = "handoff_accept")]
-    Accept,
-    #[serde(rename = "handoff_cancel")]
-    Cancel,
-}
-
-impl Kind {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Request, Self::Ack, Self::Decline, Self::Result, Self::Accept, Self::Cancel];
-
-    /// The action under which the log holds such a record.
-    pub fn action(self) -> &'static str {
-        match self {
-            Self::Request => "handoff.request",
-            Self::Ack => "handoff.ack",
-            Self::Decline => "handoff.decline",
-            Self::Result => "handoff.result",
-            Self::Accept => "handoff.accept",
-            Self::Cancel => "handoff.cancel",
-        }
-    }
-
-    /// The kind of record that the log holds under `action`.
-    pub fn of_action(action: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.action() == action)
-    }
-
-    /// Whether the agent that asked signs such a step, as opposed to the one that was asked.
-    pub fn is_requesters(self) -> bool {
-        matches!(self, Self::Request | Self::Accept | Self::Cancel)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.action().trim_start_matches("handoff."))
     }
 }
 

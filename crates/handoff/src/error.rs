@@ -1,8 +1,8 @@
-//! The one error of this crate.
+//! This crate's error, and the ways in which a record can break the rules.
 
-use handseal_core::Code;
+use handseal_core::{AgentId, Code, Digest, Timestamp};
 
-use crate::Violation;
+use crate::{Kind, State};
 
 /// Why a record was not read, made or admitted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,5 +35,64 @@ impl Error {
             Self::Violation(violation) => violation.issue(),
             Self::NoRandomness(_) => return Code::Unavailable,
         })
+    }
+}
+
+/// Why a record does not fit its handoff.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Violation {
+    #[error(
+        "there is no request with this id before it; if the request came from another home, record its token first"
+    )]
+    NoRequest,
+    #[error(
+        "wrong agent: the {kind} is for \"{author}\" to sign, with \"{counterparty}\" as counterparty"
+    )]
+    Parties { kind: Kind, author: AgentId, counterparty: AgentId },
+    #[error("conflict: the handoff already has a different {0}")]
+    Conflict(Kind),
+    #[error("out of order: no {kind} can follow while the handoff is {state}")]
+    OutOfOrder { kind: Kind, state: State },
+    #[error(
+        "payload mismatch: the {kind} is for content with SHA-256 {received}, but {signed} was signed"
+    )]
+    Payload { kind: Kind, signed: Digest, received: Digest },
+    #[error("the {0} answers another record than the one before it")]
+    Link(Kind),
+    #[error("its nonce was used by an earlier record")]
+    Nonce,
+    #[error("a handoff cannot be its own parent")]
+    OwnParent,
+    #[error("only \"{0}\" may hand on the parent's task, once its ack is recorded")]
+    ParentNotTaken(AgentId),
+    #[error("the parent has {0} hops left, and a child must have fewer")]
+    Hops(u32),
+    #[error("the parent's deadline is {0}, and a child's cannot be later")]
+    Deadline(Timestamp),
+}
+
+impl Violation {
+    /// The name under which a verifier reports it.
+    pub fn issue(&self) -> &'static str {
+        match self {
+            Self::NoRequest => "orphaned_response",
+            Self::Parties { .. } => "counterparty_mismatch",
+            Self::Conflict(_) => "conflicting_records",
+            Self::OutOfOrder { .. } => "out_of_order",
+            Self::Payload { .. } => "payload_mismatch",
+            Self::Link(_) => "broken_link",
+            Self::Nonce => "duplicate_nonce",
+            Self::OwnParent | Self::ParentNotTaken(_) | Self::Hops(_) | Self::Deadline(_) => {
+                "parent_violation"
+            }
+        }
+    }
+
+    /// Whether the two agents disagree about content, which belongs in the log even though
+    /// nothing is signed.
+    pub fn is_alarming(&self) -> bool {
+        matches!(self, Self::Payload { .. } | Self::Conflict(_))
     }
 }

@@ -153,7 +153,7 @@ mod tests {
         Kind::{Accept, Ack, Cancel, Decline, Result},
         *,
     };
-    use crate::Opening;
+    use crate::Terms;
 
     /// Takes the step as its proper author. Returns whether it was admitted as a new record.
     fn take(handoff: &mut Handoff, kind: Kind) -> bool {
@@ -173,9 +173,14 @@ mod tests {
 
     #[test]
     fn each_state_admits_only_its_own_next_steps() {
-        let opening = Opening::new("b".parse().unwrap(), "task");
-        let next = opening.prepare(&"a".parse().unwrap(), None, None, Timestamp(0));
-        let Ok(Next::New(request)) = next else { panic!("{next:?}") };
+        let request = Body {
+            id: "id".parse().unwrap(),
+            author: "a".parse().unwrap(),
+            counterparty: "b".parse().unwrap(),
+            step: Step::Request { task: Payload::from("task").0, terms: Terms::default() },
+            nonce: Nonce::random().unwrap(),
+            time: Timestamp(0),
+        };
         let opened = Handoff::open(request.sign(&SigningKey::from_seed(&[1; 32]))).unwrap();
         for (taken, allowed) in [
             (&[][..], &[Ack, Decline, Cancel][..]),

@@ -3,8 +3,10 @@ use std::{fmt, str::FromStr};
 use handseal_identity::{NoRandomness, random};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, record::TOKEN_PREFIX};
+use crate::Error;
 
+/// What a token starts with. No id does, so that either can be given in one place.
+pub(crate) const TOKEN_PREFIX: &str = "hs1.";
 const MAX_CHARS: usize = 200;
 
 /// The name that links a handoff's records: 1 to 200 characters, a UUID unless chosen.

@@ -19,9 +19,8 @@ use handseal_identity::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Body, Error, HandoffId, Kind, Remark, Status, Step, Terms};
+use crate::{Body, Error, HandoffId, Kind, Remark, Status, Step, Terms, id::TOKEN_PREFIX};
 
-pub(crate) const TOKEN_PREFIX: &str = "hs1.";
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const VERSION: u32 = 1;
 

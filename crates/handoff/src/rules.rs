@@ -1,43 +1,10 @@
 //! Which record may follow which. Writer and verifier both decide by [`admit`].
 
-use std::fmt;
-
 use handseal_core::{AgentId, Digest, Timestamp};
-use serde::Serialize;
 
-use crate::{Body, Kind, Record, Status, Step, Terms};
-
-/// Where a handoff stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum State {
-    /// It waits for an ack.
-    Requested,
-    /// It waits for a result.
-    Acknowledged,
-    /// It was turned down.
-    Declined,
-    /// It was withdrawn.
-    Cancelled,
-    /// It has a result.
-    Done,
-    /// It has a result that reports a failure.
-    Failed,
-    /// The requester has confirmed the result that it received.
-    Accepted,
-}
+use crate::{Body, Kind, Record, State, Status, Step, Terms, Violation};
 
 impl State {
-    /// Whether something more is owed.
-    pub fn is_open(self) -> bool {
-        matches!(self, Self::Requested | Self::Acknowledged)
-    }
-
-    pub(crate) fn is_overdue(self, deadline: Option<Timestamp>, now: Timestamp) -> bool {
-        self.is_open() && deadline.is_some_and(|deadline| now >= deadline)
-    }
-
     /// Where a handoff stands once the rules have admitted this step.
     pub fn after(step: &Step) -> Self {
         match step {
@@ -49,12 +16,6 @@ impl State {
             Step::Accept { .. } => Self::Accepted,
             Step::Cancel { .. } => Self::Cancelled,
         }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 
@@ -177,64 +138,5 @@ impl Progress {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// Why a record does not fit its handoff.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each message says what its variant and fields mean")]
-pub enum Violation {
-    #[error(
-        "there is no request with this id before it; if the request came from another home, record its token first"
-    )]
-    NoRequest,
-    #[error(
-        "wrong agent: the {kind} is for \"{author}\" to sign, with \"{counterparty}\" as counterparty"
-    )]
-    Parties { kind: Kind, author: AgentId, counterparty: AgentId },
-    #[error("conflict: the handoff already has a different {0}")]
-    Conflict(Kind),
-    #[error("out of order: no {kind} can follow while the handoff is {state}")]
-    OutOfOrder { kind: Kind, state: State },
-    #[error(
-        "payload mismatch: the {kind} is for content with SHA-256 {received}, but {signed} was signed"
-    )]
-    Payload { kind: Kind, signed: Digest, received: Digest },
-    #[error("the {0} answers another record than the one before it")]
-    Link(Kind),
-    #[error("its nonce was used by an earlier record")]
-    Nonce,
-    #[error("a handoff cannot be its own parent")]
-    OwnParent,
-    #[error("only \"{0}\" may hand on the parent's task, once its ack is recorded")]
-    ParentNotTaken(AgentId),
-    #[error("the parent has {0} hops left, and a child must have fewer")]
-    Hops(u32),
-    #[error("the parent's deadline is {0}, and a child's cannot be later")]
-    Deadline(Timestamp),
-}
-
-impl Violation {
-    /// The name under which a verifier reports it.
-    pub fn issue(&self) -> &'static str {
-        match self {
-            Self::NoRequest => "orphaned_response",
-            Self::Parties { .. } => "counterparty_mismatch",
-            Self::Conflict(_) => "conflicting_records",
-            Self::OutOfOrder { .. } => "out_of_order",
-            Self::Payload { .. } => "payload_mismatch",
-            Self::Link(_) => "broken_link",
-            Self::Nonce => "duplicate_nonce",
-            Self::OwnParent | Self::ParentNotTaken(_) | Self::Hops(_) | Self::Deadline(_) => {
-                "parent_violation"
-            }
-        }
-    }
-
-    /// Whether the two agents disagree about content, which belongs in the log even though
-    /// nothing is signed.
-    pub fn is_alarming(&self) -> bool {
-        matches!(self, Self::Payload { .. } | Self::Conflict(_))
     }
 }

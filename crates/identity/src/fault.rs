@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use handseal_core::{AgentId, Digest, Timestamp};
 
-use crate::RegistryFault;
+use crate::PublicKey;
 
 /// Why an envelope does not verify. The variants stand in the order of the checks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,4 +121,56 @@ impl Fault {
             Self::Stale { .. } => "stale",
         }
     }
+}
+
+const WAY_OUT: &str = "import an unchanged `handseal keys export` or, if the fault is in this home's own file, run `handseal recover`";
+
+/// Why there is no registry to trust.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryFault {
+    /// There is none.
+    #[error(
+        "there is no registry: get one from the owner with `handseal keys export` and `keys import` or, if it was lost, run `handseal recover`"
+    )]
+    Missing,
+    /// It, or the list of owners, cannot be read.
+    #[error("{0}")]
+    Unreadable(String),
+    /// It is not JSON with a registry's members.
+    #[error("the registry is malformed ({0}): {WAY_OUT}")]
+    Shape(String),
+    /// It has a version other than 1.
+    #[error("the registry has version {0}, and this handseal reads version 1")]
+    Version(u32),
+    /// The owner's statements cannot be read, and a revocation may be among them.
+    #[error("the owner's statements are damaged ({0}): {WAY_OUT}")]
+    Statements(String),
+    /// It has no signature.
+    #[error("the registry is not signed: {WAY_OUT}")]
+    Unsigned,
+    /// Its entries are not the ones that were signed.
+    #[error("the registry was changed after it was signed: {WAY_OUT}")]
+    Altered,
+    /// Its signature does not verify.
+    #[error("the registry's signature does not verify: {WAY_OUT}")]
+    BadSignature,
+    /// It lists an agent twice.
+    #[error("the registry lists agent {0:?} twice")]
+    Duplicate(String),
+    /// Its signer is not pinned.
+    #[error(
+        "the registry is signed by {0}, which is not a pinned owner: see `handseal owners list`"
+    )]
+    Untrusted(PublicKey),
+    /// The log has seen a later version.
+    #[error(
+        "the registry of {found} is older than the one of {logged} in the log: run `handseal recover`, or import a newer one"
+    )]
+    RolledBack {
+        /// The date of this version.
+        found: Timestamp,
+        /// The date of the last version in the log.
+        logged: Timestamp,
+    },
 }

@@ -37,7 +37,7 @@ impl SigningKey {
     pub fn file_for_seed(seed: &[u8; 32], created: Timestamp) -> Zeroizing<String> {
         let public = Self::from_seed(seed).public();
         let private = Zeroizing::new([PKCS8_PREFIX, seed].concat());
-        Zeroizing::new(crate::pretty(&KeyFile {
+        Zeroizing::new(crate::json::pretty(&KeyFile {
             version: 1,
             device_id: public.id(),
             public_key_pem: pem("PUBLIC KEY", &spki(public)),

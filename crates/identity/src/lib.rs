@@ -29,6 +29,7 @@ mod crypto;
 mod envelope;
 mod fault;
 mod history;
+mod json;
 mod key;
 mod key_file;
 mod keyring;
@@ -42,19 +43,14 @@ mod weak;
 
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
-pub use fault::Fault;
+pub use fault::{Fault, RegistryFault};
 pub use history::{History, RegistryChange};
 pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
 pub use key_file::InvalidKeyFile;
 pub use keyring::Keyring;
 pub use lineage::Lineage;
 pub use owners::{InvalidOwners, Owner, Owners};
-pub use registry::{Entry, Registry, RegistryFault, SignedRegistry};
+pub use registry::{Entry, Registry, SignedRegistry};
 pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};
 pub use trusted::TrustedKeys;
-
-/// JSON as Kurahi writes its files: two-space indents and a final line feed.
-fn pretty(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("our files have string keys only") + "\n"
-}

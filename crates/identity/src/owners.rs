@@ -72,7 +72,7 @@ impl Owners {
 
     /// The text of the owners file.
     pub fn to_json(&self) -> String {
-        crate::pretty(self)
+        crate::json::pretty(self)
     }
 
     /// The pinned owners, in the order of pinning.

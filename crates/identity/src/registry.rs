@@ -9,7 +9,7 @@ use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Lineage, Owners, PublicKey, SignError, Signature, Signer, SigningKey, Statement,
+    Lineage, Owners, PublicKey, RegistryFault, SignError, Signature, Signer, SigningKey, Statement,
     crypto::sha256_json,
 };
 
@@ -191,7 +191,7 @@ impl SignedRegistry {
     /// The same with a further member, `statements`, which [`Statement::list_from_json`] reads.
     pub fn to_json_with(&self, statements: &[Statement]) -> String {
         let (agents, signature) = (self.entries.clone(), Some(self.seal.clone()));
-        crate::pretty(&RegistryFile {
+        crate::json::pretty(&RegistryFile {
             version: 1,
             agents,
             signature,
@@ -255,58 +255,6 @@ fn sorted(entries: &[Entry]) -> Vec<&Entry> {
 
 fn signing_input(hash: Digest, signed_at: &str) -> String {
     format!("kolo-agent-registry-v1\n{hash}\n{signed_at}")
-}
-
-const WAY_OUT: &str = "import an unchanged `handseal keys export` or, if the fault is in this home's own file, run `handseal recover`";
-
-/// Why there is no registry to trust.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum RegistryFault {
-    /// There is none.
-    #[error(
-        "there is no registry: get one from the owner with `handseal keys export` and `keys import` or, if it was lost, run `handseal recover`"
-    )]
-    Missing,
-    /// It, or the list of owners, cannot be read.
-    #[error("{0}")]
-    Unreadable(String),
-    /// It is not JSON with a registry's members.
-    #[error("the registry is malformed ({0}): {WAY_OUT}")]
-    Shape(String),
-    /// It has a version other than 1.
-    #[error("the registry has version {0}, and this handseal reads version 1")]
-    Version(u32),
-    /// The owner's statements cannot be read, and a revocation may be among them.
-    #[error("the owner's statements are damaged ({0}): {WAY_OUT}")]
-    Statements(String),
-    /// It has no signature.
-    #[error("the registry is not signed: {WAY_OUT}")]
-    Unsigned,
-    /// Its entries are not the ones that were signed.
-    #[error("the registry was changed after it was signed: {WAY_OUT}")]
-    Altered,
-    /// Its signature does not verify.
-    #[error("the registry's signature does not verify: {WAY_OUT}")]
-    BadSignature,
-    /// It lists an agent twice.
-    #[error("the registry lists agent {0:?} twice")]
-    Duplicate(String),
-    /// Its signer is not pinned.
-    #[error(
-        "the registry is signed by {0}, which is not a pinned owner: see `handseal owners list`"
-    )]
-    Untrusted(PublicKey),
-    /// The log has seen a later version.
-    #[error(
-        "the registry of {found} is older than the one of {logged} in the log: run `handseal recover`, or import a newer one"
-    )]
-    RolledBack {
-        /// The date of this version.
-        found: Timestamp,
-        /// The date of the last version in the log.
-        logged: Timestamp,
-    },
 }
 
 #[cfg(test)]

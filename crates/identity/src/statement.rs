@@ -130,7 +130,7 @@ impl Statement {
 
     /// The text of a statements file.
     pub fn list_to_json(statements: &[Self]) -> String {
-        crate::pretty(&List { version: VERSION, statements: statements.to_vec() })
+        crate::json::pretty(&List { version: VERSION, statements: statements.to_vec() })
     }
 }
 

@@ -1,12 +1,46 @@
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use handseal_core::{AgentId, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{FirstCopy, Use};
-
 /// Kurahi skips a longer `k`.
 const MAX_KEY_CHARS: usize = 256;
+
+/// One use of a nonce, taken from a message whose signature has been verified.
+#[derive(Clone, Copy, Debug)]
+pub struct Use<'a> {
+    /// Nonces are kept per sender.
+    pub sender: &'a AgentId,
+    /// Floors are kept per key.
+    pub key_id: Digest,
+    /// The nonce.
+    pub nonce: &'a str,
+    /// The message's signed date.
+    pub timestamp: Timestamp,
+}
+
+/// What became of the first message with a nonce.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FirstCopy {
+    /// Its nonce was accepted; no more is known.
+    #[default]
+    Accepted,
+    /// It reached its recipient.
+    Delivered,
+    /// It verified, but was rejected for another reason.
+    Rejected,
+}
+
+impl fmt::Display for FirstCopy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Accepted => "accepted",
+            Self::Delivered => "delivered",
+            Self::Rejected => "rejected",
+        })
+    }
+}
 
 /// One line of a nonce file.
 ///

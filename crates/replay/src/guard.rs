@@ -1,15 +1,13 @@
 use std::{
     collections::{BTreeSet, HashMap},
-    fmt,
     num::NonZeroUsize,
     sync::Arc,
     time::Duration,
 };
 
 use handseal_core::{AgentId, Digest, Timestamp};
-use serde::{Deserialize, Serialize};
 
-use crate::entry::{Fact, NonceEntry};
+use crate::entry::{Fact, FirstCopy, NonceEntry, Use};
 
 /// How much the store remembers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,42 +22,6 @@ impl Default for Limits {
     fn default() -> Self {
         const CAPACITY: NonZeroUsize = NonZeroUsize::new(20_000).expect("not zero");
         Self { capacity: CAPACITY, window: Duration::from_secs(300) }
-    }
-}
-
-/// One use of a nonce, taken from a message whose signature has been verified.
-#[derive(Clone, Copy, Debug)]
-pub struct Use<'a> {
-    /// Nonces are kept per sender.
-    pub sender: &'a AgentId,
-    /// Floors are kept per key.
-    pub key_id: Digest,
-    /// The nonce.
-    pub nonce: &'a str,
-    /// The message's signed date.
-    pub timestamp: Timestamp,
-}
-
-/// What became of the first message with a nonce.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FirstCopy {
-    /// Its nonce was accepted; no more is known.
-    #[default]
-    Accepted,
-    /// It reached its recipient.
-    Delivered,
-    /// It verified, but was rejected for another reason.
-    Rejected,
-}
-
-impl fmt::Display for FirstCopy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Accepted => "accepted",
-            Self::Delivered => "delivered",
-            Self::Rejected => "rejected",
-        })
     }
 }
 

@@ -33,9 +33,9 @@ mod guard;
 mod reader;
 
 pub use batch::{Batch, Fresh};
-pub use entry::NonceEntry;
+pub use entry::{FirstCopy, NonceEntry, Use};
 #[cfg(feature = "file")]
 pub use file::{Error, NonceFile};
-pub use guard::{FirstCopy, Guard, Limits, Refusal, Use};
+pub use guard::{Guard, Limits, Refusal};
 #[cfg(feature = "file")]
 pub use reader::{NonceFileReader, Update};

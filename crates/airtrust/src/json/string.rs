@@ -1,4 +1,7 @@
-use super::Text;
+use std::borrow::Cow;
+
+/// A decoded string: UTF-8 that may also encode surrogates. It sorts by code point.
+pub(super) type Text<'a> = Cow<'a, [u8]>;
 
 /// Each short escape, and the byte that it stands for.
 const ESCAPES: [(u8, u8); 7] =

@@ -12,9 +12,8 @@ use std::{
 };
 
 use handseal_fs::{Context, FileVersion};
-use rusqlite::{Connection, OpenFlags, config::DbConfig};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
 
-use super::failure;
 use crate::Error;
 
 /// The byte of the header that is 2 if the database uses a write-ahead log.
@@ -103,4 +102,18 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+pub(super) fn failure(path: &Path, error: &rusqlite::Error) -> Error {
+    let path = path.into();
+    let cause = match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => {
+            return Error::NotAStore { path, reason: "it is not an SQLite database" };
+        }
+        Some(ErrorCode::ReadOnly) => {
+            "a write to it was interrupted; open it once with air-trust, which repairs that".into()
+        }
+        _ => error.to_string(),
+    };
+    Error::Database { path, cause }
 }

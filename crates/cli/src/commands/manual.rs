@@ -7,10 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Cli, Exit};
+use crate::Exit;
 
 /// Print the script with which a shell completes these commands
 #[derive(clap::Args)]
@@ -22,10 +21,10 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn run(self) -> Result<Exit> {
+    pub(super) fn run(self, mut command: clap::Command) -> Result<Exit> {
         // In memory first, since `generate` panics if a write fails.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "handseal", &mut script);
+        clap_complete::generate(self.shell, &mut command, "handseal", &mut script);
         io::stdout().write_all(&script)?;
         Ok(Exit::Done)
     }
@@ -41,8 +40,8 @@ pub(crate) struct Man {
 }
 
 impl Man {
-    pub(super) fn run(self) -> Result<Exit> {
-        let command = Cli::command().disable_help_subcommand(true);
+    pub(super) fn run(self, command: clap::Command) -> Result<Exit> {
+        let command = command.disable_help_subcommand(true);
         match self.out {
             Some(folder) => fs::create_dir_all(&folder)
                 .and_then(|()| clap_mangen::generate_to(command, &folder))

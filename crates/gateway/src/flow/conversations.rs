@@ -1,8 +1,12 @@
 mod announces;
+mod answers;
+mod connection;
 mod exchange;
 mod idempotency;
 mod limits;
 pub(super) mod note;
+mod pending;
+mod ping_pong;
 mod queues;
 mod runs;
 mod sends;
@@ -14,12 +18,14 @@ use std::{
     sync::Arc,
 };
 
-use exchange::Exchange;
+pub use connection::Connection;
 use handseal_core::{AgentId, SessionKey, Timestamp};
 use idempotency::IdempotencyRecords;
-use limits::{CallChain, Limits};
+use limits::Limits;
+use note::Note;
+use pending::{Pending, Signing, Timer};
 use queues::Queues;
-use runs::{Run, Runs};
+use runs::Runs;
 use waiters::Waiters;
 
 use crate::{
@@ -30,11 +36,6 @@ use crate::{
         incoming::{Call, Incoming},
     },
 };
-use note::Note;
-
-/// Names one client connection. The host chooses it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Connection(pub u64);
 
 /// Names something that the board is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,37 +88,6 @@ pub struct Conversations {
     timers: BTreeSet<(Timestamp, Timer)>,
     effects: Effects,
     frames: Vec<(Connection, String)>,
-}
-
-/// A message whose verdict is awaited.
-enum Pending {
-    Send(Box<sends::Opening>),
-    /// With the run that it ends, and its text.
-    Reply(Box<Run>, String),
-    /// The last step of an exchange.
-    AnnounceStep(CallChain),
-    Announce {
-        items: Vec<u64>,
-        steer: bool,
-    },
-    /// The gateway's own message, which waits only for its record.
-    Notice(u64, String),
-    /// An answer to an announce, for the operator.
-    Announcement,
-}
-
-/// A message whose signature is awaited.
-enum Signing {
-    AnnounceStep(Box<Exchange>, CallChain),
-    Announce(Vec<u64>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Waiter(u64),
-    Run(u64),
-    Signing(u64),
-    Queues,
 }
 
 impl Conversations {

@@ -12,6 +12,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{Attachment, Enclosed, Method, Request};
+use crate::Malformed;
 
 /// How deep arrays and objects may nest in a request.
 pub const MAX_DEPTH: usize = 128;
@@ -47,23 +48,6 @@ const ROUTING: &[&str] = &[
     "timeout",
     "to",
 ];
-
-/// JSON that is not a request.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this is not a request: {0}")]
-pub struct Malformed(String);
-
-impl Malformed {
-    fn new(cause: impl fmt::Display) -> Self {
-        Self(text::clip(&cause.to_string(), 200))
-    }
-}
-
-impl From<std::str::Utf8Error> for Malformed {
-    fn from(cause: std::str::Utf8Error) -> Self {
-        Self::new(cause)
-    }
-}
 
 impl Request {
     /// Reads a request. A parameter given twice is refused, since readers differ on which counts.

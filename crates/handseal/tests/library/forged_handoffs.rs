@@ -8,7 +8,7 @@ use handseal_identity::Nonce;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 const REQUEST: usize = 3;
 const ACK: usize = 4;

@@ -6,7 +6,7 @@ use handseal::{Filter, Home, Outcome, handoff::Record};
 use handseal_audit::{Event, Head, leaf_hash};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 const INDEX: &str = "cache/index-1.sqlite";
 

@@ -3,7 +3,7 @@
 use handseal::{Added, Error, Home, LedgerError, Request};
 use handseal_identity::RegistryFault;
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 const MAIN_KEY: &str = "secrets/agent-keys/main.json";
 

@@ -6,7 +6,7 @@ use handseal::{
 };
 use handseal_audit::Tree;
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 const OWNERS: &str = "policy/owners.json";
 const MAIN_KEY: &str = "secrets/agent-keys/main.json";

@@ -5,7 +5,7 @@ use std::fs;
 use handseal::{AppEvent, Error, LedgerError};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 #[test]
 fn a_lost_write_shows_as_a_gap() {

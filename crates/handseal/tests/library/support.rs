@@ -1,6 +1,6 @@
 //! A home whose clock and keys are known, and the means to tamper with its log.
 
-mod forger;
+pub(crate) mod forger;
 mod stored;
 
 use std::{
@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use forger::Forger;
 use handseal::{
     AgentId, Caller, ChainKey, Checker, Clock, Draft, Home, HomeOptions, ManualClock, Reason,
     Report, Request, SigningKey, Timestamp, Verdict, store::Store,

@@ -4,7 +4,7 @@ use handseal::{ChainKey, Home, Registry, Severity, store::Store};
 use handseal_identity::History;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{forger::Forger, *};
 
 const MESSAGE: &str = "agent.message.verify";
 

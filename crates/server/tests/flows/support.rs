@@ -3,6 +3,8 @@
 //! `ann`, `bob` and `cat` may message each other, and `ann` may spawn `bob` and `cat`. `outsider`
 //! has a key and no rights.
 
+mod expect;
+mod keys;
 mod puppet;
 mod raw;
 mod store;
@@ -17,12 +19,14 @@ use std::{
     time::Instant,
 };
 
+pub(crate) use expect::*;
 pub(crate) use handseal::flow::{Answer, Client, Message, Run, Status, Step, Task};
 use handseal::{
     Clock, Draft, Home, HomeOptions, ManualClock, Request, SigningKey, Timestamp,
     flow::{Gateway, Gauges},
 };
-use handseal_identity::sha256;
+pub(crate) use keys::key;
+use keys::seed;
 pub(crate) use puppet::{Puppet, Turn};
 pub(crate) use raw::Raw;
 pub(crate) use serde_json::{Value, json};
@@ -32,12 +36,9 @@ use tempfile::TempDir;
 pub(crate) use wire::Wire;
 use wire::{Route, Running};
 
-/// How long a test waits before it fails. No test that passes waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
 const START: Timestamp = Timestamp(1_790_000_000_000);
 const AGENTS: [&str; 4] = ["ann", "bob", "cat", "outsider"];
 
-pub(crate) const BOUNDARY: &str = "<<<EXTERNAL_UNTRUSTED_CONTENT>>>";
 pub(crate) const STATE: &str = "state/gateway.jsonl";
 
 pub(crate) const MODE: &str = "agents.messaging.signing.mode";
@@ -229,14 +230,6 @@ fn options(folder: &TempDir, clock: &Arc<ManualClock>, store: &Flaky) -> HomeOpt
     Home::at(folder.path()).secrets(secrets).clock(clock.clone()).store(store.clone())
 }
 
-fn seed(agent: &str) -> [u8; 32] {
-    sha256(format!("flow test key {agent}").as_bytes()).0
-}
-
-pub(crate) fn key(agent: &str) -> SigningKey {
-    SigningKey::from_seed(&seed(agent))
-}
-
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or("-")
 }
@@ -262,33 +255,4 @@ impl Asked {
     pub(crate) fn answer(self) -> Answer {
         self.0.join().unwrap()
     }
-}
-
-#[track_caller]
-pub(crate) fn assert_ends(answer: &Answer, status: Status, codes: &[&str]) {
-    let given: Vec<_> = answer.reasons.iter().map(|cause| cause.code.as_str()).collect();
-    assert!(answer.status == status && given == codes, "not {status} {codes:?}: {answer:?}");
-}
-
-#[track_caller]
-pub(crate) fn assert_accepted(answer: &Answer) {
-    assert_ends(answer, Status::Accepted, &[]);
-}
-
-#[track_caller]
-pub(crate) fn assert_refused(answer: &Answer, code: &str, words: &str) {
-    assert_ends(answer, Status::Rejected, &[code]);
-    assert_has(&answer.reasons[0].message, &[words]);
-}
-
-#[track_caller]
-pub(crate) fn assert_replied(answer: &Answer, words: &str) {
-    assert_ends(answer, Status::Ok, &[]);
-    assert_eq!(answer.verified, Some(true));
-    assert_has(answer.reply.as_ref().unwrap(), &[BOUNDARY, words]);
-}
-
-#[track_caller]
-pub(crate) fn assert_has(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "not all of {parts:?} in {text:?}");
 }

@@ -2,6 +2,7 @@
 
 mod flows;
 mod mutate;
+mod target;
 mod targets;
 
 use std::{
@@ -11,21 +12,12 @@ use std::{
     time::Duration,
 };
 
+use target::Target;
+
 use crate::support::*;
 
 /// Far more than any input needs. It only turns a hang into a failure.
 const HANG: Duration = Duration::from_secs(60);
-
-/// What an input was taken to say, or `None` if it was refused.
-type Read = Box<dyn Fn(&[u8]) -> Option<String>>;
-
-struct Target {
-    name: &'static str,
-    seeds: Vec<Vec<u8>>,
-    /// Whether a mutation must be refused unless it says just what a seed says.
-    is_signed: bool,
-    read: Read,
-}
 
 fn fuzz(runs: usize, mut rng: Rng, starting: impl Fn(String)) -> Vec<&'static str> {
     let (site, other, mut names) = (Site::new(), Site::new(), Vec::new());

@@ -9,7 +9,7 @@ use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::sha256;
 use serde::{Deserialize, Serialize};
 
-use super::CallChain;
+use super::limits::CallChain;
 use crate::flow::protocol::frame::{Answer, Status};
 
 const NAME_PREFIX: &str = "ticket/";

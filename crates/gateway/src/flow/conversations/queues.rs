@@ -6,7 +6,7 @@ use handseal_core::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::CallChain;
+use super::limits::CallChain;
 use crate::Refusal;
 
 const NAME_PREFIX: &str = "announce/";

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
 
-use super::{CallChain, Connection, Exchange};
+use super::{connection::Connection, exchange::Exchange, limits::CallChain};
 use crate::{Refusal, Step};
 
 const MAX_QUEUED_IN_SESSION: usize = 1024;

@@ -6,9 +6,12 @@ use handseal_core::{AgentId, Digest, SessionKey};
 use handseal_identity::sha256;
 
 use super::{
-    CallChain, Connection, Conversations, Exchange, Pending,
+    Connection, Conversations,
+    exchange::Exchange,
     idempotency::{IdempotencyRecord, IdempotencyRecords, Spawn},
+    limits::CallChain,
     note::Note,
+    pending::{Opening, Pending},
     runs::Purpose,
     waiters::{MAX_WAITERS_OF_CONNECTION, Waiter},
 };
@@ -24,19 +27,6 @@ const DEFAULT_WAIT_SECONDS: f64 = 120.0;
 const MAX_WAIT_SECONDS: f64 = 86_400.0;
 const MAX_SIBLING_NAME: usize = 32;
 const MAX_SESSION_BYTES: usize = 2048;
-
-pub(super) struct Opening {
-    ticket: Digest,
-    run_id: String,
-    step: Step,
-    /// `None` is the operator.
-    sender: Option<AgentId>,
-    from: Option<SessionKey>,
-    to: SessionKey,
-    chain: CallChain,
-    exchange: Option<Box<Exchange>>,
-    time_limit: Option<Duration>,
-}
 
 fn span(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).ok().filter(|span| !span.is_zero())

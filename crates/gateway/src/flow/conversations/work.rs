@@ -6,7 +6,8 @@ use handseal_core::{AgentId, Digest, SessionKey, text};
 use serde::Serialize;
 
 use super::{
-    CallChain, Connection, Conversations, Pending, Timer,
+    Connection, Conversations, Pending, Timer,
+    limits::CallChain,
     note::Note,
     runs::{Purpose, Run},
 };

@@ -2,7 +2,7 @@ use std::{ops::Deref, sync::mpsc};
 
 use handseal::flow::{Assignment, Client, Reply, Responder, Run, Serving, Step};
 
-use super::{PATIENCE, assert_has};
+use super::expect::{PATIENCE, assert_has};
 
 /// Is done on the run's thread. `Some` ends the run.
 type Order = Box<dyn FnOnce(&Run) -> Option<Reply> + Send>;

@@ -16,7 +16,7 @@ use handseal_gateway::flow::protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{PATIENCE, key};
+use super::{expect::PATIENCE, keys::key};
 
 /// A client that keeps none of the rules that the real one keeps.
 pub(crate) struct Raw {

@@ -28,7 +28,7 @@ use handseal_gateway::flow::{
 use handseal_identity::Nonce;
 use serde_json::{Value, json};
 
-use super::{Target, targets::target};
+use super::target::{Target, target};
 use crate::support::*;
 
 const CHILD: &str = "agent:bob:subagent:1";

@@ -24,7 +24,7 @@ use handseal_postgres::PostgresStore;
 use handseal_replay::{Guard, NonceEntry};
 use serde_json::json;
 
-use super::Target;
+use super::target::{Target, target};
 use crate::support::*;
 
 pub(super) fn all(site: &Site) -> Vec<Target> {
@@ -42,22 +42,6 @@ pub(super) fn all(site: &Site) -> Vec<Target> {
         .flatten()
         .chain([air_trust_rows(), database_url(site)])
         .collect()
-}
-
-pub(super) fn target(
-    name: &'static str,
-    seeds: impl IntoIterator<Item: Into<Vec<u8>>>,
-    read: impl Fn(&str) -> Option<String> + 'static,
-) -> Target {
-    let seeds = seeds.into_iter().map(Into::into).collect();
-    let read = Box::new(move |bytes: &[u8]| read(&String::from_utf8_lossy(bytes)));
-    Target { name, seeds, is_signed: true, read }
-}
-
-impl Target {
-    pub(super) fn unsigned(self) -> Self {
-        Self { is_signed: false, ..self }
-    }
 }
 
 fn keyring(home: &Home) -> Keyring {

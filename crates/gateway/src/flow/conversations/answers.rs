@@ -1,0 +1,137 @@
+//! Passes a message's answer to the requests that wait for it.
+
+use std::{collections::HashSet, time::Duration};
+
+use handseal_core::{Digest, SessionKey};
+
+use super::{Connection, Conversations, Timer, waiters::Waiter};
+use crate::flow::protocol::{
+    encode,
+    frame::{Answer, Cause, Status},
+};
+
+impl Conversations {
+    /// Adds a waiter, and tells it at once what its ticket already knows.
+    pub(super) fn wait(&mut self, waiter: Waiter) {
+        let (id, ticket) = (self.next_id(), waiter.ticket);
+        self.timers.extend(waiter.deadline.map(|deadline| (deadline, Timer::Waiter(id))));
+        self.tickets.waiters(ticket).into_iter().for_each(|waiters| waiters.push(id));
+        self.waiters.insert(id, waiter);
+        self.tell(id);
+    }
+
+    /// Gives a ticket its next answer, and passes that on.
+    pub(super) fn answer(&mut self, ticket: Digest, answer: Answer) {
+        self.tickets.set_answer(ticket, answer, self.now);
+        self.tickets.waiters(ticket).cloned().into_iter().flatten().for_each(|id| self.tell(id));
+    }
+
+    /// Ends a ticket's run, with `complete` filling in the answer.
+    pub(super) fn conclude(
+        &mut self,
+        ticket: Digest,
+        status: Status,
+        complete: impl FnOnce(&mut Answer),
+    ) {
+        let Some(mut answer) = self.tickets.get(ticket).and_then(|ticket| ticket.answer.clone())
+        else {
+            return;
+        };
+        answer.status = status;
+        complete(&mut answer);
+        self.answer(ticket, answer);
+    }
+
+    /// Drops the ticket of a rejected message, and tells its waiters why.
+    pub(super) fn reject(
+        &mut self,
+        ticket: Digest,
+        heading: &str,
+        answer: &Answer,
+        retry_after: Option<Duration>,
+    ) {
+        for id in self.tickets.remove(ticket).into_iter().flat_map(|ticket| ticket.waiters) {
+            if let Some(waiter) = self.dismiss(id) {
+                self.frames.push((
+                    waiter.connection,
+                    encode::failure(&waiter.request_id, heading, answer.clone(), retry_after),
+                ));
+            }
+        }
+    }
+
+    pub(super) fn waiter_timed_out(&mut self, id: u64) {
+        let accepted =
+            self.waiters.get(id).and_then(|waiter| self.tickets.get(waiter.ticket)?.answer.clone());
+        let Some(accepted) = accepted else {
+            // Its message is still being checked, and it must hear how that ends.
+            return self.waiters.lift_deadline(id);
+        };
+        if let Some(waiter) = self.dismiss(id) {
+            let reasons = vec![Cause::new(
+                "timeout",
+                "no reply yet; send again with the same idempotency key to fetch it",
+            )];
+            self.frames.push((
+                waiter.connection,
+                encode::success(
+                    &waiter.request_id,
+                    &Answer { status: Status::Timeout, reasons, ..accepted },
+                ),
+            ));
+        }
+    }
+
+    pub(super) fn forget_waiters(&mut self, connection: Connection) {
+        for id in self.waiters.take_ids_of(connection) {
+            self.dismiss(id);
+        }
+    }
+
+    /// Whether `run` would wait for ever if it waited for `session`.
+    pub(super) fn would_deadlock(&self, run: u64, session: &SessionKey) -> bool {
+        let (mut awaited, mut seen) = (vec![session], HashSet::new());
+        while let Some(session) = awaited.pop() {
+            match self.runs.first_in(session).map(|holder| holder.id) {
+                Some(holder) if holder == run => return true,
+                Some(holder) if seen.insert(holder) => {
+                    awaited.extend(self.waiters.awaited_by(holder))
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn tell(&mut self, id: u64) {
+        let Some(waiter) = self.waiters.get(id) else { return };
+        let Some(answer) =
+            self.tickets.get(waiter.ticket).and_then(|ticket| ticket.answer.as_ref())
+        else {
+            return;
+        };
+        let response = match answer.status {
+            Status::Error => encode::failure(
+                &waiter.request_id,
+                "the run did not end well",
+                answer.clone(),
+                None,
+            ),
+            _ => encode::success(&waiter.request_id, answer),
+        };
+        self.frames.push((waiter.connection, response));
+        if answer.status != Status::Accepted || waiter.deadline.is_none() {
+            self.dismiss(id);
+        }
+    }
+
+    fn dismiss(&mut self, id: u64) -> Option<Waiter> {
+        let waiter = self.waiters.remove(id)?;
+        waiter.deadline.map(|deadline| self.timers.remove(&(deadline, Timer::Waiter(id))));
+        self.tickets
+            .waiters(waiter.ticket)
+            .into_iter()
+            .for_each(|ids| ids.retain(|other| *other != id));
+        Some(waiter)
+    }
+}

@@ -1,0 +1,53 @@
+//! What the state machine waits for: verdicts, signatures and timers.
+
+use std::time::Duration;
+
+use handseal_core::{AgentId, Digest, SessionKey};
+
+use super::{exchange::Exchange, limits::CallChain, runs::Run};
+use crate::Step;
+
+/// A message whose verdict is awaited.
+pub(super) enum Pending {
+    Send(Box<Opening>),
+    /// With the run that it ends, and its text.
+    Reply(Box<Run>, String),
+    /// The last step of an exchange.
+    AnnounceStep(CallChain),
+    Announce {
+        items: Vec<u64>,
+        steer: bool,
+    },
+    /// The gateway's own message, which waits only for its record.
+    Notice(u64, String),
+    /// An answer to an announce, for the operator.
+    Announcement,
+}
+
+/// A send, a spawn or peer chat, while it is being checked.
+pub(super) struct Opening {
+    pub(super) ticket: Digest,
+    pub(super) run_id: String,
+    pub(super) step: Step,
+    /// `None` is the operator.
+    pub(super) sender: Option<AgentId>,
+    pub(super) from: Option<SessionKey>,
+    pub(super) to: SessionKey,
+    pub(super) chain: CallChain,
+    pub(super) exchange: Option<Box<Exchange>>,
+    pub(super) time_limit: Option<Duration>,
+}
+
+/// A message whose signature is awaited.
+pub(super) enum Signing {
+    AnnounceStep(Box<Exchange>, CallChain),
+    Announce(Vec<u64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Waiter(u64),
+    Run(u64),
+    Signing(u64),
+    Queues,
+}
