@@ -3,6 +3,7 @@
 mod connection;
 mod http;
 mod metrics;
+mod origin;
 mod pre_auth;
 pub(crate) mod server;
 mod state;
