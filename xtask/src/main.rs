@@ -33,7 +33,6 @@ fn task() -> Result<()> {
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test(),
         ["lint"] => lint(),
-        ["sources"] => sources::check(), // TEMP
         ["wasm"] => layering::check_wasm(),
         ["outside"] => outside(),
         ["postgres", ref filter @ ..] => postgres(filter),

@@ -1,3 +1,5 @@
+//! What stops a verification before it has a result.
+
 use std::path::PathBuf;
 
 /// Why a store could not be verified. What is wrong with its records is a finding instead.

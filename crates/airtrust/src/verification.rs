@@ -1,3 +1,5 @@
+//! The outcome of each pass over a store, and its JSON form.
+
 use handseal_audit::{Finding, Report};
 use serde::{Serialize, Serializer};
 

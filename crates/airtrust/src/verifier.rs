@@ -1,3 +1,5 @@
+//! Feeds a store's rows to the passes that check them.
+
 use std::path::{Path, PathBuf};
 
 use handseal_audit::{Completeness, Finding, IntegrityPass, Report};

@@ -1,3 +1,5 @@
+//! Finds sessions that lack a start, an end or a record in between.
+
 use std::collections::{BTreeMap, HashMap};
 
 use handseal_core::text;

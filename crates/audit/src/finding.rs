@@ -1,3 +1,5 @@
+//! The faults that verifiers report, and how grave each is.
+
 use std::fmt;
 
 use serde::Serialize;

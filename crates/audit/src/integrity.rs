@@ -1,3 +1,5 @@
+//! Finds where a log's chain is broken.
+
 use handseal_core::Digest;
 
 use crate::{ChainKey, Head, Malformed, Record, leaf_hash};

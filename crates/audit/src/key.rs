@@ -1,3 +1,5 @@
+//! The chain key, its file, and the MAC that it puts on each line.
+
 use handseal_core::Digest;
 use ring::hmac;
 use zeroize::Zeroizing;

@@ -1,3 +1,5 @@
+//! The format of a log's lines: writing an event, and reading it back.
+
 use std::{borrow::Cow, fmt};
 
 use handseal_core::{Digest, Timestamp, text};

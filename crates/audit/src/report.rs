@@ -1,3 +1,5 @@
+//! The result of a verification, pass by pass.
+
 use handseal_identity::PublicKey;
 use serde::Serialize;
 

@@ -1,3 +1,5 @@
+//! The command line's grammar, and which code runs each subcommand.
+
 mod agent;
 mod audit;
 mod check;

@@ -1,3 +1,5 @@
+//! The options by which `verify` and `report` choose what to verify, and whom to trust.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};

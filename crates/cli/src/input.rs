@@ -1,3 +1,5 @@
+//! Reads what a command is given: files, standard input and paths.
+
 use std::{
     fs::File,
     io::{self, Read},

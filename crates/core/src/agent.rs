@@ -1,3 +1,5 @@
+//! Agents' names, and the rule for what is one.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};

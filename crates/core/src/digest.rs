@@ -1,3 +1,5 @@
+//! Hash values and their text form. The hashing is done elsewhere.
+
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

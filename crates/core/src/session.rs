@@ -1,3 +1,5 @@
+//! Session keys, and how what a caller writes resolves to one.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};

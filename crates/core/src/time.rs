@@ -1,3 +1,5 @@
+//! Points and spans of time, and their text forms.
+
 use std::{
     fmt,
     str::FromStr,

@@ -1,3 +1,5 @@
+//! Appending to a file, durably.
+
 use std::{
     fs::File,
     io::Write,

@@ -1,3 +1,5 @@
+//! File locks, by which writers take turns.
+
 use std::{fs::File, path::Path};
 
 use crate::{Context, Error, write::open_to_append};

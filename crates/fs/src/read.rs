@@ -1,3 +1,5 @@
+//! Reading files and listing folders, with limits on size.
+
 use std::{
     fs::File,
     io::{self, Read},

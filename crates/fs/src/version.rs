@@ -1,3 +1,5 @@
+//! Noticing that a file has changed, without reading it.
+
 use std::{
     os::unix::fs::MetadataExt,
     path::Path,
@@ -9,7 +11,7 @@ const TICK: Duration = Duration::from_millis(25);
 
 /// What a file looked like, to tell cheaply whether it must be read again.
 ///
-/// Take the stamp before reading the file. The default stamp is never current.
+/// Take it before reading the file. The default version is never current.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FileVersion {
     state: Option<State>,
@@ -24,7 +26,7 @@ struct State {
 }
 
 impl FileVersion {
-    /// Stamps the file at `path`, which need not exist.
+    /// The version of the file at `path`, which need not exist.
     pub fn of(path: &Path) -> Self {
         let state = State::of(path);
         let fresh = |state: State| state.changed.elapsed().is_ok_and(|age| age < TICK);

@@ -1,3 +1,5 @@
+//! Making and replacing private files, so that a crash leaves none half written.
+
 use std::{
     fs::{DirBuilder, File, OpenOptions},
     io::{self, BufRead, BufReader, Write},

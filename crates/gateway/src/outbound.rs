@@ -1,3 +1,5 @@
+//! The sender's side: a message is drafted, reviewed and then signed.
+
 use handseal_core::{AgentId, Code, SessionKey, Timestamp, text};
 use handseal_identity::{Claims, Envelope, NoRandomness, Nonce, SignError, Signer, Unsigned};
 

@@ -1,3 +1,5 @@
+//! A request as it arrives, and what can be told from its content alone.
+
 mod attachment;
 pub(crate) mod wire;
 

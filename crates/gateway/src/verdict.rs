@@ -1,3 +1,5 @@
+//! What a check gives back: the decision, its reasons and what to deliver.
+
 use std::fmt;
 
 use handseal_audit::Outcome;

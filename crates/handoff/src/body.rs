@@ -1,3 +1,5 @@
+//! The content of a record, apart from its signature.
+
 use std::{fmt, str::FromStr};
 
 use handseal_core::{AgentId, Digest, Timestamp};

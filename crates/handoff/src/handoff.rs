@@ -1,3 +1,5 @@
+//! A handoff under way, and how its next record is worked out.
+
 use handseal_core::{AgentId, Timestamp};
 use handseal_identity::Nonce;
 

@@ -1,3 +1,5 @@
+//! Interaction ids: drawing one, and which text may be one.
+
 use std::{fmt, str::FromStr};
 
 use handseal_identity::{NoRandomness, random};

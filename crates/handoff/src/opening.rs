@@ -1,3 +1,5 @@
+//! How a handoff begins: the request, its terms and what it inherits from a parent.
+
 use std::{str::FromStr, time::Duration};
 
 use handseal_core::{AgentId, Timestamp, parse_duration};

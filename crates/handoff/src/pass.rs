@@ -1,3 +1,5 @@
+//! Holds every handoff in a log to the rules.
+
 use std::collections::{HashMap, HashSet};
 
 use handseal_audit::{Finding, HandoffsPass};

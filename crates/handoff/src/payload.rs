@@ -1,3 +1,5 @@
+//! Hashes content, so that a record can name it without holding it.
+
 use std::io::{self, Read};
 
 use handseal_core::Digest;

@@ -1,3 +1,5 @@
+//! What a list shows of each handoff.
+
 use handseal_core::{AgentId, Timestamp};
 use serde::Serialize;
 

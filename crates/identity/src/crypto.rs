@@ -1,3 +1,5 @@
+//! Hashing and random bytes.
+
 use std::io::{self, Read};
 
 use handseal_core::Digest;

@@ -1,3 +1,5 @@
+//! What can be wrong with an envelope or a registry.
+
 use std::time::Duration;
 
 use handseal_core::{AgentId, Digest, Timestamp};

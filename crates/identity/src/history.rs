@@ -1,3 +1,5 @@
+//! Writes changes of the registry for the log, and reads them back.
+
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};

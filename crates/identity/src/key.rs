@@ -1,3 +1,5 @@
+//! Ed25519 keys and signatures, and their text forms.
+
 use std::{fmt, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};

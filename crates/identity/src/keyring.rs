@@ -1,3 +1,5 @@
+//! Answers whether a key was an agent's at a given time.
+
 use std::collections::HashMap;
 
 use handseal_core::{AgentId, Digest, Timestamp};

@@ -1,3 +1,5 @@
+//! How trust passes from one owner key to the next.
+
 use std::collections::HashSet;
 
 use handseal_core::Timestamp;

@@ -1,3 +1,5 @@
+//! The file that says which owner keys a home trusts.
+
 use handseal_core::{Digest, Timestamp, json::Object};
 use serde::{Deserialize, Serialize};
 

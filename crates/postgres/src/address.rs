@@ -1,3 +1,5 @@
+//! Reads a database URL and its TLS options.
+
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use handseal_store::StoreError;

@@ -1,3 +1,5 @@
+//! A gateway's stored state, and the lock that gives it to one gateway at a time.
+
 use handseal_store::{Change, GatewayState, StoreError};
 use tokio_postgres::types::Type;
 

@@ -1,3 +1,5 @@
+//! Connections to the database, kept for reuse.
+
 use std::{
     ops::{Deref, DerefMut},
     sync::Mutex,

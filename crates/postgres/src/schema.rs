@@ -1,3 +1,5 @@
+//! The tables, their making, and the check of their version.
+
 use handseal_store::StoreError;
 use tokio_postgres::{Client, error::SqlState};
 

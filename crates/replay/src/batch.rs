@@ -1,3 +1,5 @@
+//! Checks several nonces before any of them is spent.
+
 use std::collections::HashMap;
 
 use handseal_core::{AgentId, Timestamp};

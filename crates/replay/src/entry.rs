@@ -1,3 +1,5 @@
+//! A use of a nonce, and how a nonce file records it.
+
 use std::{borrow::Cow, fmt, time::Duration};
 
 use handseal_core::{AgentId, Digest, Timestamp};

@@ -1,3 +1,5 @@
+//! Replay protection that outlives a process.
+
 use std::path::Path;
 
 use handseal_core::Timestamp;

@@ -1,3 +1,5 @@
+//! Decides whether a nonce is fresh, in bounded memory.
+
 use std::{
     collections::{BTreeSet, HashMap},
     num::NonZeroUsize,

@@ -1,3 +1,5 @@
+//! Follows a nonce file, reading only what is new.
+
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read, Seek, SeekFrom},

@@ -1,3 +1,5 @@
+//! The client's end of a WebSocket.
+
 use std::{
     io,
     path::Path,

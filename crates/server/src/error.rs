@@ -1,3 +1,5 @@
+//! This crate's error.
+
 use std::{io, net::SocketAddr, path::PathBuf};
 
 /// Why a server or a client's transport could not be set up.

@@ -1,3 +1,5 @@
+//! A server's settings and limits, with their defaults.
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     time::Duration,

@@ -1,3 +1,5 @@
+//! TLS set-up for both ends of a connection.
+
 use std::{fmt::Display, path::Path, sync::Arc};
 
 use rustls::{

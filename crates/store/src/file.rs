@@ -121,12 +121,12 @@ impl FileStore {
     }
 
     fn list_under_lock(&self) -> Result<Segments, Error> {
-        let (stamp, files) = &mut *lock(&self.listed);
-        if stamp.is_current(&self.chain) {
+        let (version, files) = &mut *lock(&self.listed);
+        if version.is_current(&self.chain) {
             return Segments::relist(&self.chain, files.clone());
         }
         let (taken, log) = (FileVersion::of(&self.chain), Segments::list(&self.chain)?);
-        (*stamp, *files) = (taken, log.files().to_vec());
+        (*version, *files) = (taken, log.files().to_vec());
         Ok(log)
     }
 }

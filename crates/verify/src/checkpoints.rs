@@ -1,3 +1,5 @@
+//! Checks that checkpoints match the log, and that endorsed keys signed them.
+
 use handseal_audit::{Checkpoint, Evidence, Finding, InvalidCheckpoint, Tree};
 use handseal_core::Digest;
 use handseal_identity::PublicKey;

@@ -1,3 +1,5 @@
+//! Follows the chain through a log, and reports where it breaks.
+
 use handseal_audit::{Break, ChainLink, Finding, Integrity, IntegrityPass};
 
 /// The integrity pass: every line is a record, in its place, under the chain key.

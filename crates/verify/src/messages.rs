@@ -1,3 +1,5 @@
+//! Verifies the logged messages again.
+
 use std::collections::HashSet;
 
 use handseal_audit::{

@@ -1,3 +1,5 @@
+//! The hook by which a caller sees each record during a verification.
+
 use handseal_audit::records::message::LoggedMessage;
 use handseal_core::Timestamp;
 use handseal_identity::{SignedRegistry, Statement};

@@ -1,3 +1,5 @@
+//! Looks in a log for the hash of a given content.
+
 use std::io::{self, BufRead, BufReader, Read};
 
 use handseal_audit::Outcome;

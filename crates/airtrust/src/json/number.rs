@@ -1,3 +1,5 @@
+//! Numbers, read and spelt as Python does.
+
 use super::Node;
 
 /// The number that `word` spells, in its canonical form.

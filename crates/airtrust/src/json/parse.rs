@@ -1,3 +1,5 @@
+//! Reads JSON text into a document, without recursion.
+
 use super::{Child, Document, Node, Text, number, string};
 
 impl<'a> Document<'a> {

@@ -1,3 +1,5 @@
+//! Strings and their escapes, lone surrogates included.
+
 use std::borrow::Cow;
 
 /// A decoded string: UTF-8 that may also encode surrogates. It sorts by code point.

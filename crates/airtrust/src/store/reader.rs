@@ -25,7 +25,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(30);
 pub(super) struct Reader {
     pub(super) db: Connection,
     access: Access,
-    stamp: FileVersion,
+    version: FileVersion,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,10 +47,10 @@ impl Reader {
         read.cannot("read", path)?;
         let uses_log = header.get(READ_VERSION) == Some(&2);
         if uses_log && !FileVersion::of(path).is_current(path) {
-            // The stamp of a file written this instant cannot show a further change.
+            // The version of a file written this instant cannot show a further change.
             thread::sleep(Duration::from_millis(30));
         }
-        let stamp = FileVersion::of(path);
+        let version = FileVersion::of(path);
         let log = beside(path, "-wal").metadata().ok();
         let access = match log {
             // SQLite deletes a log that it finds beside an empty file.
@@ -63,7 +63,7 @@ impl Reader {
             _ => Access::Journal,
         };
         let db = connect(path, access).map_err(|error| failure(path, &error))?;
-        Ok(Self { db, access, stamp })
+        Ok(Self { db, access, version })
     }
 
     /// Whether the outcome of the last read stands. If not, a writer came or went: open anew.
@@ -71,8 +71,8 @@ impl Reader {
         match self.access {
             Access::Journal => true,
             Access::SharedLog => succeeded || beside(path, "-shm").exists(),
-            Access::LoneLog => self.stamp.is_current(path) && !beside(path, "-shm").exists(),
-            Access::EmptyLog => self.stamp.is_current(path),
+            Access::LoneLog => self.version.is_current(path) && !beside(path, "-shm").exists(),
+            Access::EmptyLog => self.version.is_current(path),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! One row of the `events` table, with the columns that repeat parts of its record.
+
 use std::ops::Range;
 
 use rusqlite::types::ValueRef;

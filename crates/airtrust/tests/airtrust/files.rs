@@ -1,3 +1,5 @@
+//! A store is read without a trace, even while it is being written.
+
 use std::{
     collections::BTreeMap,
     fs::{self, Permissions},

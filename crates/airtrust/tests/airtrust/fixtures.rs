@@ -1,3 +1,5 @@
+//! The stored fixtures get the verdicts that they are known to deserve.
+
 use std::{collections::BTreeSet, fs, path::Path};
 
 use handseal_airtrust::Verifier;

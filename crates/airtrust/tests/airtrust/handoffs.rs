@@ -1,3 +1,5 @@
+//! What is found wrong with handoff records.
+
 use std::fs;
 
 use handseal_airtrust::Verifier;

@@ -1,3 +1,5 @@
+//! What is found wrong with the chain and its rows.
+
 use handseal_airtrust::Verifier;
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! `handseal agent`: makes any program an agent on a gateway.
+
 mod program;
 
 use std::{ffi::OsString, io::ErrorKind, sync::Arc};

@@ -1,3 +1,5 @@
+//! `handseal audit`: reads the log and appends events.
+
 use std::{
     io::{self, BufWriter, Write},
     thread,

@@ -1,3 +1,5 @@
+//! `handseal check`: requests in, verdicts out.
+
 use std::{
     io::{self, Write},
     path::PathBuf,

@@ -1,3 +1,5 @@
+//! `handseal demo`: a tour in a temporary home.
+
 use std::{path::PathBuf, sync::mpsc, time::Duration};
 
 use anyhow::{Context, Result, ensure};

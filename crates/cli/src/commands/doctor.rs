@@ -1,3 +1,5 @@
+//! `handseal doctor`: says what is wrong with a home.
+
 use anyhow::Result;
 use serde_json::json;
 

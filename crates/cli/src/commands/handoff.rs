@@ -1,3 +1,5 @@
+//! `handseal handoff`: signs each step of a handoff.
+
 mod show;
 
 use std::path::{Path, PathBuf};

@@ -1,3 +1,5 @@
+//! `handseal init`: makes a home.
+
 use anyhow::Result;
 use handseal::{KeyState, PublicKey};
 

@@ -1,3 +1,5 @@
+//! `handseal keys`: lists, changes, exports and imports agents' keys.
+
 use std::{
     collections::BTreeMap,
     io::{self, Write},

@@ -1,3 +1,5 @@
+//! `handseal owners`: whose registries a home trusts.
+
 use anyhow::Result;
 use handseal::PublicKey;
 use serde_json::json;

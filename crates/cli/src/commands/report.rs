@@ -1,3 +1,5 @@
+//! `handseal report`: writes a verification as an HTML page.
+
 use std::{
     fs::{self, File},
     io::Read,

@@ -1,3 +1,5 @@
+//! `handseal send`: one message through a gateway.
+
 use std::time::Duration;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `handseal serve`: runs a gateway on the network.
+
 use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,

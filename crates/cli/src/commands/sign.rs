@@ -1,3 +1,5 @@
+//! `handseal sign`: text in, signed requests out.
+
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
 use anyhow::{Context, Result};

@@ -1,3 +1,5 @@
+//! `handseal spawn`: gives a task to a sub-agent.
+
 use std::time::Duration;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `handseal store`: moves a log to another store.
+
 use std::path::PathBuf;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `handseal verify`: prints what each pass found.
+
 mod payload;
 
 use std::{io, path::PathBuf};

@@ -21,7 +21,8 @@ use crate::Error;
 const TAKEOVER_PAUSE: Duration = Duration::from_millis(750);
 
 impl EventLoop {
-    /// A leader makes sure of its claim on the state, and says that it leads. Any other tries to take the stored state.
+    /// A leader makes sure of its claim on the stored state, and says that it leads. Any other
+    /// gateway tries to claim that state.
     pub(super) fn keep_role(&mut self) -> Result<(), Error> {
         let is_shared = self.shared.checker.store().is_shared();
         if is_shared && !self.relay.as_ref().is_some_and(Relay::is_alive) {
@@ -83,7 +84,8 @@ impl EventLoop {
         }
     }
 
-    /// What a board knows beyond its claim on the state must not get out, so this is treated as a crash.
+    /// What the conversations hold beyond the stored state must not get out, so this is treated as
+    /// a crash.
     pub(super) fn go_down(&mut self, error: &Error) {
         if !matches!(self.role, ClusterRole::Down) {
             tracing::warn!(

@@ -7,7 +7,8 @@ use handseal_store::GatewayState;
 use super::{cipher::Cipher, shared::Shared};
 use crate::Error;
 
-/// The board, and the stored state that makes it durable. One gateway of a store has them at a time.
+/// The conversations, and the stored state that makes them durable. One gateway of a store has
+/// them at a time.
 pub(super) struct Leader {
     pub(super) conversations: Conversations,
     pub(super) state: Box<dyn GatewayState>,
@@ -31,7 +32,7 @@ impl Leader {
         }))
     }
 
-    /// Logs what the conversations has decided, and then stores what it must remember.
+    /// Logs what the conversations have decided, and then stores what they must remember.
     pub(super) fn commit(&mut self, shared: &Shared, cipher: &Cipher) -> Result<(), Error> {
         let effects = self.conversations.effects();
         let ((checked, checks), (noted, notes)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =

@@ -1,8 +1,8 @@
-//! Several gateways on one store. The one that holds the stored state runs the conversations, and the others pass
-//! their clients' frames to it through the store.
+//! Several gateways on one store. The one that holds the stored state runs the conversations, and
+//! the others pass their clients' frames to it through the store.
 //!
-//! Packets are encrypted under the chain key and numbered within a [`RelayStream`], so whoever can write
-//! to the store can neither read, forge nor repeat one.
+//! Packets are encrypted under the chain key and numbered within a [`RelayStream`], so whoever can
+//! write to the store can neither read, forge nor repeat one.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -60,12 +60,12 @@ impl Relay {
     }
 }
 
-/// Keeps a packet from passing for a value on the stored state, or for one to another gateway.
+/// Keeps a packet from passing for a value in the stored state, or for one to another gateway.
 fn label(to: &str) -> String {
     format!("relay 1/{to}")
 }
 
-/// One follower's line to the leader, seen from either end. A lost packet ends it.
+/// One follower's stream to the leader, seen from either end. A lost packet ends it.
 pub(super) struct RelayStream {
     other: Nonce,
     pub(super) term: Nonce,

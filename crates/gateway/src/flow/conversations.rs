@@ -1,3 +1,9 @@
+//! Conversations between agents, with no I/O: the state, and the calls by which a host drives it.
+//!
+//! The data types are in `connection`, `exchange`, `idempotency`, `limits`, `note`, `pending`,
+//! `queues`, `runs` and `waiters`, none of which knows of [`Conversations`]. The steps that change
+//! them are its methods in `sends`, `work`, `answers`, `ping_pong` and `announces`.
+
 mod announces;
 mod answers;
 mod connection;
@@ -37,11 +43,11 @@ use crate::{
     },
 };
 
-/// Names something that the board is waiting for.
+/// Names something that the state machine is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Job(u64);
 
-/// What the board needs checked and logged, in one commit.
+/// What the state machine needs checked and logged, in one commit.
 #[derive(Debug, Default)]
 pub struct Effects {
     /// Answer each with [`Conversations::checked`].
@@ -50,7 +56,7 @@ pub struct Effects {
     pub notes: Vec<(Option<Job>, Note)>,
 }
 
-/// How much a board holds.
+/// How much the state machine holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gauges {
@@ -71,7 +77,7 @@ pub struct Gauges {
 /// A host works in rounds: [`advance`](Self::advance) the time, report what clients did, carry out
 /// the [`effects`](Self::effects) and report their results, store the
 /// [`changes`](Self::changes), and only then send the [`frames`](Self::frames). If the changes
-/// cannot be stored, it drops the board and every connection, and starts again from the store.
+/// cannot be stored, it drops this value and every connection, and starts again from the store.
 pub struct Conversations {
     settings: Arc<Settings>,
     now: Timestamp,
@@ -79,7 +85,7 @@ pub struct Conversations {
     stopping: bool,
     peers: HashMap<Connection, Peer>,
     runs: Runs,
-    tickets: IdempotencyRecords,
+    idempotency: IdempotencyRecords,
     waiters: Waiters,
     queues: Queues,
     limits: Limits,
@@ -91,19 +97,19 @@ pub struct Conversations {
 }
 
 impl Conversations {
-    /// A board that carries on from what an earlier one `stored`. Runs that were open then are
+    /// Carries on from what an earlier gateway `stored`. Runs that were open then are
     /// reported as cut short.
     pub fn new(
         settings: Arc<Settings>,
         now: Timestamp,
         stored: impl IntoIterator<Item = (String, Vec<u8>)>,
     ) -> Self {
-        let (mut tickets, mut items) = (Vec::new(), Vec::new());
+        let (mut records, mut items) = (Vec::new(), Vec::new());
         for (name, bytes) in stored {
-            tickets.extend(IdempotencyRecords::read(&name, &bytes));
+            records.extend(IdempotencyRecords::read(&name, &bytes));
             items.extend(Queues::read(&name, &bytes));
         }
-        let mut board = Self {
+        let mut conversations = Self {
             // So that an id from before a restart means nothing after it.
             serial: items.iter().map(|(id, _)| *id).fold(now.0.saturating_mul(1000), u64::max),
             settings,
@@ -111,7 +117,7 @@ impl Conversations {
             stopping: false,
             peers: HashMap::new(),
             runs: Runs::default(),
-            tickets: IdempotencyRecords::default(),
+            idempotency: IdempotencyRecords::default(),
             waiters: Waiters::default(),
             queues: Queues::default(),
             limits: Limits::default(),
@@ -121,9 +127,9 @@ impl Conversations {
             effects: Effects::default(),
             frames: Vec::new(),
         };
-        board.restore_announces(items);
-        board.restore_tickets(tickets);
-        board
+        conversations.restore_announces(items);
+        conversations.restore_idempotency(records);
+        conversations
     }
 
     /// Moves the time on, and takes the settings now in force.
@@ -143,7 +149,7 @@ impl Conversations {
         if queues_are_due {
             self.drain_queues();
         }
-        self.tickets.expire(now);
+        self.idempotency.expire(now);
         self.limits.expire(now);
     }
 
@@ -243,7 +249,7 @@ impl Conversations {
 
     /// Takes what is to be stored, all or nothing: each name, with its new bytes or none.
     pub fn changes(&mut self) -> Vec<(String, Option<Vec<u8>>)> {
-        self.tickets.changes().chain(self.queues.changes()).collect()
+        self.idempotency.changes().chain(self.queues.changes()).collect()
     }
 
     /// Takes what is to be sent, in order.

@@ -1,3 +1,5 @@
+//! Why the rules of a conversation refuse a message, and the limits that they name.
+
 use std::time::Duration;
 
 use handseal_core::AgentId;

@@ -1,3 +1,5 @@
+//! Files that travel with peer chat, and their JSON form.
+
 use std::fmt;
 
 use serde::{

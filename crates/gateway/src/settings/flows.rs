@@ -1,3 +1,5 @@
+//! The settings for turns, queues and sandboxes.
+
 use std::collections::HashMap;
 
 use garde::Validate;

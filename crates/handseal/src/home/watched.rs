@@ -22,14 +22,14 @@ impl<T: Clone> Watched<T> {
     /// file changing.
     pub(super) fn get(&self, sound: impl Fn(&T) -> bool, read: impl FnOnce(Option<T>) -> T) -> T {
         let mut last = lock(&self.last);
-        if let Some((stamps, value)) = &*last
+        if let Some((versions, value)) = &*last
             && sound(value)
-            && stamps.iter().zip(&self.paths).all(|(stamp, path)| stamp.is_current(path))
+            && versions.iter().zip(&self.paths).all(|(version, path)| version.is_current(path))
         {
             return value.clone();
         }
-        let stamps = self.paths.iter().map(|path| FileVersion::of(path)).collect();
+        let versions = self.paths.iter().map(|path| FileVersion::of(path)).collect();
         let value = read(last.take().map(|(_, value)| value));
-        last.insert((stamps, value)).1.clone()
+        last.insert((versions, value)).1.clone()
     }
 }

@@ -21,6 +21,7 @@ impl Signer for Down {
 #[test]
 fn nothing_is_logged_unsigned_and_a_log_key_stops_no_record() {
     let (_site, home) = Site::new();
+    home.add_log_key(Some(key("log").public())).unwrap();
     let keys = Keys::new(&[key("owner").public().0], &home.export_keys().unwrap(), &seed("chain"));
     let settings = Settings { policy: Policy::default().allow(["*"]), ..Settings::default() };
     let (keys, store) =

@@ -1,3 +1,5 @@
+//! Lets callers on many threads share one write to the store.
+
 use std::sync::{Mutex, mpsc};
 
 use handseal_core::lock;

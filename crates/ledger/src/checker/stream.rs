@@ -1,3 +1,5 @@
+//! Checks requests as they are read, while earlier ones are being committed.
+
 use std::{
     io::{self, Read},
     sync::mpsc,

@@ -1,3 +1,5 @@
+//! Inclusion proofs, made with the help of the index.
+
 use std::collections::{HashMap, hash_map::Entry};
 
 use handseal_audit::{

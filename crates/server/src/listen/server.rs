@@ -1,3 +1,5 @@
+//! Binds a socket, and accepts connections until it is told to stop.
+
 use std::{
     net::SocketAddr,
     sync::Arc,

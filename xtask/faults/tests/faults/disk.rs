@@ -99,7 +99,7 @@ fn a_failing_disk_breaks_no_promise_and_service_returns_with_it() {
 }
 
 #[test]
-fn each_byte_of_a_copy_passes_the_seam() {
+fn each_byte_of_a_copy_passes_the_hook() {
     let (site, bytes, seen) = (Site::empty(), "words ".repeat(9000), Arc::new(Mutex::new(vec![])));
     fs::write(site.path("from"), &bytes).unwrap();
     let written = seen.clone();

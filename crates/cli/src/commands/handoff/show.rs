@@ -1,3 +1,5 @@
+//! `handseal handoff list` and `show`, which only read.
+
 use std::io;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! The part of `handseal verify` that says which records signed a given content.
+
 use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result};

@@ -30,18 +30,18 @@ const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 impl Conversations {
     pub(super) fn task_ended(
         &mut self,
-        ticket: Digest,
+        key: Digest,
         child: &SessionKey,
         announce: Inspection,
     ) -> Result<(), Refused> {
-        let Some(spawn) = self.tickets.get(ticket).and_then(|ticket| ticket.spawn.clone()) else {
+        let Some(spawn) = self.idempotency.get(key).and_then(|record| record.spawn.clone()) else {
             return Ok(());
         };
         if self.queues.is_overfull() {
             let cause = "the gateway has its limit of 64 MiB of announces waiting";
             let what = format!("an announce was dropped: {cause}");
             self.note(Note::lost(Some(child.agent()), &spawn.parent, what));
-            self.fail(ticket, Cause::new("busy", cause));
+            self.fail(key, Cause::new("busy", cause));
             return Err(("busy", cause.into()));
         }
         let parent = self.session(&spawn.parent);
@@ -58,12 +58,12 @@ impl Conversations {
             self.check_announce(vec![id], announce, steer);
         } else if !self.enqueue(spawn, body) {
             let cause = "the parent's queue of announces is full";
-            self.conclude(ticket, Status::Error, |answer| {
+            self.conclude(key, Status::Error, |answer| {
                 answer.reasons = vec![Cause::new("busy", cause)];
             });
             return Err(("busy", cause.into()));
         }
-        self.conclude(ticket, Status::Ok, |_| {});
+        self.conclude(key, Status::Ok, |_| {});
         Ok(())
     }
 

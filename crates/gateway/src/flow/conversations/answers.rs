@@ -11,46 +11,46 @@ use crate::flow::protocol::{
 };
 
 impl Conversations {
-    /// Adds a waiter, and tells it at once what its ticket already knows.
+    /// Adds a waiter, and tells it at once what is already known.
     pub(super) fn wait(&mut self, waiter: Waiter) {
-        let (id, ticket) = (self.next_id(), waiter.ticket);
+        let (id, key) = (self.next_id(), waiter.key);
         self.timers.extend(waiter.deadline.map(|deadline| (deadline, Timer::Waiter(id))));
-        self.tickets.waiters(ticket).into_iter().for_each(|waiters| waiters.push(id));
+        self.idempotency.waiters(key).into_iter().for_each(|waiters| waiters.push(id));
         self.waiters.insert(id, waiter);
         self.tell(id);
     }
 
-    /// Gives a ticket its next answer, and passes that on.
-    pub(super) fn answer(&mut self, ticket: Digest, answer: Answer) {
-        self.tickets.set_answer(ticket, answer, self.now);
-        self.tickets.waiters(ticket).cloned().into_iter().flatten().for_each(|id| self.tell(id));
+    /// Gives a message its next answer, and passes that on.
+    pub(super) fn answer(&mut self, key: Digest, answer: Answer) {
+        self.idempotency.set_answer(key, answer, self.now);
+        self.idempotency.waiters(key).cloned().into_iter().flatten().for_each(|id| self.tell(id));
     }
 
-    /// Ends a ticket's run, with `complete` filling in the answer.
+    /// Ends a message's run, with `complete` filling in the answer.
     pub(super) fn conclude(
         &mut self,
-        ticket: Digest,
+        key: Digest,
         status: Status,
         complete: impl FnOnce(&mut Answer),
     ) {
-        let Some(mut answer) = self.tickets.get(ticket).and_then(|ticket| ticket.answer.clone())
+        let Some(mut answer) = self.idempotency.get(key).and_then(|record| record.answer.clone())
         else {
             return;
         };
         answer.status = status;
         complete(&mut answer);
-        self.answer(ticket, answer);
+        self.answer(key, answer);
     }
 
-    /// Drops the ticket of a rejected message, and tells its waiters why.
+    /// Drops the idempotency record of a rejected message, and tells its waiters why.
     pub(super) fn reject(
         &mut self,
-        ticket: Digest,
+        key: Digest,
         heading: &str,
         answer: &Answer,
         retry_after: Option<Duration>,
     ) {
-        for id in self.tickets.remove(ticket).into_iter().flat_map(|ticket| ticket.waiters) {
+        for id in self.idempotency.remove(key).into_iter().flat_map(|record| record.waiters) {
             if let Some(waiter) = self.dismiss(id) {
                 self.frames.push((
                     waiter.connection,
@@ -61,8 +61,10 @@ impl Conversations {
     }
 
     pub(super) fn waiter_timed_out(&mut self, id: u64) {
-        let accepted =
-            self.waiters.get(id).and_then(|waiter| self.tickets.get(waiter.ticket)?.answer.clone());
+        let accepted = self
+            .waiters
+            .get(id)
+            .and_then(|waiter| self.idempotency.get(waiter.key)?.answer.clone());
         let Some(accepted) = accepted else {
             // Its message is still being checked, and it must hear how that ends.
             return self.waiters.lift_deadline(id);
@@ -106,7 +108,7 @@ impl Conversations {
     fn tell(&mut self, id: u64) {
         let Some(waiter) = self.waiters.get(id) else { return };
         let Some(answer) =
-            self.tickets.get(waiter.ticket).and_then(|ticket| ticket.answer.as_ref())
+            self.idempotency.get(waiter.key).and_then(|record| record.answer.as_ref())
         else {
             return;
         };
@@ -128,8 +130,8 @@ impl Conversations {
     fn dismiss(&mut self, id: u64) -> Option<Waiter> {
         let waiter = self.waiters.remove(id)?;
         waiter.deadline.map(|deadline| self.timers.remove(&(deadline, Timer::Waiter(id))));
-        self.tickets
-            .waiters(waiter.ticket)
+        self.idempotency
+            .waiters(waiter.key)
             .into_iter()
             .for_each(|ids| ids.retain(|other| *other != id));
         Some(waiter)

@@ -1,4 +1,4 @@
-//! Idempotency: one ticket for each key of each sender, which outlives its run and the process.
+//! Idempotency: one record for each key of each sender, which outlives its run and the process.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -14,9 +14,9 @@ use crate::flow::protocol::frame::{Answer, Status};
 
 const NAME_PREFIX: &str = "ticket/";
 const RETENTION: Duration = Duration::from_secs(24 * 3600);
-/// Of all finished tickets. Beyond it, the sender that holds the most loses its oldest.
+/// Of all finished records. Beyond it, the sender that holds the most loses its oldest.
 const MAX_BYTES: usize = 32 << 20;
-const TICKET_OVERHEAD: usize = 1024;
+const RECORD_OVERHEAD: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct IdempotencyRecord {
@@ -26,7 +26,7 @@ pub(super) struct IdempotencyRecord {
     pub(super) content: Digest,
     pub(super) session: String,
     pub(super) spawn: Option<Spawn>,
-    /// `None` while the message is being checked. Such a ticket is not stored.
+    /// `None` while the message is being checked. Such a record is not stored.
     pub(super) answer: Option<Answer>,
     pub(super) updated: Timestamp,
     #[serde(skip)]
@@ -50,14 +50,14 @@ impl IdempotencyRecord {
         let reply = self.answer.as_ref().and_then(|answer| answer.reply.as_ref());
         let parent = self.spawn.as_ref().map(|spawn| &spawn.parent);
         let texts = [Some(&self.session), parent, reply].into_iter().flatten();
-        TICKET_OVERHEAD + texts.map(String::len).sum::<usize>()
+        RECORD_OVERHEAD + texts.map(String::len).sum::<usize>()
     }
 }
 
 #[derive(Default)]
 pub(super) struct IdempotencyRecords {
     all: HashMap<Digest, IdempotencyRecord>,
-    /// Each sender's finished tickets, oldest first, and their bytes.
+    /// Each sender's finished records, oldest first, and their bytes.
     finished: HashMap<Option<AgentId>, (VecDeque<Digest>, usize)>,
     bytes: usize,
     /// The latest spawn into each sub-agent session.
@@ -76,7 +76,7 @@ impl IdempotencyRecords {
     }
 
     pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
-        let json = |ticket| serde_json::to_vec(ticket).expect("a ticket has string keys only");
+        let json = |record| serde_json::to_vec(record).expect("a record has string keys only");
         let all = &self.all;
         self.changed
             .drain()
@@ -88,55 +88,55 @@ impl IdempotencyRecords {
     }
 
     pub(super) fn waiters(&mut self, key: Digest) -> Option<&mut Vec<u64>> {
-        self.all.get_mut(&key).map(|ticket| &mut ticket.waiters)
+        self.all.get_mut(&key).map(|record| &mut record.waiters)
     }
 
     /// The session that spawned `child`.
     pub(super) fn parent_of(&self, child: &str) -> Option<&str> {
-        let ticket = self.all.get(self.children.get(child)?)?;
-        let spawn = ticket
+        let record = self.all.get(self.children.get(child)?)?;
+        let spawn = record
             .spawn
             .as_ref()
-            .filter(|spawn| !(spawn.forget_when_done && ticket.is_finished()))?;
+            .filter(|spawn| !(spawn.forget_when_done && record.is_finished()))?;
         Some(&spawn.parent)
     }
 
-    /// Adds a ticket that is new and being checked, or that was read from the store.
-    pub(super) fn insert(&mut self, key: Digest, ticket: IdempotencyRecord) {
-        self.all.insert(key, ticket);
+    /// Adds a record that is new and being checked, or that was read from the store.
+    pub(super) fn insert(&mut self, key: Digest, record: IdempotencyRecord) {
+        self.all.insert(key, record);
         self.file(key);
     }
 
-    /// Forgets a ticket whose message was rejected, so that its key can be used again.
+    /// Forgets a record whose message was rejected, so that its key can be used again.
     pub(super) fn remove(&mut self, key: Digest) -> Option<IdempotencyRecord> {
-        let ticket = self.all.remove(&key)?;
-        if self.children.get(&ticket.session) == Some(&key) {
-            self.children.remove(&ticket.session);
+        let record = self.all.remove(&key)?;
+        if self.children.get(&record.session) == Some(&key) {
+            self.children.remove(&record.session);
         }
-        Some(ticket)
+        Some(record)
     }
 
     pub(super) fn set_answer(&mut self, key: Digest, answer: Answer, now: Timestamp) {
-        let Some(ticket) = self.all.get_mut(&key).filter(|ticket| !ticket.is_finished()) else {
+        let Some(record) = self.all.get_mut(&key).filter(|record| !record.is_finished()) else {
             return;
         };
-        (ticket.answer, ticket.updated) = (Some(answer), now);
+        (record.answer, record.updated) = (Some(answer), now);
         self.changed.insert(key);
         self.file(key);
     }
 
     fn file(&mut self, key: Digest) {
-        let Some(ticket) = self.all.get(&key).filter(|ticket| ticket.answer.is_some()) else {
+        let Some(record) = self.all.get(&key).filter(|record| record.answer.is_some()) else {
             return;
         };
-        if ticket.spawn.is_some() {
-            self.children.insert(ticket.session.clone(), key);
+        if record.spawn.is_some() {
+            self.children.insert(record.session.clone(), key);
         }
-        if ticket.is_finished() {
-            let (keys, bytes) = self.finished.entry(ticket.sender.clone()).or_default();
+        if record.is_finished() {
+            let (keys, bytes) = self.finished.entry(record.sender.clone()).or_default();
             keys.push_back(key);
-            *bytes += ticket.bytes();
-            self.bytes += ticket.bytes();
+            *bytes += record.bytes();
+            self.bytes += record.bytes();
         }
     }
 
@@ -153,9 +153,9 @@ impl IdempotencyRecords {
             let expired = self
                 .all
                 .values()
-                .filter(|ticket| ticket.is_finished() && ticket.updated.after(RETENTION) < now);
+                .filter(|record| record.is_finished() && record.updated.after(RETENTION) < now);
             expired
-                .map(|ticket| ticket.sender.clone())
+                .map(|record| record.sender.clone())
                 .collect::<Vec<_>>()
                 .iter()
                 .for_each(|sender| self.forget_oldest(sender));
@@ -166,7 +166,7 @@ impl IdempotencyRecords {
         let Some(key) = self.finished.get_mut(sender).and_then(|(keys, _)| keys.pop_front()) else {
             return;
         };
-        let freed = self.remove(key).map_or(0, |ticket| ticket.bytes());
+        let freed = self.remove(key).map_or(0, |record| record.bytes());
         self.finished.entry(sender.clone()).or_default().1 -= freed;
         self.bytes -= freed;
         self.changed.insert(key);

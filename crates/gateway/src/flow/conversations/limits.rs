@@ -26,9 +26,10 @@ pub(super) struct CallChain {
 }
 
 impl CallChain {
-    /// The ticket makes the id hard to guess, so that a stranger cannot use up the chain's sends.
-    pub(super) fn begin(serial: u64, ticket: Digest) -> Self {
-        Self { id: serial ^ u64::from_le_bytes(std::array::from_fn(|at| ticket.0[at])), hop: 1 }
+    /// The idempotency record's key makes the id hard to guess, so that a stranger cannot use up
+    /// the chain's sends.
+    pub(super) fn begin(serial: u64, key: Digest) -> Self {
+        Self { id: serial ^ u64::from_le_bytes(std::array::from_fn(|at| key.0[at])), hop: 1 }
     }
 
     pub(super) fn next(self) -> Self {

@@ -1,3 +1,5 @@
+//! The gateway's own log records, about steps that were skipped or lost.
+
 use handseal_audit::{
     Event, Outcome,
     records::{action, message::MAX_SCOPE_CHARS},

@@ -26,7 +26,8 @@ pub(super) enum Pending {
 
 /// A send, a spawn or peer chat, while it is being checked.
 pub(super) struct Opening {
-    pub(super) ticket: Digest,
+    /// The key of its idempotency record.
+    pub(super) key: Digest,
     pub(super) run_id: String,
     pub(super) step: Step,
     /// `None` is the operator.

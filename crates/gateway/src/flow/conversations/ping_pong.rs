@@ -48,20 +48,20 @@ impl Conversations {
     pub(super) fn reply_checked(&mut self, run: Run, text: &str, verdict: Verdict) {
         let reasons = Cause::all(verdict.reasons());
         let exchange = match (run.purpose, verdict.delivery()) {
-            (Purpose::Message(ticket, exchange), Some(delivery)) => {
-                self.conclude(ticket, Status::Ok, |answer| {
+            (Purpose::Message(key, exchange), Some(delivery)) => {
+                self.conclude(key, Status::Ok, |answer| {
                     (answer.reply, answer.verified) =
                         (Some(delivery.message().into()), Some(verdict.is_verified()));
                     answer.reasons.extend(reasons);
                 });
                 exchange
             }
-            (Purpose::Message(ticket, _), None) => {
+            (Purpose::Message(key, _), None) => {
                 let rejected = Cause::new(
                     "reply-rejected",
                     "the run ended, but its reply did not pass the checks",
                 );
-                return self.conclude(ticket, Status::Error, |answer| {
+                return self.conclude(key, Status::Error, |answer| {
                     answer.reasons = [vec![rejected], reasons].concat()
                 });
             }

@@ -32,16 +32,16 @@ pub(super) struct Run {
     pub(super) bytes: usize,
 }
 
-/// What is to be done with a run's reply.
+/// What is to be done with a run's reply. Each digest is the key of an idempotency record.
 pub(super) enum Purpose {
-    /// It answers a ticket, and may open a ping-pong. The operator's requests have no exchange.
+    /// It answers a message, and may open a ping-pong. The operator's requests have no exchange.
     Message(Digest, Option<Box<Exchange>>),
     Turn(Box<Exchange>),
-    /// It is announced to the ticket's parent.
+    /// It is announced to the task's parent.
     Task(Digest),
     /// It goes to the operator. These are the queued announces that the run is for.
     Announce(Vec<u64>),
-    /// It goes nowhere, but the ticket learns that the run ended.
+    /// It goes nowhere, but the sender learns that the run ended.
     Sibling(Digest),
     /// It comes too late.
     Abandoned,

@@ -49,7 +49,7 @@ impl Conversations {
             (self.sending_session(sender.as_ref(), &message, &routing), message.session.clone());
         let content = (step, &from, &to, message.payload_hash());
         let content = sha256(&serde_json::to_vec(&content).expect("a tuple of strings is JSON"));
-        let ticket = IdempotencyRecords::key(sender.as_ref(), &routing.idempotency_key);
+        let key = IdempotencyRecords::key(sender.as_ref(), &routing.idempotency_key);
 
         // A live run's own chain counts, not what a client says that it is.
         let claimed = routing.chain.as_deref().and_then(CallChain::parse);
@@ -63,11 +63,11 @@ impl Conversations {
         let wait = span(routing.timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS))
             .filter(|_| step == Step::Message);
         let blocks = inside.as_ref().filter(|_| wait.is_some()).map(|(run, _)| (*run, to.clone()));
-        let is_done = self.tickets.get(ticket).is_some_and(IdempotencyRecord::is_finished);
+        let is_done = self.idempotency.get(key).is_some_and(IdempotencyRecord::is_finished);
         let deadlock =
             blocks.as_ref().is_some_and(|(run, to)| !is_done && self.would_deadlock(*run, to));
 
-        let unlogged = match self.tickets.get(ticket) {
+        let unlogged = match self.idempotency.get(key) {
             _ if self.waiters.count(connection) >= MAX_WAITERS_OF_CONNECTION => {
                 Some(Refusal::Busy("this connection has its limit of 1,024 requests waiting"))
             }
@@ -86,16 +86,16 @@ impl Conversations {
                 encode::failure(&request_id, "request refused", answer, refusal.retry_after()),
             ));
         }
-        if self.tickets.get(ticket).is_none() {
+        if self.idempotency.get(key).is_none() {
             let chain =
-                chain.map_or_else(|| CallChain::begin(self.next_id(), ticket), CallChain::next);
+                chain.map_or_else(|| CallChain::begin(self.next_id(), key), CallChain::next);
             let time_limit = routing.run_timeout_seconds.and_then(span);
             let exchange = from
                 .clone()
                 .filter(|_| step == Step::Message)
                 .map(|from| Exchange::new(from, to.clone(), &message.request.text));
             let opening = Opening {
-                ticket,
+                key,
                 run_id: routing.idempotency_key,
                 step,
                 sender,
@@ -120,8 +120,8 @@ impl Conversations {
                 forget_when_done: routing.cleanup.as_deref() == Some("delete"),
             });
             let (sender, session) = (opening.sender.clone(), opening.to.to_string());
-            self.tickets.insert(
-                ticket,
+            self.idempotency.insert(
+                key,
                 IdempotencyRecord {
                     sender,
                     content,
@@ -138,7 +138,7 @@ impl Conversations {
         self.wait(Waiter {
             connection,
             request_id,
-            ticket,
+            key,
             deadline,
             blocks: blocks.filter(|_| !deadlock),
         });
@@ -237,7 +237,10 @@ impl Conversations {
                 child: child.agent().clone(),
             })
         } else if !child.is_subagent()
-            || self.tickets.parent_of(child.as_str()).is_some_and(|first| first != parent.as_str())
+            || self
+                .idempotency
+                .parent_of(child.as_str())
+                .is_some_and(|first| first != parent.as_str())
         {
             Err(Refusal::NotAChild)
         } else {
@@ -247,11 +250,11 @@ impl Conversations {
 
     fn sees(&self, session: &SessionKey, target: &SessionKey) -> bool {
         !self.settings.flows.confines(session, &self.settings.sessions)
-            || self.tickets.parent_of(target.as_str()) == Some(session.as_str())
+            || self.idempotency.parent_of(target.as_str()) == Some(session.as_str())
     }
 
     pub(super) fn send_checked(&mut self, opening: Opening, verdict: Verdict) {
-        let Opening { ticket, run_id, step, sender, to, chain, mut exchange, time_limit, .. } =
+        let Opening { key, run_id, step, sender, to, chain, mut exchange, time_limit, .. } =
             opening;
         let mut answer = Answer::new(Status::Rejected, &run_id, Cause::all(verdict.reasons()));
         if verdict.delivery().is_none() {
@@ -266,7 +269,7 @@ impl Conversations {
                 self.limits.rejected(sender, self.now);
             }
             return self.reject(
-                ticket,
+                key,
                 &heading,
                 &answer,
                 waits.and_then(|waits| waits.into_iter().max()),
@@ -276,12 +279,12 @@ impl Conversations {
         (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.now.0));
         answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
         answer.seq = (step == Step::Sibling).then_some(id);
-        self.answer(ticket, answer);
+        self.answer(key, answer);
         exchange.iter_mut().for_each(|exchange| exchange.keep_quotes_if(&verdict));
         let purpose = match step {
-            Step::Spawn => Purpose::Task(ticket),
-            Step::Sibling => Purpose::Sibling(ticket),
-            _ => Purpose::Message(ticket, exchange),
+            Step::Spawn => Purpose::Task(key),
+            Step::Sibling => Purpose::Sibling(key),
+            _ => Purpose::Message(key, exchange),
         };
         self.start_run(id, step, verdict, chain, purpose);
         if let Some(limit) = time_limit.filter(|_| step == Step::Spawn) {
@@ -289,19 +292,19 @@ impl Conversations {
         }
     }
 
-    /// Takes back the stored tickets. The runs of those that were still open are gone.
-    pub(super) fn restore_tickets(&mut self, mut tickets: Vec<(Digest, IdempotencyRecord)>) {
+    /// Takes back the stored idempotency records. The runs of those that were still open are gone.
+    pub(super) fn restore_idempotency(&mut self, mut records: Vec<(Digest, IdempotencyRecord)>) {
         const CAUSE: &str = "the gateway restarted";
-        tickets.sort_by_key(|(_, ticket)| (!ticket.is_finished(), ticket.updated));
-        for (key, ticket) in tickets {
-            let lost = (!ticket.is_finished()).then(|| {
+        records.sort_by_key(|(_, record)| (!record.is_finished(), record.updated));
+        for (key, record) in records {
+            let lost = (!record.is_finished()).then(|| {
                 Note::lost(
-                    ticket.sender.as_ref(),
-                    &ticket.session,
+                    record.sender.as_ref(),
+                    &record.session,
                     format!("a run was cut short: {CAUSE}"),
                 )
             });
-            self.tickets.insert(key, ticket);
+            self.idempotency.insert(key, record);
             if let Some(lost) = lost {
                 self.note(lost);
                 self.fail(key, Cause::new("cut-short", CAUSE));

@@ -1,4 +1,4 @@
-//! Requests that wait for a ticket's answer.
+//! Requests that wait for a message's answer.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +11,8 @@ pub(super) const MAX_WAITERS_OF_CONNECTION: usize = 1024;
 pub(super) struct Waiter {
     pub(super) connection: Connection,
     pub(super) request_id: String,
-    pub(super) ticket: Digest,
+    /// The key of the message's idempotency record.
+    pub(super) key: Digest,
     /// `None` if it waits only to hear that the message was accepted.
     pub(super) deadline: Option<Timestamp>,
     /// The run that it holds up, and the session that it waits for.

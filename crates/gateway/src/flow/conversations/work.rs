@@ -85,18 +85,18 @@ impl Conversations {
         let Some((session, mut given)) = assignment(id, step, verdict, chain.token(id)) else {
             return;
         };
-        let ticket = if let Purpose::Task(key) | Purpose::Sibling(key) = purpose {
-            self.tickets.get(key)
+        let record = if let Purpose::Task(key) | Purpose::Sibling(key) = purpose {
+            self.idempotency.get(key)
         } else {
             None
         };
-        let spawn = ticket.and_then(|ticket| ticket.spawn.as_ref());
+        let spawn = record.and_then(|record| record.spawn.as_ref());
         given.label = spawn.and_then(|spawn| spawn.label.clone());
         given.reply_to = spawn
             .map(|spawn| spawn.parent.clone())
             .or_else(|| Some(purpose.reply_to(&session)?.to_string()));
-        let frame = match ticket
-            .and_then(|ticket| ticket.answer.as_ref())
+        let frame = match record
+            .and_then(|record| record.answer.as_ref())
             .filter(|_| step == Step::Sibling)
         {
             Some(answer) => sibling_event(&given, &answer.run_id, self.now.0),
@@ -185,7 +185,7 @@ impl Conversations {
         let whole_text = text::trim(&reply.request.text);
         match &run.purpose {
             Purpose::Message(..) | Purpose::Turn(_) => self.check_reply(run, reply),
-            Purpose::Task(ticket) => return self.task_ended(*ticket, &run.session, reply),
+            Purpose::Task(key) => return self.task_ended(*key, &run.session, reply),
             Purpose::Announce(_)
                 if !["", ANNOUNCE_SKIP].contains(&whole_text)
                     && self.operators().next().is_some() =>
@@ -205,26 +205,26 @@ impl Conversations {
     pub(super) fn ended(&mut self, run: Run, failure: Option<Cause>) {
         match (run.purpose, failure) {
             (
-                Purpose::Message(ticket, _) | Purpose::Sibling(ticket) | Purpose::Task(ticket),
+                Purpose::Message(key, _) | Purpose::Sibling(key) | Purpose::Task(key),
                 Some(cause),
-            ) => self.fail(ticket, cause),
-            (Purpose::Message(ticket, _) | Purpose::Sibling(ticket), None) => {
-                self.conclude(ticket, Status::Ok, |_| {})
+            ) => self.fail(key, cause),
+            (Purpose::Message(key, _) | Purpose::Sibling(key), None) => {
+                self.conclude(key, Status::Ok, |_| {})
             }
-            (Purpose::Task(ticket), None) => {
-                self.fail(ticket, Cause::new("run-failed", "it ended without an announce"))
+            (Purpose::Task(key), None) => {
+                self.fail(key, Cause::new("run-failed", "it ended without an announce"))
             }
             (Purpose::Turn(exchange), _) => self.ask_announce_step(exchange, run.chain),
             (Purpose::Announce(_) | Purpose::Abandoned, _) => {}
         }
     }
 
-    /// Gives a ticket an error. A spawn's parent hears of it from the gateway.
-    pub(super) fn fail(&mut self, ticket: Digest, cause: Cause) {
-        if let Some(spawn) = self.tickets.get(ticket).and_then(|ticket| ticket.spawn.clone()) {
+    /// Answers a message with an error. A spawn's parent hears of it from the gateway.
+    pub(super) fn fail(&mut self, key: Digest, cause: Cause) {
+        if let Some(spawn) = self.idempotency.get(key).and_then(|record| record.spawn.clone()) {
             self.task_failed(spawn, &cause);
         }
-        self.conclude(ticket, Status::Error, |answer| answer.reasons = vec![cause]);
+        self.conclude(key, Status::Error, |answer| answer.reasons = vec![cause]);
     }
 
     /// Ends a run whose agent or gateway has gone.
@@ -264,7 +264,7 @@ impl Conversations {
                 ));
                 self.ask_announce_step(exchange, chain);
             }
-            Purpose::Task(ticket) => {
+            Purpose::Task(key) => {
                 match worker {
                     Some(worker) => {
                         self.frames.push((worker, encode::event("cancel", &Cancel { id })))
@@ -276,7 +276,7 @@ impl Conversations {
                     session.as_str(),
                     "a task was cut short: it ran out of time",
                 ));
-                self.fail(ticket, Cause::new("timeout", "it ran out of time"));
+                self.fail(key, Cause::new("timeout", "it ran out of time"));
             }
             other => run.purpose = other,
         }

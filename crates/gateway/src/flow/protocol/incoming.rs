@@ -1,3 +1,5 @@
+//! Reads the frames that a client sends once it has proved its key.
+
 use std::sync::Arc;
 
 use handseal_core::{json::Object, text};

@@ -1,3 +1,5 @@
+//! Makes logs that are false, but whose chain is sound.
+
 use handseal::{
     ChainKey, Home, Report,
     store::{MemoryStore, Store},

@@ -1,3 +1,5 @@
+//! Lets a test play an agent, one run at a time.
+
 use std::{ops::Deref, sync::mpsc};
 
 use handseal::flow::{Assignment, Client, Reply, Responder, Run, Serving, Step};

@@ -1,3 +1,5 @@
+//! Lets a test speak the protocol frame by frame.
+
 use std::{
     cell::RefCell,
     sync::{

@@ -1,3 +1,5 @@
+//! A store with outages on demand.
+
 use std::{
     path::Path,
     sync::{Arc, Mutex},
@@ -43,7 +45,10 @@ impl Store for Flaky {
 
     fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
         self.pass(Fault::State)?;
-        Ok(self.0.claim_gateway_state()?.map(|desk| Box::new(FlakyDesk(desk, self.clone())) as _))
+        Ok(self
+            .0
+            .claim_gateway_state()?
+            .map(|state| Box::new(FlakyState(state, self.clone())) as _))
     }
 
     fn cache_folder(&self) -> Option<&Path> {
@@ -51,9 +56,9 @@ impl Store for Flaky {
     }
 }
 
-struct FlakyDesk(Box<dyn GatewayState>, Flaky);
+struct FlakyState(Box<dyn GatewayState>, Flaky);
 
-impl GatewayState for FlakyDesk {
+impl GatewayState for FlakyState {
     fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.0.load()
     }

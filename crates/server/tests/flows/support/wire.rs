@@ -1,3 +1,5 @@
+//! The ways by which a test's clients reach its gateway.
+
 use std::{
     io,
     sync::{Arc, Mutex},

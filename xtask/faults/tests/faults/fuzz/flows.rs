@@ -1,4 +1,4 @@
-//! What an agent reads from its gateway, and a gateway from its desk and from other gateways.
+//! What an agent reads from its gateway, and a gateway from its stored state and from other gateways.
 
 // The last two are encrypted, and a mutation has to get past that to meet a parser.
 #[path = "../../../../../crates/flow/src/gateway/cipher.rs"]
@@ -54,7 +54,7 @@ pub(super) fn all(site: &Site) -> [Target; 4] {
         target("sign event", sign, move |text| {
             signer("sign", serde_json::from_str::<SignatureNeeded>(text).ok().map(|_| text)?)
         }),
-        desk_values().unsigned(),
+        stored_values().unsigned(),
         relay_packets(site).unsigned(),
     ]
 }
@@ -117,8 +117,8 @@ fn peer(home: &Home, agent: &str) -> Value {
     json!({ "role": { "agentId": agent, "receive": true }, "key": key })
 }
 
-/// A task's ticket and its waiting announce, each as a name, a space and the value.
-fn desk_values() -> Target {
+/// A task's idempotency record and its waiting announce, each as a name, a space and the value.
+fn stored_values() -> Target {
     let story = Story::named("spawn");
     let mut stage = (story.set)();
     story.steps[0](&mut stage).unwrap();
@@ -134,15 +134,17 @@ fn desk_values() -> Target {
     let peers = ["ann", "bob"].map(|agent| peer(home, agent));
     target("gateway's values", values, move |text| {
         let (name, value) = text.split_once(' ')?;
-        let mut board = Conversations::new(settings.clone(), now, [(name.into(), value.into())]);
+        let mut conversations =
+            Conversations::new(settings.clone(), now, [(name.into(), value.into())]);
         for (number, peer) in (0..).zip(&peers) {
-            board.connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
+            conversations
+                .connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
         }
         for days in [1, 8] {
-            board.advance(now.after(Duration::from_secs(days * 86_400)), settings.clone());
+            conversations.advance(now.after(Duration::from_secs(days * 86_400)), settings.clone());
         }
-        board.stop();
-        (!board.changes().is_empty()).then(String::new)
+        conversations.stop();
+        (!conversations.changes().is_empty()).then(String::new)
     })
 }
 
@@ -194,7 +196,7 @@ impl Bus for Sent {
 
 /// A follower's first packet to a running leader. It counts as read if the leader answers.
 fn relay_packets(site: &Site) -> Target {
-    const TIE: &str = "a-new-tie-for-each-packet";
+    const STREAM: &str = "a-new-tie-for-each-packet";
     let (store, cipher) = (Shared::default(), cipher(site));
     let (ends, home) = (store.ends.clone(), site.options().store(store).open().unwrap());
     let gateway = Gateway::start(&home).unwrap();
@@ -210,15 +212,15 @@ fn relay_packets(site: &Site) -> Target {
         { "Frame": [1, encode::send("1", &hello(&home), &routing)] },
         { "Close": 1 },
     ]);
-    let tied = json!({ "from": TIE, "term": lead["term"], "tie": TIE, "number": 0, "taken": 0, "ops": ops });
+    let packet = json!({ "from": STREAM, "term": lead["term"], "tie": STREAM, "number": 0, "taken": 0, "ops": ops });
     let count = Cell::new(0);
-    target("relay packet", [json!({ "Tied": tied }).to_string()], move |text| {
-        let tie = format!("{TIE}-{}", count.replace(count.get() + 1));
+    target("relay packet", [json!({ "Tied": packet }).to_string()], move |text| {
+        let stream = format!("{STREAM}-{}", count.replace(count.get() + 1));
         let name = lead["name"].as_str().unwrap();
-        let packet = text.replace(TIE, &tie).into();
+        let packet = text.replace(STREAM, &stream).into();
         receive(name, cipher.seal(&format!("relay 1/{name}"), packet).unwrap());
         gateway.wait_until_idle();
-        let answers: Vec<_> = sent.try_iter().filter(|(to, _)| *to == tie).collect();
+        let answers: Vec<_> = sent.try_iter().filter(|(to, _)| *to == stream).collect();
         assert_ne!(sent.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the gateway died");
         Some(open(&cipher, answers.into_iter().next()?)["Tied"]["ops"].to_string())
     })

@@ -169,8 +169,8 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
         guard.lines(now).for_each(|line| line.write(&mut written));
         String::from_utf8(written).ok()
     };
-    let desk = Site::empty();
-    fs::create_dir(desk.path("state")).unwrap();
+    let state_site = Site::empty();
+    fs::create_dir(state_site.path("state")).unwrap();
     vec![
         target("registry", file("identity/agent-keys.json"), move |text| {
             let registry = Registry::from_json(text, &owners).ok()?;
@@ -199,8 +199,11 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
         .unsigned(),
         target("nonces", file(NONCES), nonces).unsigned(),
         target("gateway state", [r#"{"v":1,"changes":{"a":"AAAA","b":null}}"#], move |text| {
-            fs::write(desk.path("state/gateway.jsonl"), text).unwrap();
-            Some(format!("{:?}", desk.open().store().claim_gateway_state().unwrap()?.load().ok()?))
+            fs::write(state_site.path("state/gateway.jsonl"), text).unwrap();
+            Some(format!(
+                "{:?}",
+                state_site.open().store().claim_gateway_state().unwrap()?.load().ok()?
+            ))
         })
         .unsigned(),
     ]
@@ -236,10 +239,10 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
         ["run.finish", "sign.answer"].map(|method| encode::request("2", method, &completion)),
     );
     let call = move |text: &str| {
-        let mut board = Conversations::new(settings.clone(), Timestamp(1 << 40), []);
-        board.connected(Connection(0), peer.clone());
-        board.request(Connection(0), Incoming::read(text, &peer, &settings, None).ok()?);
-        Some(board.effects().checks.len().to_string())
+        let mut conversations = Conversations::new(settings.clone(), Timestamp(1 << 40), []);
+        conversations.connected(Connection(0), peer.clone());
+        conversations.request(Connection(0), Incoming::read(text, &peer, &settings, None).ok()?);
+        Some(conversations.effects().checks.len().to_string())
     };
     vec![
         target("connect", [connect], move |text| admit(text).map(|peer| format!("{peer:?}"))),
