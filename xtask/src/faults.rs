@@ -9,7 +9,7 @@ use crate::{
     usage::USAGE,
 };
 
-const PARTS: [&str; 6] = ["kill", "power", "disk", "properties", "fuzz", "limits"];
+const PARTS: [&str; 7] = ["kill", "power", "disk", "properties", "model", "fuzz", "limits"];
 
 pub(crate) fn long_run(mut args: &[&str]) -> Result<()> {
     let mut tests = cargo("test --package handseal-faults --test faults -- --nocapture");

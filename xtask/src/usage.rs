@@ -16,4 +16,4 @@ usage: cargo xtask TASK
   release          builds those packages and PUBLISHES them
   bench [NAME...]  the benchmarks, or those named
   faults [PART] [--seed N] [--runs N]
-                   the long runs of kill, power, disk, properties, fuzz and limits";
+                   the long runs of kill, power, disk, properties, model, fuzz and limits";

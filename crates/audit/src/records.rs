@@ -4,3 +4,16 @@ pub mod action;
 pub mod keys;
 pub mod message;
 pub mod recovery;
+
+use crate::Record;
+
+/// What a record is that only a newer handseal can have written, if it is one. It may be a new
+/// kind of revocation, so neither a writer nor a verifier may pass over it.
+pub fn unsupported(record: &Record<'_>) -> Option<String> {
+    let name = || handseal_core::text::clip(&record.action, 80);
+    if action::is_unknown(&record.action) {
+        Some(format!("has the action {:?}", name()))
+    } else {
+        keys::KeyEvent::is_of_unknown_kind(record).then(|| format!("is a new kind of {:?}", name()))
+    }
+}

@@ -78,10 +78,7 @@ impl Evidence {
             }
             (None, None) => {
                 let home = location.open_to_read()?;
-                Ok(Verified::Ours(
-                    self.configure(home.verifier()?, observer)?
-                        .verify(&*home.store().snapshot()?)?,
-                ))
+                Ok(Verified::Ours(home.verify_with(self.configure(home.verifier()?, observer)?)?))
             }
         }
     }

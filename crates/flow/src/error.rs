@@ -11,7 +11,7 @@ use handseal_store::StoreError;
 pub enum Error {
     /// The store's queues belong to another gateway.
     #[error(
-        "another gateway is running on this store: stop it, or give this one its own with --store"
+        "another gateway is running on this store: stop it or, to run several, keep the log in PostgreSQL"
     )]
     GatewayRunning,
     /// The gateway that leads on a shared store does not answer.

@@ -29,4 +29,6 @@ pub use error::{Context, Error};
 pub use lock::Lock;
 pub use read::{MAX_TEXT_BYTES, decode, list, open, read_limited, read_limited_bytes, read_text};
 pub use version::FileVersion;
-pub use write::{copy, create, move_file, replace, replace_unsynced, sync_name};
+pub use write::{
+    copy, create, move_file, overwrite_unsynced, replace, replace_unsynced, sync_name,
+};

@@ -51,6 +51,17 @@ pub fn replace_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     rename(stage(path, bytes)?, path)
 }
 
+/// Writes over a file that exists, where it lies, which costs far less than replacing it. A crash
+/// may lose or tear the bytes, and a reader may see them torn.
+pub fn overwrite_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let overwrite = || {
+        let mut file = File::options().write(true).open(path)?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)
+    };
+    DiskOp::Rewrite(path, 0).run(overwrite).cannot("write", path)
+}
+
 /// Copies a file to a private one, durably.
 pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
     let mut source = BufReader::new(File::open(from).cannot("copy", from)?);

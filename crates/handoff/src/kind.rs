@@ -29,14 +29,7 @@ impl Kind {
 
     /// The action under which the log holds such a record.
     pub fn action(self) -> &'static str {
-        match self {
-            Self::Request => "handoff.request",
-            Self::Ack => "handoff.ack",
-            Self::Decline => "handoff.decline",
-            Self::Result => "handoff.result",
-            Self::Accept => "handoff.accept",
-            Self::Cancel => "handoff.cancel",
-        }
+        handseal_audit::records::action::HANDOFF_STEPS[self as usize]
     }
 
     /// The kind of record that the log holds under `action`.

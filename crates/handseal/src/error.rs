@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use handseal_core::{AgentId, Code, InvalidAgentId};
 use handseal_gateway::Unsendable;
-use handseal_identity::{NoRandomness, PublicKey, RegistryFault, SignError};
+use handseal_identity::{InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError};
 use handseal_store::StoreError;
 
 use crate::InvalidConfig;
@@ -24,6 +24,9 @@ pub enum Error {
     /// A file or folder that was asked for by name does not exist.
     #[error("{} does not exist", .0.display())]
     NotFound(PathBuf),
+    /// The store that was to be verified has never been set up.
+    #[error("there is no log in {0}: check the store's name")]
+    NoLog(String),
     /// The config file is invalid.
     #[error("{}: {cause}", path.display())]
     Config {
@@ -148,6 +151,11 @@ impl Error {
             .or_else(|| error.downcast_ref().map(handseal_flow::Error::code))
             .or_else(|| error.downcast_ref().map(handseal_ledger::Error::code))
             .or_else(|| error.downcast_ref().map(handseal_handoff::Error::code))
+            .or_else(|| error.downcast_ref().map(Unsendable::code))
+            .or_else(|| {
+                (error.is::<InvalidKey>() || error.is::<InvalidAgentId>())
+                    .then_some(Code::Malformed)
+            })
             .or_else(|| error.is::<StoreError>().then_some(Code::Unavailable))
     }
 }

@@ -88,7 +88,8 @@ impl Location {
         if let Some(url) =
             store.to_str().filter(|url| handseal_postgres::PostgresStore::is_url(url))
         {
-            let database = handseal_postgres::PostgresStore::new(url)?;
+            let database = handseal_postgres::PostgresStore::new(url)
+                .map_err(|cause| Error::Location(cause.to_string()))?;
             return Ok(
                 options.store(database.with_cache_folder(self.folder()?.join("cache/postgres")))
             );

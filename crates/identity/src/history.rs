@@ -20,6 +20,7 @@ pub struct History {
 ///
 /// A large change comes in parts, counted from 0. Only the last bears the signature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RegistryChange {
     #[serde(default, skip_serializing_if = "is_first")]
     part: usize,

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The signatures cover `handseal-statement-v1`, a line feed, and the object without them as
-//! compact JSON.
+//! compact JSON. Version 2 is an [undated](Statement::revoked_undated) revocation, and differs in
+//! nothing else.
 
 use handseal_core::{AgentId, Timestamp, json::Object, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::{PublicKey, RegistryFault, SignError, Signature, Signer};
 
 const VERSION: u32 = 1;
+const UNDATED: u32 = 2;
 
 type Signed = Result<Statement, SignError>;
 
@@ -34,6 +36,7 @@ pub enum Fact {
 /// A statement whose signatures hold, whoever made them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Statement {
+    version: u32,
     fact: Fact,
     key: PublicKey,
     at: Timestamp,
@@ -62,39 +65,61 @@ struct Wire {
 impl Statement {
     /// States that `agent`'s `key` retired at `at`.
     pub fn retired(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(Fact::Retired(agent), key, at, owner)
+        Self::sign(VERSION, Fact::Retired(agent), key, at, owner)
     }
 
     /// States that `agent`'s `key` is revoked as of `at`.
     pub fn revoked(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(Fact::Revoked(agent), key, at, owner)
+        Self::sign(VERSION, Fact::Revoked(agent), key, at, owner)
+    }
+
+    /// The same for an owner whose clock is in doubt. It holds from its place in each log, and
+    /// `now` says only what that clock showed.
+    pub fn revoked_undated(
+        agent: AgentId,
+        key: PublicKey,
+        now: Timestamp,
+        owner: &dyn Signer,
+    ) -> Signed {
+        Self::sign(UNDATED, Fact::Revoked(agent), key, now, owner)
     }
 
     /// States that `key` signs checkpoints.
     pub fn log_key(key: PublicKey, now: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(Fact::LogKey, key, now, owner)
+        Self::sign(VERSION, Fact::LogKey, key, now, owner)
     }
 
     /// States that `next` succeeds `owner`. Both sign.
     pub fn succession(owner: &dyn Signer, next: &dyn Signer, now: Timestamp) -> Signed {
-        let input =
-            Wire::unsigned(&Fact::Successor, next.public(), now, owner.public()).signing_input();
+        let input = Wire::unsigned(VERSION, &Fact::Successor, next.public(), now, owner.public())
+            .signing_input();
         let countersignature = Some(next.sign(&input)?);
-        Ok(Self { countersignature, ..Self::sign(Fact::Successor, next.public(), now, owner)? })
+        Ok(Self {
+            countersignature,
+            ..Self::sign(VERSION, Fact::Successor, next.public(), now, owner)?
+        })
     }
 
     /// The same statement in another owner's name. A succession stays as it is.
     pub fn restated(&self, owner: &dyn Signer) -> Signed {
         match self.fact {
             Fact::Successor => Ok(self.clone()),
-            _ => Self::sign(self.fact.clone(), self.key, self.at, owner),
+            _ => Self::sign(self.version, self.fact.clone(), self.key, self.at, owner),
         }
     }
 
-    fn sign(fact: Fact, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        let input = Wire::unsigned(&fact, key, at, owner.public()).signing_input();
+    fn sign(version: u32, fact: Fact, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
+        let input = Wire::unsigned(version, &fact, key, at, owner.public()).signing_input();
         let signature = owner.sign(&input)?;
-        Ok(Self { fact, key, at, owner: owner.public(), signature, countersignature: None })
+        Ok(Self {
+            version,
+            fact,
+            key,
+            at,
+            owner: owner.public(),
+            signature,
+            countersignature: None,
+        })
     }
 
     /// What is stated.
@@ -110,6 +135,16 @@ impl Statement {
     /// The time from which it holds.
     pub fn at(&self) -> Timestamp {
         self.at
+    }
+
+    /// For a revocation that has a date: the time after which nothing logged can be trusted.
+    pub fn revokes_after(&self) -> Option<Timestamp> {
+        (matches!(self.fact, Fact::Revoked(_)) && self.version != UNDATED).then_some(self.at)
+    }
+
+    /// Whether JSON is a statement of a version and type that this handseal reads, signed or not.
+    pub fn is_of_known_kind(json: &str) -> bool {
+        serde_json::from_str(json).is_ok_and(|wire: Wire| wire.fact().is_some())
     }
 
     /// Who states it.
@@ -142,7 +177,13 @@ struct List {
 }
 
 impl Wire {
-    fn unsigned(fact: &Fact, public_key: PublicKey, at: Timestamp, owner: PublicKey) -> Self {
+    fn unsigned(
+        version: u32,
+        fact: &Fact,
+        public_key: PublicKey,
+        at: Timestamp,
+        owner: PublicKey,
+    ) -> Self {
         let (name, agent) = match fact {
             Fact::Retired(agent) => ("retired", Some(agent)),
             Fact::Revoked(agent) => ("revoked", Some(agent)),
@@ -150,7 +191,7 @@ impl Wire {
             Fact::Successor => ("successor", None),
         };
         Self {
-            version: VERSION,
+            version,
             r#type: name.into(),
             agent_id: agent.cloned(),
             public_key,
@@ -158,6 +199,16 @@ impl Wire {
             owner,
             signature: None,
             countersignature: None,
+        }
+    }
+
+    fn fact(&self) -> Option<Fact> {
+        match (self.version, &*self.r#type, self.agent_id.clone(), self.countersignature) {
+            (VERSION, "retired", Some(agent), None) => Some(Fact::Retired(agent)),
+            (VERSION | UNDATED, "revoked", Some(agent), None) => Some(Fact::Revoked(agent)),
+            (VERSION, "log-key", None, None) => Some(Fact::LogKey),
+            (VERSION, "successor", None, Some(_)) => Some(Fact::Successor),
+            _ => None,
         }
     }
 
@@ -172,7 +223,7 @@ impl Wire {
 
 impl Serialize for Statement {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let unsigned = Wire::unsigned(&self.fact, self.key, self.at, self.owner);
+        let unsigned = Wire::unsigned(self.version, &self.fact, self.key, self.at, self.owner);
         Wire {
             signature: Some(self.signature),
             countersignature: self.countersignature,
@@ -184,26 +235,14 @@ impl Serialize for Statement {
 
 impl<'de> Deserialize<'de> for Statement {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Object(Wire {
-            version,
-            r#type,
-            agent_id,
-            public_key: key,
-            at,
-            owner,
-            signature,
-            countersignature,
-        }) = Object::deserialize(deserializer)?;
-        let fact = match (version, &*r#type, agent_id, countersignature) {
-            (VERSION, "retired", Some(agent), None) => Fact::Retired(agent),
-            (VERSION, "revoked", Some(agent), None) => Fact::Revoked(agent),
-            (VERSION, "log-key", None, None) => Fact::LogKey,
-            (VERSION, "successor", None, Some(_)) => Fact::Successor,
-            _ => return Err(Error::custom("this is not a statement of version 1")),
-        };
+        let Object(wire): Object<Wire> = Object::deserialize(deserializer)?;
+        let fact = wire
+            .fact()
+            .ok_or_else(|| Error::custom("a statement is of a kind that needs a newer handseal"))?;
+        let Wire { version, public_key: key, at, owner, signature, countersignature, .. } = wire;
         let at = at.parse().ok().filter(|parsed: &Timestamp| parsed.to_string() == at);
         let at = at.ok_or_else(|| Error::custom("a statement's time is not as it was signed"))?;
-        let input = Wire::unsigned(&fact, key, at, owner).signing_input();
+        let input = Wire::unsigned(version, &fact, key, at, owner).signing_input();
         let holds = |signature: &Signature| {
             owner.verifies(&input, signature)
                 && countersignature.is_none_or(|counter| key.verifies(&input, &counter))
@@ -211,6 +250,6 @@ impl<'de> Deserialize<'de> for Statement {
         let signature = signature
             .filter(holds)
             .ok_or_else(|| Error::custom("a statement's signature does not verify"))?;
-        Ok(Self { fact, key, at, owner, signature, countersignature })
+        Ok(Self { version, fact, key, at, owner, signature, countersignature })
     }
 }

@@ -24,7 +24,7 @@ pub struct TrustedKeys {
 impl TrustedKeys {
     /// No keys yet. Each revocation among `known` will hold for what is logged after its time.
     pub fn new(lineage: Lineage, known: &[Statement]) -> Self {
-        let revocations = known.iter().filter(|said| matches!(said.fact(), Fact::Revoked(_)));
+        let revocations = known.iter().filter(|said| said.revokes_after().is_some());
         let mut pending_revocations = Vec::from_iter(revocations.cloned());
         pending_revocations.sort_by_key(|said| Reverse(said.at()));
         let (keyring, no_keys, registry_signer, endorsements) = Default::default();

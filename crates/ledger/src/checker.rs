@@ -237,7 +237,10 @@ impl Checker {
             nonces.load_file_alone(now);
         }
         let (decisions, spent) = decide(batch, &keys, &nonces, now);
-        let writer = writer.and_then(|writer| commit(writer, notes, &decisions));
+        let writer = writer.and_then(|writer| {
+            writer.accept_dates(spent.iter().filter_map(NonceEntry::date));
+            commit(writer, notes, &decisions)
+        });
         match &writer {
             Ok(writer) => nonces.logged(&spent, &*ledger.store, writer),
             Err(_) if delivers_unlogged => nonces.unlogged(&spent, now),

@@ -26,7 +26,7 @@ pub enum Error {
     #[error(transparent)]
     Registry(#[from] RegistryFault),
     /// The log has records, and the key that authenticates them is gone.
-    #[error("the log has records, but its chain key {} is missing: check HANDSEAL_SECRETS, restore it or, if it is lost, run `handseal recover`", .0.display())]
+    #[error("the log has records, but its chain key {} is missing: check the secrets folder (HANDSEAL_SECRETS), restore it or, if it is lost, run `handseal recover`", .0.display())]
     ChainKeyMissing(PathBuf),
     /// The log's first record was not written with this chain key.
     #[error("this chain key did not write the log: use the secrets that belong to this store")]
@@ -43,9 +43,17 @@ pub enum Error {
     },
     /// Records that were in the log are gone.
     #[error(
-        "the log had {0} records, and has been cut or replaced since: restore it from a copy, or run `handseal recover`"
+        "the log had {0} records, and has been cut, replaced or put back from an older copy since: restore the newest copy or, to go on without the lost records, run `handseal recover --restored`"
     )]
     LogCut(u64),
+    /// The home has used another store, whose log this one does not hold.
+    #[error(
+        "this home's log is in {0}, and nothing was done here: name that store, with --store or HANDSEAL_STORE unless it is the home itself. If it is gone for good, run `handseal recover --restored` with the store to use from now on"
+    )]
+    OtherStore(String),
+    /// A newer handseal has written to the log.
+    #[error("record {0} of the log {1}, which this handseal does not know: use a newer handseal")]
+    Unsupported(u64, String),
     /// The log is not the one that its checkpoint was signed over.
     #[error(
         "the log's first {0} records are not those that its checkpoint covers: restore it from a copy, or run `handseal recover`"

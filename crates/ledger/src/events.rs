@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use handseal_audit::{
     Event, InSession, Phase, Record,
-    records::action::{RESERVED, SESSION_END, SESSION_START},
+    records::action::{SESSION_END, SESSION_START, reserved_prefix},
 };
 use handseal_core::{AgentId, lock, text};
 use serde::Serialize;
@@ -50,13 +50,12 @@ impl<'a> AppEvent<'a> {
                 ));
             }
         }
-        let action = self.action.to_ascii_lowercase();
-        match RESERVED.iter().find(|prefix| action.starts_with(**prefix)) {
+        match reserved_prefix(self.action) {
             Some(prefix) => {
                 Err(format!("actions that start with {prefix:?} are reserved for handseal"))
             }
             None if self.session.is_none()
-                && (self.seq.is_some() || Phase::of(&action) != Phase::Middle) =>
+                && (self.seq.is_some() || Phase::of(self.action) != Phase::Middle) =>
             {
                 Err("it needs a session id".into())
             }

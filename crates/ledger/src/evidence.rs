@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 use crate::{
     Error,
     index::{Index, Lookup, term::Term},
+    summary::LogSummary,
 };
 
 /// Gives evidence from a log, under a log key that an owner has endorsed. Clones share the log.
@@ -41,7 +42,10 @@ impl Evidence {
             return Err(Error::NotEmpty(folder.into()));
         }
         let checkpoint = self.checkpoint()?;
-        FileStore::export(&*self.0.ledger.store.snapshot()?, &checkpoint, folder)?;
+        // A writer reads only what its cache does not cover, and an export must be sound throughout.
+        let (log, key) = self.0.ledger.snapshot()?;
+        LogSummary::default().caught_up(&*log, &key)?;
+        FileStore::export(&*log, &checkpoint, folder)?;
         Ok(checkpoint)
     }
 

@@ -35,26 +35,30 @@ pub struct KeysInForce {
 impl KeysInForce {
     /// Also returns the records that bring the log up to date with what is configured. If
     /// `log_outranks`, a newer registry in the log stands in for an older one that is configured.
+    /// `remembered` are statements that the log once held, and may have lost.
     pub(crate) fn new(
         configured: Arc<ConfiguredKeys>,
         logged: Arc<KeyLog>,
+        remembered: &[Statement],
         log_outranks: bool,
         now: Timestamp,
     ) -> (Self, Vec<KeyEvent>) {
         let pinned = configured.owners.clone().unwrap_or_default();
         let lineage = Lineage::after(
             pinned.clone(),
-            &[logged.statements(), &configured.statements].concat(),
+            &[logged.statements(), remembered, &configured.statements].concat(),
             now,
         );
         // A verifier judges a statement by the time at which it is logged.
         let is_new =
             |said: &&Statement| !logged.statements().contains(said) && lineage.admits(said, now);
-        let new = Vec::from_iter(configured.statements.iter().filter(is_new).cloned());
+        let others = configured.statements.iter().filter(|said| !remembered.contains(said));
+        let new = Vec::from_iter(remembered.iter().chain(others).filter(is_new).cloned());
+        // An owner that has been unpinned is not trusted again by setting the clock back.
+        let is_trusted = |owner| lineage.was_trusted_at(owner, Timestamp(u64::MAX));
         // A revocation holds whoever is trusted by now.
         let holds = |said: &&Statement| {
-            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor)
-                || lineage.was_trusted_at(said.owner(), now)
+            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor) || is_trusted(said.owner())
         };
         let statements =
             Vec::from_iter(logged.statements().iter().filter(holds).chain(&new).cloned());
@@ -64,7 +68,8 @@ impl KeysInForce {
 
         let own = configured.registry.clone().and_then(|own| {
             let changes = logged.registry_changes(&own)?;
-            if !changes.is_empty() && !lineage.is_current(own.signer()) {
+            if !is_trusted(own.signer()) || !changes.is_empty() && !lineage.is_current(own.signer())
+            {
                 return Err(RegistryFault::Untrusted(own.signer()));
             }
             Ok((own, changes))

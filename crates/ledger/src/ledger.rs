@@ -1,18 +1,28 @@
 //! One process's view of one log: how far it has read, and which keys count there.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
 use handseal_audit::{ChainKey, records::keys::KeyLog};
 use handseal_core::{Timestamp, lock};
 use handseal_identity::Signer;
 use handseal_store::{Log, Store};
 
-use crate::{Error, KeySource, KeysInForce, position::Position, summary::LogSummary};
+use crate::{
+    Error, KeySource, KeysInForce,
+    position::Position,
+    summary::LogSummary,
+    watermark::{Saved, Standing, Watermark, WatermarkFiles},
+};
 
 /// A store, with the keys under which it is written.
 pub struct Ledger {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) source: Arc<dyn KeySource>,
+    pub(crate) watermark_files: Option<WatermarkFiles>,
+    /// How far this process has seen the log get. Taken after `state`.
+    pub(crate) watermark: Mutex<(Watermark, Saved)>,
+    /// Whether it has been reported that the clock is behind the log.
+    pub(crate) has_named_clock: AtomicBool,
     /// Held for as long as the log is being read or written.
     pub(crate) state: Mutex<Option<WriterState>>,
     /// What the log last said about keys, and what followed from it. Never held over the store.
@@ -40,16 +50,21 @@ pub(crate) struct WriterState {
 impl Ledger {
     /// Reads nothing yet.
     pub fn new(store: Arc<dyn Store>, source: Arc<dyn KeySource>) -> Self {
-        Self { store, source, state: Mutex::default(), keys: Mutex::default() }
+        let watermark_files = source.home().and_then(|home| WatermarkFiles::new(home, &*store));
+        let (watermark, has_named_clock, state, keys) = Default::default();
+        Self { store, source, watermark_files, watermark, has_named_clock, state, keys }
     }
 
     /// Which keys count: those configured now, under the log as this process last read it. This is
     /// the one answer in a running process, and it never waits for the store.
     pub fn keys_in_force(&self) -> Arc<KeysInForce> {
-        let (configured, (logged, known)) = (self.source.configured_keys(), &mut *lock(&self.keys));
+        // Files are written before they are logged. Read in the other order, they could look rolled back.
+        let (logged, known) = &mut *lock(&self.keys);
+        let configured = self.source.configured_keys();
         known.take_if(|known| !known.is_from(&configured, logged));
         let (log_outranks, now) = (self.store.is_shared(), self.source.clock().now());
-        let work_out = || KeysInForce::new(configured, logged.clone(), log_outranks, now).0.into();
+        let work_out =
+            || KeysInForce::new(configured, logged.clone(), &[], log_outranks, now).0.into();
         known.get_or_insert_with(work_out).clone()
     }
 
@@ -58,8 +73,10 @@ impl Ledger {
     pub fn read_keys_in_force(&self) -> Result<Arc<KeysInForce>, Error> {
         let state = lock(&self.state);
         let read = self.snapshot().and_then(|(log, key)| match &*state {
-            Some(state) => state.summary.caught_up(&*log, &key),
-            None => LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key),
+            Some(state) if state.summary.position.is_in(&*log)? => {
+                state.summary.caught_up(&*log, &key)
+            }
+            _ => LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key),
         });
         match read {
             Ok(summary) => lock(&self.keys).0 = summary.keys,
@@ -72,12 +89,47 @@ impl Ledger {
     /// The log as it stands, and the key that authenticates it. Changes nothing.
     pub fn snapshot(&self) -> Result<(Box<dyn Log + '_>, ChainKey), Error> {
         let log = self.store.snapshot()?;
+        self.check_store(&self.homes_watermark(), &*log)?;
         let is_empty = log.read(0).next().is_none();
         match self.source.chain_key(false) {
             // An empty log needs no key, and may not have one yet.
             Err(Error::ChainKeyMissing(_)) if is_empty => Ok((log, ChainKey::new(&[0; 32]))),
             key => Ok((log, key?)),
         }
+    }
+
+    /// Fails if the log lacks records that the home knows of, and nobody has recovered it.
+    pub fn check_watermark(&self) -> Result<(), Error> {
+        // Before the snapshot, or another process could take it past that.
+        let (known, (log, key)) = (self.homes_watermark(), self.snapshot()?);
+        let summary = LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?;
+        known.check(self.store_name(), &*log, &summary).map(drop)
+    }
+
+    /// The time in the last record, and the time up to which a recovery bars messages.
+    pub fn dates(&self) -> Result<(Timestamp, Timestamp), Error> {
+        let (log, key) = self.snapshot()?;
+        let summary = LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?;
+        Ok((summary.last, summary.recovery.highest_floor()))
+    }
+
+    /// Fails if `log` is not the home's.
+    pub(crate) fn check_store(&self, known: &Watermark, log: &dyn Log) -> Result<(), Error> {
+        let checked = known.check_store(self.store_name(), log);
+        if checked.is_err() && self.store.is_shared() && log.read(0).next().is_none() {
+            // That has better advice for a log that is yet to be moved in.
+            self.source.may_begin_shared_log()?;
+        }
+        checked
+    }
+
+    /// What the home knows of its log.
+    pub(crate) fn homes_watermark(&self) -> Watermark {
+        self.watermark_files.as_ref().map(WatermarkFiles::read).unwrap_or_default()
+    }
+
+    pub(crate) fn store_name(&self) -> &str {
+        self.watermark_files.as_ref().map_or("", |files| &files.store)
     }
 
     /// On a remote store, catches up without the lock, and lets `follower` do so too. A process
@@ -92,7 +144,7 @@ impl Ledger {
             if log.read(0).next().is_none() {
                 return Ok(());
             }
-            let state = self.catch_up(&mut state, &*log)?;
+            let (state, _) = self.catch_up(&mut state, &*log)?;
             follower(&*log, &state.key)
         };
         if self.store.is_remote() {
@@ -100,25 +152,27 @@ impl Ledger {
         }
     }
 
-    /// Fails if the chain key did not write the records, or if they do not extend the checkpoint.
+    /// Fails if the chain key did not write the records, or if they do not extend the checkpoint
+    /// and all that this process has seen.
     pub(crate) fn catch_up<'a>(
         &self,
         state: &'a mut Option<WriterState>,
         log: &dyn Log,
-    ) -> Result<&'a mut WriterState, Error> {
+    ) -> Result<(&'a mut WriterState, Standing), Error> {
         let state = match state {
             Some(state) => state,
             unknown => unknown.insert(self.start(log)?),
         };
         state.summary = match state.summary.caught_up(log, &state.key) {
-            Err(Error::LogCut(_)) if state.summary.was_replaced_by_recovery(log)? => {
+            Err(Error::LogCut(_)) if !state.summary.position.is_in(log)? => {
                 *state = self.start(log)?;
                 state.summary.caught_up(log, &state.key)?
             }
             summary => summary?,
         };
+        let standing = lock(&self.watermark).0.check(self.store_name(), log, &state.summary)?;
         lock(&self.keys).0 = state.summary.keys.clone();
-        Ok(state)
+        Ok((state, standing))
     }
 
     fn start(&self, log: &dyn Log) -> Result<WriterState, Error> {

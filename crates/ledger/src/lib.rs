@@ -34,6 +34,7 @@ mod position;
 mod recovery;
 mod summary;
 mod tail;
+mod watermark;
 mod writer;
 
 pub use checker::Checker;

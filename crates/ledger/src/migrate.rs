@@ -21,7 +21,9 @@ impl Ledger {
         if !is_home && files.snapshot()?.read(0).next().is_none() {
             return Err(Error::Import("the folder holds no log"));
         }
-        let source = Ledger::new(Arc::new(files.even_if_moved()), self.source.clone());
+        let mut source = Ledger::new(Arc::new(files.even_if_moved()), self.source.clone());
+        // Once the log has moved, the home may have seen it get further than the files.
+        source.watermark_files.take_if(|_| files.has_moved());
         let mut old_state = source
             .store
             .claim_gateway_state()?

@@ -6,12 +6,12 @@
 
 use handseal_audit::{
     ChainKey, Outcome, Record,
-    records::{action, message::LoggedMessage, recovery::Recovery},
+    records::{message::LoggedMessage, recovery::Recovery},
 };
 use handseal_core::Timestamp;
 use handseal_fs::Lock;
 use handseal_gateway::nonce_use;
-use handseal_replay::{FirstCopy, Guard, NonceEntry, NonceFileReader};
+use handseal_replay::{FirstCopy, Guard, NonceEntry, NonceFileReader, Use};
 use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,8 @@ pub(crate) struct Nonces {
     /// The first record that the next mark covers: earlier nonces are in the file already, put
     /// there by whoever logged them. `None` if the file has to be rewritten.
     unwritten_from: Option<u64>,
-    /// The number of records that the last snapshot covers.
-    snapshot_at: u64,
+    /// The number of records that the last snapshot covers. `None` if it has to be saved again.
+    snapshot_at: Option<u64>,
     warned: bool,
 }
 
@@ -54,7 +54,7 @@ impl Nonces {
             position: None,
             file,
             unwritten_from: None,
-            snapshot_at: 0,
+            snapshot_at: Some(0),
             warned: false,
         }
     }
@@ -77,19 +77,27 @@ impl Nonces {
             None if self.file.is_some() => self.start_from_file(log, key, now)?,
             None => self.start_from_snapshot(store, log, key, now)?,
         };
-        self.position = Some(from.follow(log, key, |record, _| {
-            if remember(&mut self.guard, record, now) {
+        let mut to = from.follow(log, key, |record, _| {
+            spent(record, |used, first| {
+                self.guard.remember(used, first, now);
                 self.unwritten_from = known.and(self.unwritten_from).map(|_| record.seq + 1);
-            } else if record.action == action::RECOVER
-                && let Ok(Recovery { floors, .. }) = record.detail()
-            {
-                floors
-                    .into_iter()
-                    .for_each(|(key_id, floor)| self.guard.raise_floor(key_id, floor));
-                self.unwritten_from = None;
-            }
+            });
             Ok(())
-        })?);
+        })?;
+        if self.guard.is_ahead_of(now) {
+            tracing::warn!(
+                "the log has messages from a clock that was ahead of this one, so their nonces are read again"
+            );
+            self.guard.rebuild(now, |remember| {
+                to = Position::default().follow(log, key, |record, _| {
+                    spent(record, &mut *remember);
+                    Ok(())
+                })?;
+                Ok::<_, Error>(())
+            })?;
+            (self.unwritten_from, self.snapshot_at) = (None, None);
+        }
+        self.position = Some(to);
         Ok(())
     }
 
@@ -99,7 +107,12 @@ impl Nonces {
         store: &dyn Store,
         writer: &Writer<'_>,
     ) -> Result<(), Error> {
-        if self.position == Some(writer.tip()) {
+        let Recovery { floors, barred, .. } = &**writer.recovery();
+        let floors = floors.iter().map(|(key_id, floor)| (*key_id, Timestamp(0)..=*floor));
+        self.guard.set_bars(
+            floors.chain(barred.iter().map(|(first, last)| (Guard::EVERY_KEY, first..=last))),
+        );
+        if self.position == Some(writer.tip()) && !self.guard.is_ahead_of(writer.now()) {
             Ok(())
         } else {
             self.catch_up(store, writer.log(), writer.chain_key(), writer.now())
@@ -112,8 +125,10 @@ impl Nonces {
         spent.iter().for_each(|line| self.guard.load(line, writer.now()));
         self.position = Some(writer.tip());
         if self.file.is_none()
-            && records.saturating_sub(self.snapshot_at)
-                >= SNAPSHOT_INTERVAL.max(self.guard.len() as u64)
+            && (store.is_shared() || store.cache_folder().is_some())
+            && self.snapshot_at.is_none_or(|at| {
+                records.saturating_sub(at) >= SNAPSHOT_INTERVAL.max(self.guard.len() as u64)
+            })
         {
             self.save_snapshot(store, writer.chain_key(), writer.tip(), writer.now());
         } else if !spent.is_empty() || self.unwritten_from.is_none() {
@@ -134,7 +149,7 @@ impl Nonces {
         let mut lines = Vec::new();
         self.guard.lines(now).for_each(|line| line.write(&mut lines));
         cache::save(store, SNAPSHOT, key, position, &String::from_utf8_lossy(&lines));
-        self.snapshot_at = position.head.records;
+        self.snapshot_at = Some(position.head.records);
     }
 
     fn start_from_snapshot(
@@ -150,7 +165,7 @@ impl Nonces {
             .lines()
             .filter_map(|line| NonceEntry::parse(line.as_bytes()))
             .for_each(|line| self.guard.load(&line, now));
-        self.snapshot_at = position.head.records;
+        self.snapshot_at = Some(position.head.records);
         Ok(position)
     }
 
@@ -186,9 +201,10 @@ impl Nonces {
         Ok(covered)
     }
 
-    /// Loads every line, since a nonce too many is harmless. Returns how far the marks reach.
+    /// Loads what the marks vouch for, and Kurahi's lines. Returns how far the marks reach. With no
+    /// key it loads every line, as nothing better is to be had.
     fn load(&mut self, key: Option<&ChainKey>, now: Timestamp) -> Position {
-        let (mut covered, mut run) = (Position::default(), Vec::new());
+        let (mut covered, mut run, mut entries) = (Position::default(), Vec::new(), Vec::new());
         let Some(file) = &mut self.file else { return covered };
         let read = file.read(|line| {
             run.extend_from_slice(line);
@@ -197,14 +213,22 @@ impl Nonces {
                 let joins = |mark: &Mark| {
                     (mark.from..=mark.to.head.records).contains(&covered.head.records)
                 };
-                let authentic = |_: &Mark| key.is_some_and(|key| key.wrote(run.trim_ascii_end()));
-                covered = mark.filter(joins).filter(authentic).map_or(covered, |mark| mark.to);
+                if key.is_some_and(|key| key.wrote(run.trim_ascii_end())) {
+                    covered = mark.filter(joins).map_or(covered, |mark| mark.to);
+                    entries.iter().for_each(|entry| self.guard.load(entry, now));
+                }
                 run.clear();
-            } else if let Some(line) = NonceEntry::parse(line) {
-                self.guard.load(&line, now);
+                entries.clear();
+            } else if let Some(entry) = NonceEntry::parse(line) {
+                if key.is_none() || entry.is_inherited() {
+                    self.guard.load(&entry, now);
+                } else {
+                    entries.push(entry);
+                }
             } else {
                 // No mark covers such a line, and a damaged file must not fill the memory.
                 run.clear();
+                entries.clear();
             }
         });
         // With no key the log is out of reach as well: it guards nothing, and is reported itself.
@@ -244,12 +268,15 @@ impl Nonces {
     }
 }
 
-/// Remembers the nonce that a record spent. Returns false if it spent none.
-pub(crate) fn remember(guard: &mut Guard, record: &Record<'_>, now: Timestamp) -> bool {
-    let Some(Ok(message)) = LoggedMessage::read(record) else { return false };
-    let Some(envelope) = message.envelope() else { return false };
-    let first =
-        if message.outcome == Outcome::Denied { FirstCopy::Rejected } else { FirstCopy::Delivered };
-    guard.remember(nonce_use(envelope), first, now);
-    true
+/// Gives `take` the nonce that a record spent, if it spent one.
+pub(crate) fn spent(record: &Record<'_>, take: impl FnOnce(Use<'_>, FirstCopy)) {
+    if let Some(Ok(message)) = LoggedMessage::read(record)
+        && let Some(envelope) = message.envelope()
+    {
+        let is_rejected = message.outcome == Outcome::Denied;
+        take(
+            nonce_use(envelope),
+            if is_rejected { FirstCopy::Rejected } else { FirstCopy::Delivered },
+        );
+    }
 }

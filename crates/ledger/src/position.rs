@@ -1,7 +1,8 @@
 //! Follows a log from a known place, authenticating each record.
 
 use handseal_audit::{
-    Break, ChainKey, ChainLink, Head, Integrity, Lines, Log, Record, is_torn, leaf_hash,
+    Break, ChainKey, ChainLink, Head, Integrity, Lines, Log, Malformed, Record, is_torn, leaf_hash,
+    records::unsupported,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,7 @@ impl Position {
                 break;
             }
             let (link, record) = ChainLink::read(&line.bytes, Some(key));
+            check_supported(self.head.records, &line.bytes, record.as_ref(), key)?;
             chain.push(&link).map_err(|cause| diagnose(log, key, self.head.records, cause))?;
             self = Self { head: chain.head(), cursor: line.cursor };
             if let Some(record) = record {
@@ -53,6 +55,23 @@ impl Position {
         }
         Ok(self)
     }
+}
+
+/// Fails on a line that the chain key wrote and this handseal cannot read.
+pub(crate) fn check_supported(
+    at: u64,
+    line: &[u8],
+    record: Option<&Record<'_>>,
+    key: &ChainKey,
+) -> Result<(), Error> {
+    let what = match record {
+        Some(record) => unsupported(record),
+        None => match Record::parse(line) {
+            Err(Malformed::Version(version)) => Some(format!("has version {version}")),
+            _ => None,
+        },
+    };
+    what.filter(|_| key.wrote(line)).map_or(Ok(()), |what| Err(Error::Unsupported(at, what)))
 }
 
 fn diagnose(log: &dyn Log, key: &ChainKey, record: u64, cause: Break) -> Error {

@@ -1,117 +1,165 @@
-//! Starts a new log in place of one that cannot be extended.
+//! Lets a log go on after damage, a restore or a wrong clock, without letting a replay in.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use handseal_audit::{
-    ChainKey, ChainLink, Event, Integrity, Log, Outcome, is_torn,
-    records::{action, keys::KeyLog, recovery::Recovery},
+    ChainKey, ChainLink, Integrity, Log, is_torn,
+    records::{
+        keys::KeyLog,
+        recovery::{Recovery, Spans},
+    },
 };
-use handseal_core::{Timestamp, lock};
+use handseal_core::lock;
 use handseal_replay::Guard;
 
 use crate::{
-    Error, Ledger, Writer,
-    ledger::WriterState,
-    nonces::{self, Nonces},
-    summary::LogSummary,
+    Error, Ledger, Writer, ledger::WriterState, nonces, position::check_supported,
+    summary::LogSummary, writer::ANOTHER_INSTANCE,
 };
 
 /// All that can still be read from a log, whatever its state.
+#[derive(Default)]
 struct Salvage {
     damage: Option<String>,
     keys: Arc<KeyLog>,
-    nonces: Guard,
+    recovery: Recovery,
+    /// Those of its messages.
+    dates: Spans,
+    /// All of it, if there is no damage.
+    summary: LogSummary,
 }
 
 impl Ledger {
-    /// Gives `restore` what the log says about keys and then, if the log is damaged, sets it aside.
+    /// Gives `restore` what the log says about keys. Then, if the log is damaged, sets it aside and
+    /// begins another. If it has gone back, or `was_restored` says so, logs that and goes on.
     pub fn recover(
         &self,
+        was_restored: bool,
         restore: impl FnOnce(&KeyLog) -> Result<(), Error>,
     ) -> Result<Option<Recovery>, Error> {
-        let mut state = lock(&self.state);
-        let (mut log, now) = (self.store.lock()?, self.source.clock().now());
+        let (mut state, mut log) = (lock(&self.state), self.store.lock()?);
+        let (now, store) = (self.source.clock().now(), self.store_name());
+        let known = [self.homes_watermark(), lock(&self.watermark).0.clone()];
+        if !was_restored {
+            known[0].check_store(store, &*log)?;
+        }
         let key = match self.source.chain_key(false) {
             Err(Error::ChainKeyMissing(_)) => None,
             key => Some(key?),
         };
-        let Salvage { damage, keys, nonces } = self.salvage(&*log, key.as_ref(), now)?;
-        restore(&keys)?;
+        let found = salvage(&*log, key.as_ref())?;
+        restore(&found.keys)?;
         *state = None;
-        let Some(cause) = damage else { return Ok(None) };
 
-        let mut floors: BTreeMap<_, _> =
-            nonces.newest().into_iter().filter(|(_, newest)| *newest > now).collect();
-        floors.entry(Guard::EVERY_KEY).or_insert(now);
-        let recovery = Recovery { cause, kept_in: format!("set-aside-{}", now.0), floors };
+        let horizon = now.after(self.source.settings().window());
+        let lost = known.iter().find_map(|known| known.check(store, &*log, &found.summary).err());
+        let was_instance = found.summary.instance.as_deref();
+        let cause = match (&found.damage, lost) {
+            (Some(damage), _) => damage.clone(),
+            (_, Some(Error::LogCut(had))) => {
+                format!("it had {had} records, and was put back to {}", found.summary.tree.size())
+            }
+            (_, Some(Error::OtherStore(other))) => {
+                format!("it takes the place of the log in {other}")
+            }
+            (_, Some(error)) => return Err(error),
+            _ if was_instance.zip(log.instance()).is_some_and(|(was, is)| was != is) => {
+                ANOTHER_INSTANCE.into()
+            }
+            _ if was_restored => "it was restored from a back-up".into(),
+            _ if found.recovery.highest_floor() > horizon => {
+                format!(
+                    "the last recovery was made on a fast clock, and barred messages until {}",
+                    found.recovery.highest_floor()
+                )
+            }
+            _ => return Ok(None),
+        };
+
+        let mut recovery = self.recovery_after(&found.recovery, &cause);
+        // A floor that far ahead came from a wrong clock. What was really accepted stays barred.
+        recovery.floors.retain(|_, floor| *floor <= horizon);
+        let floor = recovery.floors.entry(Guard::EVERY_KEY).or_default();
+        *floor = now.max(*floor);
+        // By the clock too, so as to pass a recovery that was itself lost.
+        let last = known.iter().map(|known| known.generation()).fold(recovery.generation, u64::max);
+        recovery.generation = now.0.max(last.saturating_add(1));
         let log_key = self.source.log_key(false)?;
-        log.set_all_aside(&recovery.kept_in)?;
-        *state = Some(WriterState::new(
-            key.map_or_else(|| self.source.chain_key(true), Ok)?,
-            log_key,
-            LogSummary::default(),
-        ));
+        let summary = if found.damage.is_some() {
+            recovery.barred.extend(found.dates.iter());
+            log.set_all_aside(
+                recovery.kept_in.insert(format!("set-aside-{}", recovery.generation)),
+            )?;
+            LogSummary::default()
+        } else {
+            found.summary
+        };
+        let key = key.map_or_else(|| self.source.chain_key(true), Ok)?;
+        // What was read may not have been synced yet.
+        *state = Some(WriterState {
+            durable: Default::default(),
+            ..WriterState::new(key, log_key, summary)
+        });
         let mut writer = Writer::new(self, log, state);
-        writer.append(&Event {
-            outcome: Outcome::Flagged,
-            ..Event::new(action::RECOVER, &recovery)
-        })?;
+        writer.record_repair()?;
+        writer.record_recovery(recovery.clone())?;
         writer.record_keys()?;
+        writer.record_instance()?;
         writer.commit_with_checkpoint().map(|_| Some(recovery))
     }
+}
 
-    fn salvage(
-        &self,
-        log: &dyn Log,
-        key: Option<&ChainKey>,
-        now: Timestamp,
-    ) -> Result<Salvage, Error> {
-        let mut nonces = Nonces::new(&*self.store);
-        nonces.load_file_alone(now);
-        let mut found = Salvage { damage: None, keys: Arc::default(), nonces: nonces.guard };
-        let (mut chain, mut any_authentic) = (Integrity::default(), false);
-        for (at, line) in (0..).zip(log.read(0)) {
-            let line = line?;
-            if is_torn(log, at, &line) {
-                break;
-            }
-            let (link, record) = ChainLink::read(&line.bytes, key);
-            if let Err(cause) = chain.push(&link) {
-                found.damage.get_or_insert(format!("record {at}: {cause}"));
-            }
-            // Keys bear the owner's signature, which `restore` checks. A floor only ever refuses.
-            let Some(record) = record else { continue };
-            let is_authentic = key.is_none_or(|key| key.wrote(&line.bytes));
-            any_authentic |= is_authentic;
-            KeyLog::follow(&mut found.keys, &record);
-            if is_authentic {
-                nonces::remember(&mut found.nonces, &record, now);
+fn salvage(log: &dyn Log, key: Option<&ChainKey>) -> Result<Salvage, Error> {
+    let mut found = Salvage::default();
+    let (mut chain, mut any_authentic) = (Integrity::default(), false);
+    for (at, line) in (0..).zip(log.read(0)) {
+        let line = line?;
+        if is_torn(log, at, &line) {
+            break;
+        }
+        let (link, record) = ChainLink::read(&line.bytes, key);
+        if let Some(key) = key {
+            check_supported(at, &line.bytes, record.as_ref(), key)?;
+        }
+        if let Err(cause) = chain.push(&link) {
+            found.damage.get_or_insert(format!("record {at}: {cause}"));
+        }
+        // Keys bear the owner's signature, which `restore` checks. A bar only ever refuses.
+        let Some(record) = record else { continue };
+        let is_authentic = key.is_none_or(|key| key.wrote(&line.bytes));
+        any_authentic |= is_authentic;
+        KeyLog::follow(&mut found.keys, &record);
+        if is_authentic {
+            nonces::spent(&record, |used, _| {
+                found.dates.extend([(used.timestamp, used.timestamp)])
+            });
+            if let Some(Ok(recovery)) = Recovery::read(&record) {
+                found.recovery = recovery;
             }
         }
-        let has_records = chain.head().records > 0;
-        found.damage = match key {
-            Some(_) if has_records && !any_authentic && looks_whole(log)? => {
-                return Err(Error::WrongChainKey);
-            }
-            Some(key) if found.damage.is_none() => {
-                match LogSummary::default().caught_up(log, key) {
-                    Err(Error::LogCut(size)) => Some(format!(
-                        "it has {} records, and its checkpoint covers {size}",
-                        chain.head().records
-                    )),
-                    Err(Error::LogRewritten(_) | Error::Checkpoint(_)) => {
-                        Some("it does not match its checkpoint".into())
-                    }
-                    summary => summary.map(|_| None)?,
-                }
-            }
-            None if has_records || log.checkpoint().is_some() => {
-                Some("its chain key was lost".into())
-            }
-            _ => found.damage,
-        };
-        Ok(found)
     }
+    let has_records = chain.head().records > 0;
+    found.damage = match key {
+        Some(_) if has_records && !any_authentic && looks_whole(log)? => {
+            return Err(Error::WrongChainKey);
+        }
+        Some(key) if found.damage.is_none() => match LogSummary::default().caught_up(log, key) {
+            Err(Error::LogCut(size)) => Some(format!(
+                "it has {} records, and its checkpoint covers {size}",
+                chain.head().records
+            )),
+            Err(Error::LogRewritten(_) | Error::Checkpoint(_)) => {
+                Some("it does not match its checkpoint".into())
+            }
+            summary => {
+                found.summary = summary?;
+                None
+            }
+        },
+        None if has_records || log.checkpoint().is_some() => Some("its chain key was lost".into()),
+        _ => found.damage,
+    };
+    Ok(found)
 }
 
 /// Whether the first line is a record, so that a failing MAC more likely means the wrong key.

@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use handseal_audit::{
-    ChainKey, Checkpoint, Record, Tree, leaf_hash,
-    records::{action, keys::KeyLog},
+    ChainKey, Checkpoint, Record, Tree,
+    records::{
+        action,
+        keys::{KeyEvent, KeyLog},
+        recovery::{Recovery, StoreInstance},
+    },
 };
 use handseal_core::{Digest, Timestamp};
 use handseal_store::{Log, Store};
@@ -27,12 +31,34 @@ pub(crate) struct LogSummary {
     pub(crate) latest: Timestamp,
     /// The size and root of the last checkpoint that the log was seen to extend.
     extends: Option<(u64, Digest)>,
+    /// The time in the last record.
+    #[serde(default)]
+    pub(crate) last: Timestamp,
+    /// The latest recovery, or the default if there was none.
+    #[serde(default)]
+    pub(crate) recovery: Arc<Recovery>,
+    /// The instance of the store, as the log last named it.
+    #[serde(default)]
+    pub(crate) instance: Option<Arc<str>>,
+    /// How many records are about keys. Those are made again from the key files.
+    #[serde(default)]
+    pub(crate) key_records: u64,
 }
 
 impl LogSummary {
     pub(crate) fn load(store: &dyn Store, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
-        let cached = cache::load(store, CACHE_FILE, key, log)?;
-        Ok(cached.map(|(position, summary)| Self { position, ..summary }).unwrap_or_default())
+        let cached = cache::load::<Self>(store, CACHE_FILE, key, log)?;
+        let Some((position, mut summary)) = cached else { return Ok(Self::default()) };
+        // A cache of version 1 has no recovery, and in its time only a first record could be one.
+        if summary.recovery.floors.is_empty()
+            && let Some(first) =
+                log.read(0).next().transpose()?.filter(|line| key.wrote(&line.bytes))
+            && let Some(Ok(recovery)) =
+                Record::parse(&first.bytes).ok().as_ref().and_then(Recovery::read)
+        {
+            summary.recovery = recovery.into();
+        }
+        Ok(Self { position, ..summary })
     }
 
     pub(crate) fn save(&self, store: &dyn Store, key: &ChainKey) {
@@ -45,7 +71,7 @@ impl LogSummary {
     }
 
     pub(crate) fn push(&mut self, leaf: Digest, time: Timestamp) {
-        self.latest = self.latest.max(time);
+        (self.latest, self.last) = (self.latest.max(time), time);
         self.first_leaf.get_or_insert(leaf);
         self.tree.push(leaf);
     }
@@ -69,7 +95,7 @@ impl LogSummary {
         next.position = next.position.follow(log, key, |record, at| {
             next.push(at.head.hash, record.time);
             root = root.or_else(|| root_if_due(&next.tree));
-            KeyLog::follow(&mut next.keys, record);
+            next.take(record);
             Ok(())
         })?;
         match unchecked {
@@ -79,15 +105,15 @@ impl LogSummary {
         }
     }
 
-    /// Whether `log` is a new one that `recover` began, as opposed to this one cut or swapped.
-    pub(crate) fn was_replaced_by_recovery(&self, log: &dyn Log) -> Result<bool, Error> {
-        let first = log
-            .read(0)
-            .next()
-            .transpose()?
-            .filter(|first| Some(leaf_hash(&first.bytes)) != self.first_leaf);
-        Ok(first.is_some_and(|first| {
-            Record::parse(&first.bytes).is_ok_and(|record| record.action == action::RECOVER)
-        }))
+    fn take(&mut self, record: &Record<'_>) {
+        KeyLog::follow(&mut self.keys, record);
+        self.key_records += u64::from(KeyEvent::is_action(&record.action));
+        if let Some(Ok(recovery)) = Recovery::read(record) {
+            self.recovery = recovery.into();
+        } else if record.action == action::STORE
+            && let Ok(StoreInstance { instance }) = record.detail()
+        {
+            self.instance = Some(instance.into());
+        }
     }
 }

@@ -2,37 +2,87 @@
 
 use std::{
     ops::Deref,
-    sync::{Arc, MutexGuard},
+    sync::{Arc, MutexGuard, atomic::Ordering},
     time::Duration,
 };
 
 use handseal_audit::{
-    ChainKey, Checkpoint, Event, Head,
-    records::{action, keys::KeyLog},
+    ChainKey, Checkpoint, Event, Head, Outcome,
+    records::{
+        action,
+        keys::KeyLog,
+        recovery::{Recovery, StoreInstance},
+    },
 };
 use handseal_core::{Timestamp, lock};
-use handseal_identity::Signer;
+use handseal_identity::{Signer, Statement};
+use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
 use serde::Serialize;
 
 use crate::{
-    Error, KeysInForce, Ledger, ledger::WriterState, position::Position, summary::LogSummary,
+    Error, KeysInForce, Ledger,
+    ledger::WriterState,
+    position::Position,
+    summary::LogSummary,
+    watermark::{Standing, WatermarkFiles},
 };
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// A start reads up to this many records past the cache: under a millisecond of work.
 const CACHE_INTERVAL: u64 = 256;
+pub(crate) const ANOTHER_INSTANCE: &str = "the database was restored, copied or failed over";
 const STARTED: &str = "a writer is made only once the log has been read";
 
 impl Ledger {
     /// Locks the store, catches up with it, and appends what the log lacks of the configured keys.
     pub fn begin(&self) -> Result<Writer<'_>, Error> {
         let (mut state, log) = (lock(&self.state), self.store.lock()?);
-        self.catch_up(&mut state, &*log)?;
+        let (known, store) = (self.homes_watermark(), self.store_name());
+        // First, since a new log would otherwise be begun in the wrong place.
+        self.check_store(&known, &*log)?;
+        let (caught_up, seen) = self.catch_up(&mut state, &*log)?;
+        let standing = seen.max(known.check(store, &*log, &caught_up.summary)?);
+        let last = caught_up.summary.last;
         let mut writer = Writer::new(self, log, state);
+        if last > writer.now.after(self.source.settings().window())
+            && !self.has_named_clock.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "this clock shows {}, and the last record is dated {last}: one of the two is wrong",
+                writer.now
+            );
+        }
         writer.record_repair()?;
+        if writer.is_another_instance() {
+            tracing::warn!("{ANOTHER_INSTANCE}, so messages dated until now are refused as stale");
+            let mut recovery = self.recovery_after(&writer.staged.recovery, ANOTHER_INSTANCE);
+            let floor = recovery.floors.entry(Guard::EVERY_KEY).or_default();
+            *floor = writer.now.max(*floor);
+            writer.record_recovery(recovery)?;
+        } else if standing == Standing::Recovered {
+            // Whoever ran `recover` did not know what this home knows.
+            let recovery = self
+                .recovery_after(&writer.staged.recovery, "another home saw records that are lost");
+            let floor = recovery.floors.get(&Guard::EVERY_KEY).copied().unwrap_or_default();
+            if recovery.barred.iter().any(|span| {
+                span.1 > floor && !writer.staged.recovery.barred.iter().any(|known| known == span)
+            }) {
+                writer.record_recovery(recovery)?;
+            }
+            writer.recall_statements();
+        }
         writer.record_keys()?;
+        writer.record_instance()?;
         Ok(writer)
+    }
+
+    /// `last` with a new cause, barring also every message that the home or this process accepted.
+    pub(crate) fn recovery_after(&self, last: &Recovery, cause: &str) -> Recovery {
+        let mut recovery = Recovery { cause: cause.into(), kept_in: None, ..last.clone() };
+        recovery.barred.extend(self.homes_watermark().dates.iter());
+        recovery.barred.extend(lock(&self.watermark).0.dates.iter());
+        recovery
     }
 
     /// Covers what this process has appended since its last checkpoint.
@@ -62,6 +112,8 @@ pub struct Writer<'a> {
     now: Timestamp,
     /// The keys that the log has been brought up to date with.
     recorded: Option<Arc<KeysInForce>>,
+    /// Statements to log again, if the log has lost them.
+    remembered: Vec<Statement>,
 }
 
 /// A transaction that has been committed, and still holds the lock.
@@ -93,6 +145,7 @@ impl<'a> Writer<'a> {
             lines: Vec::new(),
             now,
             recorded,
+            remembered: Vec::new(),
             state,
         }
     }
@@ -102,12 +155,19 @@ impl<'a> Writer<'a> {
         self.now
     }
 
-    /// [`now`](Self::now) or, if a writer with a faster clock has logged a later time, that. What
-    /// ends at this time spares the records so far. A clock beyond the window is wrong, not fast.
-    pub fn after_all_records(&self) -> Timestamp {
-        let window = self.ledger.source.settings().replay_limits().window;
-        let is_fast = (self.now..=self.now.after(window)).contains(&self.staged.latest);
-        if is_fast { self.staged.latest } else { self.now }
+    /// The latest time in any record, by whatever clock.
+    pub fn latest(&self) -> Timestamp {
+        self.staged.latest
+    }
+
+    /// The log's latest recovery.
+    pub(crate) fn recovery(&self) -> &Arc<Recovery> {
+        &self.staged.recovery
+    }
+
+    /// Notes the dates of messages that are about to be accepted, to be barred if the log goes back.
+    pub(crate) fn accept_dates(&self, dates: impl Iterator<Item = Timestamp>) {
+        lock(&self.ledger.watermark).0.dates.extend(dates.map(|date| (date, date)));
     }
 
     /// The log as it was when the transaction began.
@@ -154,8 +214,13 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let log_outranks = self.ledger.store.is_shared();
-        let (keys, mut events) =
-            KeysInForce::new(configured.clone(), self.staged.keys.clone(), log_outranks, self.now);
+        let (keys, mut events) = KeysInForce::new(
+            configured.clone(),
+            self.staged.keys.clone(),
+            &self.remembered,
+            log_outranks,
+            self.now,
+        );
         // Homes that share a store may pin different owners, and must not take turns saying so.
         // Nor does one that has missed a succession bring the old owner back.
         if let Some(pinned) = &configured.owners
@@ -170,10 +235,41 @@ impl<'a> Writer<'a> {
         }
         for event in events {
             self.append(&event.event())?;
+            self.staged.key_records += 1;
             Arc::make_mut(&mut self.staged.keys).apply(event)?;
         }
         self.recorded = Some(KeysInForce { logged: self.staged.keys.clone(), ..keys }.into());
         Ok(())
+    }
+
+    /// Whether the store is another instance than the log last named.
+    pub(crate) fn is_another_instance(&self) -> bool {
+        self.staged.instance.as_deref().zip(self.log.instance()).is_some_and(|(was, is)| was != is)
+    }
+
+    pub(crate) fn record_instance(&mut self) -> Result<(), Error> {
+        if let Some(instance) =
+            self.log.instance().filter(|is| self.staged.instance.as_deref() != Some(is))
+        {
+            self.staged.instance = Some(instance.into());
+            self.append(&Event::new(action::STORE, &StoreInstance { instance: instance.into() }))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record_recovery(&mut self, recovery: Recovery) -> Result<(), Error> {
+        let name = if recovery.kept_in.is_some() { action::RECOVER } else { action::RESTORE };
+        self.append(&Event { outcome: Outcome::Flagged, ..Event::new(name, &recovery) })?;
+        self.staged.recovery = recovery.into();
+        self.recall_statements();
+        Ok(())
+    }
+
+    /// Has the next `record_keys` log the revocations that the home has seen.
+    fn recall_statements(&mut self) {
+        let files = self.ledger.watermark_files.iter();
+        (self.remembered, self.recorded) =
+            (files.flat_map(WatermarkFiles::statements).collect(), None);
     }
 
     /// Makes what was appended durable, and what other writers appended before it.
@@ -184,11 +280,11 @@ impl<'a> Writer<'a> {
             state.checkpointed.is_none_or(|last| last.distance(self.now) >= CHECKPOINT_INTERVAL);
         // A log key that cannot sign costs a checkpoint, and never a record.
         let checkpoint = if is_owed && is_due { self.sign_checkpoint() } else { Ok(None) };
-        let checkpoint = checkpoint.unwrap_or_else(|error| {
+        self.finish(is_owed && is_due, checkpoint.as_ref().ok().and_then(Option::as_ref))?;
+        if let Err(error) = checkpoint {
             tracing::warn!("the checkpoint was not refreshed: {error}");
-            None
-        });
-        self.finish(is_owed && is_due, checkpoint.as_ref())?;
+            self.state.as_mut().expect(STARTED).owes_checkpoint = true;
+        }
         Ok(Committed(self))
     }
 
@@ -217,6 +313,15 @@ impl<'a> Writer<'a> {
             }
         }
         state.durable = self.staged.position;
+        let (watermark, saved) = &mut *lock(&self.ledger.watermark);
+        watermark.advance(self.ledger.store_name(), &self.staged);
+        if let Some(files) = &self.ledger.watermark_files
+            && self.head.records > 0
+            && let Err(error) = files.write(watermark, &self.staged.keys, saved)
+        {
+            // A home may be read-only on purpose, and the records are durable in any case.
+            tracing::debug!("the watermark was not saved: {error}");
+        }
         state.owes_checkpoint =
             !with_checkpoint && (state.owes_checkpoint || !self.lines.is_empty());
         state.checkpointed = with_checkpoint.then_some(self.now).or(state.checkpointed);
@@ -251,7 +356,7 @@ impl<'a> Writer<'a> {
         Ok(Some(Checkpoint::sign(&Checkpoint::origin_of(first_leaf), &self.staged.tree, &**key)?))
     }
 
-    fn record_repair(&mut self) -> Result<(), Error> {
+    pub(crate) fn record_repair(&mut self) -> Result<(), Error> {
         // Following stops early only at a line with the zeros that a power cut leaves.
         let zeroed = self
             .tip()

@@ -1,6 +1,6 @@
 //! Reads a database URL and its TLS options.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{fmt, net::IpAddr, path::PathBuf, time::Duration};
 
 use handseal_store::StoreError;
 use percent_encoding::percent_decode_str;
@@ -76,6 +76,24 @@ impl Address {
             StoreError::permanent(format!("sslrootcert cannot be used: {error}"))
         })?;
         Ok(Self { config, tls: MakeRustlsConnect::new(handseal_tls::client(roots)) })
+    }
+}
+
+/// The hosts and the database alone: no user, password or option.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (config, ports) = (&self.config, self.config.get_ports());
+        let hosts = config.get_hosts().iter().enumerate().map(|(at, host)| {
+            let port = ports.get(at).or(ports.first()).unwrap_or(&5432);
+            match host {
+                Host::Tcp(name) => format!("{name}:{port}"),
+                Host::Unix(folder) => {
+                    format!("{}:{port}", folder.display().to_string().replace('/', "%2F"))
+                }
+            }
+        });
+        let database = config.get_dbname().or(config.get_user()).unwrap_or_default();
+        write!(f, "postgres://{}/{database}", Vec::from_iter(hosts).join(","))
     }
 }
 

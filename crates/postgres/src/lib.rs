@@ -107,6 +107,14 @@ impl Store for PostgresStore {
             .map(drop)
     }
 
+    fn name(&self) -> Option<String> {
+        Some(self.pool.address.to_string())
+    }
+
+    fn exists(&self) -> Result<bool, StoreError> {
+        Ok(!schema::is_absent(&self.pool)?)
+    }
+
     fn is_shared(&self) -> bool {
         true
     }

@@ -20,12 +20,18 @@ const HEAD: &str = "
     FROM handseal_head LEFT JOIN (SELECT * FROM handseal_log WHERE seq >= 0 ORDER BY seq DESC LIMIT 1) last ON true";
 
 /// Settings can change while the server runs, so this is asked with every transaction.
+/// Until the first checkpoint after a promotion, the new timeline is only in the recovery fields.
 const LOCK: &str = "
     SELECT CASE
         WHEN current_setting('fsync') = 'off' THEN 'fsync is off'
         WHEN current_setting('synchronous_commit') = 'off' THEN 'synchronous_commit is off'
         WHEN (SELECT relpersistence FROM pg_class WHERE oid = 'handseal_log'::regclass) <> 'p' THEN 'handseal_log is unlogged'
-    END FROM handseal_head FOR UPDATE";
+    END, concat_ws(' ',
+        (pg_control_system()).system_identifier,
+        greatest((pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline),
+        (SELECT oid FROM pg_database WHERE datname = current_database()),
+        'handseal_log'::regclass::oid
+    ) FROM handseal_head FOR UPDATE";
 
 const INSERT: &str = "INSERT INTO handseal_log SELECT $1 + number - 1, line FROM unnest($2) WITH ORDINALITY AS new (line, number)";
 
@@ -40,12 +46,14 @@ pub(crate) struct View<'a> {
     checkpoint: Option<Vec<u8>>,
     last: Option<LogLine>,
     staged: u64,
+    instance: Option<String>,
 }
 
 impl<'a> View<'a> {
     /// Rows are only ever added, so remembering the last one is snapshot enough.
     pub(crate) fn snapshot(pool: &'a Pool) -> Result<Self, StoreError> {
-        let empty = Self { pool, open: None, checkpoint: None, last: None, staged: 0 };
+        let empty =
+            Self { pool, open: None, checkpoint: None, last: None, staged: 0, instance: None };
         let head = async |db: &tokio_postgres::Client| db.query_typed_one(HEAD, &[]).await;
         match pool.try_first(head) {
             // A database that has lost one of its tables must not pass for a new one.
@@ -66,9 +74,16 @@ impl<'a> View<'a> {
             pool,
             async |db| try_join!(biased; db.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"), db.query_typed_one(LOCK, &[]), db.query_typed_one(HEAD, &[])),
         )?;
-        let view =
-            Self { pool, open: Some(session.into()), checkpoint: None, last: None, staged: 0 }
-                .at(&head)?;
+        let instance = locked.try_get(1).map_err(Failure::Driver)?;
+        let view = Self {
+            pool,
+            open: Some(session.into()),
+            checkpoint: None,
+            last: None,
+            staged: 0,
+            instance,
+        }
+        .at(&head)?;
         match locked.try_get::<_, Option<&str>>(0).map_err(Failure::Driver)? {
             Some(cause) => Err(StoreError::permanent(format!(
                 "commits to this database are not durable, since {cause}"
@@ -199,6 +214,10 @@ impl Transaction for View<'_> {
         })?;
         self.open = None;
         Ok(last)
+    }
+
+    fn instance(&self) -> Option<&str> {
+        self.instance.as_deref()
     }
 
     fn stage(&mut self, lines: &[Vec<u8>]) -> Result<u64, StoreError> {

@@ -8,10 +8,16 @@ use crate::pool::{Pool, Pooled};
 const VERSION: i32 = 1;
 
 /// The lock makes those who start at once take turns; `IF NOT EXISTS` alone would race.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(26739, 0)";
+
+/// A schema that has a log which this role does not see, unless the URL has chosen where to look.
+const OTHER_SCHEMA: &str = "
+    SELECT relnamespace::regnamespace::text FROM pg_class
+    WHERE relname = 'handseal_head' AND relpersistence <> 't' AND NOT pg_table_is_visible(oid)
+        AND (SELECT source FROM pg_settings WHERE name = 'search_path') <> 'client' LIMIT 1";
+
 /// Caches are stored `EXTERNAL`, which spares a writer the time to compress them.
 const CREATE: &str = "
-    BEGIN ISOLATION LEVEL READ COMMITTED;
-    SELECT pg_advisory_xact_lock(26739, 0);
     CREATE TABLE IF NOT EXISTS handseal_head (id integer PRIMARY KEY CHECK (id = 0), version integer NOT NULL, checkpoint bytea);
     CREATE TABLE IF NOT EXISTS handseal_log (seq bigint PRIMARY KEY CHECK (seq >= 0), line bytea NOT NULL);
     CREATE TABLE IF NOT EXISTS handseal_set_aside (name text, seq bigint, line bytea NOT NULL, PRIMARY KEY (name, seq));
@@ -28,16 +34,43 @@ pub(crate) fn first_with_tables<T: Send>(
 ) -> Result<(Pooled<'_>, T), StoreError> {
     match pool.try_first(&exchange) {
         Err(failure) if failure.code() == Some(&SqlState::UNDEFINED_TABLE) => {
-            pool.first(async |db| db.batch_execute(CREATE).await)?;
+            create(pool)?;
             pool.first(exchange)
         }
         outcome => Ok(outcome?),
     }
 }
 
+fn create(pool: &Pool) -> Result<(), StoreError> {
+    let (_, other) = pool.first(async |db| {
+        db.batch_execute(BEGIN).await?;
+        let other = other_schema(db).await?;
+        db.batch_execute(if other.is_some() { "ROLLBACK" } else { CREATE }).await?;
+        Ok(other)
+    })?;
+    other.map_or(Ok(()), |schema| Err(elsewhere(&schema)))
+}
+
+/// Whether there are no tables yet. It is an error if they are in a schema that is out of sight.
 pub(crate) fn is_absent(pool: &Pool) -> Result<bool, StoreError> {
     let sql = "SELECT to_regclass('handseal_head') IS NULL AND to_regclass('handseal_log') IS NULL";
-    Ok(pool.first(async |db| db.query_typed_one(sql, &[]).await?.try_get(0))?.1)
+    let ask = async |db: &Client| {
+        Ok((db.query_typed_one(sql, &[]).await?.try_get(0)?, other_schema(db).await?))
+    };
+    match pool.first(ask)?.1 {
+        (true, Some(schema)) => Err(elsewhere(&schema)),
+        (is_absent, _) => Ok(is_absent),
+    }
+}
+
+async fn other_schema(db: &Client) -> Result<Option<String>, tokio_postgres::Error> {
+    db.query_typed_opt(OTHER_SCHEMA, &[]).await?.map(|row| row.try_get(0)).transpose()
+}
+
+fn elsewhere(schema: &str) -> StoreError {
+    StoreError::permanent(format!(
+        "this database has a log in the schema {schema}, where this role does not look: to share it, add options=-csearch_path%3D{schema} to the URL, or name another schema in that way for a log of its own"
+    ))
 }
 
 pub(crate) fn check_version(found: i32) -> Result<(), StoreError> {

@@ -1,3 +1,5 @@
+"""An agent of a home: it signs messages and takes the steps of handoffs."""
+
 import json
 from datetime import datetime, timedelta
 from types import TracebackType

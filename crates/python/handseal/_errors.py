@@ -1,3 +1,6 @@
+"""The exceptions that handseal raises."""
+
+
 class Error(Exception):
     """The base of handseal's exceptions. A message that fails its check is a `Verdict` instead."""
 

@@ -1,3 +1,5 @@
+"""An application's own events, in sessions that the log closes."""
+
 import json
 from types import TracebackType
 from typing import final

@@ -1,3 +1,5 @@
+"""Verification of a log, an export or a proof, and its report."""
+
 import json
 from collections.abc import Iterable
 from os import PathLike

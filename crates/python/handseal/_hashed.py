@@ -1,3 +1,5 @@
+"""Content that is recorded by its hash alone."""
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias

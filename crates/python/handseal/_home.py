@@ -1,3 +1,5 @@
+"""A home: the folder with the config, the keys and the log."""
+
 import json
 from collections.abc import Iterable
 from os import PathLike

@@ -1,3 +1,5 @@
+"""Handoffs and their signed records."""
+
 import json
 from dataclasses import dataclass, field
 from datetime import datetime

@@ -1,3 +1,5 @@
+"""Runs blocking calls off the event loop."""
+
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine

@@ -1,3 +1,5 @@
+"""The answer to a checked message."""
+
 import json
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -15,7 +15,7 @@ type Verified = (String, Option<String>);
 #[pyfunction]
 pub(crate) fn verify_home(py: Python<'_>, home: &Home, kept: Vec<String>) -> PyResult<Verified> {
     home.with(py, move |home| {
-        verify(home.verifier()?, &kept, |verifier| Ok(verifier.verify(&*home.store().snapshot()?)?))
+        verify(home.verifier()?, &kept, |verifier| home.verify_with(verifier))
     })
 }
 
@@ -27,7 +27,10 @@ pub(crate) fn verify_path(
     kept: Vec<String>,
 ) -> PyResult<Verified> {
     call(py, move || {
-        let owners = owners.iter().map(|key| PublicKey::from_pasted(key));
+        let owners = owners.iter().map(|key| match PublicKey::from_pasted(key)? {
+            key if key.is_weak() => Err(handseal::Error::WeakKey.into()),
+            key => anyhow::Ok(key),
+        });
         let verifier = Verifier::new(owners.collect::<Result<_, _>>()?, SystemClock.now());
         verify(verifier, &kept, move |verifier| handseal::verify_path(verifier, &path))
     })

@@ -1,3 +1,5 @@
+"""Homes and helpers that the tests share."""
+
 import os
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""A home under threads, event loops and forks."""
+
 import asyncio
 import fcntl
 import multiprocessing

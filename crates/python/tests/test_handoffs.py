@@ -1,3 +1,5 @@
+"""Handoffs from Python."""
+
 import hashlib
 import json
 from datetime import datetime, timedelta, timezone

@@ -1,3 +1,5 @@
+"""Making, opening and verifying homes."""
+
 import json
 import os
 import re

@@ -1,3 +1,5 @@
+"""The LangGraph adapter."""
+
 import asyncio
 import operator
 import random

@@ -1,3 +1,5 @@
+"""Signing and checking messages."""
+
 import json
 import pickle
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The OpenAI Agents SDK adapter."""
+
 import asyncio
 import json
 from contextlib import nullcontext

@@ -49,6 +49,7 @@ impl fmt::Display for FirstCopy {
 /// ```text
 /// {"k":"<sender>:<nonce>","e":<expiry>,"v":1,"t":<timestamp>,"keyId":"<hex>","first":"delivered"}
 /// {"v":1,"keyId":"<hex>","floor":<timestamp>}
+/// {"v":2,"ceiling":<timestamp>}
 /// ```
 ///
 /// Kurahi writes and reads only `k` and `e`, and skips a line without them.
@@ -74,6 +75,7 @@ pub(crate) enum Fact {
         key_id: Digest,
         floor: Timestamp,
     },
+    Ceiling(Timestamp),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -93,6 +95,8 @@ struct Wire<'a> {
     first: Option<FirstCopy>,
     #[serde(skip_serializing_if = "Option::is_none")]
     floor: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ceiling: Option<u64>,
 }
 
 impl NonceEntry {
@@ -110,11 +114,24 @@ impl NonceEntry {
         })
     }
 
+    /// The date of the message that spent the nonce, if this is such a line.
+    pub fn date(&self) -> Option<Timestamp> {
+        if let Fact::Used { timestamp, .. } = self.0 { Some(timestamp) } else { None }
+    }
+
+    /// Whether Kurahi wrote it, so that no log holds its nonce.
+    pub fn is_inherited(&self) -> bool {
+        matches!(self.0, Fact::Inherited { .. })
+    }
+
     /// Reads a line. A torn or foreign one is `None`.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let wire: Wire<'_> = serde_json::from_slice(line).ok()?;
         if let (Some(key_id), Some(floor)) = (wire.key_id, wire.floor) {
             return Some(Self(Fact::Floor { key_id, floor: Timestamp(floor) }));
+        }
+        if let Some(ceiling) = wire.ceiling {
+            return Some(Self(Fact::Ceiling(Timestamp(ceiling))));
         }
         let (key, expiry) = (wire.k?, Timestamp(wire.e?));
         let (sender, nonce) = key.split_once(':')?;
@@ -148,6 +165,7 @@ impl NonceEntry {
                 first: Some(*first),
                 ..nonce_line(sender, nonce, expiry)
             },
+            Fact::Ceiling(at) => Wire { v: Some(2), ceiling: Some(at.0), ..Wire::default() },
             Fact::Floor { key_id, floor } => {
                 Wire { v: Some(1), key_id: Some(*key_id), floor: Some(floor.0), ..Wire::default() }
             }

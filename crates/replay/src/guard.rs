@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     num::NonZeroUsize,
+    ops::RangeInclusive,
     sync::Arc,
     time::Duration,
 };
@@ -38,7 +39,7 @@ pub enum Refusal {
     #[error(
         "the message is dated {timestamp}, and nonces of this key up to {floor} have been forgotten: {}",
         if floor > now {
-            "that is in the future, so a clock was wrong; wait until then, or replace the key with `handseal keys rotate`"
+            "that is in the future, so a clock was wrong; sign it again after that"
         } else {
             "sign it again, or raise maxNonces"
         }
@@ -51,6 +52,23 @@ pub enum Refusal {
         /// The receiver's time.
         now: Timestamp,
     },
+    /// The record of what was accepted at that time is lost.
+    #[error(
+        "the message is dated {timestamp}, and the log's recovery bars those up to {until}: {}",
+        if *is_far_ahead {
+            "that is in the future, so a clock was wrong; put it right, and run `handseal recover` again"
+        } else {
+            "sign it again after that"
+        }
+    )]
+    Barred {
+        /// The message's date.
+        timestamp: Timestamp,
+        /// The end of the bar.
+        until: Timestamp,
+        /// Whether that is a floor more than the window ahead, which only a wrong clock explains.
+        is_far_ahead: bool,
+    },
 }
 
 impl Refusal {
@@ -58,14 +76,15 @@ impl Refusal {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Replay(_) => "replay",
-            Self::Forgotten { .. } => "stale",
+            Self::Forgotten { .. } | Self::Barred { .. } => "stale",
         }
     }
 }
 
 /// The nonces in use and the floors, in memory.
 ///
-/// Invariant: every use ever remembered is still held, or is dated at or before its key's floor.
+/// Invariant: every use ever remembered is still held, or is dated at or before its key's floor,
+/// or at or after the ceiling.
 #[derive(Debug, Default)]
 pub struct Guard {
     limits: Limits,
@@ -74,6 +93,8 @@ pub struct Guard {
     by_oldest: BTreeSet<(Timestamp, AgentId)>,
     len: usize,
     floors: HashMap<Digest, Timestamp>,
+    ceiling: Option<Timestamp>,
+    bars: Vec<(Digest, RangeInclusive<Timestamp>)>,
     /// Kurahi's nonces and their expiry. They name no key to raise a floor for, so they are never
     /// evicted.
     inherited: HashMap<(AgentId, String), Timestamp>,
@@ -135,7 +156,19 @@ impl Guard {
         {
             return Err(Refusal::Replay(FirstCopy::Accepted));
         }
-        match self.floors.get(&used.key_id).max(self.floors.get(&Self::EVERY_KEY)) {
+        let is_for_it = |key_id: &Digest| [used.key_id, Self::EVERY_KEY].contains(key_id);
+        let mut bars = self.bars.iter().filter(|(key_id, _)| is_for_it(key_id)).map(|(_, bar)| bar);
+        if let Some(bar) = bars.find(|bar| bar.contains(&used.timestamp)) {
+            let is_far_ahead = bar.start().0 == 0 && *bar.end() > now.after(self.limits.window);
+            return Err(Refusal::Barred {
+                timestamp: used.timestamp,
+                until: *bar.end(),
+                is_far_ahead,
+            });
+        }
+        let ceiling =
+            self.ceiling.filter(|ceiling| used.timestamp >= *ceiling).map(|_| &used.timestamp);
+        match ceiling.max(self.floors.get(&used.key_id)).max(self.floors.get(&Self::EVERY_KEY)) {
             Some(&floor) if used.timestamp <= floor => {
                 Err(Refusal::Forgotten { timestamp: used.timestamp, floor, now })
             }
@@ -173,6 +206,7 @@ impl Guard {
                 self.remember(Use { sender, key_id, nonce, timestamp }, first, now);
             }
             Fact::Floor { key_id, floor } => self.raise_floor(key_id, floor),
+            Fact::Ceiling(ceiling) => self.lower_ceiling(ceiling),
             Fact::Inherited { ref sender, ref nonce, expiry } => {
                 if expiry >= now {
                     let known = self.inherited.entry((sender.clone(), nonce.clone())).or_default();
@@ -207,7 +241,10 @@ impl Guard {
             })
         });
         // Floors last: on loading, a floor hides the entries dated at it.
-        inherited.chain(held).chain(floors)
+        inherited
+            .chain(held)
+            .chain(floors)
+            .chain(self.ceiling.map(|at| NonceEntry(Fact::Ceiling(at))))
     }
 
     /// Whether a file of this many lines is due to be rewritten.
@@ -226,24 +263,49 @@ impl Guard {
         self.len == 0
     }
 
-    /// For each key, the newest timestamp that has been accepted: the floors that would be left
-    /// if all were forgotten.
-    pub fn newest(&self) -> HashMap<Digest, Timestamp> {
-        let mut newest = self.floors.clone();
-        for entry in self.senders.values().flat_map(|held| held.entries.values()) {
-            let known = newest.entry(entry.key_id).or_default();
-            *known = entry.timestamp.max(*known);
-        }
-        newest
+    /// Refuses these dates, each for one key id or for [every key](Self::EVERY_KEY), in place of
+    /// those given before. They are not part of [`lines`](Self::lines).
+    pub fn set_bars(
+        &mut self,
+        bars: impl IntoIterator<Item = (Digest, RangeInclusive<Timestamp>)>,
+    ) {
+        self.bars = bars.into_iter().collect();
     }
 
-    /// Each key's floor.
-    pub fn floors(&self) -> impl Iterator<Item = (Digest, Timestamp)> {
-        self.floors.iter().map(|(key_id, floor)| (*key_id, *floor))
+    /// Whether it has forgotten uses that are dated around `now` or later, which happens only when
+    /// a clock has been set back. An owner that has every use on record should [`rebuild`](Self::rebuild).
+    pub fn is_ahead_of(&self, now: Timestamp) -> bool {
+        self.floors.values().any(|floor| *floor > self.horizon(now))
+            || self.ceiling.is_some_and(|ceiling| ceiling <= now.after(self.limits.window))
     }
 
-    /// Refuses from now on whatever this key dated at or before `floor`.
-    pub fn raise_floor(&mut self, key_id: Digest, floor: Timestamp) {
+    /// Starts again, as of `now`, from every use that was ever accepted. `replay` gives each to
+    /// its argument. Those dated far ahead are left out, under a ceiling, until their time nears.
+    pub fn rebuild<E>(
+        &mut self,
+        now: Timestamp,
+        replay: impl FnOnce(&mut dyn FnMut(Use<'_>, FirstCopy)) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (inherited, bars) = (self.inherited.clone(), self.bars.clone());
+        let mut new = Self { inherited, bars, ..Self::new(self.limits) };
+        replay(&mut |used, first| match used.timestamp {
+            ahead if ahead > new.horizon(now) => new.lower_ceiling(ahead),
+            _ => new.remember(used, first, now),
+        })?;
+        *self = new;
+        Ok(())
+    }
+
+    /// No message dated after this can be accepted for one more window.
+    fn horizon(&self, now: Timestamp) -> Timestamp {
+        now.after(self.limits.window.saturating_mul(2))
+    }
+
+    fn lower_ceiling(&mut self, to: Timestamp) {
+        self.ceiling = Some(self.ceiling.map_or(to, |ceiling| ceiling.min(to)));
+    }
+
+    fn raise_floor(&mut self, key_id: Digest, floor: Timestamp) {
         let known = self.floors.entry(key_id).or_default();
         *known = floor.max(*known);
     }

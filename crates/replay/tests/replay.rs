@@ -44,7 +44,7 @@ fn a_floor_in_the_future_names_the_way_out() {
     guard.accept(used(&a, "1", 5000), Timestamp(5000)).unwrap();
     guard.accept(used(&a, "2", 5001), Timestamp(5001)).unwrap();
     let refusal = guard.accept(used(&a, "3", 100), Timestamp(100)).unwrap_err();
-    assert!(refusal.to_string().contains("keys rotate"), "{refusal}");
+    assert!(refusal.to_string().contains("a clock was wrong"), "{refusal}");
 }
 
 #[test]

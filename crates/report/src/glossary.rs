@@ -60,6 +60,16 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "They come after the last checkpoint, so nothing vouches for them. This page leaves them out.",
             "Ask the keeper for a new export if you need them.",
         ),
+        "log_restored" => (
+            "Records may have been lost at this point",
+            "The log was restored from a back-up, or its database failed over. Whatever had been logged since that copy was made is not shown here.",
+            "Ask the keeper what happened, and compare the log with your latest checkpoint.",
+        ),
+        "unsupported_record" => (
+            "A newer handseal wrote this record",
+            "This version cannot tell what it means. It might revoke a key.",
+            "Verify the log with a newer handseal.",
+        ),
         "log_recovered" => (
             "This log replaced a broken one",
             "The keeper set a damaged log aside and started this one. What happened before is not shown here.",

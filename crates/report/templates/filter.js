@@ -1,3 +1,4 @@
+// Filters the report's rows by text, agent and outcome.
 "use strict";
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const [search, agent, show, matches] = all("#search, #agent, #show, #matches");

@@ -36,6 +36,18 @@ pub trait Store: Send + Sync {
         handseal_fs::replace_unsynced(&folder.join(name), bytes).map_err(StoreError::new)
     }
 
+    /// What to call it in a message, with no secret in it. A home remembers how far the log of a
+    /// named store has got. So give a name, unless the log does not outlive the process.
+    fn name(&self) -> Option<String> {
+        let folder = self.folder()?;
+        Some(std::path::absolute(folder).as_deref().unwrap_or(folder).display().to_string())
+    }
+
+    /// Whether it has been set up. One that has not must not pass for an empty log.
+    fn exists(&self) -> Result<bool, StoreError> {
+        Ok(self.folder().is_none_or(Path::is_dir))
+    }
+
     /// Whether homes on several machines use it. Such a home takes a newer registry from the log,
     /// where one with a store of its own refuses to run on an older file.
     fn is_shared(&self) -> bool {
@@ -72,6 +84,11 @@ pub trait Transaction: Log {
     /// memory. Returns the cursor of the last.
     fn stage(&mut self, _lines: &[Vec<u8>]) -> Result<u64, StoreError> {
         Err(StoreError::new("this store cannot take in another's log"))
+    }
+
+    /// A text that changes whenever the store may have been restored, copied or failed over.
+    fn instance(&self) -> Option<&str> {
+        None
     }
 
     /// Warns that the lines from `cursor` on may be those of a commit that failed. A store that

@@ -70,8 +70,7 @@ impl KeysPass {
             (_, Some(statement)) if self.trusted.lineage.accept(&statement, time) => {
                 show(Seen::Statement(&statement));
                 self.trusted.state(&statement);
-                if matches!(statement.fact(), Fact::Revoked(_)) && statement.at() < self.latest_use
-                {
+                if statement.revokes_after().is_some_and(|since| since < self.latest_use) {
                     self.backdated.push(*statement);
                 }
                 return Ok(());

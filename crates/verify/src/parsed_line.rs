@@ -7,6 +7,7 @@ use handseal_audit::{
         keys::KeyEvent,
         message::{Contradiction, LoggedMessage},
         recovery::Recovery,
+        unsupported,
     },
 };
 use handseal_core::Timestamp;
@@ -28,6 +29,7 @@ pub(crate) enum Content {
     Session(String, Phase, Option<u64>),
     Recovery(Result<Recovery, Malformed>),
     Repair,
+    Unsupported(String),
     Alert(Box<Alert>),
     Other,
 }
@@ -67,10 +69,12 @@ impl Content {
                 let _remembered = record.check_signature();
             }
             Self::Handoff(logged)
+        } else if let Some(what) = unsupported(&record) {
+            Self::Unsupported(what)
         } else if let Some(event) = KeyEvent::read(&record) {
             Self::Keys(event)
-        } else if record.action == action::RECOVER {
-            Self::Recovery(record.detail())
+        } else if let Some(recovery) = Recovery::read(&record) {
+            Self::Recovery(recovery)
         } else if record.action == action::REPAIR {
             Self::Repair
         } else if record.outcome != Outcome::Ok {

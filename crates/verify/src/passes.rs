@@ -1,6 +1,12 @@
 //! Hands each record to the pass that judges it, and gathers their results in a report.
 
-use handseal_audit::{Completeness, Finding, Report, records::action::HANDOFF_ALERT};
+use std::time::Duration;
+
+use handseal_audit::{
+    Completeness, Finding, Report,
+    records::{action::HANDOFF_ALERT, recovery::Recovery},
+};
+use handseal_core::Timestamp;
 use handseal_handoff::Logged;
 
 use crate::{
@@ -13,6 +19,9 @@ use crate::{
     parsed_line::{Content, ParsedLine},
 };
 
+/// Machines that share a log may differ by this much, which is the default replay window.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
+
 /// All the passes, which take the log's records in order.
 pub(crate) struct Passes {
     chain: Chain,
@@ -24,6 +33,8 @@ pub(crate) struct Passes {
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
     alerts: u64,
+    /// The time in the last record, and whether a clock has been named as wrong.
+    clock: (Timestamp, bool),
     notes: Vec<String>,
 }
 
@@ -42,6 +53,7 @@ impl Passes {
             handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
             alerts: 0,
+            clock: Default::default(),
             notes: Vec::new(),
         }
     }
@@ -58,6 +70,9 @@ impl Passes {
         let at = self.chain.records();
         self.chain.push(&link);
         self.checkpoints.push(link.hash());
+        if time != Timestamp::default() {
+            self.follow_clock(at, time);
+        }
         let mut show =
             |seen: Seen<'_>| observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
         match content {
@@ -79,17 +94,12 @@ impl Passes {
                 self.sessions.push(at, &id, phase, seq.map(i128::from))
             }
             Content::Recovery(recovery) => self.chain.findings.push(match recovery {
-                Ok(was) => Finding::warn(
-                    "log_recovered",
-                    at,
-                    format_args!(
-                        "on {time} this log replaced a broken one ({}), which is kept as {}",
-                        was.cause, was.kept_in
-                    ),
-                ),
-                Err(malformed) => Finding::fail("malformed_record", at, malformed),
+                Ok(Recovery { cause, kept_in: Some(kept_in), .. }) => Finding::warn("log_recovered", at, format_args!("on {time} this log replaced a broken one ({cause}), which is kept as {kept_in}")),
+Ok(Recovery { cause, .. }) => Finding::warn("log_restored", at, format_args!("records may be missing before this one, of {time}: {cause}")),
+Err(malformed) => Finding::fail("malformed_record", at, malformed),
             }),
-            Content::Repair => self
+            Content::Unsupported(what) => self.chain.findings.push(Finding::fail("unsupported_record", at, format_args!("it {what}, which this handseal does not know: verify the log with a newer one"))),
+Content::Repair => self
                 .notes
                 .push(format!("Record {at} sets aside a write that a crash left unfinished.")),
             Content::Alert(alert) => {
@@ -102,6 +112,16 @@ impl Passes {
             }
             Content::Other => {}
         }
+    }
+
+    fn follow_clock(&mut self, at: u64, time: Timestamp) {
+        let (last, is_named) = &mut self.clock;
+        if *last > time.after(CLOCK_TOLERANCE) && !std::mem::replace(is_named, true) {
+            self.notes.push(format!(
+                "Record {at} is dated {time}, and the one before it {last}: a clock was wrong."
+            ));
+        }
+        *last = time;
     }
 
     pub(crate) fn finish(mut self, options: &VerifyOptions, torn_bytes: u64) -> Report {

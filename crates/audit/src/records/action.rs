@@ -1,9 +1,18 @@
-//! The names in a record's `action`. Those of a handoff's steps are with their own format.
+//! The names in a record's `action`.
 
 /// A decision on an `agent` request.
 pub const AGENT_MESSAGE: &str = "agent.message.verify";
 /// A decision on a `sibling.send` request.
 pub const SIBLING_MESSAGE: &str = "sibling.message.verify";
+/// A handoff's request, ack, decline, result, accept and cancel.
+pub const HANDOFF_STEPS: [&str; 6] = [
+    "handoff.request",
+    "handoff.ack",
+    "handoff.decline",
+    "handoff.result",
+    "handoff.accept",
+    "handoff.cancel",
+];
 /// A handoff step that was refused because the two agents disagree about content.
 pub const HANDOFF_ALERT: &str = "handoff.alert";
 /// A new version of the registry.
@@ -14,6 +23,10 @@ pub const OWNERS: &str = "owners.update";
 pub const STATEMENT: &str = "keys.statement";
 /// The first record of a log that replaces a broken one.
 pub const RECOVER: &str = "log.recover";
+/// The log goes on from an older copy, or its bars on replays were corrected.
+pub const RESTORE: &str = "log.restore";
+/// The log names the database instance that holds it.
+pub const STORE: &str = "log.store";
 /// An unfinished write was set aside.
 pub const REPAIR: &str = "log.repair";
 /// A step of a conversation did not happen.
@@ -28,7 +41,7 @@ pub const SESSION_START: &str = "session.start";
 pub const SESSION_END: &str = "session.end";
 
 /// The starts of the names that an application may not use, those to come included.
-pub const RESERVED: &[&str] = &[
+const RESERVED: &[&str] = &[
     "agent.message.",
     "sibling.message.",
     "handoff.",
@@ -39,3 +52,31 @@ pub const RESERVED: &[&str] = &[
     "log.",
     "gateway.",
 ];
+
+/// Whether only a newer handseal can have written a record with this action.
+pub fn is_unknown(name: &str) -> bool {
+    const OWN: &[&str] = &[
+        AGENT_MESSAGE,
+        SIBLING_MESSAGE,
+        HANDOFF_ALERT,
+        REGISTRY,
+        OWNERS,
+        STATEMENT,
+        RECOVER,
+        RESTORE,
+        STORE,
+        REPAIR,
+        GATEWAY_SKIP,
+        GATEWAY_DROP,
+        GATEWAY_NOTICE,
+    ];
+    !OWN.contains(&name) && !HANDOFF_STEPS.contains(&name) && reserved_prefix(name).is_some()
+}
+
+/// The reserved start of this action, in any letter case, if it has one.
+pub fn reserved_prefix(name: &str) -> Option<&'static str> {
+    let starts = |prefix: &&str| {
+        name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    };
+    RESERVED.iter().copied().find(starts)
+}

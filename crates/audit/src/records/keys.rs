@@ -24,6 +24,7 @@ pub enum KeyEvent {
 
 /// A change to the pinned owners. Nobody signs it, so no verifier relies on it.
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct OwnersChange {
     added: Vec<PublicKey>,
     removed: Vec<PublicKey>,
@@ -42,6 +43,14 @@ impl KeyEvent {
             action::OWNERS => Some(record.detail().map(Self::Owners)),
             action::STATEMENT => Some(record.detail().map(Self::Statement)),
             _ => None,
+        }
+    }
+
+    /// Whether a record is about keys, and says something that this handseal has no word for.
+    pub(super) fn is_of_unknown_kind(record: &Record<'_>) -> bool {
+        match &*record.action {
+            action::STATEMENT => !Statement::is_of_known_kind(record.detail.get()),
+            _ => Self::read(record).is_some_and(|event| event.is_err()),
         }
     }
 

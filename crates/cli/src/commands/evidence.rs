@@ -54,14 +54,22 @@ impl Prove {
     }
 }
 
-/// Restore the registry from the log, or set a broken log aside and start a new one. Nothing is deleted
+/// Let a damaged or restored home go on, with no replay and no revocation lost. Nothing is deleted
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  handseal recover")]
-pub(crate) struct Recover {}
+pub(crate) struct Recover {
+    /// The log was restored from a back-up, or takes another's place: bar replays even if nothing shows it
+    #[arg(long)]
+    restored: bool,
+}
 
 impl Recover {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let recovered = location.open_to_read()?.recover()?;
+        let recovered = if self.restored {
+            location.open()?.recover_restored()
+        } else {
+            location.open_to_read()?.recover()
+        }?;
         if recovered == handseal::Recovered::default() {
             say!("There is nothing that the log can put right, and nothing was changed.")?;
         }
@@ -71,6 +79,12 @@ impl Recover {
             if restored {
                 say!("Restored the {what} from the log.")?;
             }
+        }
+        if let Some(cause) = recovered.restored {
+            say!("The log goes on from where it stands ({cause}).")?;
+            say!(
+                "It has every revocation that this home knows of, and refuses every message signed until now."
+            )?;
         }
         if let Some((cause, kept_in)) = recovered.log {
             say!("The log was broken ({cause}). It is kept as {kept_in}.")?;

@@ -28,7 +28,7 @@ fn an_empty_variable_is_named_unless_its_option_overrides_it() {
 }
 
 #[test]
-fn with_a_store_the_home_is_only_read() {
+fn with_a_store_only_the_homes_watermark_is_written() {
     let site = Site::new();
     let (before, request) = (site.files("home"), site.hello());
     site.pipe("check --store store", &request).exits(0);
@@ -39,7 +39,11 @@ fn with_a_store_the_home_is_only_read() {
     site.run("--store store verify").exits(0).prints("1 of 1 valid");
     site.run("--store store audit tail").exits(0).prints("denied");
     site.run("--store store doctor").exits(0);
-    assert!(site.files("home") == before);
+    let others = |mut files: std::collections::BTreeMap<std::path::PathBuf, _>| {
+        files.retain(|path, _| !path.to_string_lossy().contains("identity/watermark"));
+        files
+    };
+    assert!(others(site.files("home")) == others(before));
 }
 
 #[test]

@@ -10,7 +10,10 @@ mod command;
 mod library {
     #[macro_use]
     pub(crate) mod stores;
+    #[macro_use]
+    pub(crate) mod clocks;
     pub(crate) mod support;
+    pub(crate) mod unsupported;
 }
 #[path = "../../../../xtask/src/postgres.rs"]
 mod server;
@@ -22,10 +25,20 @@ mod keys;
 mod moving;
 mod outages;
 mod proxy;
+mod rollback;
 mod setup;
 mod stored;
 mod tampering;
 
-use library::{stores, support};
+use library::{clocks, stores, support};
 
 suite!(postgres, |_| fleet::Database::new().store());
+clock_suite!(postgres_clocks, |_| fleet::Database::new().store());
+
+#[test]
+fn what_a_newer_handseal_logged_stops_writers_and_verifiers() {
+    library::unsupported::it_stops_writers_and_verifiers(|| {
+        let database = fleet::Database::new();
+        Box::new(move |site| site.options().store(database.store()).open().unwrap())
+    });
+}

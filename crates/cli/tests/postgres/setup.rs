@@ -113,7 +113,7 @@ fn no_error_or_help_shows_a_password() {
     let mut command =
         site.command(&format!("--store {} verify", url.replace(&format!(":{password}"), "")));
     command.env("PGPASSWORD", password);
-    command::run(command, "").exits(0);
+    command::run(command, "").exits(3).warns("there is no log");
 }
 
 #[test]
@@ -182,11 +182,10 @@ fn a_restored_dump_verifies_and_a_later_checkpoint_shows_what_it_lacks() {
     server::output(server::program("pg_restore").args(["--dbname", &restored.url]).arg(&dump))
         .unwrap();
     let a = Machine { url: restored.url, ..a };
-    assert_eq!(a.verified(), 1);
-    a.run("verify --checkpoint kept").exits(1).prints("log_truncated");
+    a.run("verify --checkpoint kept").exits(1).prints("log_truncated").prints("1 of 1 valid");
+    a.run("recover --restored").exits(0);
     a.rejects(&before, "replay");
-    // What the page warns of.
-    a.delivers(&after);
+    a.rejects(&after, "stale");
 }
 
 #[test]
@@ -199,6 +198,6 @@ fn a_process_that_saw_records_which_a_failover_lost_refuses_to_go_on() {
     assert_eq!(outcome(&running.ask(&request)), "deliver");
     database.sql("DELETE FROM handseal_log WHERE seq > (SELECT last FROM replica); UPDATE handseal_head SET checkpoint = (SELECT checkpoint FROM replica)");
 
-    assert!(running.ask(&request).contains("cut or replaced"));
+    assert!(running.ask(&request).contains("has been cut"));
     assert_eq!(outcome(&running.ask(&a.hello())), "unavailable");
 }

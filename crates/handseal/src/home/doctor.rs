@@ -5,7 +5,7 @@ use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
 use handseal_audit::Severity;
 use handseal_identity::RegistryFault;
 use handseal_ledger::{KeySource, NONCE_FILE};
-use handseal_replay::{Guard, NonceEntry, NonceFileReader};
+use handseal_replay::NonceFileReader;
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
@@ -44,6 +44,7 @@ impl HomeOptions {
             home.examine_keys(&mut found);
             home.examine_nonces(&mut found);
             home.examine_log(&mut found);
+            home.examine_clock(&mut found);
         });
         Ok(found.0)
     }
@@ -130,23 +131,27 @@ impl Home {
         let Some(path) = self.store().folder().map(|folder| folder.join(NONCE_FILE)) else {
             return;
         };
-        let (mut guard, now) =
-            (Guard::new(self.files.settings().replay_limits()), self.files.clock().now());
-        let read = NonceFileReader::new(&path)
-            .read(|line| NonceEntry::parse(line).iter().for_each(|line| guard.load(line, now)));
-        if let Err(error) = read {
+        if let Err(error) = NonceFileReader::new(&path).read(|_| {}) {
             found.warn("nonces.unreadable", error, "remove it; it is rebuilt from the log");
         }
-        for (key_id, floor) in guard.floors().filter(|(_, floor)| *floor > now) {
-            let message = format_args!(
-                "key {} is refused until {floor}, because a clock was ahead",
-                key_id.short()
-            );
-            found.warn(
-                "nonces.future-floor",
+    }
+
+    fn examine_clock(&self, found: &mut Found) {
+        let Ok((last, floor)) = self.checker.ledger().dates() else { return };
+        let now = self.checker.now();
+        let horizon = now.after(self.checker.settings().window());
+        if floor > horizon {
+            let message =
+                format_args!("a recovery on a fast clock bars all messages until {floor}");
+            found.fail(
+                "clock.recovery-ahead",
                 message,
-                "wait until then, or run `handseal keys rotate`",
+                "put the clock right, and run `handseal recover`",
             );
+        } else if last > horizon {
+            let message =
+                format_args!("this clock shows {now}, and the last record is dated {last}");
+            found.warn("clock.behind", message, "if this clock is wrong, put it right");
         }
     }
 
@@ -157,6 +162,7 @@ impl Home {
                 format_args!("{} does not exist, so no log was examined", missing.display()),
                 "check the store's name; a new one is made with its first record",
             );
+            return;
         }
         found.or_fail(
             "keys.unreadable",

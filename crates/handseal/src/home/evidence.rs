@@ -4,13 +4,41 @@ use std::path::Path;
 
 use handseal_handoff::HandoffId;
 use handseal_ledger::{Evidence, KeySource};
+use handseal_store::FileStore;
 
-use crate::{Checkpoint, Error, Home, LedgerError, Report, Verifier};
+use crate::{Checkpoint, Error, Finding, Home, LedgerError, Report, Verifier};
 
 impl Home {
     /// Verifies the log against the chain key and the pinned owners. Changes nothing.
     pub fn verify(&self) -> Result<Report, Error> {
-        Ok(self.verifier()?.verify(&*self.store().snapshot()?)?)
+        self.verify_with(self.verifier()?)
+    }
+
+    /// The same with a [`verifier`](Self::verifier) that you have told more. It also holds the log
+    /// against all that this home has seen of it.
+    pub fn verify_with(&self, verifier: Verifier<'_>) -> Result<Report, Error> {
+        let store = self.store();
+        if !store.exists()? {
+            return Err(Error::NoLog(store.name().unwrap_or_default()));
+        }
+        let mut report = verifier.verify(&*store.snapshot()?)?;
+        // Files whose log has moved are behind it, and can still be verified.
+        let has_moved = store.folder().is_some_and(|folder| FileStore::new(folder).has_moved());
+        match (report.integrity.valid && !has_moved)
+            .then(|| self.checker.ledger().check_watermark())
+        {
+            Some(Err(cut @ LedgerError::LogCut(_))) => {
+                report.integrity.valid = false;
+                report.integrity.issues.push(Finding::fail(
+                    "log_truncated",
+                    report.integrity.records,
+                    cut,
+                ));
+            }
+            Some(Err(other @ LedgerError::OtherStore(_))) => return Err(other.into()),
+            _ => {}
+        }
+        Ok(report)
     }
 
     /// A verifier with this home's chain key and pinned owners.

@@ -1,6 +1,6 @@
 //! Gives a ledger the settings and keys in a home's files.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use handseal_audit::{ChainKey, Record, records::keys::KeyEvent};
 use handseal_core::Clock;
@@ -127,6 +127,10 @@ impl KeySource for Files {
         // The statements stand beside the registry.
         let files = [self.layout.owners(), self.layout.registry()];
         Ok(files.iter().try_for_each(|file| handseal_fs::sync_name(file))?)
+    }
+
+    fn home(&self) -> Option<&Path> {
+        Some(&self.layout.home)
     }
 
     fn clock(&self) -> &dyn Clock {

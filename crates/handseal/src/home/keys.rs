@@ -49,7 +49,8 @@ impl Home {
 
     /// Refuses an agent's key from now on: its current one, or the one whose id starts so.
     ///
-    /// The verifier fails what that key signed that was logged after `since`, by default now.
+    /// The verifier fails what that key signed that was logged after `since`. Without one, it
+    /// fails no record that this log already has, whatever the clock says.
     pub fn revoke_key(
         &self,
         agent: &AgentId,
@@ -80,8 +81,13 @@ impl Home {
         };
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
         if since.is_some() || !change.keyring()?.is_revoked(key) {
-            let since = since.unwrap_or_else(|| change.writer.after_all_records());
-            change.state([Statement::revoked(agent.clone(), key, since, &owner)?])?;
+            // By a clock that is behind the log, "now" would fail records that came before.
+            let revoke = if since.is_none() && now < change.writer.latest() {
+                Statement::revoked_undated
+            } else {
+                Statement::revoked
+            };
+            change.state([revoke(agent.clone(), key, since.unwrap_or(now), &owner)?])?;
         }
         if registry.key_of(agent) == Some(key) {
             // For Kurahi, which reads no statements.

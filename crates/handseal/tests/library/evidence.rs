@@ -52,7 +52,7 @@ fn a_kept_checkpoint_exposes_a_rollback_and_a_rewrite_made_with_every_secret() {
     let kept = home.checkpoint().unwrap();
     drop(home);
     site.edit_lines(LOG, |lines| lines.truncate(4));
-    site.remove(CHECKPOINT);
+    WATERMARK.iter().chain([&CHECKPOINT]).for_each(|file| site.remove(file));
     let home = site.restart();
     assert!(home.verify().unwrap().notes[0].contains("a missing tail cannot be ruled out"));
 

@@ -12,12 +12,14 @@ fn a_write_torn_at_any_byte_is_set_aside_and_is_not_tampering() {
     let acknowledged = hello(&home);
     assert_delivered(&home.check(acknowledged.clone()));
     let (kept, nonces, unanswered) = (site.read(LOG), site.read(NONCES), hello(&home));
+    let watermark = WATERMARK.map(|file| (file, site.read(file)));
     assert_delivered(&home.check(unanswered.clone()));
     let (whole, checkpoint) = (site.read(LOG), site.read("chain/checkpoint"));
 
     for cut in kept.len() + 1..whole.len() {
         site.write(LOG, &whole[..cut]);
         site.write(NONCES, &nonces);
+        watermark.iter().for_each(|(file, text)| site.write(file, text));
         site.write("chain/checkpoint", &checkpoint);
         let home = site.restart();
         let report = home.verify().unwrap();
@@ -77,7 +79,7 @@ fn a_running_checker_does_not_write_on_after_its_log_is_cut() {
     site.edit_lines(LOG, |lines| drop(lines.pop()));
     let verdict = home.check(hello(&home));
     assert_rejected(&verdict, "unavailable");
-    assert!(verdict.reasons()[0].to_string().contains("cut or replaced"), "{verdict:?}");
+    assert!(verdict.reasons()[0].to_string().contains("has been cut"), "{verdict:?}");
 }
 
 #[test]

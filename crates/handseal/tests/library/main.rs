@@ -1,6 +1,10 @@
 //! Tests of the public interface.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail as their tests do")]
 
+#[macro_use]
+mod stores;
+
+mod clocks;
 mod evidence;
 mod forged_handoffs;
 mod handoffs;
@@ -13,12 +17,13 @@ mod outage;
 mod recovery;
 mod reload;
 mod replay;
+mod rollback;
 mod rotation;
 mod sessions;
 mod signers;
 mod stored;
-mod stores;
 mod stream;
 mod support;
 mod tampering;
+mod unsupported;
 mod vectors;

@@ -198,7 +198,7 @@ fn secrets_stolen_before_the_owner_rotated_cannot_write_a_log_for_the_new_owner(
 fn interrupted(change: fn(&Home), files: &[&str], written: usize) -> Site {
     let (site, home) = Site::new();
     assert_delivered(&home.check(hello(&home)));
-    let unwritten = files[written..].iter().chain(&[LOG, CHECKPOINT]);
+    let unwritten = files[written..].iter().chain(&[LOG, CHECKPOINT]).chain(&WATERMARK);
     let before: Vec<_> = unwritten.map(|file| (*file, site.read(file))).collect();
     change(&home);
     drop(home);

@@ -92,24 +92,28 @@ pub(crate) fn together<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 8] {
     })
 }
 
-/// `$make` is given an empty folder, and returns an empty store.
-macro_rules! suite {
-    ($store:ident, $make:expr) => {
-        suite! { $store, $make,
-            lines_come_back_in_order_from_any_cursor
-            a_snapshot_stands_still_and_holds_up_no_writer
-            one_writer_is_in_at_a_time
-            threads_and_checkers_deliver_each_message_once
-        }
-    };
-    ($store:ident, $make:expr, $($test:ident)+) => {
+/// Runs each test on a store from `$make`, which is given an empty folder and returns an empty store.
+macro_rules! on_store {
+    ($store:ident, $make:expr, $module:ident: $($test:ident)+) => {
         mod $store {
+            #[allow(unused_imports, reason = "it depends on the store")]
             use super::*;
             $(#[test]
             fn $test() {
                 let folder = tempfile::tempdir().unwrap();
-                crate::stores::$test(&$make(folder.path()));
+                crate::$module::$test(&$make(folder.path()));
             })+
+        }
+    };
+}
+
+macro_rules! suite {
+    ($store:ident, $make:expr) => {
+        on_store! { $store, $make, stores:
+            lines_come_back_in_order_from_any_cursor
+            a_snapshot_stands_still_and_holds_up_no_writer
+            one_writer_is_in_at_a_time
+            threads_and_checkers_deliver_each_message_once
         }
     };
 }

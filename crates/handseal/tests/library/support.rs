@@ -26,6 +26,7 @@ pub(crate) const LOG: &str = "chain/0000000000000000.jsonl";
 pub(crate) const NONCES: &str = "identity/agent-message-nonces.jsonl";
 pub(crate) const REGISTRY: &str = "identity/agent-keys.json";
 pub(crate) const STATEMENTS: &str = "identity/statements.json";
+pub(crate) const WATERMARK: [&str; 2] = ["identity/watermark.json", "identity/watermark-latest"];
 pub(crate) const CHECKPOINT: &str = "chain/checkpoint";
 pub(crate) const LOG_KEY: &str = "secrets/log-key.json";
 pub(crate) const CHAIN_KEY: &str = "secrets/audit-chain.key";
@@ -70,6 +71,14 @@ impl Site {
 
     pub(crate) fn options(&self) -> HomeOptions {
         Home::at(self.folder.path()).secrets(self.path("secrets")).clock(self.clock.clone())
+    }
+
+    /// A home of [`AGENTS`] whose log is in `store`, and a way to open it as a new process would.
+    pub(crate) fn on<S: Store + Clone + 'static>(
+        store: &S,
+    ) -> (Self, impl Fn(&Self) -> Home + use<S>) {
+        let store = store.clone();
+        (Self::new().0, move |site: &Self| site.options().store(store.clone()).open().unwrap())
     }
 
     /// The home as a new process would find it.

@@ -1,6 +1,6 @@
 //! Where a ledger gets its settings, its keys and the time.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
@@ -28,6 +28,10 @@ pub trait KeySource: Send + Sync {
     /// Makes the configured keys durable, so that the log is never ahead of them.
     fn sync_keys(&self) -> Result<(), Error> {
         Ok(())
+    }
+    /// A folder outside the store in which to remember how far the log has got.
+    fn home(&self) -> Option<&Path> {
+        None
     }
     /// The clock.
     fn clock(&self) -> &dyn Clock;

@@ -1,3 +1,5 @@
+"""The calling side of A2A: signs requests and checks answers."""
+
 import asyncio
 from datetime import timedelta
 

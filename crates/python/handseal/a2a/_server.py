@@ -1,3 +1,5 @@
+"""The serving side of A2A: checks requests and signs answers."""
+
 import asyncio
 import copy
 import logging

@@ -5,6 +5,7 @@ mod disk;
 mod fuzz;
 mod kill;
 mod limits;
+mod model;
 mod power;
 mod properties;
 mod support;

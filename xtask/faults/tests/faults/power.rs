@@ -89,7 +89,7 @@ fn the_harness_notices_a_missing_sync() {
     type Unsynced = fn(&Path) -> bool;
     let cases: [(&str, Unsynced, &str); 4] = [
         ("messages", |path| path.extension().is_some_and(|kind| kind == "jsonl"), "not verify"),
-        ("handoffs", |path| path.ends_with("chain"), "lost from the log"),
+        ("handoffs", |path| path.ends_with("chain"), "log_truncated"),
         ("keys", |path| path.ends_with("agent-keys"), "has lost its key"),
         ("gateway", |path| path.ends_with("gateway.jsonl"), "run twice"),
     ];

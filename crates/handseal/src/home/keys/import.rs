@@ -1,6 +1,6 @@
 //! Key files that come from elsewhere: another home's export, or the log.
 
-use handseal_audit::records::keys::KeyLog;
+use handseal_audit::records::{keys::KeyLog, recovery::Recovery};
 use handseal_identity::{Fact, Lineage, Registry, RegistryFault, Statement};
 use handseal_ledger::KeySource;
 
@@ -16,6 +16,8 @@ pub struct Recovered {
     pub statements: bool,
     /// The log was set aside: why, and under what name.
     pub log: Option<(String, String)>,
+    /// The log goes on as it stands, with replays barred anew: why.
+    pub restored: Option<String>,
 }
 
 impl Home {
@@ -63,15 +65,31 @@ impl Home {
     ///
     /// A registry or statements file that is lost, damaged or older than the log is restored from
     /// the log. A log that cannot be extended is set aside, and a new one is begun that carries the
-    /// keys and refuses every message dated until now. `verify` reports that break from then on.
+    /// keys. One that has gone back goes on from there, with the revocations that it lost. Either
+    /// way, every message dated until now is refused, and `verify` reports the break from then on.
     pub fn recover(&self) -> Result<Recovered, Error> {
+        self.recover_log(false)
+    }
+
+    /// The same when the log has been restored, or is to take another's place, even if nothing here
+    /// shows that. End every restore from a back-up with this.
+    pub fn recover_restored(&self) -> Result<Recovered, Error> {
+        self.recover_log(true)
+    }
+
+    fn recover_log(&self, was_restored: bool) -> Result<Recovered, Error> {
         let (_lock, mut recovered) = (self.files.layout.lock()?, Recovered::default());
-        let recovery =
-            self.checker.ledger().recover(|logged| self.restore(logged, &mut recovered))?;
-        Ok(Recovered {
-            log: recovery.map(|recovery| (recovery.cause, recovery.kept_in)),
-            ..recovered
-        })
+        match self
+            .checker
+            .ledger()
+            .recover(was_restored, |logged| self.restore(logged, &mut recovered))?
+        {
+            Some(Recovery { cause, kept_in: Some(kept_in), .. }) => {
+                recovered.log = Some((cause, kept_in))
+            }
+            other => recovered.restored = other.map(|recovery| recovery.cause),
+        }
+        Ok(recovered)
     }
 
     fn restore(&self, logged: &KeyLog, recovered: &mut Recovered) -> Result<(), LedgerError> {

@@ -42,7 +42,7 @@ impl Home {
     pub fn unpin_owner(&self, key: PublicKey) -> Result<(), Error> {
         let mut change = self.change_keys()?;
         let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
-        if !owners.unpin(key, change.writer.after_all_records()) {
+        if !owners.unpin(key, now.max(change.writer.latest())) {
             return Err(Error::NotPinned(key));
         } else if owners.pinned().is_empty() && self.local_owner()? == Some(key) {
             return Err(Error::LastOwner);

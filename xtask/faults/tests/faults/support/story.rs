@@ -106,6 +106,9 @@ fn following_unlogged() -> Stage {
     let mut stage = following();
     stage.restart();
     std::fs::remove_dir_all(stage.site.path("chain")).unwrap();
+    for file in ["identity/watermark.json", "identity/watermark-latest"] {
+        std::fs::remove_file(stage.site.path(file)).unwrap();
+    }
     stage
 }
 
