@@ -1,7 +1,7 @@
 //! One record is one line:
 //!
 //! ```text
-//! {"v":1,"seq":0,"time":"…","prev":"<hex>","action":"…","outcome":"ok","identity":"…","scope":"…","detail":{…},"mac":"<hex>"}
+//! {"v":2,"seq":0,"time":"…","prev":"<hex>","action":"…","outcome":"ok","identity":"…","scope":"…","detail":{…},"mac":"<hex>"}
 //! ```
 //!
 //! `prev` is the leaf hash of the line before, and `mac` is HMAC-SHA256 of the bytes before
@@ -50,6 +50,9 @@ impl Head {
             #[serde(flatten)]
             event: &'a Event<'a, Detail>,
         }
+        if time > Timestamp::LATEST {
+            return Err(Unwritable::Time(time));
+        }
         let mut line = Vec::with_capacity(1024);
         let unsealed = Unsealed { v: VERSION, seq: self.records, time, prev: self.hash, event };
         serde_json::to_writer(&mut line, &unsealed)
@@ -73,6 +76,9 @@ pub enum Unwritable {
     /// Its line would have this many bytes.
     #[error("the record would be {0} bytes, and the limit is 1 MiB")]
     TooLarge(usize),
+    /// Its time cannot be written as a date.
+    #[error("the clock says {0}, which no record can hold: correct the clock")]
+    Time(Timestamp),
     /// Its detail is not one line of JSON.
     #[error("the detail cannot be written as one line of JSON: {0}")]
     NotJson(String),

@@ -16,6 +16,10 @@ pub struct Finding {
     pub message: String,
     /// The position in the log, from 0.
     pub record: u64,
+    /// Whether it already held at the checkpoint of [`Report::new_since`](crate::Report::new_since),
+    /// and so does not count. A finding about an old record is new if its cause is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub old: bool,
     /// The session that it is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
@@ -32,6 +36,7 @@ impl Finding {
             severity: Severity::Fail,
             message: message.to_string(),
             record,
+            old: false,
             session_id: None,
             interaction_id: None,
         }

@@ -9,6 +9,7 @@ use crate::{ChainKey, Head, Malformed, Record, leaf_hash};
 pub struct ChainLink {
     hash: Digest,
     follows: Result<Head, Malformed>,
+    version: u32,
     authentic: bool,
 }
 
@@ -17,9 +18,15 @@ impl ChainLink {
     pub fn read<'a>(line: &'a [u8], key: Option<&ChainKey>) -> (Self, Option<Record<'a>>) {
         let record = Record::parse(line);
         let follows = record.as_ref().map(|record| Head { records: record.seq, hash: record.prev });
+        let version = record.as_ref().map_or(0, |record| record.version);
         let authentic = key.is_none_or(|key| key.wrote(line));
         (
-            Self { hash: leaf_hash(line), follows: follows.map_err(Clone::clone), authentic },
+            Self {
+                hash: leaf_hash(line),
+                follows: follows.map_err(Clone::clone),
+                version,
+                authentic,
+            },
             record.ok(),
         )
     }
@@ -36,12 +43,14 @@ pub struct Integrity {
     head: Head,
     /// The last line was damaged, so the next cannot be expected to link to it.
     adrift: bool,
+    /// The highest version among the sound lines so far.
+    version: u32,
 }
 
 impl Integrity {
     /// Starts after `head`. The default starts at the first record.
     pub fn after(head: Head) -> Self {
-        Self { head, adrift: false }
+        Self { head, ..Self::default() }
     }
 
     /// The end of the chain so far.
@@ -51,18 +60,20 @@ impl Integrity {
 
     /// Takes the next line.
     pub fn push(&mut self, link: &ChainLink) -> Result<(), Break> {
-        let Self { head: expected, adrift } = *self;
+        let Self { head: expected, adrift, version } = *self;
         let found = match &link.follows {
             Ok(found) if link.authentic => found,
             damaged => {
                 *self = Self {
                     head: Head { records: expected.records.saturating_add(1), hash: link.hash },
                     adrift: true,
+                    version,
                 };
                 return Err(damaged.clone().map_or_else(Break::Malformed, |_| Break::Mac));
             }
         };
-        *self = Self::after(Head { records: found.records.saturating_add(1), hash: link.hash });
+        let head = Head { records: found.records.saturating_add(1), hash: link.hash };
+        *self = Self { head, adrift: false, version: version.max(link.version) };
         if found.records > expected.records {
             Err(Break::Missing { first: expected.records, last: found.records - 1 })
         } else if adrift {
@@ -71,6 +82,8 @@ impl Integrity {
             Err(Break::Misplaced { expected: expected.records, found: found.records })
         } else if found.hash != expected.hash {
             Err(Break::Link)
+        } else if link.version < version {
+            Err(Break::Downgraded)
         } else {
             Ok(())
         }
@@ -106,6 +119,9 @@ pub enum Break {
     /// It was written after another line than the one before it.
     #[error("it does not link to the line before it: one of the two was replaced")]
     Link,
+    /// It is of an older version than a line before it, which a writer of that version cannot read.
+    #[error("it has an older version than a line before it, and no handseal writes that")]
+    Downgraded,
 }
 
 #[cfg(test)]

@@ -11,7 +11,9 @@ use crate::key::split_mac;
 /// The longest line, without its line feed.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
-pub(crate) const VERSION: u32 = 1;
+/// The version that is written. Its members are those of version 1; it says that the log's writer
+/// signs its proofs, so that a proof with such a line cannot pass for an unsigned one.
+pub(crate) const VERSION: u32 = 2;
 
 /// Something to be logged.
 #[derive(Debug, Serialize)]
@@ -73,7 +75,9 @@ impl fmt::Display for Outcome {
 #[derive(Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Record<'a> {
-    v: u32,
+    /// The version of its format: 1 or 2.
+    #[serde(rename = "v")]
+    pub version: u32,
     /// Its place in the log, from 0.
     pub seq: u64,
     /// When it was written, by the writer's clock.
@@ -109,8 +113,8 @@ impl<'a> Record<'a> {
             return Err(Malformed::Converted);
         }
         let record: Self = serde_json::from_slice(line).map_err(Malformed::from)?;
-        if record.v != VERSION {
-            return Err(Malformed::Version(record.v));
+        if !(1..=VERSION).contains(&record.version) {
+            return Err(Malformed::Version(record.version));
         }
         split_mac(line)
             .map(|_| record)
@@ -139,7 +143,7 @@ pub enum Malformed {
     )]
     Converted,
     /// It is of a later format.
-    #[error("the record has version {0}, and this handseal reads version 1")]
+    #[error("the record has version {0}, and this handseal reads versions 1 and 2")]
     Version(u32),
     /// It is not JSON with a record's members.
     #[error("the line is not a record: {0}")]

@@ -1,5 +1,7 @@
 //! The result of a verification, pass by pass.
 
+use std::collections::BTreeSet;
+
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
@@ -22,7 +24,7 @@ pub struct Report {
     /// What the log was checked with. An air-trust store has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
-    /// Findings before this record are listed but do not count, unless integrity fails.
+    /// The size of an earlier checkpoint. Findings that held then are [old](Finding::old).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_since: Option<u64>,
     /// What a reader should know that is no fault, such as what could not be checked.
@@ -50,11 +52,15 @@ impl Report {
 
     /// The same among some of the findings only. A failure of integrity always counts.
     pub fn severity_of<'a>(&self, findings: impl Iterator<Item = &'a Finding>) -> Option<Severity> {
-        let new =
-            findings.filter(|finding| self.new_since.is_none_or(|since| finding.record >= since));
+        let new = findings.filter(|finding| !finding.old);
         let broken =
             self.integrity.issues.iter().filter(|finding| finding.severity == Severity::Fail);
         new.map(|finding| finding.severity).max().max(broken.map(|finding| finding.severity).max())
+    }
+
+    /// Whether a failure is listed that no longer counts. The log does not verify while one is.
+    pub fn has_old_failures(&self) -> bool {
+        self.findings().any(|finding| finding.old && finding.severity == Severity::Fail)
     }
 
     /// Whether nothing was found, not even a warning.
@@ -119,6 +125,9 @@ pub struct HandoffsPass {
     pub handoffs_valid: u64,
     /// How many of them are waiting for an ack or a result.
     pub handoffs_open: u64,
+    /// The ids of those, open or not, with a step or an ancestor's step under a revoked key.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub key_revoked: BTreeSet<String>,
     /// The findings, in log order.
     pub issues: Vec<Finding>,
 }

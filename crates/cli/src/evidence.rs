@@ -21,7 +21,7 @@ pub(crate) struct Evidence {
     /// A checkpoint kept elsewhere, which the log must extend. Can repeat
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
-    /// The same, and findings that it covers do not set the exit status, unless integrity fails
+    /// The same, and findings that already held then do not set the exit status, unless integrity fails
     #[arg(long, value_name = "CHECKPOINT")]
     new_since: Option<PathBuf>,
     /// Verify an air-trust store, read-only

@@ -26,6 +26,16 @@ pub(crate) fn text(file: &Path) -> Result<String> {
         .with_context(|| format!("cannot read {}", file.display()))
 }
 
+/// What `keys export` printed, which can be of any length.
+pub(crate) fn exported_keys(file: &Path) -> Result<String> {
+    if file == Path::new("-") {
+        return handseal_fs::read_text_up_to(io::stdin(), handseal_fs::MAX_BUNDLE_BYTES)
+            .context("cannot read standard input (an export in a named file has no limit)");
+    }
+    Ok(handseal_fs::read_growing_text(file)?
+        .ok_or_else(|| handseal::Error::NotFound(file.into()))?)
+}
+
 /// The text given, or else standard input. That is cut once it is too large for any gateway.
 pub(crate) fn message(given: Option<String>, home: &Home) -> Result<String> {
     if let Some(text) = given {

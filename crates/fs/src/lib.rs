@@ -27,7 +27,10 @@ mod write;
 pub use append::AppendFile;
 pub use error::{Context, Error};
 pub use lock::Lock;
-pub use read::{MAX_TEXT_BYTES, decode, list, open, read_limited, read_limited_bytes, read_text};
+pub use read::{
+    MAX_BUNDLE_BYTES, MAX_TEXT_BYTES, decode, list, open, read_bytes_up_to, read_growing_text,
+    read_limited, read_text, read_text_up_to,
+};
 pub use version::FileVersion;
 pub use write::{
     copy, create, move_file, overwrite_unsynced, replace, replace_unsynced, sync_name,

@@ -13,6 +13,10 @@ use crate::{Context, Error};
 /// The most that [`read_text`] reads: room for a registry of some 60,000 agents.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 
+/// The most that is read of a proof, or of exported keys from a stream: room for the four largest
+/// registries under which one handoff can have been logged.
+pub const MAX_BUNDLE_BYTES: u64 = 100 << 20;
+
 /// Opens a file for reading. A missing file is `None`.
 pub fn open(path: &Path) -> Result<Option<File>, Error> {
     match File::open(path) {
@@ -40,17 +44,30 @@ pub fn read_text(path: &Path) -> Result<Option<String>, Error> {
     open(path)?.map(|file| read_limited(file).cannot("read", path)).transpose()
 }
 
+/// The same for a file that must always have room to grow. Its own length is the limit; a pipe or
+/// a device, which has none, gets [`MAX_BUNDLE_BYTES`].
+pub fn read_growing_text(path: &Path) -> Result<Option<String>, Error> {
+    let Some(file) = open(path)? else { return Ok(None) };
+    let limit = file.metadata().cannot("read", path)?.len().max(MAX_BUNDLE_BYTES);
+    read_text_up_to(file, limit).cannot("read", path).map(Some)
+}
+
 /// Reads text from any source as [`read_text`] does.
 pub fn read_limited(input: impl Read) -> io::Result<String> {
-    String::from_utf8(read_limited_bytes(input)?).map_err(io::Error::other)
+    read_text_up_to(input, MAX_TEXT_BYTES)
+}
+
+/// The same with a limit of `limit` bytes.
+pub fn read_text_up_to(input: impl Read, limit: u64) -> io::Result<String> {
+    String::from_utf8(read_bytes_up_to(input, limit)?).map_err(io::Error::other)
 }
 
 /// The same, but what is not UTF-8 is left to the caller.
-pub fn read_limited_bytes(input: impl Read) -> io::Result<Vec<u8>> {
-    let (mut limited, mut bytes) = (input.take(MAX_TEXT_BYTES + 1), Vec::new());
+pub fn read_bytes_up_to(input: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let (mut limited, mut bytes) = (input.take(limit.saturating_add(1)), Vec::new());
     let read = decode(&mut limited).read_to_end(&mut bytes);
     if limited.limit() == 0 {
-        return Err(io::Error::other("it is over the limit of 16 MiB"));
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
     }
     read.map(|_| bytes)
 }

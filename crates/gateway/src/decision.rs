@@ -75,7 +75,9 @@ impl Inspection {
         {
             return Err(Reason::Flow(Refusal::NotYours(agent.clone())));
         }
-        let verified = envelope.verify(keys.map_err(|fault| Fault::Registry(fault.clone()))?)?;
+        let keys = keys.map_err(|fault| Fault::Registry(fault.clone()))?;
+        let verified = envelope.verify(keys)?;
+        verified.check_retirement(keys, now, self.settings.window())?;
         let names = [self.request.alias().unwrap_or(&self.scope), &self.scope];
         verified.check_delivery(payload, &names, now, self.settings.window())?;
         Ok((verified, nonces.check(nonce_use(envelope))?))

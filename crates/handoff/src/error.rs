@@ -17,6 +17,24 @@ pub enum Error {
     /// The record's key is not its author's.
     #[error(transparent)]
     Key(#[from] handseal_identity::Fault),
+    /// The handoff, or an ancestor, has a step under a key that is now revoked. The text says which.
+    #[error(
+        "key_revoked: {0}: open a new handoff that does not descend from it. Those that are open can still be declined or cancelled, once `handseal keys rotate` has replaced the key"
+    )]
+    KeyRevoked(String),
+    /// The request's key was retired too long ago to open a handoff.
+    #[error(
+        "key_retired: the key that signed this request was retired at {at}, {}: \"{author}\" opens a new handoff with its current key",
+        if at > now { "by a clock far ahead of this one" } else { "24 hours ago or more" }
+    )]
+    KeyRetired {
+        /// Who signed the request.
+        author: AgentId,
+        /// The date of the retirement.
+        at: Timestamp,
+        /// The time here.
+        now: Timestamp,
+    },
     /// The record does not fit the handoff.
     #[error(transparent)]
     Violation(#[from] Violation),
@@ -32,6 +50,8 @@ impl Error {
             Self::Malformed(_) => "malformed",
             Self::BadSignature => "bad-signature",
             Self::Key(fault) => fault.code(),
+            Self::KeyRevoked(_) => "key_revoked",
+            Self::KeyRetired { .. } => "key_retired",
             Self::Violation(violation) => violation.issue(),
             Self::NoRandomness(_) => return Code::Unavailable,
         })

@@ -1,10 +1,11 @@
 //! A handoff under way, and how its next record is worked out.
 
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::Nonce;
+use handseal_identity::{Keyring, Nonce};
 
 use crate::{
-    Body, Error, HandoffId, Kind, Payload, Record, Remark, State, Status, Step, Violation,
+    Body, Error, HandoffId, Kind, Payload, Record, Remark, RevokedStep, State, Status, Step,
+    Violation,
     rules::{Progress, admit},
 };
 
@@ -13,6 +14,7 @@ use crate::{
 pub struct Handoff {
     records: Vec<Record>,
     pub(crate) progress: Progress,
+    key_revoked: Option<RevokedStep>,
 }
 
 /// What an agent wants to say in a handoff that is under way.
@@ -56,7 +58,7 @@ impl Handoff {
     /// A handoff of one request, whose parent is not looked at.
     pub fn open(request: Record) -> Result<Self, Violation> {
         let progress = Progress::open(&request).ok_or(Violation::NoRequest)?;
-        Ok(Self { records: vec![request], progress })
+        Ok(Self { records: vec![request], progress, key_revoked: None })
     }
 
     /// Decides whether a record may be added to its handoff, which may not exist yet. `parent` is
@@ -79,6 +81,28 @@ impl Handoff {
         self.progress.advance(&record);
         self.records.push(record);
         Ok(())
+    }
+
+    /// Notes its first step under a key that `keys` has revoked or, if it has none, `inherited`,
+    /// which is such a step of an ancestor.
+    pub fn apply_revocations(&mut self, keys: &Keyring, inherited: Option<RevokedStep>) {
+        self.key_revoked =
+            self.records.iter().find_map(|record| record.revoked(keys)).or(inherited);
+    }
+
+    /// The step under a revoked key that it rests on, if any. It can then only be declined or
+    /// cancelled.
+    pub fn key_revoked(&self) -> Option<&RevokedStep> {
+        self.key_revoked.as_ref()
+    }
+
+    /// Fails if a revoked key bars such a step, whether it is new or a repeat. Ask a parent about
+    /// its child's request.
+    pub fn check_keys(&self, kind: Kind) -> Result<(), Error> {
+        match &self.key_revoked {
+            Some(step) if !kind.is_withdrawal() => Err(step.clone().into()),
+            _ => Ok(()),
+        }
     }
 
     /// Works out the record in which `author` would make this reply.

@@ -37,6 +37,11 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.action() == action)
     }
 
+    /// Whether such a step ends a handoff with no work done, and so relies on no other step.
+    pub fn is_withdrawal(self) -> bool {
+        matches!(self, Self::Decline | Self::Cancel)
+    }
+
     /// Whether the agent that asked signs such a step, as opposed to the one that was asked.
     pub fn is_requesters(self) -> bool {
         matches!(self, Self::Request | Self::Accept | Self::Cancel)

@@ -41,7 +41,9 @@ mod payload;
 #[doc(hidden)]
 pub mod proof;
 mod record;
+mod revoked;
 mod rules;
+mod signers;
 mod state;
 mod summary;
 
@@ -52,8 +54,9 @@ pub use id::HandoffId;
 pub use kind::Kind;
 pub use logged::Logged;
 pub use opening::{Deadline, Opening};
-pub use pass::Pass;
+pub use pass::{Earlier, Pass};
 pub use payload::Payload;
 pub use record::Record;
+pub use revoked::{RevokedStep, mark_descendants};
 pub use state::State;
 pub use summary::Summary;

@@ -94,12 +94,13 @@ impl Opening {
     }
 }
 
-/// Takes a span such as `10m` or `1h 30m`, or a time in RFC 3339.
+/// Takes a span such as `10m` or `1h 30m`, or a time with an offset. This crate knows no time zone.
 impl FromStr for Deadline {
     type Err = Error;
 
     fn from_str(typed: &str) -> Result<Self, Error> {
-        (parse_duration(typed).map(Self::In).or_else(|| typed.parse().ok().map(Self::At)))
-            .ok_or_else(|| Error::Malformed("a deadline is a span such as 90s, 10m or 2d, or a time such as 2026-09-21T16:00:00Z".into()))
+        let has_offset = typed.trim().parse::<jiff::Timestamp>().is_ok();
+        let time = || typed.parse().ok().filter(|_| has_offset).map(Self::At);
+        parse_duration(typed).map(Self::In).or_else(time).ok_or_else(|| Error::Malformed("a deadline is a span such as 90s, 10m or 2d, or a time such as 2026-09-21T16:00:00Z".into()))
     }
 }

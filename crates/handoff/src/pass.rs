@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use handseal_audit::{Finding, HandoffsPass};
-use handseal_core::Timestamp;
-use handseal_identity::{Keyring, sha256};
+use handseal_core::{AgentId, Timestamp};
+use handseal_identity::{Keyring, PublicKey, sha256};
 
 use crate::{
-    Error, HandoffId, Logged, Record, State, Violation,
+    Error, HandoffId, Logged, Record, RevokedStep, State, Violation, mark_descendants,
     rules::{Progress, admit},
+    signers::{SignerList, Signers},
 };
 
 /// The handoffs pass of a verifier. Give it the log's handoff records in order.
@@ -17,8 +18,22 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Pass {
     handoffs: HashMap<HandoffId, Box<Tracked>>,
+    /// The parent of each handoff that has one.
+    parents: Vec<(HandoffId, HandoffId)>,
+    signers: Signers,
     nonces: HashSet<[u8; 12]>,
     findings: Vec<Finding>,
+}
+
+/// How things stood at an earlier checkpoint. A warning that was due then is an old one.
+#[derive(Debug)]
+pub struct Earlier {
+    /// The number of records that it covers.
+    pub records: u64,
+    /// The latest time that is known to precede it.
+    pub time: Timestamp,
+    /// The keys that those records revoke.
+    pub revoked: HashSet<PublicKey>,
 }
 
 #[derive(Debug, Default)]
@@ -27,6 +42,7 @@ struct Tracked {
     progress: Option<Progress>,
     /// The position of its last record.
     at: u64,
+    signers: SignerList,
     flawed: bool,
 }
 
@@ -79,10 +95,17 @@ impl Pass {
         let is_the_step =
             matches!(admitted, Ok(()) | Err(Violation::Payload { .. } | Violation::Link(_)));
         match &mut tracked.progress {
-            Some(progress) if is_the_step => progress.advance(record),
+            Some(progress) if is_the_step => {
+                progress.advance(record);
+                tracked.signers = self.signers.with(tracked.signers, record);
+            }
             Some(_) => {}
             unopened => {
                 *unopened = Progress::open(record);
+                if unopened.is_some() {
+                    tracked.signers = self.signers.with(tracked.signers, record);
+                    self.parents.extend(record.parent().map(|id| (body.id.clone(), id.clone())));
+                }
                 if unopened.is_some() && tracked.flawed {
                     found
                         .push(("out_of_order", "the request stands after a response to it".into()));
@@ -96,27 +119,68 @@ impl Pass {
         );
     }
 
-    /// The result, once the log has ended. Deadlines are judged by `now`.
-    pub fn finish(self, now: Timestamp) -> HandoffsPass {
+    /// The result, once the log has ended. Deadlines are judged by `now`, and `revoked` are the
+    /// keys that are revoked by then.
+    pub fn finish(
+        mut self,
+        now: Timestamp,
+        revoked: &HashSet<PublicKey>,
+        earlier: Option<&Earlier>,
+    ) -> HandoffsPass {
         let mut pass = HandoffsPass {
             handoffs_checked: self.handoffs.len() as u64,
-            issues: self.findings,
+            issues: std::mem::take(&mut self.findings),
             ..Default::default()
         };
-        for (id, tracked) in self.handoffs {
-            let open = tracked.progress.as_ref().filter(|progress| progress.state.is_open());
-            let owed = open.map(|progress| unfinished(progress, now)).unwrap_or_default();
-            pass.handoffs_open += u64::from(open.is_some());
-            pass.handoffs_valid += u64::from(!tracked.flawed && owed.is_empty());
-            pass.issues.extend(
-                owed.into_iter()
-                    .map(|(issue, what)| about(&id, Finding::warn, issue, tracked.at, &what)),
-            );
+        let resting = self.resting_on(revoked);
+        let rested = earlier.map(|then| self.resting_on(&then.revoked)).unwrap_or_default();
+        for (id, tracked) in &self.handoffs {
+            let Some(progress) = tracked.progress.as_ref().filter(|it| it.state.is_open()) else {
+                pass.handoffs_valid += u64::from(!tracked.flawed);
+                continue;
+            };
+            let warnings = |time, resting: &Resting<'_>| {
+                let mut due = unfinished(progress, time);
+                due.extend(resting.get(id).map(|&(handoff, agent, key)| {
+                    let (interaction_id, agent) = (handoff.clone(), agent.clone());
+                    let step = RevokedStep { interaction_id, agent, key_id: key.id() };
+                    ("key_revoked", format!("it is open and cannot go on, since {step}"))
+                }));
+                due
+            };
+            let due = warnings(now, &resting);
+            let old = earlier.filter(|then| tracked.at < then.records);
+            let old = old.map(|then| warnings(then.time, &rested)).unwrap_or_default();
+            pass.handoffs_open += 1;
+            pass.handoffs_valid += u64::from(!tracked.flawed && due.is_empty());
+            for (issue, what) in due {
+                let mut finding = about(id, Finding::warn, issue, tracked.at, &what);
+                finding.old = old.iter().any(|(then, _)| *then == issue);
+                pass.issues.push(finding);
+            }
         }
         pass.issues.sort_by_key(|finding| finding.record);
+        pass.key_revoked = resting.into_keys().map(|id| id.as_str().into()).collect();
         pass
     }
+
+    fn resting_on(&self, revoked: &HashSet<PublicKey>) -> Resting<'_> {
+        if revoked.is_empty() {
+            return Resting::new();
+        }
+        let own = self.handoffs.iter().filter_map(|(id, tracked)| {
+            let signers = self.signers.of(tracked.signers);
+            let (agent, key) = signers.filter(|(_, key)| revoked.contains(key)).last()?;
+            Some((id, (id, agent, key)))
+        });
+        let mut resting = own.collect();
+        mark_descendants(&mut resting, self.parents.iter().map(|(child, parent)| (child, parent)));
+        resting
+    }
 }
+
+/// Handoffs that rest on a revoked key, each with the handoff in which it signed, and whose it is.
+type Resting<'a> = HashMap<&'a HandoffId, (&'a HandoffId, &'a AgentId, PublicKey)>;
 
 fn unfinished(progress: &Progress, now: Timestamp) -> Vec<(&'static str, String)> {
     let worker = &progress.worker;

@@ -1,15 +1,27 @@
 //! The file that proves one handoff.
+//!
+//! From version 2, the log key signs all that the file lists, so that nothing can be left out of it
+//! afterwards. The signed bytes are `handseal-proof-v2`, a line feed, and the SHA-256 in hex of this
+//! array as compact JSON:
+//!
+//! ```text
+//! [origin,size,root,interaction_id,[line,…],[registry's `signature` object,…],[statement,…]]
+//! ```
+//!
+//! The first three are the checkpoint's, with the root in hex. So the file can be laid out anew,
+//! and witnesses can add their signatures to its checkpoint.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use handseal_audit::Checkpoint;
 use handseal_core::Digest;
-use handseal_identity::Statement;
+use handseal_identity::{Signature, SignedRegistry, Statement, sha256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::HandoffId;
 
 pub const FORMAT: &str = "handseal-proof";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +35,9 @@ pub struct Proof {
     /// Each version of the registry under which one of the records was logged.
     pub registries: Vec<Box<RawValue>>,
     pub statements: Vec<Statement>,
+    /// The log key's. Version 1 has none.
+    #[serde(default)]
+    pub signature: Option<Signature>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +64,21 @@ impl Included {
 }
 
 impl Proof {
+    /// What the log key signs. `checkpoint` and `registries` are this proof's, parsed.
+    pub fn signing_input(&self, checkpoint: &Checkpoint, registries: &[SignedRegistry]) -> Vec<u8> {
+        let listed = (
+            checkpoint.origin(),
+            checkpoint.size(),
+            checkpoint.root(),
+            &self.interaction_id,
+            Vec::from_iter(self.records.iter().map(|record| &record.line)),
+            Vec::from_iter(registries.iter().map(SignedRegistry::signature)),
+            &self.statements,
+        );
+        let json = serde_json::to_vec(&listed).expect("a proof has string keys only");
+        format!("handseal-proof-v2\n{}", sha256(&json)).into_bytes()
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a proof has string keys only") + "\n"
     }

@@ -10,7 +10,7 @@
 //! compact JSON. The record's hash is SHA-256 of the same bytes. A token is `hs1.` and the whole
 //! object in unpadded base64url.
 
-use std::{fmt, sync::OnceLock};
+use std::{fmt, sync::OnceLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
@@ -19,10 +19,15 @@ use handseal_identity::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Body, Error, HandoffId, Kind, Remark, Status, Step, Terms, id::TOKEN_PREFIX};
+use crate::{
+    Body, Error, HandoffId, Kind, Remark, RevokedStep, Status, Step, Terms, id::TOKEN_PREFIX,
+};
 
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const VERSION: u32 = 1;
+/// How long a request may be on its way after its key has retired. Its own date is no bound,
+/// since whoever finds the old key can choose that.
+const RETIRED_KEY_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A well-formed record with a signature, which [`verify`](Self::verify) checks.
 #[derive(Clone, Debug)]
@@ -148,6 +153,37 @@ impl Record {
         self.check_signature()?;
         keys.key(&self.body.author, self.public_key.id(), self.body.time)?;
         Ok(())
+    }
+
+    /// This step, if its key is revoked.
+    pub fn revoked(&self, keys: &Keyring) -> Option<RevokedStep> {
+        keys.is_revoked(self.public_key).then(|| RevokedStep {
+            interaction_id: self.id().clone(),
+            agent: self.body.author.clone(),
+            key_id: self.public_key.id(),
+        })
+    }
+
+    /// Fails if this is a request that comes too long after its key retired. A retirement more
+    /// than `window` ahead of `now` was dated by a wrong clock, and counts as long past.
+    ///
+    /// Only a writer asks this: a record that was logged keeps its verdict.
+    pub fn check_retirement(
+        &self,
+        keys: &Keyring,
+        now: Timestamp,
+        window: Duration,
+    ) -> Result<(), Error> {
+        let Body { author, step, .. } = &self.body;
+        match keys.retired_at(author, self.public_key.id()) {
+            Some(at)
+                if step.kind() == Kind::Request
+                    && (now >= at.after(RETIRED_KEY_GRACE) || at > now.after(window)) =>
+            {
+                Err(Error::KeyRetired { author: author.clone(), at, now })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The costly half of [`verify`](Self::verify), which is remembered. Alone it shows only that

@@ -4,7 +4,7 @@ use handseal_core::{AgentId, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    Body, HandoffId, Record, State, Status, Terms,
+    Body, HandoffId, Record, RevokedStep, State, Status, Terms,
     rules::{Progress, admit},
 };
 
@@ -19,6 +19,8 @@ pub struct Summary {
     /// Whether it is open past its deadline.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overdue: bool,
+    /// The step under a revoked key that it rests on: its own, or an ancestor's.
+    pub key_revoked: Option<RevokedStep>,
     /// How its result ended, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
@@ -52,6 +54,7 @@ impl Summary {
             interaction_id: id.clone(),
             state: State::Requested,
             overdue: State::Requested.is_overdue(deadline, now),
+            key_revoked: None,
             status: None,
             from: author.clone(),
             to: counterparty.clone(),
@@ -65,15 +68,16 @@ impl Summary {
         })
     }
 
-    /// Takes in the handoff's next record, if the rules admit it.
-    pub fn advance(&mut self, record: &Record) {
+    /// Takes in the handoff's next record, if the rules admit it. Returns whether they do.
+    pub fn advance(&mut self, record: &Record) -> bool {
         let body @ Body { step, time, .. } = record.body();
         if admit(body, Some(&self.progress), None).is_err() {
-            return;
+            return false;
         }
         self.progress.advance(record);
         (self.state, self.updated_at) = (self.progress.state, *time);
         self.status = self.status.or(step.status());
         self.overdue &= self.state.is_open();
+        true
     }
 }

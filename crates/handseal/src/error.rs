@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use handseal_core::{AgentId, Code, InvalidAgentId};
 use handseal_gateway::Unsendable;
-use handseal_identity::{InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError};
+use handseal_identity::{InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError, Takeover};
 use handseal_store::StoreError;
 
 use crate::InvalidConfig;
@@ -112,9 +112,25 @@ pub enum Error {
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),
+    /// The registry's file could not be read back.
+    #[error(
+        "the registry would be over its limit of 16 MiB, and nothing was changed: register fewer agents, or make room with `handseal keys revoke`"
+    )]
+    RegistryFull,
+    /// The owners file could not be read back.
+    #[error(
+        "the owners file would be over its limit of 16 MiB, and nothing was changed: give a shorter label, or make room with `handseal owners unpin`"
+    )]
+    OwnersFull,
+    /// An import would take agents from the owner who registered them.
+    #[error("{0}: to let it, run `handseal keys import --replace`")]
+    ImportTakesOver(Takeover),
     /// A key that was to be trusted is one under which anybody can sign.
     #[error("anybody can sign for this key: give one from `handseal keys public`")]
     WeakKey,
+    /// A typed time names no single moment, for this reason.
+    #[error("{0}")]
+    Time(String),
     /// A path or a URL cannot be used, for this reason.
     #[error("{0}")]
     Location(String),
@@ -134,9 +150,10 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::AgentId(_) | Self::WeakKey => Code::Malformed,
-            Self::KeysRefused(_) => Code::Refused("registry"),
+            Self::KeysRefused(_) | Self::ImportTakesOver(_) => Code::Refused("registry"),
             Self::Unlisted(_) | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
             Self::Revoked(_) => Code::Refused("revoked"),
+            Self::Time(_) => Code::Refused("malformed"),
             Self::Text(fault) => Code::Refused(fault.code()),
             Self::Unsendable(cause) => cause.code(),
             Self::Ledger(cause) => cause.code(),

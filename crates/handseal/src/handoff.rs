@@ -20,7 +20,7 @@
 
 pub use handseal_handoff::{
     Body, Deadline, Error, Handoff, HandoffId, Kind, Opening, Payload, Record, Remark, Reply,
-    State, Status, Step, Summary, Terms, Violation,
+    RevokedStep, State, Status, Step, Summary, Terms, Violation,
 };
 pub use handseal_ledger::{Family, Handoffs};
 

@@ -28,6 +28,7 @@ mod config;
 mod error;
 pub mod handoff;
 mod home;
+pub mod local_time;
 mod location;
 mod verify;
 

@@ -274,6 +274,23 @@ impl<'a> Verified<'a> {
         self.0
     }
 
+    /// Fails if the key's retirement is dated more than `window` after `now`. It has happened, so
+    /// the date is wrong, and would otherwise keep the key in use until then.
+    pub fn check_retirement(
+        &self,
+        keys: &Keyring,
+        now: Timestamp,
+        window: Duration,
+    ) -> Result<(), Fault> {
+        let (agent, key_id) = (&self.claims().sender, self.0.key_id);
+        match keys.retired_at(agent, key_id) {
+            Some(at) if at > now.after(window) => {
+                Err(Fault::RetiredAhead { agent: agent.clone(), key_id, at })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that the envelope is for this content, for one of these names of the recipient, and
     /// dated within `window` of `now`. The nonce is then still to be checked.
     pub fn check_delivery(

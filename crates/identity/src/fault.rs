@@ -40,6 +40,19 @@ pub enum Fault {
         /// When it retired.
         at: Timestamp,
     },
+    /// The key has been replaced, and a wrong clock dated that in the future.
+    #[error(
+        "key {} of agent \"{agent}\" was retired by a clock far ahead of this one, as of {at}: check both clocks, and sign again with the new key",
+        key_id.short()
+    )]
+    RetiredAhead {
+        /// The claimed sender.
+        agent: AgentId,
+        /// The key.
+        key_id: Digest,
+        /// The date of the retirement.
+        at: Timestamp,
+    },
     /// The owner has revoked the key.
     #[error("key {} of agent \"{agent}\" is revoked as of {since}", key_id.short())]
     Revoked {
@@ -96,7 +109,9 @@ impl Fault {
             Self::Unsigned => "missing_signature",
             Self::Schema(_) => "malformed_record",
             Self::Registry(_) | Self::UnknownSender(_) => "unknown_key",
-            Self::UnknownKey { .. } | Self::Retired { .. } => "key_mismatch",
+            Self::UnknownKey { .. } | Self::Retired { .. } | Self::RetiredAhead { .. } => {
+                "key_mismatch"
+            }
             Self::Revoked { .. } => "key_revoked",
             Self::BadSignature => "signature_invalid",
             Self::SenderSession { .. }
@@ -112,9 +127,10 @@ impl Fault {
             Self::Unsigned => "unsigned",
             Self::Schema(_) => "schema",
             Self::Registry(_) => "registry",
-            Self::UnknownSender(_) | Self::UnknownKey { .. } | Self::Retired { .. } => {
-                "unknown-sender"
-            }
+            Self::UnknownSender(_)
+            | Self::UnknownKey { .. }
+            | Self::Retired { .. }
+            | Self::RetiredAhead { .. } => "unknown-sender",
             Self::Revoked { .. } => "revoked",
             Self::BadSignature => "bad-signature",
             Self::SenderSession { .. } => "sender-session-mismatch",
@@ -165,6 +181,11 @@ pub enum RegistryFault {
         "the registry is signed by {0}, which is not a pinned owner: see `handseal owners list`"
     )]
     Untrusted(PublicKey),
+    /// It takes agents from the owner who registered them, and nobody has said that it may.
+    #[error(
+        "{0}: to go by the registry in the log, run `handseal recover`; to go by another, give it to `handseal keys import --replace`"
+    )]
+    Takeover(#[from] Takeover),
     /// The log has seen a later version.
     #[error(
         "the registry of {found} is older than the one of {logged} in the log: run `handseal recover`, or import a newer one"
@@ -175,4 +196,20 @@ pub enum RegistryFault {
         /// The date of the last version in the log.
         logged: Timestamp,
     },
+}
+
+/// A registry that would remove or replace keys which an unrelated owner registered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the registry signed by {owner} would remove or replace the key of \"{first}\"{}, which another owner registered",
+    if *others > 0 { format!(" and {others} more") } else { String::new() }
+)]
+#[non_exhaustive]
+pub struct Takeover {
+    /// Who signed it.
+    pub owner: PublicKey,
+    /// One agent that would lose its key.
+    pub first: AgentId,
+    /// How many others would.
+    pub others: usize,
 }

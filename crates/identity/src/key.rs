@@ -66,7 +66,7 @@ impl PublicKey {
 }
 
 /// An Ed25519 signature, written as unpadded base64url.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Signature(pub [u8; 64]);
 
 macro_rules! base64url_text {

@@ -78,6 +78,18 @@ impl Keyring {
         }
     }
 
+    /// When `agent`'s key with this id was replaced, if it was.
+    pub fn retired_at(&self, agent: &AgentId, key_id: Digest) -> Option<Timestamp> {
+        let (.., at) = self.retired.get(&key_id)?;
+        // An interrupted rotation leaves a statement about a key that is still in use.
+        self.current.get(agent).is_none_or(|(current, _)| *current != key_id).then_some(*at)
+    }
+
+    /// Whether any key is revoked.
+    pub fn has_revocations(&self) -> bool {
+        !self.revoked.is_empty()
+    }
+
     /// Whether this key is revoked.
     pub fn is_revoked(&self, key: PublicKey) -> bool {
         self.revoked.contains_key(&key.id())

@@ -38,12 +38,13 @@ mod owners;
 mod registry;
 mod signer;
 mod statement;
+mod takeover;
 mod trusted;
 mod weak;
 
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
-pub use fault::{Fault, RegistryFault};
+pub use fault::{Fault, RegistryFault, Takeover};
 pub use history::{History, RegistryChange};
 pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
 pub use key_file::InvalidKeyFile;

@@ -188,15 +188,19 @@ impl SignedRegistry {
         self.to_json_with(&[])
     }
 
-    /// The same with a further member, `statements`, which [`Statement::list_from_json`] reads.
+    /// The same without white space.
+    pub fn to_compact_json(&self) -> String {
+        serde_json::to_string(&self.file(&[])).expect("a registry has string keys only")
+    }
+
+    /// [`to_json`](Self::to_json) with a further member, `statements`, which [`Statement::list_from_json`] reads.
     pub fn to_json_with(&self, statements: &[Statement]) -> String {
+        crate::json::pretty(&self.file(statements))
+    }
+
+    fn file(&self, statements: &[Statement]) -> RegistryFile {
         let (agents, signature) = (self.entries.clone(), Some(self.seal.clone()));
-        crate::json::pretty(&RegistryFile {
-            version: 1,
-            agents,
-            signature,
-            statements: statements.to_vec(),
-        })
+        RegistryFile { version: 1, agents, signature, statements: statements.to_vec() }
     }
 
     /// The entries, in the order of the file.
@@ -213,6 +217,12 @@ impl SignedRegistry {
     /// The owner who signed this version.
     pub fn signer(&self) -> PublicKey {
         self.seal.public_key
+    }
+
+    /// The file's member `signature`, which fixes the signer, the date and every entry.
+    #[doc(hidden)]
+    pub fn signature(&self) -> impl Serialize + '_ {
+        &self.seal
     }
 
     /// The date of this version.

@@ -34,7 +34,7 @@ pub enum Fact {
 }
 
 /// A statement whose signatures hold, whoever made them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Statement {
     version: u32,
     fact: Fact,

@@ -78,6 +78,9 @@ pub enum Error {
     /// An export would be mixed with other files.
     #[error("{} is not empty, and nothing was written", .0.display())]
     NotEmpty(PathBuf),
+    /// No verifier would read the proof.
+    #[error("the proof would be over the limit of 100 MiB: give the auditor a `handseal export`")]
+    ProofTooLarge,
     /// An event does not fit a record.
     #[error(transparent)]
     Unwritable(#[from] Unwritable),

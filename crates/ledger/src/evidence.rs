@@ -2,13 +2,14 @@
 
 use std::{path::Path, sync::Arc};
 
-use handseal_audit::{Checkpoint, Record, records::keys::KeyLog};
-use handseal_fs::Context;
+use handseal_audit::{Checkpoint, Record, StoreError, records::keys::KeyLog};
+use handseal_core::lock;
+use handseal_fs::{Context, MAX_BUNDLE_BYTES};
 use handseal_handoff::{
     HandoffId, Logged,
     proof::{FORMAT, Included, Proof, VERSION},
 };
-use handseal_identity::{Fact, Statement};
+use handseal_identity::{Fact, SignedRegistry, Statement};
 use handseal_store::FileStore;
 use serde_json::value::RawValue;
 
@@ -53,15 +54,24 @@ impl Evidence {
     /// public key. It shows the registry, and no other message or handoff.
     pub fn prove(&self, id: &HandoffId) -> Result<String, Error> {
         let checkpoint = self.checkpoint()?;
-        Ok(self.0.look_up(|lookup| gather(lookup, id, &checkpoint))?.to_json())
+        let key = lock(&self.0.ledger.state).as_ref().and_then(|state| state.log_key.clone());
+        let key = key.filter(|key| checkpoint.is_signed_by(key.public()));
+        let key = key.ok_or_else(|| StoreError::new("the log key has just changed: try again"))?;
+        let (mut proof, registries) = self.0.look_up(|lookup| gather(lookup, id, &checkpoint))?;
+        proof.signature = Some(key.sign(&proof.signing_input(&checkpoint, &registries))?);
+        match proof.to_json() {
+            text if text.len() as u64 > MAX_BUNDLE_BYTES => Err(Error::ProofTooLarge),
+            text => Ok(text),
+        }
     }
 }
 
+/// The unsigned proof, and the registries in it.
 fn gather(
     lookup: &mut Lookup<'_>,
     id: &HandoffId,
     checkpoint: &Checkpoint,
-) -> Result<Proof, Error> {
+) -> Result<(Proof, Vec<SignedRegistry>), Error> {
     let mut lines = [
         lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?,
         lookup.lines(Term::Keys, usize::MAX)?,
@@ -80,7 +90,7 @@ fn gather(
         if let Some(step) = Logged::read(&record).and_then(Logged::into_record) {
             let hashes = lookup.prove(record.seq, &line.bytes, checkpoint)?;
             records.push(Included::new(record.seq, &line.bytes, &hashes));
-            registries.extend(keys.registry().map(|registry| registry.to_json()));
+            registries.extend(keys.registry().cloned());
             signers.push(step.public_key());
         }
     }
@@ -93,16 +103,18 @@ fn gather(
         Fact::LogKey => checkpoint.is_signed_by(said.key()),
         _ => true,
     };
-    Ok(Proof {
+    let proof = Proof {
         format: FORMAT.into(),
         version: VERSION,
         interaction_id: id.clone(),
         records,
         checkpoint: Some(checkpoint.to_string()),
         registries: registries
-            .into_iter()
-            .filter_map(|json| RawValue::from_string(json).ok())
+            .iter()
+            .filter_map(|registry| RawValue::from_string(registry.to_json()).ok())
             .collect(),
         statements: keys.statements().iter().filter(bears_on_it).cloned().collect(),
-    })
+        signature: None,
+    };
+    Ok((proof, registries))
 }

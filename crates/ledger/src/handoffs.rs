@@ -9,9 +9,9 @@ use handseal_core::AgentId;
 use handseal_handoff::{
     Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, Summary, Violation,
 };
-use handseal_identity::Signer;
+use handseal_identity::{Keyring, Signer};
 use handseal_policy::Party;
-use query::{Family, find};
+use query::{Family, find, revocations};
 use serde_json::json;
 
 use crate::{
@@ -22,7 +22,8 @@ use crate::{
 /// The handoffs in a log. Clones share the log.
 ///
 /// Every step can be retried: the same content gives the first record again, and other content is
-/// a conflict.
+/// a conflict. But once a handoff rests on a [revoked key](Handoff::key_revoked), it can only be
+/// declined or cancelled.
 #[derive(Clone)]
 pub struct Handoffs(pub(crate) Arc<Index>);
 
@@ -35,9 +36,12 @@ impl Handoffs {
         opening: &Opening,
     ) -> Result<Record, Error> {
         let read = |lookup: &mut Lookup<'_>| {
-            Ok((find_any(lookup, opening.id.as_ref())?, find_any(lookup, opening.parent.as_ref())?))
+            let keys = self.revocations();
+            let existing = find_any(lookup, opening.id.as_ref(), &keys)?;
+            Ok((existing, find_any(lookup, opening.parent.as_ref(), &keys)?))
         };
         self.0.look_up_and_write(read, |(existing, parent), writer| {
+            existing.iter().chain(&parent).try_for_each(|it| it.check_keys(Kind::Request))?;
             let next = opening.prepare(author, existing.as_ref(), parent.as_ref(), writer.now());
             let next = alert_on(next, writer, existing.as_ref(), author, Kind::Request)?;
             self.take(next, key, writer)
@@ -53,9 +57,10 @@ impl Handoffs {
         reply: Reply,
     ) -> Result<Record, Error> {
         self.0.look_up_and_write(
-            |lookup| find(lookup, id),
+            |lookup| find(lookup, id, &self.revocations()),
             |found, writer| {
                 let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
+                handoff.check_keys(reply.kind())?;
                 let (kind, next) = (reply.kind(), handoff.prepare(author, reply, writer.now()));
                 let next = alert_on(next, writer, Some(&handoff), author, kind)?;
                 self.take(next, key, writer)
@@ -69,19 +74,22 @@ impl Handoffs {
         let body = record.body();
         let read = |lookup: &mut Lookup<'_>| {
             let nonce_is_used = !lookup.lines(Term::Nonce(body.nonce.as_str()), 1)?.is_empty();
+            let keys = self.revocations();
             Ok((
-                find_any(lookup, Some(&body.id))?,
-                find_any(lookup, record.parent())?,
+                find_any(lookup, Some(&body.id), &keys)?,
+                find_any(lookup, record.parent(), &keys)?,
                 nonce_is_used,
             ))
         };
         self.0.look_up_and_write(read, |(so_far, parent, nonce_is_used), writer| {
+            check_own_key(record, writer)?;
+            so_far.iter().chain(&parent).try_for_each(|it| it.check_keys(body.step.kind()))?;
             if so_far.iter().flat_map(Handoff::records).any(|logged| logged.hash() == record.hash())
             {
                 return Ok(false);
             }
             // First, so that only a registered agent can cause an alert.
-            record.verify(&*writer.keys_in_force().keyring.clone()?)?;
+            self.verify(record, writer)?;
             let admitted = Handoff::admits(body, so_far.as_ref(), parent.as_ref());
             let admitted = admitted.and(if nonce_is_used { Err(Violation::Nonce) } else { Ok(()) });
             alert_on(
@@ -97,31 +105,51 @@ impl Handoffs {
 
     /// The handoff with this id.
     pub fn get(&self, id: &HandoffId) -> Result<Handoff, Error> {
+        let keys = self.read_revocations()?;
         self.0
-            .look_up(|lookup| find_any(lookup, Some(id)))?
+            .look_up(|lookup| find_any(lookup, Some(id), &keys))?
             .ok_or_else(|| Error::NoHandoff(id.clone()))
     }
 
     /// The same, with the tree of its children.
     pub fn family(&self, id: &HandoffId) -> Result<Family, Error> {
-        self.0.look_up(|lookup| query::family_of(lookup, id, self.0.ledger.source.clock().now()))
+        let (keys, now) = (self.read_revocations()?, self.0.ledger.source.clock().now());
+        self.0.look_up(|lookup| query::family_of(lookup, id, &keys, now))
     }
 
     /// Every handoff, in the order of the requests. This reads the whole log.
     pub fn list(&self) -> Result<Vec<Summary>, Error> {
-        query::list(&self.0.ledger)
+        query::list(&self.0.ledger, &*self.read_revocations()?)
+    }
+
+    /// For use under the store's lock, where the ledger has caught up with the log.
+    fn revocations(&self) -> Arc<Keyring> {
+        revocations(&self.0.ledger.keys_in_force())
+    }
+
+    fn read_revocations(&self) -> Result<Arc<Keyring>, Error> {
+        Ok(revocations(&*self.0.ledger.read_keys_in_force()?))
+    }
+
+    /// Checks that the record's key is its author's, and may still sign such a step.
+    fn verify(&self, record: &Record, writer: &Writer<'_>) -> Result<(), Error> {
+        let keys = writer.keys_in_force().keyring.clone()?;
+        record.verify(&keys)?;
+        let window = self.0.ledger.source.settings().replay_limits().window;
+        Ok(record.check_retirement(&keys, writer.now(), window)?)
     }
 
     fn take(&self, next: Next, key: &dyn Signer, writer: &mut Writer<'_>) -> Result<Record, Error> {
         match next {
-            Next::Repeat(first) => Ok(first),
+            Next::Repeat(first) => check_own_key(&first, writer).map(|()| first),
             Next::New(body) => self.append(writer, body.try_sign(key)?),
         }
     }
 
     /// Appends a record that the rules have admitted, if the registry and the policy allow it.
     fn append(&self, writer: &mut Writer<'_>, record: Record) -> Result<Record, Error> {
-        record.verify(&*writer.keys_in_force().keyring.clone()?)?;
+        check_own_key(&record, writer)?;
+        self.verify(&record, writer)?;
         let body = record.body();
         if body.step.kind() == Kind::Request {
             let (from, to) = (Party::agent(&body.author), Party::agent(&body.counterparty));
@@ -132,9 +160,21 @@ impl Handoffs {
     }
 }
 
-fn find_any(lookup: &mut Lookup<'_>, id: Option<&HandoffId>) -> Result<Option<Handoff>, Error> {
+/// Not even a decline or a cancel counts under a revoked key.
+fn check_own_key(record: &Record, writer: &Writer<'_>) -> Result<(), Error> {
+    match record.revoked(&revocations(writer.keys_in_force())) {
+        Some(step) => Err(Refusal::from(step).into()),
+        None => Ok(()),
+    }
+}
+
+fn find_any(
+    lookup: &mut Lookup<'_>,
+    id: Option<&HandoffId>,
+    keys: &Keyring,
+) -> Result<Option<Handoff>, Error> {
     let Some(id) = id else { return Ok(None) };
-    Ok(find(lookup, id)?.map(|found| found.handoff))
+    Ok(find(lookup, id, keys)?.map(|found| found.handoff))
 }
 
 /// Passes `judged` on, after logging an alert if it is a disagreement about content.

@@ -3,7 +3,7 @@
 
 pub(crate) mod source;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use handseal_audit::records::keys::{KeyEvent, KeyLog};
 use handseal_core::Timestamp;
@@ -50,9 +50,10 @@ impl KeysInForce {
             now,
         );
         // A verifier judges a statement by the time at which it is logged.
-        let is_new =
-            |said: &&Statement| !logged.statements().contains(said) && lineage.admits(said, now);
-        let others = configured.statements.iter().filter(|said| !remembered.contains(said));
+        let in_log = HashSet::<_>::from_iter(logged.statements());
+        let is_new = |said: &&Statement| !in_log.contains(said) && lineage.admits(said, now);
+        let remembered_too = HashSet::<_>::from_iter(remembered);
+        let others = configured.statements.iter().filter(|said| !remembered_too.contains(said));
         let new = Vec::from_iter(remembered.iter().chain(others).filter(is_new).cloned());
         // An owner that has been unpinned is not trusted again by setting the clock back.
         let is_trusted = |owner| lineage.was_trusted_at(owner, Timestamp(u64::MAX));
@@ -72,6 +73,9 @@ impl KeysInForce {
             {
                 return Err(RegistryFault::Untrusted(own.signer()));
             }
+            if let Some(last) = logged.registry() {
+                own.check_takeover(last, &statements)?;
+            }
             Ok((own, changes))
         });
         let newest =
@@ -79,7 +83,11 @@ impl KeysInForce {
         let (registry, changes) = match (own, newest) {
             (Ok((own, changes)), _) => (Ok(own), changes),
             (Err(RegistryFault::RolledBack { .. } | RegistryFault::Missing), Some(newest)) => {
-                (newest.clone().trust_at(&lineage, now).map(Arc::new), Vec::new())
+                // Nor does another home's consent hand this home's agents to another owner.
+                let mut own = configured.registry.iter();
+                let kept = own.try_for_each(|own| newest.check_takeover(own, &statements));
+                let trusted = newest.clone().trust_at(&lineage, now).map(Arc::new);
+                (kept.map_err(RegistryFault::from).and(trusted), Vec::new())
             }
             (Err(fault), _) => (Err(fault), Vec::new()),
         };

@@ -15,7 +15,7 @@ use handseal_audit::{
     },
 };
 use handseal_core::{Timestamp, lock};
-use handseal_identity::{Signer, Statement};
+use handseal_identity::{Registry, Signer, Statement};
 use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
 use serde::Serialize;
@@ -270,6 +270,19 @@ impl<'a> Writer<'a> {
         let files = self.ledger.watermark_files.iter();
         (self.remembered, self.recorded) =
             (files.flat_map(WatermarkFiles::statements).collect(), None);
+    }
+
+    /// Logs `registry` although it takes over another owner's agents, which
+    /// [`record_keys`](Self::record_keys) never does. The caller has checked who signed it.
+    pub fn record_takeover(&mut self, registry: &Registry) -> Result<(), Error> {
+        // A succession goes first, since the registry may be the successor's.
+        self.record_keys()?;
+        for event in self.staged.keys.registry_changes(registry)? {
+            self.append(&event.event())?;
+            self.staged.key_records += 1;
+            Arc::make_mut(&mut self.staged.keys).apply(event)?;
+        }
+        self.record_keys()
     }
 
     /// Makes what was appended durable, and what other writers appended before it.

@@ -18,12 +18,16 @@ from ._evidence import Report, verify
 from ._hashed import Hashed
 from ._home import Home
 from ._records import Payload, Record
+from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
 from ._verdict import Reason, Verdict
 
 __version__ = _native.VERSION
 __all__ = [
     "Agent",
     "Error",
+    "HandoffDetails",
+    "HandoffFamily",
+    "HandoffSummary",
     "Hashed",
     "Home",
     "HomeError",
@@ -32,6 +36,7 @@ __all__ = [
     "Record",
     "Refused",
     "Report",
+    "RevokedStep",
     "Session",
     "StoreError",
     "Verdict",

@@ -49,7 +49,8 @@ class Agent:
     ) -> Record:
         """Asks another agent to do `task`. Only with an `id` of your own is a retry no new request.
 
-        `deadline` may be text such as `"10m"`. `hops` is how often the task may be handed on.
+        `deadline` may be text such as `"10m"`, or a time, which is local unless it has an offset.
+        `hops` is how often the task may be handed on.
         """
         if isinstance(deadline, timedelta):
             deadline = f"{deadline // timedelta(milliseconds=1)}ms"

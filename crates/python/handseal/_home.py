@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from . import _native
 from ._agent import Agent
 from ._events import Session, encode
 from ._evidence import Report, one_or_more
 from ._records import Record, exact, read_record, reference
+from ._summaries import HandoffDetails, HandoffSummary
 from ._threads import in_thread
 from ._verdict import Verdict, read_verdict
 
@@ -70,12 +71,12 @@ class Home:
         """Checks a record made in another home, and logs it unless it is here already."""
         return read_record(*_native.record(self._native, exact(token)))
 
-    def handoff_show(self, handoff: str | Record) -> dict[str, Any]:
+    def handoff_show(self, handoff: str | Record) -> HandoffDetails:
         """What `handseal handoff show --json` prints, and its records' `tokens`."""
         text, tokens = _native.show(self._native, reference(handoff))
-        return {**json.loads(text), "tokens": tokens}
+        return cast(HandoffDetails, {**json.loads(text), "tokens": tokens})
 
-    def handoff_list(self) -> list[dict[str, Any]]:
+    def handoff_list(self) -> list[HandoffSummary]:
         """Every handoff at a glance, oldest first. This reads the whole log."""
         return list(json.loads(_native.summaries(self._native)))
 

@@ -3,7 +3,10 @@
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
-use handseal::handoff::{Opening, Payload, Record};
+use handseal::{
+    handoff::{Opening, Payload, Record},
+    local_time::parse_deadline,
+};
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use serde_json::to_string;
 
@@ -49,7 +52,7 @@ pub(crate) fn request(
     home.with(py, move |home| {
         let mut opening = Opening::new(home.session(to)?.agent().clone(), task.hash()?);
         opening.id = terms.id.map(|id| id.parse()).transpose()?;
-        opening.deadline = terms.deadline.map(|deadline| deadline.parse()).transpose()?;
+        opening.deadline = terms.deadline.as_deref().map(parse_deadline).transpose()?;
         opening.parent = terms.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
         opening.hops = terms.hops;
         signed(&home.agent(from)?.request_with(&opening)?)

@@ -107,3 +107,24 @@ def test_tokens_carry_a_handoff_between_homes(command):
     assert ours.handoff_record(work.ack.token) == work.ack
     ours.agent("researcher").handoff_accept(work.result.token, "done")
     assert [home.verify()["handoffs"]["handoffs_valid"] for home in (ours, theirs)] == [1, 1]
+
+
+def test_a_revoked_key_stops_and_marks_its_handoff(home, researcher, writer, command):
+    request = researcher.handoff_request("writer", "task")
+    assert home.handoff_show(request)["key_revoked"] is None
+    command("keys", "revoke", "researcher")
+    assert refusal(writer.handoff_ack, request, "task") == "key_revoked"
+    assert refusal(home.handoff_record, request.token) == "key_revoked"
+    for view in (home.handoff_show(request), *home.handoff_list()):
+        assert view["key_revoked"]["agent"] == "researcher"
+    assert writer.handoff_decline(request).kind == "decline"
+
+
+def test_a_deadline_with_no_offset_is_local(home, python, monkeypatch):
+    monkeypatch.setenv("TZ", "JST-9")
+    script = """
+import handseal
+researcher = handseal.Home("state").agent("researcher")
+print(researcher.handoff_request("writer", "task", deadline="2100-01-01 09:00").deadline)
+"""
+    assert python("-c", script) == "2100-01-01 00:00:00+00:00"

@@ -22,11 +22,8 @@ pub(crate) struct Group<'a> {
 /// What counts comes first, failures before warnings, and then in the order of the passes.
 pub(crate) fn grouped(report: &Report) -> Vec<Group<'_>> {
     let mut groups: Vec<Group<'_>> = Vec::new();
-    let integrity = report.integrity.issues.len();
-    for (place, finding) in report.findings().enumerate() {
-        let Finding { issue, severity, record, .. } = *finding;
-        let always_counts = place < integrity && severity == Severity::Fail;
-        let is_old = !always_counts && report.new_since.is_some_and(|since| record < since);
+    for finding in report.findings() {
+        let Finding { issue, severity, old: is_old, .. } = *finding;
         let kind = (issue, severity, is_old);
         match groups.iter_mut().find(|group| (group.issue, group.severity, group.is_old) == kind) {
             Some(group) => {
@@ -45,8 +42,9 @@ pub(crate) fn grouped(report: &Report) -> Vec<Group<'_>> {
 
 /// The class and the word that sum up some findings.
 pub(crate) fn outcome(findings: &[Finding]) -> (&'static str, &'static str) {
-    match findings.iter().map(|finding| finding.severity).max() {
-        None => ("ok", "Passed"),
+    match findings.iter().filter(|finding| !finding.old).map(|finding| finding.severity).max() {
+        None if findings.is_empty() => ("ok", "Passed"),
+        None => ("", "Nothing new"),
         Some(Severity::Warn) => ("warn", "Warning"),
         Some(Severity::Fail) => ("fail", "Failed"),
     }

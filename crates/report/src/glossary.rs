@@ -50,6 +50,16 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "The proof was made when the log had another length than in the checkpoint that you kept.",
             "Ask the keeper for a full export, and check that against your checkpoint.",
         ),
+        "proof_invalid" => (
+            "The proof was changed",
+            "The log's keeper did not sign what this proof lists. Something may have been taken out of it, such as the revocation of a key.",
+            "Ask the keeper for a new proof. Do not rely on this one.",
+        ),
+        "proof_unsigned" => (
+            "The proof is of an older kind",
+            "Its records are in the log, but it cannot show that no revocation or later step was taken out of it.",
+            "Ask the keeper for a new proof.",
+        ),
         "log_truncated" => (
             "Records are missing from the end",
             "A checkpoint counts more records than the log has. The log was cut short, or an older copy was put back.",
@@ -130,8 +140,8 @@ pub(crate) fn issue(name: &str) -> Explanation {
         }
         "key_revoked" => (
             "Signed with a revoked key",
-            "The owner has withdrawn this key from a time before the record was logged. Someone else may have held it.",
-            "Do not rely on the record. Ask the owner why the key was revoked, and review what was done because of the record.",
+            "The owner has withdrawn this key, and someone else may have held it. A failure is a record that was logged after the time that the owner gave. A warning is an open handoff that rests on something the key signed, and so cannot go on.",
+            "Do not rely on the record. Ask the owner why the key was revoked, and review what was done because of the record. Have an open handoff cancelled.",
         ),
         "record_mismatch" => (
             "A record contradicts its signature",

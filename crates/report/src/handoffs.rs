@@ -22,6 +22,7 @@ pub(crate) struct Timeline {
     pub(crate) later_steps: u64,
     pub(crate) severity: Option<Severity>,
     pub(crate) issues: Vec<&'static str>,
+    pub(crate) key_revoked: bool,
     last_record: u64,
 }
 
@@ -50,7 +51,7 @@ impl Handoffs {
         }
     }
 
-    /// Those with findings, then the open ones, then the latest.
+    /// Those with findings, then the open ones, those under a revoked key, and the latest.
     pub(crate) fn foremost(mut self, count: usize, report: &Report) -> Vec<Timeline> {
         for finding in &report.handoffs.issues {
             let id = finding.interaction_id.as_ref().and_then(|id| id.parse::<HandoffId>().ok());
@@ -61,12 +62,17 @@ impl Handoffs {
                 }
             }
         }
+        for timeline in self.0.values_mut() {
+            timeline.key_revoked = report.handoffs.key_revoked.contains(timeline.id.as_str());
+        }
         self.most_pressing(count)
     }
 
     fn most_pressing(self, count: usize) -> Vec<Timeline> {
         let mut all = Vec::from_iter(self.0.into_values());
-        all.sort_by_cached_key(|one| Reverse((one.severity, one.is_open(), one.last_record)));
+        all.sort_by_cached_key(|one| {
+            Reverse((one.severity, one.is_open(), one.key_revoked, one.last_record))
+        });
         all.truncate(count);
         all
     }
@@ -87,6 +93,7 @@ impl Timeline {
             later_steps: 0,
             severity: None,
             issues: Vec::new(),
+            key_revoked: false,
             last_record: 0,
         }
     }
@@ -107,6 +114,7 @@ impl Timeline {
     pub(crate) fn state(&self) -> &'static str {
         let failed = self.moments.iter().any(|one| one.step.status() == Some(Status::Failed));
         match self.latest().filter(|_| self.severity != Some(Severity::Fail)) {
+            Some(state) if state.is_open() && self.key_revoked => "Open: cannot go on",
             Some(State::Requested) => "Open: awaits an answer",
             Some(State::Acknowledged) => "Open: awaits a result",
             Some(State::Declined) => "Declined",

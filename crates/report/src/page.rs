@@ -83,6 +83,9 @@ impl<'a> Page<'a> {
         let verdict = match self.severity {
             Some(Severity::Fail) => "fails verification",
             _ if self.report.is_unpinned() => "is consistent, but not shown to be authentic",
+            Some(Severity::Warn) if self.report.has_old_failures() => {
+                "has new warnings, and older failures"
+            }
             Some(Severity::Warn) => "passes, with warnings",
             None if !self.findings.is_empty() => "has no new findings",
             None if self.report.integrity.records == 0 => "is empty",

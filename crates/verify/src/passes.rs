@@ -1,6 +1,6 @@
 //! Hands each record to the pass that judges it, and gathers their results in a report.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
     Completeness, Finding, Report,
@@ -8,9 +8,11 @@ use handseal_audit::{
 };
 use handseal_core::Timestamp;
 use handseal_handoff::Logged;
+use handseal_identity::PublicKey;
 
 use crate::{
     Observer, Seen,
+    causes::{Causes, is_revocation, revoked_by},
     checkpoints::Checkpoints,
     integrity::Chain,
     keys::KeysPass,
@@ -30,6 +32,9 @@ pub(crate) struct Passes {
     sessions: Completeness,
     handoffs: handseal_handoff::Pass,
     messages: Messages,
+    /// The keys revoked so far, with those that the verifier was told of.
+    revoked: HashSet<PublicKey>,
+    causes: Causes,
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
     alerts: u64,
@@ -52,6 +57,8 @@ impl Passes {
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
+            revoked: revoked_by(options.known_statements.iter()),
+            causes: Causes::new(options.new_since.unwrap_or(0)),
             alerts: 0,
             clock: Default::default(),
             notes: Vec::new(),
@@ -73,8 +80,16 @@ impl Passes {
         if time != Timestamp::default() {
             self.follow_clock(at, time);
         }
-        let mut show =
-            |seen: Seen<'_>| observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+        self.causes.pass_time(at, time);
+        let mut show = |seen: Seen<'_>| {
+            if let Seen::Statement(said) = seen
+                && is_revocation(said)
+            {
+                self.revoked.insert(said.key());
+            }
+            self.causes.see(at, time, seen);
+            observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+        };
         match content {
             _ if at >= self.vouched_until => {}
             Content::Message(message) => {
@@ -131,14 +146,17 @@ Content::Repair => self
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
-        Report {
+        let earlier = options.new_since.map(|_| &self.causes.earlier);
+        let mut report = Report {
             integrity: self.chain.finish(torn_bytes),
             completeness: self.sessions.finish(),
-            handoffs: self.handoffs.finish(options.now),
+            handoffs: self.handoffs.finish(options.now, &self.revoked, earlier),
             messages: self.messages.finish(),
             evidence: Some(evidence),
             new_since: options.new_since,
             notes: self.notes,
-        }
+        };
+        self.causes.mark_old(&mut report);
+        report
     }
 }

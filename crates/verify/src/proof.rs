@@ -8,10 +8,11 @@ use handseal_handoff::{
     Logged, Pass,
     proof::{FORMAT, Included, Proof, VERSION},
 };
-use handseal_identity::{Fact, Lineage, Registry, SignedRegistry, TrustedKeys};
+use handseal_identity::{Fact, Lineage, PublicKey, Registry, SignedRegistry, TrustedKeys};
 
 use crate::{
     Seen, Verifier,
+    causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     options::VerifyOptions,
 };
@@ -23,8 +24,8 @@ impl Verifier<'_> {
             .map_err(|error| text::clip(&error.to_string(), 200));
         let read =
             read.and_then(|proof| match (&*proof.format, proof.version, &proof.records[..]) {
-                (FORMAT, VERSION, [_, ..]) => Ok(proof),
-                _ => Err("it is not of version 1, or has no records".into()),
+                (FORMAT, 1..=VERSION, [_, ..]) => Ok(proof),
+                _ => Err("it is not of version 1 or 2, or has no records".into()),
             });
         let mut report = match read {
             Ok(proof) => self.judge(&proof),
@@ -51,11 +52,11 @@ impl Verifier<'_> {
             .filter(|said| lineage.was_trusted_at(said.owner(), options.now))
             .cloned()
             .collect();
-        let mut registries = Vec::new();
+        let (mut listed, mut registries) = (Vec::new(), Vec::new());
         for json in &proof.registries {
-            match SignedRegistry::from_json(json.get())
-                .and_then(|it| it.trust_at(&lineage, options.now))
-            {
+            let signed = SignedRegistry::from_json(json.get());
+            listed.extend(signed.iter().cloned());
+            match signed.and_then(|it| it.trust_at(&lineage, options.now)) {
                 Ok(registry) => registries.push(registry),
                 Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
             }
@@ -67,7 +68,10 @@ impl Verifier<'_> {
         }
         let checkpoint = checkpoint(proof, &keys);
         findings.extend(checkpoint.clone().err());
-        let checkpoint = checkpoint.ok();
+        if let Ok((checkpoint, log_key)) = &checkpoint {
+            findings.extend(check_signature(proof, checkpoint, &listed, *log_key).err());
+        }
+        let checkpoint = checkpoint.ok().map(|(checkpoint, _)| checkpoint);
         findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
 
         let mut show = |at, time, seen: Seen<'_>| {
@@ -120,34 +124,64 @@ impl Verifier<'_> {
             }
         }
         let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
-        let scope = "A proof shows that these records are in the log, and not that no later record or revocation is.";
+        let scope = "A proof says nothing of what was logged after its checkpoint, nor of any parent handoff.";
         Report {
             integrity: IntegrityPass::new(proof.records.len() as u64, findings),
-            handoffs: pass.finish(options.now),
+            handoffs: pass.finish(options.now, &revoked_by(stated.iter()), None),
             evidence: Some(Evidence {
                 owners: options.owners.keys(),
                 checkpoints,
                 ..Evidence::default()
             }),
-            new_since: options.new_since,
             notes: steps.into_iter().chain([scope.into()]).collect(),
             ..Report::default()
         }
     }
 }
 
-fn checkpoint(proof: &Proof, keys: &TrustedKeys) -> Result<Checkpoint, Finding> {
+/// The proof's checkpoint, and the endorsed key that signed it.
+fn checkpoint(proof: &Proof, keys: &TrustedKeys) -> Result<(Checkpoint, PublicKey), Finding> {
     let note = proof
         .checkpoint
         .as_deref()
         .ok_or_else(|| Finding::fail("checkpoint_missing", 0, "the proof has no checkpoint"))?;
     let checkpoint =
         Checkpoint::parse(note).map_err(|cause| Finding::fail("checkpoint_invalid", 0, cause))?;
-    if keys.log_keys().into_iter().any(|key| checkpoint.is_signed_by(key)) {
-        Ok(checkpoint)
-    } else {
-        Err(unendorsed("the proof's checkpoint", 0))
+    match keys.log_keys().into_iter().find(|key| checkpoint.is_signed_by(*key)) {
+        Some(key) => Ok((checkpoint, key)),
+        None => Err(unendorsed("the proof's checkpoint", 0)),
     }
+}
+
+/// Checks that nothing has been taken out of the proof since the log key signed it.
+fn check_signature(
+    proof: &Proof,
+    checkpoint: &Checkpoint,
+    registries: &[SignedRegistry],
+    log_key: PublicKey,
+) -> Result<(), Finding> {
+    let is_later = |included: &Included| {
+        Record::parse(included.line.as_bytes()).is_ok_and(|line| line.version > 1)
+    };
+    let cause = match (proof.version, &proof.signature) {
+        (1, None) if !proof.records.iter().any(is_later) => {
+            return Err(Finding::warn(
+                "proof_unsigned",
+                0,
+                "a proof of version 1 cannot show that no revocation or step was taken out of it: ask for a new one",
+            ));
+        }
+        (1, _) => "the proof claims version 1, but a later handseal made it",
+        (_, Some(signature))
+            if log_key.verifies(&proof.signing_input(checkpoint, registries), signature) =>
+        {
+            return Ok(());
+        }
+        _ => {
+            "the log key did not sign what the proof lists: something in it was removed, added or changed"
+        }
+    };
+    Err(Finding::fail("proof_invalid", 0, format_args!("{cause}. Ask for a new one")))
 }
 
 fn against_kept(own: &Checkpoint, options: &VerifyOptions) -> Vec<Finding> {

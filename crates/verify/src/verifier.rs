@@ -51,7 +51,8 @@ impl<'a> Verifier<'a> {
         self
     }
 
-    /// The same, and findings that it covers no longer count, unless integrity fails.
+    /// The same, and findings that already held when it was made no longer count, unless integrity
+    /// fails. A proof holds too little of the log to tell, so all its findings count.
     pub fn new_since(mut self, kept: Checkpoint) -> Self {
         self.options.new_since = Some(kept.size());
         self.checkpoint(kept)

@@ -95,8 +95,8 @@ pub(crate) struct Tail {
     /// Only ok, flagged or denied
     #[arg(long, value_parser = outcome)]
     outcome: Option<Outcome>,
-    /// Only from this time on: RFC 3339, or a date in UTC
-    #[arg(long, value_name = "TIME")]
+    /// Only from this date or time on, which is local unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = handseal::local_time::parse)]
     since: Option<Timestamp>,
 }
 

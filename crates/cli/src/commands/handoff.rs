@@ -77,8 +77,8 @@ pub(crate) struct Request {
     /// The handoff that this one is a part of
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
-    /// When the result is due: a span such as 10m, or a time
-    #[arg(long, value_name = "WHEN")]
+    /// When the result is due: a span such as 10m, or a time, which is local unless it has an offset
+    #[arg(long, value_name = "WHEN", value_parser = handseal::local_time::parse_deadline)]
     deadline: Option<Deadline>,
     /// How many more times the task may be handed on
     #[arg(long, value_name = "N")]

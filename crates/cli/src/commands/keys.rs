@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use handseal::{Added, AgentId, Home, KeyState, PublicKey, Timestamp};
+use handseal::{Added, AgentId, Home, KeyState, PublicKey, Timestamp, local_time};
 use serde_json::json;
 
 use crate::{
@@ -69,8 +69,8 @@ pub(crate) enum Keys {
         /// An earlier key's id, or its first 8 digits or more [default: the current key]
         #[arg(long, value_name = "ID")]
         key: Option<String>,
-        /// `verify` fails what the key signed that was logged after this: RFC 3339, or a date in UTC [default: now]
-        #[arg(long, value_name = "TIME")]
+        /// `verify` fails what the key signed that was logged after this date or time, which is local unless it has an offset [default: now]
+        #[arg(long, value_name = "TIME", value_parser = local_time::parse)]
         since: Option<Timestamp>,
     },
     /// Print the owner's word on the keys, for another home. It holds no secret
@@ -81,6 +81,9 @@ pub(crate) enum Keys {
     Import {
         /// The file, or - for standard input
         file: PathBuf,
+        /// Let it remove or replace keys that an unrelated owner registered
+        #[arg(long)]
+        replace: bool,
     },
 }
 
@@ -114,10 +117,16 @@ impl Keys {
                     "Revoked key {} of {agent}.",
                     home.revoke_key(&agent, key.as_deref(), since)?.id()
                 )?;
+                if let Some(since) = since {
+                    say!(
+                        "It is revoked as of {since}, which is {} here.",
+                        local_time::display(since)
+                    )?;
+                }
                 say!("Other homes learn of it by `handseal keys export` and `keys import`.")?;
             }
             Self::Export => io::stdout().write_all(home.export_keys()?.as_bytes())?,
-            Self::Import { file } => import(&home, &file)?,
+            Self::Import { file, replace } => import(&home, &file, replace)?,
         }
         Ok(Exit::Done)
     }
@@ -134,13 +143,14 @@ fn list(home: &Home) -> Result<()> {
     Ok(())
 }
 
-fn import(home: &Home, file: &Path) -> Result<()> {
+fn import(home: &Home, file: &Path, replace: bool) -> Result<()> {
     let active = || {
         let keys = home.keys().into_iter().flatten().filter(|key| key.state == KeyState::Active);
         keys.map(|key| (key.agent_id, key.key_id)).collect::<BTreeMap<_, _>>()
     };
     let before = active();
-    home.import_keys(&input::text(file)?)
+    let text = input::exported_keys(file)?;
+    if replace { home.import_keys_replacing(&text) } else { home.import_keys(&text) }
         .with_context(|| format!("{} was not imported", file.display()))?;
     let after = active();
     for (agent, key_id) in before {

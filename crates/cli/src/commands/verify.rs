@@ -49,6 +49,10 @@ impl Verify {
         } else {
             String::new()
         };
+        let revoked = match handoffs.key_revoked.len() {
+            0 => String::new(),
+            count => format!(", {count} resting on a revoked key"),
+        };
         let passes = [
             Pass {
                 name: "integrity",
@@ -67,7 +71,7 @@ impl Verify {
                 name: "handoffs",
                 findings: &handoffs.issues,
                 counts: format!(
-                    "{} of {} valid{open}",
+                    "{} of {} valid{open}{revoked}",
                     handoffs.handoffs_valid, handoffs.handoffs_checked
                 ),
             },
@@ -115,26 +119,28 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn severity(&self) -> Option<Severity> {
-        self.findings.iter().map(|finding| finding.severity).max()
+    /// The worst finding that counts, in a word.
+    fn outcome(&self) -> String {
+        let new = self.findings.iter().filter(|finding| !finding.old);
+        match new.map(|finding| finding.severity).max() {
+            Some(worst) => worst.to_string(),
+            None if self.findings.is_empty() => "ok".into(),
+            None => "old".into(),
+        }
     }
 }
 
 fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io::Result<()> {
     for pass in passes {
-        say!(
-            "{:<13} {:<5} {}",
-            pass.name,
-            pass.severity().map_or("ok".into(), |severity| severity.to_string()),
-            pass.counts
-        )?;
-        for Finding { severity, issue, record, message, .. } in pass.findings {
-            say!("  {severity} {issue} at record {record}: {message}")?;
+        say!("{:<13} {:<5} {}", pass.name, pass.outcome(), pass.counts)?;
+        for Finding { severity, issue, record, message, old, .. } in pass.findings {
+            let age = if *old { "old " } else { "" };
+            say!("  {age}{severity} {issue} at record {record}: {message}")?;
         }
     }
     report.notes.iter().try_for_each(|note| say!("note: {note}"))?;
     report.new_since.iter().try_for_each(|since| {
-        say!("note: Findings before record {since} count only if integrity fails.")
+        say!("note: Findings marked old already held at the checkpoint of {since} records, and do not count.")
     })?;
     say!(
         "{}",
@@ -142,6 +148,10 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
             None | Some(Severity::Warn) if report.is_unpinned() => {
                 "The log is consistent, but with no owner pinned anybody could have written it."
             }
+            None if report.has_old_failures() =>
+                "Nothing new was found. The old failures still stand.",
+            Some(Severity::Warn) if report.has_old_failures() =>
+                "There are new warnings. The old failures still stand.",
             None => "The log verifies.",
             Some(Severity::Warn) => "The log verifies, with warnings.",
             Some(Severity::Fail) => "The log FAILS verification.",

@@ -48,7 +48,7 @@ fn another_owners_keys_count_only_while_that_owner_is_pinned() {
 
     here.run(&format!("owners pin {owner} --label security")).exits(0);
     assert_eq!(here.run("owners list --json").exits(0).json()["owners"][1]["label"], "security");
-    here.run("keys import keys.json").exits(0).prints("editor");
+    here.run("keys import --replace keys.json").exits(0).prints("editor");
     here.pipe("keys import -", &older).exits(1).warns("older");
     here.pipe("keys import -", &older.replace("writer", "wrote")).exits(1).warns("changed");
     here.pipe("keys import -", "not an export").exits(3).warns("malformed");
@@ -75,7 +75,8 @@ fn an_import_says_which_file_failed_and_which_keys_it_displaced() {
     here.write("keys.json", &there.run("keys export").exits(0).out);
     here.run("keys import keys.json").exits(1).warns("keys.json was not imported");
     here.run(&format!("owners pin {}", public(&there, "--owner"))).exits(0);
-    let imported = here.run("keys import keys.json").exits(0);
+    here.run("keys import keys.json").exits(1).warns("keys import --replace");
+    let imported = here.run("keys import --replace keys.json").exits(0);
     imported.warns("removed \"researcher\"").warns("replaced the key of \"writer\"");
     assert_eq!(here.run("keys import keys.json").exits(0).err, "");
 }

@@ -52,6 +52,7 @@ fn a_registry_in_the_log_counts_only_under_the_locally_pinned_owner() {
     let ([a], [stranger]) = (database.machines(), database.machines());
     a.delivers(&a.hello());
     stranger.write("home/secrets/audit-chain.key", &a.read("home/secrets/audit-chain.key"));
+    stranger.run("keys import --replace home/identity/agent-keys.json").exits(0);
     stranger.delivers(&stranger.hello());
     a.rejects(&stranger.hello(), "registry");
     a.run("verify").exits(1).prints("untrusted_owner");

@@ -25,9 +25,11 @@ mod keys;
 mod moving;
 mod outages;
 mod proxy;
+mod revoked;
 mod rollback;
 mod setup;
 mod stored;
+mod takeover;
 mod tampering;
 
 use library::{clocks, stores, support};

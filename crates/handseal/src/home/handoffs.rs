@@ -1,13 +1,14 @@
 //! A home's handoffs, and the steps that its agents take in them.
 
 use handseal_handoff::{
-    Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary, Violation,
+    Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary,
+    Violation,
 };
 use handseal_ledger::Family;
 
-use crate::{Agent, Home};
+use crate::{Agent, Error, Home, LedgerError};
 
-type Result<T> = std::result::Result<T, crate::Error>;
+type Result<T> = std::result::Result<T, Error>;
 
 /// Names a handoff: by its id, or by one of its records or tokens, which is recorded first.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +51,18 @@ impl Home {
             Reference::Text(id) => return Ok(id.parse()?),
             Reference::Record(record) => record,
         };
-        self.record(record).map(|_| record.id().clone())
+        match self.record(record) {
+            // A handoff under a revoked key can still be named, to show, prove or cancel it.
+            Err(Error::Ledger(LedgerError::Handoff(Refusal::KeyRevoked(_))))
+                if self.has(record) => {}
+            recorded => drop(recorded?),
+        }
+        Ok(record.id().clone())
+    }
+
+    fn has(&self, record: &Record) -> bool {
+        let is_it = |logged: &Record| logged.hash() == record.hash();
+        self.handoff(record.id()).is_ok_and(|handoff| handoff.records().iter().any(is_it))
     }
 
     /// Checks a record made in another home, and logs it here. Returns false if it was here already.
@@ -82,7 +94,16 @@ impl Agent {
 
     /// [`request`](Self::request) with an id, a parent, a deadline or a hop budget.
     pub fn request_with(&self, opening: &Opening) -> Result<Record> {
-        Ok(self.home.checker.handoffs().request(self.id(), &*self.key()?, opening)?)
+        match self.key() {
+            Ok(key) => Ok(self.home.checker.handoffs().request(self.id(), &*key, opening)?),
+            Err(no_key) => {
+                let named = opening.id.iter().chain(&opening.parent);
+                for handoff in named.filter_map(|id| self.home.handoff(id).ok()) {
+                    handoff.check_keys(Kind::Request)?;
+                }
+                Err(no_key)
+            }
+        }
     }
 
     /// Takes on a task, given as it was received. If it is not the one that was signed, this logs
@@ -101,6 +122,7 @@ impl Agent {
         let handoff = self.home.handoff(&self.home.handoff_id(handoff)?)?;
         let kind = Kind::Result;
         handoff.check_author(self.id(), kind)?;
+        handoff.check_keys(kind)?;
         let ack = handoff
             .record(Kind::Ack)
             .ok_or(Violation::OutOfOrder { kind, state: handoff.state() })?;
@@ -141,8 +163,10 @@ impl Agent {
         match self.key() {
             Ok(key) => Ok(self.home.checker.handoffs().reply(self.id(), &*key, id, reply)?),
             Err(no_key) => {
-                // That it is another agent's step says more than that this one has no key.
-                self.home.handoff(id)?.check_author(self.id(), reply.kind())?;
+                // That no key of this agent's could take the step says more than that it has none.
+                let handoff = self.home.handoff(id)?;
+                handoff.check_author(self.id(), reply.kind())?;
+                handoff.check_keys(reply.kind())?;
                 Err(no_key)
             }
         }

@@ -1,9 +1,13 @@
 //! Makes a new home.
 
 use handseal_core::AgentId;
-use handseal_identity::{Owners, PublicKey, Registry, Statement};
+use handseal_identity::{Owners, PublicKey, Registry, SigningKey, Statement};
 
-use super::{Home, HomeOptions, keys::change::sound, layout::ensure_key};
+use super::{
+    Home, HomeOptions,
+    keys::change::{fits, sound},
+    layout::ensure_key,
+};
 use crate::{Config, Error};
 
 impl HomeOptions {
@@ -26,6 +30,12 @@ impl HomeOptions {
 
         let owner = owner.map(sound).transpose()?;
         let (layout, now) = (&self.layout, self.clock.now());
+        // Any key takes the same room. The config, which names each agent twice, takes less.
+        let stand_in = SigningKey::generate()?;
+        let entries = agents.iter().map(|agent| (agent, stand_in.public()));
+        if !fits(&Registry::sign(entries, &stand_in, now).to_json()) {
+            return Err(Error::RegistryFull);
+        }
         let _lock = layout.lock()?;
         if layout.owners().exists() || layout.registry().exists() {
             return Err(Error::HomeExists(layout.home.clone()));

@@ -4,6 +4,7 @@ pub(super) mod change;
 pub(crate) mod import;
 pub(crate) mod list;
 mod owners;
+mod statements;
 
 use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
@@ -129,6 +130,7 @@ impl Home {
         agent: &AgentId,
         public: Option<PublicKey>,
     ) -> Result<Added, Error> {
+        change.check_room_for(agent)?;
         let (keyring, path) = (change.keyring()?, self.files.layout.agent_key(agent));
         let key = match (public, keyring.current(agent)) {
             (Some(public), _) => public,
@@ -153,6 +155,7 @@ impl Home {
         agent: &AgentId,
         public: Option<PublicKey>,
     ) -> Result<Added, Error> {
+        change.check_room_for(agent)?;
         if let Some(public) = public {
             return self.register(change, agent, public, false);
         }

@@ -110,7 +110,8 @@ impl Layout {
     }
 
     pub(super) fn read_statements(&self) -> Result<Vec<Statement>, RegistryFault> {
-        let text = handseal_fs::read_text(&self.statements())
+        // With a limit, there would come a revocation for which there is no room.
+        let text = handseal_fs::read_growing_text(&self.statements())
             .map_err(|error| RegistryFault::Unreadable(error.to_string()))?;
         text.map_or(Ok(Vec::new()), |text| Statement::list_from_json(&text))
     }

@@ -24,7 +24,8 @@ fn a_home_of_version_1_verifies_and_carries_on() {
     let report = home.verify().unwrap();
     assert_eq!(issues(&report), ["missing_result"]);
     assert_eq!((report.messages.messages_valid, report.completeness.sessions_complete), (1, 1));
-    assert!(outsider(owner).verify_proof(&site.read("proof")).unwrap().is_clean());
+    let proved = outsider(owner).verify_proof(&site.read("proof")).unwrap();
+    assert_eq!((issues(&proved), proved.handoffs.handoffs_valid), (vec!["proof_unsigned"], 1));
 
     assert_rejected(&home.check(Request::from_json(&site.read("request")).unwrap()), "replay");
     assert_rejected(&home.check(site.signed_with("qa", "qa")), "revoked");
@@ -32,6 +33,17 @@ fn a_home_of_version_1_verifies_and_carries_on() {
     home.agent("ops").unwrap().resume("open").unwrap().result("done").unwrap();
     let report = exported(&site, &home, owner);
     assert!(report.is_clean() && report.handoffs.handoffs_valid == 2, "{report:?}");
+}
+
+#[test]
+fn a_log_and_a_proof_of_version_2_verify() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored/2");
+    for evidence in ["chain", "proof"] {
+        let report = handseal::verify_path(outsider(key("owner").public()), &stored.join(evidence));
+        let report = report.unwrap();
+        assert!(report.is_clean() && report.handoffs.handoffs_valid == 1, "{report:?}");
+        assert_eq!(Vec::from_iter(report.handoffs.key_revoked), ["job"]);
+    }
 }
 
 #[test]

@@ -1,14 +1,20 @@
 //! Reads handoffs back from the log. Lines are authenticated; signatures are left to the verifier.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    sync::Arc,
+};
 
 use handseal_audit::LogLine;
 use handseal_core::Timestamp;
-use handseal_handoff::{Handoff, HandoffId, Logged, Record, Summary};
+use handseal_handoff::{
+    Handoff, HandoffId, Logged, Record, RevokedStep, Summary, mark_descendants,
+};
+use handseal_identity::Keyring;
 use serde::Serialize;
 
 use crate::{
-    Error, Ledger,
+    Error, KeysInForce, Ledger,
     index::{Lookup, term::Term},
     position::Position,
 };
@@ -32,20 +38,30 @@ pub struct Family {
     pub more_children: bool,
 }
 
+/// A keyring that knows which keys are revoked, even while there is no registry to trust.
+pub(super) fn revocations(keys: &KeysInForce) -> Arc<Keyring> {
+    keys.keyring.clone().unwrap_or_else(|_| {
+        let mut stated = Keyring::default();
+        keys.statements.iter().for_each(|said| stated.state(said));
+        stated.into()
+    })
+}
+
 pub(super) fn family_of(
     lookup: &mut Lookup<'_>,
     id: &HandoffId,
+    keys: &Keyring,
     now: Timestamp,
 ) -> Result<Family, Error> {
-    let found = find(lookup, id)?.ok_or_else(|| Error::NoHandoff(id.clone()))?;
+    let found = find(lookup, id, keys)?.ok_or_else(|| Error::NoHandoff(id.clone()))?;
     let parent_checked = match found.handoff.request().parent() {
-        Some(parent) => find(lookup, parent)?.is_some_and(|parent| parent.cursor < found.cursor),
+        Some(parent) => read(lookup, parent)?.is_some_and(|parent| parent.cursor < found.cursor),
         None => false,
     };
-    family(lookup, &found, parent_checked, now, &mut Vec::new())
+    family(lookup, &found, parent_checked, keys, now, &mut Vec::new())
 }
 
-pub(super) fn list(ledger: &Ledger) -> Result<Vec<Summary>, Error> {
+pub(super) fn list(ledger: &Ledger, keys: &Keyring) -> Result<Vec<Summary>, Error> {
     let ((log, key), now) = (ledger.snapshot()?, ledger.source.clock().now());
     let (mut summaries, mut places) = (Vec::<Summary>::new(), HashMap::<HandoffId, usize>::new());
     Position::default().follow(&*log, &key, |line, _| {
@@ -53,16 +69,34 @@ pub(super) fn list(ledger: &Ledger) -> Result<Vec<Summary>, Error> {
             return Ok(());
         };
         let parent_checked = record.parent().is_some_and(|parent| places.contains_key(parent));
-        match (places.entry(record.id().clone()), Summary::open(&record, parent_checked, now)) {
-            (Entry::Occupied(place), None) => summaries[*place.get()].advance(&record),
-            (Entry::Vacant(place), Some(summary)) => {
-                place.insert(summaries.len());
-                summaries.push(summary);
+        let place = match (
+            places.entry(record.id().clone()),
+            Summary::open(&record, parent_checked, now),
+        ) {
+            (Entry::Occupied(place), None) if summaries[*place.get()].advance(&record) => {
+                *place.get()
             }
-            _ => {}
+            (Entry::Vacant(place), Some(summary)) => {
+                summaries.push(summary);
+                *place.insert(summaries.len() - 1)
+            }
+            _ => return Ok(()),
+        };
+        if keys.has_revocations() && summaries[place].key_revoked.is_none() {
+            summaries[place].key_revoked = record.revoked(keys);
         }
         Ok(())
     })?;
+
+    let own =
+        summaries.iter().filter_map(|it| Some((&it.interaction_id, it.key_revoked.as_ref()?)));
+    let mut marks = own.collect();
+    let parents = summaries.iter().filter_map(|it| Some((&it.interaction_id, it.parent.as_ref()?)));
+    mark_descendants(&mut marks, parents);
+    let marked = Vec::from_iter(marks.into_iter().map(|(id, step)| (places[id], step.clone())));
+    for (place, step) in marked {
+        summaries[place].key_revoked = Some(step);
+    }
     Ok(summaries)
 }
 
@@ -72,8 +106,40 @@ pub(crate) struct Found {
     cursor: u64,
 }
 
+/// The handoff, marked if it rests on a key that `keys` has revoked.
+pub(crate) fn find(
+    lookup: &mut Lookup<'_>,
+    id: &HandoffId,
+    keys: &Keyring,
+) -> Result<Option<Found>, Error> {
+    let Some(mut found) = read(lookup, id)? else { return Ok(None) };
+    if keys.has_revocations() {
+        let inherited = revoked_ancestor(lookup, &found.handoff, keys)?;
+        found.handoff.apply_revocations(keys, inherited);
+    }
+    Ok(Some(found))
+}
+
+/// A step under a revoked key in the nearest ancestor that has one.
+fn revoked_ancestor(
+    lookup: &mut Lookup<'_>,
+    handoff: &Handoff,
+    keys: &Keyring,
+) -> Result<Option<RevokedStep>, Error> {
+    // Two handoffs can name each other, if the first was opened before its parent was known.
+    let (mut next, mut seen) = (handoff.request().parent().cloned(), HashSet::new());
+    while let Some(id) = next.filter(|id| seen.insert(id.clone())) {
+        let Some(Found { handoff: ancestor, .. }) = read(lookup, &id)? else { break };
+        if let Some(step) = ancestor.records().iter().find_map(|record| record.revoked(keys)) {
+            return Ok(Some(step));
+        }
+        next = ancestor.request().parent().cloned();
+    }
+    Ok(None)
+}
+
 /// The handoff as the rules admit it. A record that they do not is left for `verify` to report.
-pub(crate) fn find(lookup: &mut Lookup<'_>, id: &HandoffId) -> Result<Option<Found>, Error> {
+fn read(lookup: &mut Lookup<'_>, id: &HandoffId) -> Result<Option<Found>, Error> {
     let lines = lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?;
     let mut records = lines.iter().filter_map(|line| Some((record_in(line)?, line.cursor)));
     let opened = records
@@ -94,13 +160,17 @@ fn family(
     lookup: &mut Lookup<'_>,
     found: &Found,
     parent_checked: bool,
+    keys: &Keyring,
     now: Timestamp,
     ancestors: &mut Vec<HandoffId>,
 ) -> Result<Family, Error> {
     let (id, records) = (found.handoff.id(), found.handoff.records().to_vec());
     let mut summary = Summary::open(found.handoff.request(), parent_checked, now)
         .expect("a handoff starts with a request");
-    records.iter().skip(1).for_each(|record| summary.advance(record));
+    for record in &records[1..] {
+        summary.advance(record);
+    }
+    summary.key_revoked = found.handoff.key_revoked().cloned();
 
     let requests = lookup.lines(Term::ChildOf(id.as_str()), usize::MAX)?;
     let more_children = ancestors.len() == MAX_GENERATIONS && !requests.is_empty();
@@ -108,10 +178,18 @@ fn family(
     ancestors.push(id.clone());
     for request in requests.iter().filter(|_| !more_children).filter_map(record_in) {
         // Two handoffs can name each other, if the first was opened before its parent was known.
-        if let Some(child) =
-            find(lookup, request.id())?.filter(|_| !ancestors.contains(request.id()))
+        if let Some(mut child) =
+            read(lookup, request.id())?.filter(|_| !ancestors.contains(request.id()))
         {
-            children.push(family(lookup, &child, found.cursor < child.cursor, now, ancestors)?);
+            child.handoff.apply_revocations(keys, summary.key_revoked.clone());
+            children.push(family(
+                lookup,
+                &child,
+                found.cursor < child.cursor,
+                keys,
+                now,
+                ancestors,
+            )?);
         }
     }
     ancestors.pop();

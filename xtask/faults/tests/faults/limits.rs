@@ -145,7 +145,6 @@ fn files() {
     for (file, args, code) in [
         (CONFIG, SIGN, 3),
         ("identity/agent-keys.json", "keys list", 3),
-        ("identity/statements.json", "keys list", 3),
         ("policy/owners.json", "owners list", 3),
         ("secrets/agent-keys/ann.json", SIGN, 3),
     ] {
@@ -157,7 +156,7 @@ fn files() {
         expect(&site, args, &b"hello"[..], (code, "16 MiB"));
         fs::write(site.path(file), sound).unwrap();
     }
-    expect(&site, "keys import -", many(b' ', FAR), (3, "16 MiB"));
+    expect(&site, "keys import -", many(b' ', FAR), (3, "100 MiB"));
 
     File::create(site.path(NONCES)).unwrap().set_len(FAR as u64).unwrap();
     expect(&site, "check", request.as_bytes(), DONE);
@@ -203,14 +202,14 @@ fn checkpoints_and_proofs() {
         (kept, padded(&note, 8 * MIB), (3, "64 KiB")),
         (kept, cosigned(99), DONE),
         (kept, cosigned(3000), (3, "signature")),
-        (proved, padded(&proof, 16 * MIB), DONE),
+        (proved, padded(&proof, 100 * MIB), DONE),
     ] {
         fs::write(site.path("file"), text).unwrap();
         expect(&site, args, io::empty(), outcome);
     }
     set_len(&site.path("file"), FAR);
-    for args in [kept, proved] {
-        expect(&site, args, io::empty(), (3, "16 MiB"));
+    for (args, limit) in [(kept, "16 MiB"), (proved, "100 MiB")] {
+        expect(&site, args, io::empty(), (3, limit));
     }
     set_len(&site.path("chain/checkpoint"), FAR);
     expect(&site, "verify", io::empty(), (1, "checkpoint"));

@@ -56,6 +56,7 @@ impl Show {
         }
         let summary = &family.summary;
         say!("{}", headline(summary))?;
+        summary.key_revoked.iter().try_for_each(|step| say!("  revoked   {step}"))?;
         summary.parent.iter().try_for_each(|parent| say!("  parent    {parent}"))?;
         summary.deadline.iter().try_for_each(|deadline| say!("  deadline  {deadline}"))?;
         summary.hops.iter().try_for_each(|hops| say!("  hops      {hops}"))?;
@@ -69,6 +70,7 @@ fn headline(handoff: &Summary) -> String {
     let remarks = [
         (handoff.overdue, ", overdue"),
         (*state == State::Accepted && handoff.status == Some(Status::Failed), " as failed"),
+        (handoff.key_revoked.is_some(), ", key revoked"),
         (handoff.parent_checked == Some(false), ", parent not checked"),
     ];
     let remarks: String =

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use handseal_fs::Lock;
+use handseal_core::AgentId;
+use handseal_fs::{Lock, MAX_TEXT_BYTES};
 use handseal_identity::{
     Fact, Keyring, Lineage, Owners, PublicKey, Registry, SigningKey, Statement,
 };
 use handseal_ledger::Writer;
 
+use super::statements::without_superseded;
 use crate::{
     Error, Home,
     home::layout::{Layout, ensure_key, read_wanted_key},
@@ -16,6 +18,19 @@ use crate::{
 /// A key that is about to be trusted, unless anybody can sign for it.
 pub(in crate::home) fn sound(key: PublicKey) -> Result<PublicKey, Error> {
     if key.is_weak() { Err(Error::WeakKey) } else { Ok(key) }
+}
+
+/// Whether the file could be read back.
+pub(in crate::home) fn fits(text: &str) -> bool {
+    text.len() as u64 <= MAX_TEXT_BYTES
+}
+
+/// The text of the registry's file. One that came without white space stays so if it has to, or
+/// it might have no room for a revocation.
+pub(super) fn registry_text(registry: &Registry) -> Result<String, Error> {
+    let text = Some(registry.to_json()).filter(|text| fits(text));
+    text.or_else(|| Some(registry.to_compact_json()).filter(|text| fits(text)))
+        .ok_or(Error::RegistryFull)
 }
 
 /// The sole right to change a home's keys, with the log caught up so that nothing is rolled back.
@@ -83,21 +98,30 @@ impl KeyChange<'_> {
         self.save_owners(&owners).map(|()| Some(key))
     }
 
+    /// Fails if the registry lacks `agent`, and has no room for it.
+    pub(super) fn check_room_for(&self, agent: &AgentId) -> Result<(), Error> {
+        let Some(registry) = self.registry()?.filter(|it| it.key_of(agent).is_none()) else {
+            return Ok(());
+        };
+        // Any key takes the same room, and the real one is not made yet.
+        let stand_in = SigningKey::generate()?;
+        let next = registry.with([(agent, stand_in.public())], &stand_in, self.writer.now())?;
+        if fits(&next.to_json()) { Ok(()) } else { Err(Error::RegistryFull) }
+    }
+
     pub(super) fn save_registry(&self, registry: &Registry) -> Result<(), Error> {
-        Ok(handseal_fs::replace(&self.layout.registry(), registry.to_json().as_bytes())?)
+        Ok(handseal_fs::replace(&self.layout.registry(), registry_text(registry)?.as_bytes())?)
     }
 
     pub(super) fn save_owners(&self, owners: &Owners) -> Result<(), Error> {
-        Ok(handseal_fs::replace(&self.layout.owners(), owners.to_json().as_bytes())?)
+        let text = Some(owners.to_json()).filter(|text| fits(text)).ok_or(Error::OwnersFull)?;
+        Ok(handseal_fs::replace(&self.layout.owners(), text.as_bytes())?)
     }
 
-    /// Adds to the statements file. Nothing is ever taken out of it.
+    /// Adds to the statements file. Nothing that was stated is ever taken back.
     pub(super) fn state(&mut self, new: impl IntoIterator<Item = Statement>) -> Result<(), Error> {
-        for statement in new {
-            if !self.statements.contains(&statement) {
-                self.statements.push(statement);
-            }
-        }
+        self.statements.extend(new);
+        self.statements = without_superseded(&self.statements);
         Ok(handseal_fs::replace(
             &self.layout.statements(),
             Statement::list_to_json(&self.statements).as_bytes(),
@@ -115,6 +139,12 @@ impl KeyChange<'_> {
             .iter()
             .filter(|said| said.owner() == from && *said.fact() != Fact::Successor);
         own.map(|said| Ok(said.restated(to)?)).collect()
+    }
+
+    /// The same as [`commit`](Self::commit), even if `registry` takes over another owner's agents.
+    pub(super) fn commit_replacing(mut self, registry: &Registry) -> Result<(), Error> {
+        self.writer.record_takeover(registry)?;
+        self.commit()
     }
 
     /// Logs the files as they now are.

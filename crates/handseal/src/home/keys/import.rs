@@ -1,9 +1,15 @@
 //! Key files that come from elsewhere: another home's export, or the log.
 
-use handseal_audit::records::{keys::KeyLog, recovery::Recovery};
+use std::collections::HashSet;
+
+use handseal_audit::{
+    ChainKey, Head,
+    records::{keys::KeyLog, recovery::Recovery},
+};
 use handseal_identity::{Fact, Lineage, Registry, RegistryFault, Statement};
 use handseal_ledger::KeySource;
 
+use super::{change::registry_text, statements::without_superseded};
 use crate::{Error, Home, LedgerError, home::layout::keep_aside};
 
 /// What [`Home::recover`] did.
@@ -23,7 +29,18 @@ pub struct Recovered {
 impl Home {
     /// Takes in what another home exported. A pinned owner must have signed it, and it must be no
     /// older than what this home has seen. An owner that it shows to be succeeded is replaced.
+    ///
+    /// It may not remove or replace keys that an unrelated owner registered.
     pub fn import_keys(&self, exported: &str) -> Result<(), Error> {
+        self.import(exported, false)
+    }
+
+    /// The same, even if that removes or replaces the keys of another owner's agents.
+    pub fn import_keys_replacing(&self, exported: &str) -> Result<(), Error> {
+        self.import(exported, true)
+    }
+
+    fn import(&self, exported: &str, may_take_over: bool) -> Result<(), Error> {
         let mut change = self.change_keys()?;
         let (layout, now) = (change.layout, change.writer.now());
         let (before, incoming) = (layout.read_anchors()?, Statement::list_from_json(exported));
@@ -40,9 +57,27 @@ impl Home {
         };
         let registry = Registry::from_json(exported, &owners).map_err(refused)?;
         let mut incoming = incoming.map_err(refused)?;
-        change.writer.key_log().registry_changes(&registry).map_err(refused)?;
+        // A registry that could not be read back, or not be logged, would stop every message.
+        registry_text(&registry)?;
+        for part in change.writer.key_log().registry_changes(&registry).map_err(refused)? {
+            let mut trial = Head { records: u64::MAX - 1, ..Head::default() };
+            trial
+                .append(&ChainKey::new(&[0; 32]), now, &part.event())
+                .map_err(LedgerError::from)?;
+        }
         let lineage = Lineage::new(owners.clone(), &incoming);
         incoming.retain(|said| lineage.admits(said, said.at()));
+        if !may_take_over {
+            let stated = [change.statements(), &incoming].concat();
+            let (configured, logged) = (self.files.configured_keys(), change.writer.key_log());
+            // The two differ in a shared store. A file that was refused has no agents to lose.
+            let own = configured.registry.iter().map(|own| &***own).filter(|own| {
+                logged.registry().is_some_and(|last| own.signed_at() < last.signed_at())
+            });
+            for earlier in logged.registry().into_iter().chain(own) {
+                registry.check_takeover(earlier, &stated).map_err(Error::ImportTakesOver)?;
+            }
+        }
 
         // What failed its check is in no log.
         if layout.read_statements().is_err() {
@@ -58,7 +93,7 @@ impl Home {
         if owners != before {
             change.save_owners(&owners)?;
         }
-        change.commit()
+        if may_take_over { change.commit_replacing(&registry) } else { change.commit() }
     }
 
     /// The way out of a damaged home. It deletes nothing.
@@ -95,12 +130,10 @@ impl Home {
     fn restore(&self, logged: &KeyLog, recovered: &mut Recovered) -> Result<(), LedgerError> {
         let (layout, owners) = (&self.files.layout, self.files.layout.read_anchors()?);
         let filed = layout.read_statements();
-        let mut statements = filed.clone().unwrap_or_default();
-        let lost: Vec<_> =
-            logged.statements().iter().filter(|said| !statements.contains(said)).cloned().collect();
-        if filed.is_err() || !lost.is_empty() {
+        let in_file = HashSet::<_>::from_iter(filed.iter().flatten());
+        let statements = without_superseded(filed.iter().flatten().chain(logged.statements()));
+        if filed.is_err() || statements.iter().any(|said| !in_file.contains(said)) {
             keep_aside(&layout.statements())?;
-            statements.extend(lost);
             handseal_fs::replace(
                 &layout.statements(),
                 Statement::list_to_json(&statements).as_bytes(),
@@ -108,7 +141,14 @@ impl Home {
             recovered.statements = true;
         }
         let filed = layout.read_registry().and_then(|text| Registry::from_json(&text, &owners));
-        match (filed.and_then(|filed| logged.registry_changes(&filed)), logged.registry()) {
+        let follows = |filed: Registry| {
+            logged
+                .registry()
+                .iter()
+                .try_for_each(|last| filed.check_takeover(last, &statements))?;
+            logged.registry_changes(&filed)
+        };
+        match (filed.and_then(follows), logged.registry()) {
             (Ok(_), _) | (Err(RegistryFault::Missing), None) => {}
             (Err(fault), None) => tracing::warn!(
                 "the log holds no registry to restore, and the file has to be imported again: {fault}"
@@ -116,7 +156,8 @@ impl Home {
             (Err(_), Some(last)) => {
                 let last = last.clone().trust(&owners)?;
                 keep_aside(&layout.registry())?;
-                handseal_fs::replace(&layout.registry(), last.to_json().as_bytes())?;
+                let text = registry_text(&last).unwrap_or_else(|_| last.to_compact_json());
+                handseal_fs::replace(&layout.registry(), text.as_bytes())?;
                 recovered.registry = true;
             }
         }

@@ -6,6 +6,7 @@ use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Fact, PublicKey};
 use serde::Serialize;
 
+use super::statements::without_superseded;
 use crate::{Error, Home, home::layout::read_key};
 
 /// One key that a home knows of.
@@ -116,7 +117,7 @@ impl Home {
     /// The registry and the owner's statements, for [`import_keys`](Self::import_keys). It holds no secret.
     pub fn export_keys(&self) -> Result<String, Error> {
         let in_force = self.checker.ledger().read_keys_in_force()?;
-        Ok(in_force.registry.clone()?.to_json_with(&in_force.statements))
+        Ok(in_force.registry.clone()?.to_json_with(&without_superseded(&in_force.statements)))
     }
 
     /// The agents that have a key file here.
