@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text;
 
-const MAX_LEN: usize = 64;
+pub(crate) const MAX_LEN: usize = 64;
 
 /// An agent's name: `[a-z0-9][a-z0-9_-]{0,63}`. It is safe as a file name and in a header line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,19 +21,7 @@ impl AgentId {
         let well_formed = id.len() <= MAX_LEN
             && id.starts_with(|first: char| first.is_ascii_alphanumeric())
             && id.chars().all(is_id_char);
-        if well_formed { Ok(Self(id.into())) } else { Err(InvalidAgentId(text::clip(id, 80))) }
-    }
-
-    /// The agent that Kurahi takes any text to mean, for session keys and config entries.
-    pub fn normalised(raw: &str) -> Self {
-        let lower = text::trim(raw).to_lowercase();
-        if let Ok(id) = Self::exact(&lower) {
-            return id;
-        }
-        let runs: Vec<_> = lower.split(|c| !is_id_char(c)).filter(|run| !run.is_empty()).collect();
-        let id: String = runs.join("-").trim_matches('-').chars().take(MAX_LEN).collect();
-        // This may start with `_`. No envelope can claim such an id, so it only ever receives.
-        if id.is_empty() { Self::main() } else { Self(id.into()) }
+        if well_formed { Ok(Self(id.into())) } else { Err(InvalidAgentId::name(id)) }
     }
 
     /// `main`, the default agent of a config that lists none.
@@ -47,7 +35,7 @@ impl AgentId {
     }
 }
 
-fn is_id_char(c: char) -> bool {
+pub(crate) fn is_id_char(c: char) -> bool {
     matches!(c, 'a'..='z' | '0'..='9' | '_' | '-')
 }
 
@@ -79,12 +67,21 @@ impl fmt::Display for AgentId {
     }
 }
 
-/// Text that is not an agent's name.
+/// Text that is not an agent's name, or a session key that holds none.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{0:?} is not an agent name: use up to 64 letters, digits, `_` and `-`, starting with a letter or digit"
-)]
-pub struct InvalidAgentId(String);
+#[error("{0:?} {1}")]
+pub struct InvalidAgentId(String, &'static str);
+
+impl InvalidAgentId {
+    fn name(text: &str) -> Self {
+        const ADVICE: &str = "is not an agent name: use up to 64 letters, digits, `_` and `-`, starting with a letter or digit";
+        Self(text::clip(text, 80), ADVICE)
+    }
+
+    pub(crate) fn session(key: &str) -> Self {
+        Self(text::clip(key, 80), "is not an agent's session: write agent:NAME:SESSION")
+    }
+}
 
 #[cfg(test)]
 mod tests {
@@ -93,7 +90,7 @@ mod tests {
     #[test]
     fn typed_names_are_lowercased_but_signed_ones_are_not() {
         assert_eq!(" Team_B ".parse::<AgentId>().unwrap().as_str(), "team_b");
-        assert_eq!(AgentId::exact("Main"), Err(InvalidAgentId("Main".into())));
+        assert_eq!(AgentId::exact("Main"), Err(InvalidAgentId::name("Main")));
     }
 
     #[test]
@@ -101,15 +98,5 @@ mod tests {
         for name in ["", "..", "../a", "a/b", "-a", "a.json", &"a".repeat(65)] {
             assert!(name.parse::<AgentId>().is_err(), "{name}");
         }
-    }
-
-    #[test]
-    fn malformed_ids_are_normalised_as_kurahi_does() {
-        for (raw, id) in
-            [("My  Agent!", "my-agent"), ("--a--", "a"), ("日本", "main"), ("a-", "a-")]
-        {
-            assert_eq!(AgentId::normalised(raw).as_str(), id);
-        }
-        assert_eq!(AgentId::normalised(&"x".repeat(70)).as_str().len(), 64);
     }
 }

@@ -7,7 +7,7 @@
 //! use handseal_core::{AgentId, Sessions};
 //!
 //! let writer: AgentId = " Writer ".parse()?;
-//! let session = Sessions::default().resolve("agent:writer:subagent:7");
+//! let session = Sessions::default().resolve("agent:writer:subagent:7")?;
 //! assert_eq!(session.agent(), &writer);
 //! assert!(session.is_subagent());
 //! # Ok::<(), handseal_core::InvalidAgentId>(())
@@ -24,7 +24,7 @@ mod time;
 pub use agent::{AgentId, InvalidAgentId};
 pub use code::Code;
 pub use digest::{Digest, InvalidDigest};
-pub use session::{SessionKey, Sessions};
+pub use session::{SessionKey, SessionName, Sessions};
 pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp, parse_duration};
 
 /// Locks a mutex whose holder may have panicked. Each of ours guards state that is replaced whole,

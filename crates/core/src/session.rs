@@ -1,10 +1,10 @@
 //! Session keys, and how what a caller writes resolves to one.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{AgentId, InvalidAgentId, text};
+use crate::{AgentId, InvalidAgentId, agent::{MAX_LEN, is_id_char}, text};
 
 const MAIN: &str = "main";
 
@@ -16,9 +16,10 @@ pub struct SessionKey {
 }
 
 impl SessionKey {
-    /// The agent that a key of the form `agent:<id>:<rest>` names. Other keys name none.
+    /// The agent that a key of the form `agent:<id>:<rest>` names. Other keys name none,
+    /// and nor does one whose id is malformed.
     pub fn named_agent(raw: &str) -> Option<AgentId> {
-        split(raw).map(|(id, _)| AgentId::normalised(id))
+        split(raw)?.0.parse().ok()
     }
 
     /// Whether `raw` is a sub-agent's session: its rest starts with `subagent:`, in any case.
@@ -62,6 +63,47 @@ impl Serialize for SessionKey {
     }
 }
 
+/// A session key as a caller wrote it, which may be short. Any agent that it names is well formed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SessionName {
+    written: String,
+    agent: Option<AgentId>,
+}
+
+impl SessionName {
+    /// The agent that it names. With none, it is a session of the default agent.
+    pub fn agent(&self) -> Option<&AgentId> {
+        self.agent.as_ref()
+    }
+
+    /// The key as written.
+    pub fn as_str(&self) -> &str {
+        &self.written
+    }
+}
+
+impl FromStr for SessionName {
+    type Err = InvalidAgentId;
+
+    fn from_str(raw: &str) -> Result<Self, InvalidAgentId> {
+        let agent = split(raw).map(|(id, _)| id.parse()).transpose()?;
+        // `agent:bob` and `Agent:bob:main` are meant for bob, and must not reach the default agent.
+        let prefix = text::trim(raw).trim_start_matches(':').split_once(':');
+        if agent.is_none()
+            && prefix.is_some_and(|(prefix, _)| text::trim(prefix).eq_ignore_ascii_case("agent"))
+        {
+            return Err(InvalidAgentId::session(raw));
+        }
+        Ok(Self { written: raw.into(), agent })
+    }
+}
+
+impl From<SessionKey> for SessionName {
+    fn from(SessionKey { key, agent }: SessionKey) -> Self {
+        Self { written: key, agent: Some(agent) }
+    }
+}
+
 /// The settings that give short session keys their meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,24 +121,42 @@ impl Default for Sessions {
 }
 
 impl Sessions {
-    /// The session that a key in a request means.
-    pub fn resolve(&self, raw: &str) -> SessionKey {
-        let raw = text::trim(raw);
-        if let Some((id, rest)) = split(raw) {
-            let agent = AgentId::normalised(id);
-            return if rest == MAIN {
-                self.main_of(agent)
-            } else {
-                SessionKey { key: raw.into(), agent }
-            };
-        }
-        let agent = self.default_agent.clone();
-        if raw == MAIN || raw == self.main_key {
+    /// The session that a key in a request means. Fails if it names its agent wrongly.
+    pub fn resolve(&self, raw: &str) -> Result<SessionKey, InvalidAgentId> {
+        Ok(self.expand(&raw.parse()?))
+    }
+
+    /// The session that a parsed key means.
+    pub fn expand(&self, name: &SessionName) -> SessionKey {
+        let raw = text::trim(&name.written);
+        let agent = name.agent.as_ref().unwrap_or(&self.default_agent).clone();
+        let is_main = match name.agent {
+            Some(_) => split(raw).is_some_and(|(_, rest)| rest == MAIN),
+            None => raw == MAIN || raw == self.main_key,
+        };
+        if is_main {
             self.main_of(agent)
-        } else if matches!(raw, "global" | "unknown") || raw.starts_with("agent:") {
+        } else if name.agent.is_some() || matches!(raw, "global" | "unknown") {
             SessionKey { key: raw.into(), agent }
         } else {
             SessionKey { key: format!("agent:{agent}:{raw}"), agent }
+        }
+    }
+
+    /// The key under which a log holds a message for `raw`. Never route by this.
+    ///
+    /// A log may hold a key that [`resolve`](Self::resolve) refuses, read as Kurahi reads it.
+    #[doc(hidden)]
+    pub fn logged_as(&self, raw: &str) -> String {
+        let raw = text::trim(raw);
+        match (self.resolve(raw), split(raw)) {
+            (Ok(session), _) => session.key,
+            (_, Some((id, rest))) if rest == MAIN => {
+                format!("agent:{}:{}", kurahi_id(id), self.main_key)
+            }
+            (_, None) if raw == self.main_key => self.main_of(self.default_agent.clone()).key,
+            (_, None) if !raw.starts_with("agent:") => format!("agent:{}:{raw}", self.default_agent),
+            _ => raw.into(),
         }
     }
 
@@ -107,7 +167,7 @@ impl Sessions {
             (Some(prefix), Some(id), Some(rest))
                 if prefix.eq_ignore_ascii_case("agent") && !rest.trim_matches(':').is_empty() =>
             {
-                Ok(self.resolve(&format!("agent:{}:{rest}", id.parse::<AgentId>()?)))
+                self.resolve(&format!("agent:{}:{rest}", id.parse::<AgentId>()?))
             }
             _ => Ok(self.main_of(typed.parse()?)),
         }
@@ -117,6 +177,17 @@ impl Sessions {
     pub fn main_of(&self, agent: AgentId) -> SessionKey {
         SessionKey { key: format!("agent:{agent}:{}", self.main_key), agent }
     }
+}
+
+/// The id that Kurahi makes of any text.
+fn kurahi_id(raw: &str) -> String {
+    let lower = text::trim(raw).to_lowercase();
+    if AgentId::exact(&lower).is_ok() {
+        return lower;
+    }
+    let runs: Vec<_> = lower.split(|c| !is_id_char(c)).filter(|run| !run.is_empty()).collect();
+    let id: String = runs.join("-").trim_matches('-').chars().take(MAX_LEN).collect();
+    if id.is_empty() { MAIN.into() } else { id }
 }
 
 /// The id and the rest of `agent:<id>:<rest>`. Empty parts do not count.
@@ -141,8 +212,27 @@ mod tests {
             ("global", "global", "ops"),
             ("chat:1", "agent:ops:chat:1", "ops"),
         ] {
-            let session = sessions.resolve(raw);
+            let session = sessions.resolve(raw).unwrap();
             assert_eq!((session.as_str(), session.agent().as_str()), (key, agent));
+        }
+    }
+
+    #[test]
+    fn a_key_that_names_its_agent_wrongly_is_refused_but_still_read_in_a_log() {
+        let sessions = Sessions::default();
+        for (raw, logged) in [
+            ("agent:翻译:main", "agent:main:main"),
+            ("agent:My  Agent!:main", "agent:my-agent:main"),
+            ("agent:--a--:main", "agent:a:main"),
+            ("agent:\u{212a}:main", "agent:k:main"),
+            ("agent:ma*:chat", "agent:ma*:chat"),
+            ("agent:bob", "agent:bob"),
+            ("agent::main", "agent::main"),
+            ("Agent:bob:main", "agent:main:Agent:bob:main"),
+        ] {
+            assert!(sessions.resolve(raw).is_err(), "{raw}");
+            assert_eq!(SessionKey::named_agent(raw), None, "{raw}");
+            assert_eq!(sessions.logged_as(raw), logged);
         }
     }
 

@@ -5,7 +5,7 @@ pub(crate) mod wire;
 
 pub use attachment::Attachment;
 use handseal_audit::records::message::SIBLING_PREFIX;
-use handseal_core::{AgentId, Digest, SessionKey, Sessions, text};
+use handseal_core::{AgentId, Digest, SessionKey, SessionName, Sessions, text};
 use handseal_identity::{Envelope, Fault, payload_hash, sha256};
 use handseal_payload::Fault as PayloadFault;
 use handseal_policy::Party;
@@ -33,7 +33,7 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Method {
-    Agent { session_key: String, context: Option<String> },
+    Agent { session_key: SessionName, context: Option<String> },
     Sibling { to: AgentId, from: Option<AgentId>, attachments: Vec<Attachment> },
 }
 
@@ -57,7 +57,7 @@ impl Request {
     /// The session that the request is going to. For a sibling, its main one.
     pub fn session(&self, sessions: &Sessions) -> SessionKey {
         match &self.method {
-            Method::Agent { session_key, .. } => sessions.resolve(session_key),
+            Method::Agent { session_key, .. } => sessions.expand(session_key),
             Method::Sibling { to, .. } => sessions.main_of(to.clone()),
         }
     }
@@ -99,8 +99,8 @@ impl Request {
     /// The other name that an envelope may give the recipient: the key as the request spells it.
     pub(crate) fn alias(&self) -> Option<&str> {
         let Method::Agent { session_key, .. } = &self.method else { return None };
-        // Or an envelope for peer chat, which skips the text rules, would verify here too.
-        Some(text::trim(session_key)).filter(|raw| !raw.starts_with(SIBLING_PREFIX))
+        // Or an envelope for peer chat would verify here too.
+        Some(text::trim(session_key.as_str())).filter(|raw| !raw.starts_with(SIBLING_PREFIX))
     }
 
     /// Who the request says it is from.

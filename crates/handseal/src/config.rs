@@ -49,9 +49,12 @@ impl Config {
         let mut flows = flows::read(&session.agent_to_agent, &messages, &agents.defaults.sandbox);
         let (mut ids, mut default_agent) = (Vec::new(), None);
         for Object(agent) in agents.list {
-            let id = AgentId::exact(AgentId::normalised(&agent.id).as_str())
-                .map_err(|error| InvalidConfig(format!("agents.list: {error}")))?;
-            policy = policy.allow_subagents(id.clone(), agent.subagents.allow_agents);
+            let at = ids.len();
+            let invalid = |key, error| InvalidConfig(format!("agents.list[{at}].{key}: {error}"));
+            let id: AgentId = agent.id.parse().map_err(|error| invalid("id", error))?;
+            policy = policy
+                .allow_subagents(id.clone(), agent.subagents.allow_agents)
+                .map_err(|error| invalid("subagents.allowAgents", error))?;
             if agent.default {
                 default_agent.get_or_insert_with(|| id.clone());
             }
@@ -265,6 +268,25 @@ mod tests {
             let error = Config::parse(&text).unwrap_err().to_string();
             assert!(error.contains(key), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn no_name_in_a_config_becomes_another() {
+        let listing = |id: &str, child: &str| {
+            let agent = format!("{{id:'{id}',subagents:{{allowAgents:['{child}']}}}}");
+            Config::parse(&format!("{{agents:{{list:[{agent}]}}}}"))
+        };
+        for name in ["翻译", "ma*", "My Agent", "-a", "\u{212a}", &"x".repeat(65)] {
+            for (config, key) in [(listing(name, "b"), "id"), (listing("a", name), "allowAgents")] {
+                let error = config.unwrap_err().to_string();
+                assert!(error.contains(&format!("{key}: {name:?} is not an agent name")), "{error}");
+            }
+        }
+        assert!(listing("My-Agent", "fanyi").is_ok());
+
+        let allowing = "{tools:{agentToAgent:{enabled:true,allow:['翻译','翻*','my agent']}}}";
+        let policy = &Config::parse(allowing).unwrap().settings.policy;
+        assert!(!["main", "my-agent"].iter().any(|id| policy.is_peer(&id.parse().unwrap())));
     }
 
     #[test]

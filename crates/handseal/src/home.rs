@@ -156,12 +156,12 @@ impl Home {
     /// Applies the text rules and the boundary to a text that `signer` is known to have signed in
     /// some other way than as a message, such as a handoff's task.
     pub fn enclose(&self, signer: &str, text: &str) -> Result<String, Error> {
-        let limit = self.files.settings().max_payload_bytes;
+        let (signer, limit) = (signer.parse::<AgentId>()?, self.files.settings().max_payload_bytes);
         if let Some(fault) = handseal_payload::validate(text, None, limit).into_iter().next() {
             return Err(fault.into());
         }
         let origin =
-            Provenance { sender: Some(signer), session: None, trust: Trust::Verified, flags: &[] };
+            Provenance { sender: Some(signer.as_str()), session: None, trust: Trust::Verified, flags: &[] };
         Ok(origin.wrap(&Content::new(text, None)))
     }
 

@@ -23,7 +23,7 @@ mod pattern;
 
 use std::collections::HashMap;
 
-use handseal_core::{AgentId, SessionKey, text};
+use handseal_core::{AgentId, InvalidAgentId, SessionKey, text};
 use pattern::Pattern;
 
 /// Who may message whom.
@@ -42,25 +42,28 @@ enum Child {
 impl Policy {
     /// Lets the agents that match these patterns message each other.
     ///
-    /// A pattern covers the whole id, in any letter case. `*` is any run of characters.
+    /// A pattern covers the whole id, in any letter case. `*` is any run of characters, and
+    /// all else is literal, so a pattern with a character that no id has matches nobody.
     pub fn allow(mut self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.peers.extend(patterns.into_iter().map(|pattern| Pattern::new(pattern.as_ref())));
         self
     }
 
-    /// Lets `parent` spawn sub-agents of these agents. Each is an id or a lone `*`.
+    /// Lets `parent` spawn sub-agents of these agents. Fails unless each is an id or a lone `*`.
     pub fn allow_subagents(
         mut self,
         parent: AgentId,
         children: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Self {
-        let listed = children.into_iter().filter_map(|child| match text::trim(child.as_ref()) {
-            "" => None,
-            "*" => Some(Child::Any),
-            id => Some(Child::Named(AgentId::normalised(id))),
-        });
-        self.children.entry(parent).or_default().extend(listed);
-        self
+    ) -> Result<Self, InvalidAgentId> {
+        let listed = self.children.entry(parent).or_default();
+        for child in children {
+            match text::trim(child.as_ref()) {
+                "" => {}
+                "*" => listed.push(Child::Any),
+                id => listed.push(Child::Named(id.parse()?)),
+            }
+        }
+        Ok(self)
     }
 
     /// Whether `agent` matches a pattern given to [`allow`](Self::allow).
@@ -130,7 +133,7 @@ mod tests {
     #[test]
     fn a_parents_list_opens_only_the_spawn_and_the_announce() {
         let (parent, child): (AgentId, AgentId) = ("p".parse().unwrap(), "c".parse().unwrap());
-        let policy = Policy::default().allow_subagents(parent.clone(), [" C "]);
+        let policy = Policy::default().allow_subagents(parent.clone(), [" C "]).unwrap();
         let subagent = |agent| Party { agent, subagent: true };
         assert_eq!(policy.check(Party::agent(&parent), subagent(&child)), Ok(()));
         assert_eq!(policy.check(subagent(&child), Party::agent(&parent)), Ok(()));
@@ -142,7 +145,7 @@ mod tests {
     #[test]
     fn a_blank_entry_names_nobody() {
         let parent: AgentId = "p".parse().unwrap();
-        let policy = Policy::default().allow([""]).allow_subagents(parent.clone(), [" "]);
+        let policy = Policy::default().allow([""]).allow_subagents(parent.clone(), [" "]).unwrap();
         assert!(!policy.is_peer(&AgentId::main()));
         assert!(!policy.may_spawn(&parent, &AgentId::main()));
     }

@@ -197,9 +197,9 @@ fn agree(
     let claims = envelope.claims();
     // Peer chat has no aliases, so there `sessions` could only serve to rename the recipient.
     let sessions = detail.sessions.as_ref().filter(|_| record.action == AGENT_MESSAGE);
-    let resolved = sessions.map(|sessions| sessions.resolve(&claims.recipient));
+    let resolved = sessions.map(|sessions| sessions.logged_as(&claims.recipient));
     let scope = text::clip(
-        resolved.as_ref().map_or(&claims.recipient, |key| key.as_str()),
+        resolved.as_ref().unwrap_or(&claims.recipient),
         MAX_SCOPE_CHARS,
     );
     let members = [

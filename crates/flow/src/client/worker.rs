@@ -231,7 +231,9 @@ impl Worker {
             self.client.clone().in_chain(&assignment.chain),
             self.resolve(&assignment.session_key),
         );
-        if client.owns(&session) {
+        if let Ok(session) = session
+            && client.owns(&session)
+        {
             client.session = Some(session);
         }
         let (id, run) = (
@@ -294,7 +296,7 @@ impl Worker {
 
     /// `None` if the gateway asks for words that are not this agent's own.
     fn sign_again(&self, needed: &SignatureNeeded) -> Result<Option<Request>, Error> {
-        let (own, from) = (&self.client.credentials, self.resolve(&needed.from));
+        let (own, from) = (&self.client.credentials, self.resolve(&needed.from)?);
         match compose::to_sign(needed, &from, &*own.keyring()?, &own.settings()) {
             Ok(text) => self.sign(&needed.from, &needed.to, text),
             Err(cause) => {
@@ -306,11 +308,11 @@ impl Worker {
 
     /// `None` if `from` is another agent's session.
     fn sign(&self, from: &str, to: &str, text: String) -> Result<Option<Request>, Error> {
-        let (from, settings) = (self.resolve(from), self.client.credentials.settings());
+        let (from, settings) = (self.resolve(from)?, self.client.credentials.settings());
         if !self.client.owns(&from) {
             return Ok(None);
         }
-        let reply = Draft::new(self.resolve(to), text).into_reply(from, &settings);
+        let reply = Draft::new(self.resolve(to)?, text).into_reply(from, &settings);
         self.client.credentials.seal(reply, settings.mode).map(Some)
     }
 
@@ -339,7 +341,7 @@ impl Worker {
         connection.send(frame);
     }
 
-    fn resolve(&self, key: &str) -> SessionKey {
-        self.client.credentials.settings().sessions.resolve(key)
+    fn resolve(&self, key: &str) -> Result<SessionKey, Error> {
+        Ok(self.client.credentials.settings().sessions.resolve(key)?)
     }
 }

@@ -285,9 +285,9 @@ impl Conversations {
         self.effects.notes.push((None, note));
     }
 
-    /// The session that a stored or canonical key names.
-    fn session(&self, key: &str) -> SessionKey {
-        self.settings.sessions.resolve(key)
+    /// The session that a stored or canonical key names. Only a stored one can name none.
+    fn session(&self, key: &str) -> Option<SessionKey> {
+        self.settings.sessions.resolve(key).ok()
     }
 
     fn is_present(&self, agent: &AgentId) -> bool {

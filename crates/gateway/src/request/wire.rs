@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use handseal_core::{AgentId, SessionKey, json::Object, text};
-use handseal_identity::Envelope;
+use handseal_core::{AgentId, InvalidAgentId, SessionName, json::Object, text};
+use handseal_identity::{Envelope, Fault};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{self, DeserializeOwned, MapAccess, Visitor},
@@ -106,6 +106,19 @@ impl Request {
     }
 }
 
+fn misnamed(param: &'static str) -> impl Fn(InvalidAgentId) -> Malformed {
+    move |error| Malformed(format!("{param}: {error}"))
+}
+
+/// A request's envelope must name the sender's session rightly. One in a log need not.
+fn read_envelope(json: &str) -> Result<Envelope, Fault> {
+    let envelope = Envelope::from_json(json)?;
+    match envelope.claims().sender_session.as_deref().map(str::parse::<SessionName>) {
+        Some(Err(error)) => Err(Fault::Schema(format!("senderSessionKey: {error}"))),
+        _ => Ok(envelope),
+    }
+}
+
 fn nests_too_deep(json: &str) -> bool {
     // Most requests have too few brackets to be worth the scan.
     if memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(MAX_DEPTH).is_none() {
@@ -140,10 +153,7 @@ impl<'a> Params<'a> {
                 )
             }
             "sibling.send" => {
-                let to = self
-                    .required("to")?
-                    .parse()
-                    .map_err(|error| Malformed::new(format_args!("to: {error}")))?;
+                let to = self.required("to")?.parse().map_err(misnamed("to"))?;
                 let from = self.take::<String>("from")?.and_then(|from| from.parse().ok());
                 let attachments = self.take("attachments")?.unwrap_or_default();
                 (
@@ -158,7 +168,7 @@ impl<'a> Params<'a> {
             }
         };
         let envelope = self.remove("agentEnvelope").map_or(Enclosed::Nothing, |json| {
-            Envelope::from_json(json.get()).map_or_else(
+            read_envelope(json.get()).map_or_else(
                 |fault| Enclosed::Malformed(json.to_owned(), fault),
                 Enclosed::Envelope,
             )
@@ -168,18 +178,17 @@ impl<'a> Params<'a> {
     }
 
     /// A host may route by `agentId`, which is unsigned, so it has to agree with the session.
-    fn session_key(&mut self) -> Result<String, Malformed> {
+    fn session_key(&mut self) -> Result<SessionName, Malformed> {
         let key = self.take::<String>("sessionKey")?.filter(|key| !text::trim(key).is_empty());
-        let agent = self.take::<String>("agentId")?.map(|id| AgentId::normalised(&id));
-        match (key, agent) {
-            (None, None) => Ok("main".into()),
-            (None, Some(agent)) => Ok(format!("agent:{agent}:main")),
-            (Some(key), Some(agent)) if SessionKey::named_agent(&key).as_ref() != Some(&agent) => {
-                Err(Malformed::new(format_args!(
-                    "agentId is \"{agent}\", so sessionKey must start with agent:{agent}:"
-                )))
-            }
-            (Some(key), _) => Ok(key),
+        let agent = self.take::<String>("agentId")?.map(|id| id.parse::<AgentId>());
+        let agent = agent.transpose().map_err(misnamed("agentId"))?;
+        let main = || agent.as_ref().map_or("main".into(), |agent| format!("agent:{agent}:main"));
+        let key: SessionName = key.unwrap_or_else(main).parse().map_err(misnamed("sessionKey"))?;
+        match agent {
+            Some(agent) if key.agent() != Some(&agent) => Err(Malformed::new(format_args!(
+                "agentId is \"{agent}\", so sessionKey must start with agent:{agent}:"
+            ))),
+            _ => Ok(key),
         }
     }
 
@@ -245,7 +254,7 @@ impl Serialize for ParamsOf<'_> {
         let mut params = serializer.serialize_map(None)?;
         match method {
             Method::Agent { session_key, context } => {
-                params.serialize_entry("sessionKey", session_key)?;
+                params.serialize_entry("sessionKey", session_key.as_str())?;
                 params.serialize_entry("message", text)?;
                 context
                     .iter()

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use handseal::{AgentId, Attachment, Caller, Draft, Mode, Request, Settings, Timestamp};
+use handseal::{Attachment, Caller, Draft, Mode, Request, Settings, Timestamp};
 use handseal_gateway::Sender;
 use handseal_identity::{Nonce, sha256};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -56,12 +56,12 @@ fn signing() {
         let (to, text) = (&input.recipient_session_key, &input.message);
         let draft = match &*method {
             "agent" => {
-                Draft::with_context(settings.sessions.resolve(to), text, input.extra_system_prompt)
+                Draft::with_context(settings.sessions.resolve(to).unwrap(), text, input.extra_system_prompt)
             }
-            _ => Draft::sibling(AgentId::normalised(to), text, input.attachments),
+            _ => Draft::sibling(to.parse().unwrap(), text, input.attachments),
         };
         let from: Sender = match &input.sender_session_key {
-            Some(session) => settings.sessions.resolve(session).into(),
+            Some(session) => settings.sessions.resolve(session).unwrap().into(),
             None => id(&input.sender_agent_id).into(),
         };
         let (key, now) = (key(&input.sender_agent_id), Timestamp(input.timestamp));

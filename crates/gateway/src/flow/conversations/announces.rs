@@ -44,7 +44,7 @@ impl Conversations {
             self.fail(key, Cause::new("busy", cause));
             return Err(("busy", cause.into()));
         }
-        let parent = self.session(&spawn.parent);
+        let Some(parent) = self.session(&spawn.parent) else { return Ok(()) };
         let is_first = self.queues.of(&spawn.parent).all(|(_, item)| item.handed_over);
         let direct =
             is_first && self.is_present(parent.agent()) && self.runs.first_in(&parent).is_none();
@@ -68,7 +68,9 @@ impl Conversations {
     }
 
     pub(super) fn task_failed(&mut self, spawn: Spawn, cause: &Cause) {
-        self.enqueue(spawn, Body::Failure(cause.message.clone()));
+        if self.session(&spawn.parent).is_some() {
+            self.enqueue(spawn, Body::Failure(cause.message.clone()));
+        }
     }
 
     fn add_item(&mut self, Spawn { parent, label, chain, .. }: Spawn, body: Body) -> u64 {
@@ -196,7 +198,9 @@ impl Conversations {
                 .map(|(id, _)| id)
                 .collect();
             expired.into_iter().for_each(|id| drop(self.drop_item(id, "it had waited for 7 days")));
-            self.drain_queue(&self.session(&parent), false);
+            if let Some(parent) = self.session(&parent) {
+                self.drain_queue(&parent, false);
+            }
         }
     }
 
@@ -214,14 +218,19 @@ impl Conversations {
             return;
         }
         let can_go = |item: &Item| match &item.body {
-            Body::Announce { child, .. } => self.is_present(self.session(child).agent()),
+            Body::Announce { child, .. } => self.session(child).is_some_and(|child| self.is_present(child.agent())),
             _ => true,
         };
         // A child that does not sign must not hold up the others.
         let next = items().filter(|(_, item)| can_go(item)).min_by_key(|(_, item)| item.unsigned);
         let Some((first, item)) = next else { return };
         let (kind, text) = match &item.body {
-            Body::Announce { child, .. } => return self.ask_child(&self.session(child), parent),
+            Body::Announce { child, .. } => {
+                if let Some(child) = self.session(child) {
+                    self.ask_child(&child, parent);
+                }
+                return;
+            }
             Body::Failure(cause) => {
                 let label =
                     item.label.as_ref().map(|label| format!(" {label:?}")).unwrap_or_default();
@@ -248,7 +257,7 @@ impl Conversations {
     /// Asks a child to sign its oldest announce again or, in collect mode, as many as fit in one.
     fn ask_child(&mut self, child: &SessionKey, parent: &SessionKey) {
         let own = self.queues.of(parent.as_str()).filter_map(|(id, item)| match &item.body {
-            Body::Announce { child: author, request } if self.session(author) == *child => {
+            Body::Announce { child: author, request } if self.session(author).as_ref() == Some(child) => {
                 Some((id, request))
             }
             _ => None,
@@ -273,7 +282,8 @@ impl Conversations {
         else {
             return;
         };
-        let mut message = returning(message, &self.session(child), &self.session(parent));
+        let (Some(child), Some(parent)) = (self.session(child), self.session(parent)) else { return };
+        let mut message = returning(message, &child, &parent);
         message.route.note =
             Some("A sub-agent that you spawned has ended, and this is its result.".into());
         items.iter().for_each(|id| self.queues.claim(*id));
@@ -308,7 +318,7 @@ impl Conversations {
     }
 
     pub(super) fn notice_logged(&mut self, item: u64, text: &str, logged: bool) {
-        match self.queues.get(item).map(|item| self.session(&item.parent)) {
+        match self.queues.get(item).and_then(|item| self.session(&item.parent)) {
             Some(parent) if !self.stopping && (logged || self.settings.mode != Mode::Enforce) => {
                 self.start_announce(vec![item], Verdict::gateways_own(parent, text))
             }
@@ -335,10 +345,15 @@ impl Conversations {
 
     pub(super) fn restore_announces(&mut self, items: Vec<(u64, Item)>) {
         for (id, mut item) in items {
-            item.parent = self.session(&item.parent).into();
+            let parent = self.session(&item.parent);
+            let is_misnamed = parent.is_none()
+                || matches!(&item.body, Body::Announce { child, .. } if self.session(child).is_none());
+            item.parent = parent.map_or(item.parent, String::from);
             let handed_over = item.handed_over;
             self.queues.insert(id, item);
-            if handed_over {
+            if is_misnamed {
+                self.drop_item(id, "its session key names no agent");
+            } else if handed_over {
                 self.drop_item(id, "the gateway restarted while the parent was running it");
             }
         }

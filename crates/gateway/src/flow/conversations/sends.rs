@@ -160,7 +160,7 @@ impl Conversations {
             sender?,
             signed.or(routing.from_session.as_deref()).filter(|key| key.len() <= MAX_SESSION_BYTES),
         );
-        let named = key.map(|key| match SessionKey::named_agent(key) {
+        let named = key.and_then(|key| match SessionKey::named_agent(key) {
             Some(_) => self.session(key),
             None => self.session(&format!("agent:{sender}:{key}")),
         });

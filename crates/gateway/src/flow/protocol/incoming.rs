@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handseal_core::{json::Object, text};
+use handseal_core::{SessionName, json::Object, text};
 use handseal_identity::Keyring;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -80,7 +80,7 @@ impl Incoming {
         };
         let call = match &*head.method {
             "agent" | "sibling.send" => {
-                routing(params).and_then(|routing| Ok(Call::Send(inspect(frame)?, routing)))
+                routing(params, peer).and_then(|routing| Ok(Call::Send(inspect(frame)?, routing)))
             }
             "run.finish" => completion().map(Call::Finish),
             "sign.answer" => completion().map(Call::Signed),
@@ -95,7 +95,7 @@ impl Incoming {
     }
 }
 
-fn routing(params: &str) -> Result<Routing, String> {
+fn routing(params: &str, peer: &Peer) -> Result<Routing, String> {
     let Object(routing): Object<Routing> = serde_json::from_str(params).map_err(cause)?;
     if !(1..=MAX_ID_BYTES).contains(&routing.idempotency_key.len()) {
         return Err(format!("idempotencyKey must be 1 to {MAX_ID_BYTES} bytes"));
@@ -106,6 +106,15 @@ fn routing(params: &str) -> Result<Routing, String> {
         .any(|seconds| seconds < 0.0)
     {
         return Err("a time-out cannot be negative".into());
+    }
+    if let Some(session) = &routing.from_session {
+        let session: SessionName =
+            session.parse().map_err(|error| format!("fromSession: {error}"))?;
+        if let (Some(named), Some(own)) = (session.agent(), &peer.role.agent_id)
+            && named != own
+        {
+            return Err(format!("fromSession is \"{named}\"'s: name a session of \"{own}\""));
+        }
     }
     Ok(routing)
 }
