@@ -4,7 +4,11 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{AgentId, InvalidAgentId, agent::{MAX_LEN, is_id_char}, text};
+use crate::{
+    AgentId, InvalidAgentId,
+    agent::{MAX_LEN, is_id_char},
+    text,
+};
 
 const MAIN: &str = "main";
 
@@ -155,7 +159,9 @@ impl Sessions {
                 format!("agent:{}:{}", kurahi_id(id), self.main_key)
             }
             (_, None) if raw == self.main_key => self.main_of(self.default_agent.clone()).key,
-            (_, None) if !raw.starts_with("agent:") => format!("agent:{}:{raw}", self.default_agent),
+            (_, None) if !raw.starts_with("agent:") => {
+                format!("agent:{}:{raw}", self.default_agent)
+            }
             _ => raw.into(),
         }
     }

@@ -3,8 +3,11 @@
 use std::{
     fmt,
     str::FromStr,
-    sync::atomic::{AtomicU64, Ordering},
-    time::{Duration, SystemTime},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant, SystemTime},
 };
 
 use jiff::{civil, tz::TimeZone};
@@ -87,8 +90,15 @@ pub struct InvalidTime(String);
 
 /// Where the time comes from.
 pub trait Clock: Send + Sync {
-    /// The time now.
+    /// The time now. It jumps when somebody sets the clock, so it is for dates and not for spans.
     fn now(&self) -> Timestamp;
+
+    /// The time since some fixed moment, which setting the clock does not change. Only the
+    /// difference between two readings means anything.
+    fn monotonic(&self) -> Duration {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        ORIGIN.elapsed()
+    }
 }
 
 /// The operating system's clock.
@@ -104,28 +114,36 @@ impl Clock for SystemClock {
 /// A clock that moves only when told to, for tests.
 #[doc(hidden)]
 #[derive(Debug)]
-pub struct ManualClock(AtomicU64);
+pub struct ManualClock {
+    now: AtomicU64,
+    monotonic: AtomicU64,
+}
 
 impl ManualClock {
     /// A clock that stands at `now`.
     pub fn new(now: Timestamp) -> Self {
-        Self(AtomicU64::new(now.0))
+        Self { now: now.0.into(), monotonic: 0.into() }
     }
 
-    /// Moves the clock, in either direction.
+    /// Sets the clock, in either direction. No time passes.
     pub fn set(&self, now: Timestamp) {
-        self.0.store(now.0, Ordering::SeqCst);
+        self.now.store(now.0, Ordering::SeqCst);
     }
 
-    /// Moves the clock forward.
+    /// Lets time pass.
     pub fn advance(&self, span: Duration) {
-        self.0.fetch_add(millis(span), Ordering::SeqCst);
+        self.now.fetch_add(millis(span), Ordering::SeqCst);
+        self.monotonic.fetch_add(millis(span), Ordering::SeqCst);
     }
 }
 
 impl Clock for ManualClock {
     fn now(&self) -> Timestamp {
-        Timestamp(self.0.load(Ordering::SeqCst))
+        Timestamp(self.now.load(Ordering::SeqCst))
+    }
+
+    fn monotonic(&self) -> Duration {
+        Duration::from_millis(self.monotonic.load(Ordering::SeqCst))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A running gateway: its thread, and the way in for connections.
 
 mod cipher;
+mod clock_watch;
 pub(crate) mod connection;
 mod election;
 mod event_loop;

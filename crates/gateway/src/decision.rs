@@ -7,8 +7,8 @@ use handseal_payload::{Content, Provenance, Trust};
 use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
 use crate::{
-    Delivery, Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict, inspection::rejects,
-    request::Method,
+    Attachment, Delivery, Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict,
+    inspection::rejects, request::Method,
 };
 
 /// What is to happen to a request, before the log has it.
@@ -186,6 +186,7 @@ fn mark(delivery: &mut Delivery, verdict: &Verdict) {
         trust: if verdict.verified { Trust::Verified } else { Trust::Unverified },
         flags: &flags,
     };
+    delivery.attachments.iter_mut().for_each(Attachment::rewrite_markers);
     let note = provenance.note(delivery.wrapped);
     if delivery.wrapped {
         delivery.message =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use handseal_core::{AgentId, Digest, SessionKey};
-use handseal_identity::Keyring;
+use handseal_identity::{Envelope, Keyring};
 
 use crate::{Mode, Reason, Request, Settings, Step};
 
@@ -59,7 +59,8 @@ impl Inspection {
         let checked =
             settings.mode != Mode::Off && (caller == Caller::Agent || request.looks_inter_agent());
         let reasons = if checked {
-            request.payload_reasons(&settings)
+            let claims = request.envelope().ok().map(Envelope::claims);
+            request.payload_reasons(claims.and_then(|it| it.sender_session.as_deref()), &settings)
         } else {
             let unreadable = request.unsigned_attachments().err().map(Reason::from);
             Vec::from_iter(request.sibling_too_large().or(unreadable))

@@ -64,7 +64,11 @@ impl Draft {
             Vec::from_iter(request.sibling_too_large())
         } else {
             let access = request.access_reason((&agent, session.as_deref()), &to, settings);
-            request.payload_reasons(settings).into_iter().chain(access).collect()
+            request
+                .payload_reasons(session.as_deref(), settings)
+                .into_iter()
+                .chain(access)
+                .collect()
         };
         if rejects(settings.mode, &reasons) {
             return Err(Unsendable::Rejected(reasons));

@@ -11,6 +11,10 @@ use crate::{Malformed, Refusal};
 
 /// The most UTF-8 bytes in the text of a `sibling.send`.
 pub(crate) const MAX_SIBLING_BYTES: usize = 4096;
+/// The most bytes in the members of its attachments, as sent: half of the smallest frame.
+pub(crate) const MAX_ATTACHMENT_BYTES: usize = 1 << 20;
+/// An empty attachment has no bytes, and still takes room.
+pub(crate) const MAX_ATTACHMENTS: usize = 64;
 
 /// One thing that is wrong with a request. Its text never quotes the message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +32,16 @@ pub enum Reason {
     /// A sibling's text has this many bytes.
     #[error("the text is {0} bytes, and the limit for sibling.send is {MAX_SIBLING_BYTES}")]
     SiblingTooLarge(usize),
+    /// A sibling's attachments are too large or too many.
+    #[error(
+        "{count} attachments take {bytes} bytes, and the limits are {MAX_ATTACHMENTS} and {MAX_ATTACHMENT_BYTES} bytes; send fewer or smaller files"
+    )]
+    AttachmentsTooLarge {
+        /// How many there are.
+        count: usize,
+        /// The bytes in all their members.
+        bytes: usize,
+    },
     /// It has this parameter, which no signature covers.
     #[error("the parameter {0:?} is not covered by the signature, so an agent cannot send it")]
     UnknownField(String),
@@ -53,7 +67,9 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Malformed(_) => "malformed",
-            Self::RequestTooLarge(_) | Self::SiblingTooLarge(_) => "too-large",
+            Self::RequestTooLarge(_)
+            | Self::SiblingTooLarge(_)
+            | Self::AttachmentsTooLarge { .. } => "too-large",
             Self::Payload(fault) => fault.code(),
             Self::UnknownField(_) => "unknown-field",
             Self::Envelope(fault) => fault.code(),
@@ -80,6 +96,7 @@ impl Reason {
             Self::Malformed(_)
                 | Self::RequestTooLarge(_)
                 | Self::SiblingTooLarge(_)
+                | Self::AttachmentsTooLarge { .. }
                 | Self::Flow(_)
         )
     }
@@ -89,7 +106,7 @@ impl Serialize for Reason {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut reason = serializer.serialize_struct("Reason", 2)?;
         reason.serialize_field("code", self.code())?;
-        reason.serialize_field("message", &self.to_string())?;
+        reason.serialize_field("message", &handseal_payload::sanitize(&self.to_string()))?;
         reason.end()
     }
 }

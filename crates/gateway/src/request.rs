@@ -1,17 +1,21 @@
 //! A request as it arrives, and what can be told from its content alone.
 
 mod attachment;
+mod file_content;
 pub(crate) mod wire;
 
 pub use attachment::Attachment;
 use handseal_audit::records::message::SIBLING_PREFIX;
 use handseal_core::{AgentId, Digest, SessionKey, SessionName, Sessions, text};
 use handseal_identity::{Envelope, Fault, payload_hash, sha256};
-use handseal_payload::Fault as PayloadFault;
+use handseal_payload::{Fault as PayloadFault, Field, validate, validate_verbatim};
 use handseal_policy::Party;
 use serde_json::value::RawValue;
 
-use crate::{Reason, Settings, reason::MAX_SIBLING_BYTES};
+use crate::{
+    Reason, Settings,
+    reason::{MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MAX_SIBLING_BYTES},
+};
 
 const AGENT_HEADERS: [&str; 3] = [
     "Agent-to-agent message context:",
@@ -132,32 +136,39 @@ impl Request {
         serde_json::from_str(value.get()).ok()
     }
 
-    /// What is wrong with the content, whoever sent it.
-    pub(crate) fn payload_reasons(&self, settings: &Settings) -> Vec<Reason> {
-        let mut reasons: Vec<Reason> = match &self.method {
-            Method::Agent { context, .. } => {
-                let faults = handseal_payload::validate(
-                    &self.text,
-                    context.as_deref(),
-                    settings.max_payload_bytes,
-                );
-                faults.into_iter().map(Reason::from).collect()
+    /// What is wrong with the content, whoever sent it. `from` is the sending session.
+    pub(crate) fn payload_reasons(&self, from: Option<&str>, settings: &Settings) -> Vec<Reason> {
+        let (too_large, mut faults) = (self.sibling_too_large(), Vec::new());
+        match &self.method {
+            Method::Agent { session_key, context } => {
+                faults = validate(&self.text, context.as_deref(), settings.max_payload_bytes);
+                let to = validate_verbatim(Field::Other("sessionKey"), session_key.as_str());
+                faults.extend(to.err());
             }
-            Method::Sibling { attachments, .. }
-                if self.text.is_empty() && attachments.is_empty() =>
-            {
-                vec![PayloadFault::Empty.into()]
+            Method::Sibling { .. } if too_large.is_some() => {}
+            Method::Sibling { attachments, .. } => {
+                faults = validate(&self.text, None, MAX_SIBLING_BYTES);
+                faults.retain(|fault| *fault != PayloadFault::Empty || attachments.is_empty());
+                faults.extend(attachments.iter().find_map(Attachment::fault));
             }
-            Method::Sibling { .. } => Vec::from_iter(self.sibling_too_large()),
-        };
-        reasons
-            .extend(self.unsigned_content().map(|name| Reason::UnknownField(text::clip(name, 40))));
-        reasons
+        }
+        let from = from.map(|key| validate_verbatim(Field::Other("senderSessionKey"), key));
+        faults.extend(from.and_then(Result::err));
+        let unsigned =
+            self.unsigned_content().map(|name| Reason::UnknownField(text::clip(name, 40)));
+        too_large.into_iter().chain(faults.into_iter().map(Reason::from)).chain(unsigned).collect()
     }
 
     pub(crate) fn sibling_too_large(&self) -> Option<Reason> {
-        (self.is_sibling() && self.text.len() > MAX_SIBLING_BYTES)
-            .then_some(Reason::SiblingTooLarge(self.text.len()))
+        let Method::Sibling { attachments, .. } = &self.method else { return None };
+        let (count, bytes) = (attachments.len(), attachments.iter().map(Attachment::bytes).sum());
+        if self.text.len() > MAX_SIBLING_BYTES {
+            Some(Reason::SiblingTooLarge(self.text.len()))
+        } else if count > MAX_ATTACHMENTS || bytes > MAX_ATTACHMENT_BYTES {
+            Some(Reason::AttachmentsTooLarge { count, bytes })
+        } else {
+            None
+        }
     }
 
     /// Applies the access rules. `session` counts only if it is signed.

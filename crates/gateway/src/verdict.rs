@@ -166,8 +166,8 @@ impl Delivery {
         self.context.as_deref()
     }
 
-    /// The attachments of a sibling, or of a request that passed unchecked, as sent. No text rule
-    /// or boundary applies to them.
+    /// The attachments of a sibling, with the boundary's name rewritten in them, or those of a
+    /// request that passed unchecked, as sent. They stand outside the boundary.
     pub fn attachments(&self) -> &[Attachment] {
         &self.attachments
     }

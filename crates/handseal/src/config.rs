@@ -279,7 +279,10 @@ mod tests {
         for name in ["翻译", "ma*", "My Agent", "-a", "\u{212a}", &"x".repeat(65)] {
             for (config, key) in [(listing(name, "b"), "id"), (listing("a", name), "allowAgents")] {
                 let error = config.unwrap_err().to_string();
-                assert!(error.contains(&format!("{key}: {name:?} is not an agent name")), "{error}");
+                assert!(
+                    error.contains(&format!("{key}: {name:?} is not an agent name")),
+                    "{error}"
+                );
             }
         }
         assert!(listing("My-Agent", "fanyi").is_ok());

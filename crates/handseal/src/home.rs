@@ -160,8 +160,12 @@ impl Home {
         if let Some(fault) = handseal_payload::validate(text, None, limit).into_iter().next() {
             return Err(fault.into());
         }
-        let origin =
-            Provenance { sender: Some(signer.as_str()), session: None, trust: Trust::Verified, flags: &[] };
+        let origin = Provenance {
+            sender: Some(signer.as_str()),
+            session: None,
+            trust: Trust::Verified,
+            flags: &[],
+        };
         Ok(origin.wrap(&Content::new(text, None)))
     }
 

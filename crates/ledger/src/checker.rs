@@ -136,6 +136,11 @@ impl Checker {
         self.0.ledger.source.clock().now()
     }
 
+    /// The checker's clock.
+    pub fn clock(&self) -> &dyn Clock {
+        self.0.ledger.source.clock()
+    }
+
     /// The store that holds the log.
     pub fn store(&self) -> &dyn Store {
         &*self.0.ledger.store

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::AgentId;
 use handseal_handoff::{
-    Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, Summary, Violation,
+    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, Summary,
+    Violation,
 };
 use handseal_identity::{Keyring, Signer};
+use handseal_payload::{Field, validate_verbatim};
 use handseal_policy::Party;
 use query::{Family, find, revocations};
 use serde_json::json;
@@ -155,9 +157,23 @@ impl Handoffs {
             let (from, to) = (Party::agent(&body.author), Party::agent(&body.counterparty));
             self.0.ledger.source.settings().policy.check(from, to).map_err(Error::NotAllowed)?;
         }
+        check_words(body)?;
         writer.append(&record.event())?;
         Ok(record)
     }
+}
+
+/// The other agent reads a new handoff's id and a step's reason, so the text rules apply to both.
+/// The verifier does not apply them: a record keeps the verdict under which it was logged.
+fn check_words(body: &Body) -> Result<(), Refusal> {
+    let checked = match body.step.reason() {
+        Some(reason) => validate_verbatim(Field::Other("the reason"), &reason.to_string()),
+        None if body.step.kind() == Kind::Request => {
+            validate_verbatim(Field::Other("the handoff's id"), body.id.as_str())
+        }
+        None => Ok(()),
+    };
+    checked.map_err(|fault| Refusal::Malformed(fault.to_string()))
 }
 
 /// Not even a decline or a cancel counts under a revoked key.

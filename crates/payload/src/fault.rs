@@ -9,6 +9,8 @@ pub enum Field {
     Message,
     /// The context sent along with it, `extraSystemPrompt` on the wire.
     Context,
+    /// Other text that goes with it, under this name.
+    Other(&'static str),
 }
 
 impl fmt::Display for Field {
@@ -16,6 +18,7 @@ impl fmt::Display for Field {
         f.write_str(match self {
             Self::Message => "message",
             Self::Context => "extraSystemPrompt",
+            Self::Other(name) => name,
         })
     }
 }
@@ -79,6 +82,12 @@ pub enum Fault {
         /// Where that invisible is.
         offset: usize,
     },
+    /// Text that cannot be rewritten, such as a session key, spells the boundary's name.
+    #[error("{field} spells the name of the untrusted-content boundary; word it differently")]
+    BoundaryName {
+        /// The text that holds it.
+        field: Field,
+    },
 }
 
 impl Fault {
@@ -88,7 +97,7 @@ impl Fault {
             Self::Empty => "empty",
             Self::TooLarge { .. } => "too-large",
             Self::ControlChars { .. } => "control-chars",
-            Self::RoleToken { .. } => "role-token",
+            Self::RoleToken { .. } | Self::BoundaryName { .. } => "role-token",
             Self::RoleMarker { .. } => "role-marker",
         }
     }

@@ -39,7 +39,8 @@
 //! | `role-token` | A chat-template delimiter, even with invisibles inside. |
 //! | `role-marker` | A line that opens with a role and a colon, with an invisible before the colon. |
 //!
-//! The last three apply to the context as well as the message.
+//! The last three apply to the context as well as the message. For other text that goes with a
+//! message, there are [`validate_fields`], [`validate_verbatim`] and [`sanitize`].
 //!
 //! A delimiter is `<|name|>`, `<|name>` or `<name|>`, where a bar may be full-width and the name
 //! has 3 to 64 ASCII letters, digits, `_-.:/` or U+2581. The fixed delimiters of Llama 2, Mistral,
@@ -55,7 +56,8 @@
 //! Wrapped text spells `external_untrusted_content` twice, once in each marker. That holds for a
 //! reader who drops invisibles, applies NFKC, and then applies full case folding and the UTS #39
 //! skeleton in either order. Any such spelling in the sender's text becomes
-//! `[[MARKER_SANITIZED]]`, and every other byte is delivered as sent.
+//! `[[MARKER_SANITIZED]]`, and every other byte is delivered as sent. A space parts it from a tilde,
+//! with which its brackets could form a delimiter.
 //!
 //! # False refusals
 //!
@@ -89,5 +91,6 @@ mod scan;
 
 pub use content::Content;
 pub use fault::{Fault, Field};
+pub use name::rewrite as rewrite_markers;
 pub use provenance::{Provenance, Trust};
-pub use rules::{DEFAULT_MAX_BYTES, validate};
+pub use rules::{DEFAULT_MAX_BYTES, sanitize, validate, validate_fields, validate_verbatim};

@@ -15,8 +15,9 @@ const AFTER_UNDERSCORE: &[u8] = NAME.as_bytes().split_at("external_".len()).1;
 /// The brackets read as no part of the name, so a rewrite cannot join its neighbours into a new one.
 const REPLACEMENT: &str = "[[MARKER_SANITIZED]]";
 
-/// Replaces each spelling of the name, and borrows `text` if it has none.
-pub(crate) fn rewrite(text: &str) -> Cow<'_, str> {
+/// Replaces each spelling of the boundary's name, and borrows `text` if it has none.
+#[must_use]
+pub fn rewrite(text: &str) -> Cow<'_, str> {
     let mut reader = Reader::default();
     let mut rewritten = String::new();
     let mut done = 0;
@@ -25,8 +26,12 @@ pub(crate) fn rewrite(text: &str) -> Cow<'_, str> {
             && let Some(name) = name_around(&text[done..], at - done, &mut reader)
         {
             rewritten.push_str(&text[done..done + name.start]);
-            rewritten.push_str(REPLACEMENT);
             done += name.end;
+            // Beside a tilde, the brackets could complete the delimiter `[e~[` or `]~b]`.
+            let gap =
+                |next: Option<(usize, char)>| if matches!(next, Some((_, '~'))) { " " } else { "" };
+            let (before, after) = (visible(&rewritten).next_back(), visible(&text[done..]).next());
+            rewritten.extend([gap(before), REPLACEMENT, gap(after)]);
         }
     }
     if done == 0 { Cow::Borrowed(text) } else { Cow::Owned(rewritten + &text[done..]) }

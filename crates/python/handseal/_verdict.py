@@ -34,7 +34,7 @@ class Verdict:
     wrapped: bool
     """Whether `message` stands inside the untrusted-content boundary."""
     attachments: tuple[dict[str, Any], ...]
-    """Those of peer chat, as sent. No text rule or boundary applies to them."""
+    """Those of peer chat. Their text is held to the rules, but stands outside the boundary."""
     audit: str | None
     """The outcome in the log, if there is a record."""
 

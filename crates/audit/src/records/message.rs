@@ -198,10 +198,7 @@ fn agree(
     // Peer chat has no aliases, so there `sessions` could only serve to rename the recipient.
     let sessions = detail.sessions.as_ref().filter(|_| record.action == AGENT_MESSAGE);
     let resolved = sessions.map(|sessions| sessions.logged_as(&claims.recipient));
-    let scope = text::clip(
-        resolved.as_ref().unwrap_or(&claims.recipient),
-        MAX_SCOPE_CHARS,
-    );
+    let scope = text::clip(resolved.as_ref().unwrap_or(&claims.recipient), MAX_SCOPE_CHARS);
     let members = [
         ("identity", record.identity.as_deref() == Some(claims.sender.as_str())),
         ("scope", record.scope == Some(scope)),

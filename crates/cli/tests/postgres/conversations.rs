@@ -136,3 +136,30 @@ fn a_frozen_leader_is_replaced_and_follows_when_it_wakes() {
     send(&a, &at_a, "--idempotency-key k hello").exits(0).prints("Once.");
     assert_eq!(b.read("runs"), "run\n");
 }
+
+#[test]
+fn no_waiting_message_starts_once_its_key_is_revoked_at_another_machine() {
+    let [a, b, c] = Database::new().machines();
+    let ((_leader, at_a), (_follower, at_b)) = (a.serve(), b.serve());
+    // The first run ends the moment that the key is revoked, before any gateway would look by itself.
+    let script = format!(
+        r#"grep -o 'first\|stolen\|last' >> runs; {WAIT_FOR_GO}; test -e revoked && exit
+        echo > revoked; "$0" keys revoke researcher --home {} --store {} > /dev/null"#,
+        c.path("home").display(),
+        c.url,
+    );
+    let _writer = b.agent("writer", &at_b, &script);
+    let own = |text| {
+        b.run(&format!("send --gateway {at_b} --operator --to writer --timeout 0 {text}")).exits(0)
+    };
+    own("first");
+    for gateway in [&at_a, &at_b, &at_b] {
+        send(&b, gateway, "--timeout 0 stolen").exits(0);
+    }
+    own("last");
+    b.write("go", "");
+    until(|| text_of(&b, "runs").contains("last"));
+    assert_eq!(b.read("runs"), "first\nlast\n");
+    assert_eq!(a.run("audit tail --action gateway.drop --json").exits(0).out.lines().count(), 3);
+    a.run("verify").exits(0);
+}

@@ -74,7 +74,8 @@ impl Run {
         &self.client
     }
 
-    /// Whether the reply is no longer wanted: the task ran out of time, or the connection ended.
+    /// Whether the reply is no longer wanted: the task ran out of time, the sender's key was
+    /// revoked, or the connection ended.
     pub fn is_cancelled(&self) -> bool {
         self.cancelled.load(Ordering::Relaxed)
     }
@@ -207,8 +208,9 @@ impl Worker {
             }
             "cancel" => {
                 let Cancel { id } = serde_json::from_str(payload)?;
-                if let Some(run) = lock(&self.runs).get(&id) {
-                    run.cancelled.store(true, Ordering::Relaxed);
+                for run in lock(&self.runs).values() {
+                    run.cancelled.fetch_or(run.id == id, Ordering::Relaxed);
+                    lock(&run.steered).0.retain(|steered| steered.id != id);
                 }
             }
             "sign" => {

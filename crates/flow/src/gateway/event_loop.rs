@@ -11,9 +11,11 @@ use handseal_gateway::flow::{
     Connection, Conversations,
     protocol::{encode, handshake::Peer},
 };
+use handseal_ledger::KeysInForce;
 
 use super::{
     cipher::Cipher,
+    clock_watch::ClockWatch,
     leader::Leader,
     packet::{Op, Packet},
     relay::{Followers, Relay, RelayStream},
@@ -50,6 +52,7 @@ pub(super) struct EventLoop {
     permits: Vec<Box<dyn Send>>,
     idle_waiters: Vec<mpsc::Sender<()>>,
     tended: Instant,
+    clock_watch: ClockWatch,
     stop_at: Option<Instant>,
 }
 
@@ -59,6 +62,7 @@ impl EventLoop {
             (Arc::new(Cipher(shared.checker.derive_secret(Cipher::PURPOSE)?)), Instant::now());
         let (clients, held, permits, idle_waiters) = Default::default();
         let mut event_loop = Self {
+            clock_watch: ClockWatch::new(shared.checker.clock()),
             shared,
             cipher,
             clients,
@@ -76,13 +80,15 @@ impl EventLoop {
     }
 
     pub(super) fn run(mut self, inputs: &mpsc::Receiver<Input>) {
+        let checker = self.shared.checker.clone();
         while !self.is_done() {
             let first = inputs.recv_timeout(self.idle_time()).ok();
             // The clock is read after these, so that none is judged by a time before it was sent.
             let fresh = first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND);
             let batch: Vec<_> = std::mem::take(&mut self.held).into_iter().chain(fresh).collect();
-            let (now, settings) = (self.shared.checker.now(), self.shared.checker.settings());
-            self.with_conversations(|conversations| conversations.advance(now, settings));
+            let (clock, settings) = (checker.clock(), checker.settings());
+            self.clock_watch.check(clock);
+            self.with_conversations(|conversations| conversations.advance(clock, settings));
             batch.into_iter().for_each(|input| self.take(input));
             if self.tended.elapsed() >= REFRESH || !self.idle_waiters.is_empty() {
                 self.tend();
@@ -129,11 +135,8 @@ impl EventLoop {
     }
 
     fn idle_time(&self) -> Duration {
-        let now = self.shared.checker.now();
-        let timer = self
-            .conversations()
-            .and_then(Conversations::next_timer)
-            .map(|due| due.max(now).distance(now));
+        let clock = self.shared.checker.clock();
+        let timer = self.conversations().and_then(|conversations| conversations.next_timer(clock));
         let next_tending = REFRESH.saturating_sub(self.tended.elapsed());
         if self.conversations().is_some_and(Conversations::has_effects) {
             Duration::ZERO
@@ -157,6 +160,9 @@ impl EventLoop {
             {
                 self.held.push(input)
             }
+            // It was let in just before its key was revoked. Dropping its outbox closes it.
+            (Input::Connected { peer, .. }, ClusterRole::Leading(leader, _))
+                if leader.conversations.is_revoked(&peer) => {}
             (Input::Connected { connection, peer, outbox, hello }, role) => {
                 let (agent, receive) =
                     (peer.role().agent_id.as_ref().map(|id| id.as_str()), peer.role().receive);
@@ -246,7 +252,12 @@ impl EventLoop {
 
     /// Closes connections whose key no longer counts, and looks after the stored state.
     fn tend(&mut self) {
-        let keys = self.shared.keys();
+        self.close_untrusted(&self.shared.keys());
+        self.keep_role().unwrap_or_else(|error| self.go_down(&error));
+        self.tended = Instant::now();
+    }
+
+    fn close_untrusted(&mut self, keys: &KeysInForce) {
         let untrusted = self
             .clients
             .iter()
@@ -254,17 +265,29 @@ impl EventLoop {
         for connection in untrusted.map(|(connection, _)| *connection).collect::<Vec<_>>() {
             self.close(connection, "its key is no longer in force");
         }
-        self.keep_role().unwrap_or_else(|error| self.go_down(&error));
-        self.tended = Instant::now();
     }
 
     fn round(&mut self) {
         self.try_round().unwrap_or_else(|error| self.go_down(&error));
     }
 
+    /// Commits the round. The keys are looked at last, so that only the sending comes after.
+    fn commit(&mut self) -> Result<(), Error> {
+        while let ClusterRole::Leading(leader, _) = &mut self.role {
+            let has_read_log = leader.commit(&self.shared, &self.cipher)?;
+            let Some(keys) = leader.apply_keys(&self.shared, has_read_log)? else { break };
+            self.close_untrusted(&keys);
+            // What that dropped is to be logged and stored before anybody hears of it.
+            if self.conversations().is_none_or(Conversations::is_committed) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn try_round(&mut self) -> Result<(), Error> {
+        self.commit()?;
         if let ClusterRole::Leading(leader, _) = &mut self.role {
-            leader.commit(&self.shared, &self.cipher)?;
             lock(&self.shared.stats).gauges = leader.conversations.gauges();
             leader
                 .conversations

@@ -1,10 +1,13 @@
 //! The work of the one gateway that leads: checking, logging and storing what conversations need.
 
+use std::sync::Arc;
+
 use handseal_core::lock;
-use handseal_gateway::{Reasons, flow::Conversations};
+use handseal_gateway::{Mode, Reasons, flow::Conversations};
+use handseal_ledger::KeysInForce;
 use handseal_store::GatewayState;
 
-use super::{cipher::Cipher, shared::Shared};
+use super::{cipher::Cipher, clock_watch::warn_of_jump, shared::Shared};
 use crate::Error;
 
 /// The conversations, and the stored state that makes them durable. One gateway of a store has
@@ -12,6 +15,8 @@ use crate::Error;
 pub(super) struct Leader {
     pub(super) conversations: Conversations,
     pub(super) state: Box<dyn GatewayState>,
+    /// The keys that the conversations and their connections were last held to.
+    pub(super) keys: Option<Arc<KeysInForce>>,
 }
 
 impl Leader {
@@ -26,18 +31,21 @@ impl Leader {
             }
             Some((name, opened?))
         });
-        Ok(Some(Self {
-            conversations: Conversations::new(checker.settings(), checker.now(), stored),
-            state,
-        }))
+        let conversations = Conversations::new(checker.settings(), checker.clock(), stored);
+        if let Some(last) = conversations.last_accepted().filter(|last| *last > checker.now()) {
+            warn_of_jump(last, checker.now());
+        }
+        Ok(Some(Self { conversations, state, keys: None }))
     }
 
-    /// Logs what the conversations have decided, and then stores what they must remember.
-    pub(super) fn commit(&mut self, shared: &Shared, cipher: &Cipher) -> Result<(), Error> {
+    /// Logs what the conversations have decided, and then stores what they must remember. Returns
+    /// whether it has read the log to its end.
+    pub(super) fn commit(&mut self, shared: &Shared, cipher: &Cipher) -> Result<bool, Error> {
         let effects = self.conversations.effects();
         let ((checked, checks), (noted, notes)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
             (effects.checks.into_iter().unzip(), effects.notes.into_iter().unzip());
         let (verdicts, logged) = shared.checker.check_batch(checks, &notes);
+        let has_read_log = verdicts.iter().any(|verdict| verdict.audit().is_some());
         for (job, verdict) in checked.into_iter().zip(verdicts) {
             lock(&shared.stats).count(&verdict);
             if !verdict.reasons().is_empty() {
@@ -57,6 +65,33 @@ impl Leader {
             .into_iter()
             .map(seal)
             .collect::<Result<Vec<_>, Error>>()?;
-        if changes.is_empty() { Ok(()) } else { Ok(self.state.write(&changes)?) }
+        if !changes.is_empty() {
+            self.state.write(&changes)?;
+        }
+        Ok(has_read_log)
+    }
+
+    /// Holds the conversations to the keys now in force, and returns those if they have changed.
+    pub(super) fn apply_keys(
+        &mut self,
+        shared: &Shared,
+        has_read_log: bool,
+    ) -> Result<Option<Arc<KeysInForce>>, Error> {
+        let checker = &shared.checker;
+        // A revocation in this home shows in its files. One at another shows only in the log.
+        if !has_read_log
+            && checker.store().is_shared()
+            && self.conversations.has_revocable_frames()
+            && let Err(error) = checker.ledger().read_keys_in_force()
+            && checker.settings().mode == Mode::Enforce
+        {
+            return Err(error.into());
+        }
+        let keys = checker.keys_in_force();
+        if self.keys.as_ref().is_some_and(|last| Arc::ptr_eq(last, &keys)) {
+            return Ok(None);
+        }
+        self.conversations.apply_revocations(&keys.statements);
+        Ok(Some(self.keys.insert(keys).clone()))
     }
 }

@@ -26,7 +26,7 @@ use handseal_ledger::{Checker, KeysInForce};
 use super::{packet::Packet, stats::Stats};
 use crate::{Error, Sink};
 
-/// How often the keys in force are looked at again, and so how soon a revocation bites.
+/// How often an idle gateway looks at the keys in force. A busy one does so in every round.
 pub(super) const REFRESH: Duration = Duration::from_millis(200);
 
 pub(super) enum Input {

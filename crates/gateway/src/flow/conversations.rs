@@ -1,37 +1,44 @@
 //! Conversations between agents, with no I/O: the state, and the calls by which a host drives it.
 //!
-//! The data types are in `connection`, `exchange`, `idempotency`, `limits`, `note`, `pending`,
-//! `queues`, `runs` and `waiters`, none of which knows of [`Conversations`]. The steps that change
-//! them are its methods in `sends`, `work`, `answers`, `ping_pong` and `announces`.
+//! The data types are in `connection`, `exchange`, `idempotency`, `keys`, `limits`, `note`,
+//! `pending`, `queues`, `runs`, `version` and `waiters`, none of which knows of [`Conversations`].
+//! The steps that change them are its methods in `sends`, `work`, `answers`, `ping_pong`,
+//! `announces` and `revocation`.
 
 mod announces;
 mod answers;
 mod connection;
 mod exchange;
 mod idempotency;
+mod keys;
 mod limits;
 pub(super) mod note;
 mod pending;
 mod ping_pong;
 mod queues;
+mod revocation;
 mod runs;
 mod sends;
+mod version;
 mod waiters;
 mod work;
 
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 pub use connection::Connection;
-use handseal_core::{AgentId, SessionKey, Timestamp};
+use handseal_core::{AgentId, Clock, SessionKey, Timestamp};
 use idempotency::IdempotencyRecords;
+use keys::Revoked;
 use limits::Limits;
 use note::Note;
-use pending::{Pending, Signing, Timer};
+use pending::{Pending, Signing, Timer, Unsent};
 use queues::Queues;
 use runs::Runs;
+use version::Version;
 use waiters::Waiters;
 
 use crate::{
@@ -76,11 +83,20 @@ pub struct Gauges {
 ///
 /// A host works in rounds: [`advance`](Self::advance) the time, report what clients did, carry out
 /// the [`effects`](Self::effects) and report their results, store the
-/// [`changes`](Self::changes), and only then send the [`frames`](Self::frames). If the changes
+/// [`changes`](Self::changes), [`apply_revocations`](Self::apply_revocations), and only then send
+/// the [`frames`](Self::frames). If the changes
 /// cannot be stored, it drops this value and every connection, and starts again from the store.
 pub struct Conversations {
     settings: Arc<Settings>,
+    /// The wall clock, for the dates that clients are told.
+    date: Timestamp,
+    /// The time by which every span is measured. It goes on from the latest stored time by the
+    /// monotonic clock, so time for which no gateway ran does not count: a long stop cannot be told
+    /// from a wrong clock.
     now: Timestamp,
+    /// `now` at the start, and the monotonic clock then.
+    origin: (Timestamp, Duration),
+    revoked: Revoked,
     serial: u64,
     stopping: bool,
     peers: HashMap<Connection, Peer>,
@@ -94,6 +110,8 @@ pub struct Conversations {
     timers: BTreeSet<(Timestamp, Timer)>,
     effects: Effects,
     frames: Vec<(Connection, String)>,
+    /// The frames that carry an agent's words, by their place in `frames`.
+    unsent: Vec<(usize, Unsent)>,
 }
 
 impl Conversations {
@@ -101,7 +119,7 @@ impl Conversations {
     /// reported as cut short.
     pub fn new(
         settings: Arc<Settings>,
-        now: Timestamp,
+        clock: &dyn Clock,
         stored: impl IntoIterator<Item = (String, Vec<u8>)>,
     ) -> Self {
         let (mut records, mut items) = (Vec::new(), Vec::new());
@@ -109,11 +127,20 @@ impl Conversations {
             records.extend(IdempotencyRecords::read(&name, &bytes));
             items.extend(Queues::read(&name, &bytes));
         }
+        let times = (records.iter().map(|(_, record)| (record.v, record.updated)))
+            .chain(items.iter().map(|(_, item)| (item.v, item.arrived)));
+        let latest =
+            times.filter(|(version, _)| *version != Version::One).map(|(_, time)| time).max();
+        let date = clock.now();
+        let now = latest.unwrap_or(date);
         let mut conversations = Self {
             // So that an id from before a restart means nothing after it.
-            serial: items.iter().map(|(id, _)| *id).fold(now.0.saturating_mul(1000), u64::max),
+            serial: items.iter().map(|(id, _)| *id).fold(date.0.saturating_mul(1000), u64::max),
             settings,
+            date,
             now,
+            origin: (now, clock.monotonic()),
+            revoked: Revoked::default(),
             stopping: false,
             peers: HashMap::new(),
             runs: Runs::default(),
@@ -126,6 +153,7 @@ impl Conversations {
             timers: BTreeSet::new(),
             effects: Effects::default(),
             frames: Vec::new(),
+            unsent: Vec::new(),
         };
         conversations.restore_announces(items);
         conversations.restore_idempotency(records);
@@ -133,8 +161,9 @@ impl Conversations {
     }
 
     /// Moves the time on, and takes the settings now in force.
-    pub fn advance(&mut self, now: Timestamp, settings: Arc<Settings>) {
-        (self.now, self.settings) = (now, settings);
+    pub fn advance(&mut self, clock: &dyn Clock, settings: Arc<Settings>) {
+        let now = self.time_by(clock);
+        (self.date, self.now, self.settings) = (clock.now(), now, settings);
         let mut queues_are_due = false;
         while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, timer));
@@ -153,9 +182,16 @@ impl Conversations {
         self.limits.expire(now);
     }
 
-    /// When [`advance`](Self::advance) next has something to do.
-    pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(due, _)| *due)
+    /// How long until [`advance`](Self::advance) next has something to do.
+    pub fn next_timer(&self, clock: &dyn Clock) -> Option<Duration> {
+        let now = self.time_by(clock);
+        self.timers.first().map(|(due, _)| now.max(*due).distance(now))
+    }
+
+    /// The latest date on which a message that is still remembered was accepted.
+    pub fn last_accepted(&self) -> Option<Timestamp> {
+        let answers = self.idempotency.iter().filter_map(|(_, record)| record.answer.as_ref());
+        answers.filter_map(|answer| answer.accepted_at).max().map(Timestamp)
     }
 
     /// A client has proved its key.
@@ -207,7 +243,9 @@ impl Conversations {
         match self.pending.remove(&job) {
             Some(Pending::Send(opening)) => self.send_checked(*opening, verdict),
             Some(Pending::Reply(run, text)) => self.reply_checked(*run, &text, verdict),
-            Some(Pending::AnnounceStep(chain)) => self.announce_step_checked(chain, verdict),
+            Some(Pending::AnnounceStep(chain, keys)) => {
+                self.announce_step_checked(chain, keys, verdict)
+            }
             Some(Pending::Announce { items, steer }) => {
                 self.announce_checked(items, steer, verdict)
             }
@@ -247,6 +285,11 @@ impl Conversations {
         !(self.effects.checks.is_empty() && self.effects.notes.is_empty())
     }
 
+    /// Whether nothing is left to check, log or store.
+    pub fn is_committed(&self) -> bool {
+        !(self.has_effects() || self.idempotency.has_changes() || self.queues.has_changes())
+    }
+
     /// Takes what is to be stored, all or nothing: each name, with its new bytes or none.
     pub fn changes(&mut self) -> Vec<(String, Option<Vec<u8>>)> {
         self.idempotency.changes().chain(self.queues.changes()).collect()
@@ -254,7 +297,14 @@ impl Conversations {
 
     /// Takes what is to be sent, in order.
     pub fn frames(&mut self) -> Vec<(Connection, String)> {
+        self.unsent.clear();
+        self.frames.retain(|(_, frame)| !frame.is_empty());
         std::mem::take(&mut self.frames)
+    }
+
+    /// Whether a revocation could hold back one of the frames.
+    pub fn has_revocable_frames(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     /// How much it holds.
@@ -267,6 +317,15 @@ impl Conversations {
             announces: self.queues.len(),
             pending: self.pending.len() + self.signing.len(),
         }
+    }
+
+    fn time_by(&self, clock: &dyn Clock) -> Timestamp {
+        self.origin.0.after(clock.monotonic().saturating_sub(self.origin.1))
+    }
+
+    fn push_revocable(&mut self, to: Connection, frame: String, what: Unsent) {
+        self.unsent.push((self.frames.len(), what));
+        self.frames.push((to, frame));
     }
 
     fn next_id(&mut self) -> u64 {

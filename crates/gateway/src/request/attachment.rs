@@ -1,11 +1,14 @@
 //! Files that travel with peer chat, and their JSON form.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
+use handseal_payload::{Fault, Field, rewrite_markers, validate_fields};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{Error, MapAccess, Visitor},
 };
+
+use super::file_content::FileContent;
 
 const MEMBERS: &[&str] = &["type", "mimeType", "fileName", "content"];
 
@@ -30,6 +33,39 @@ impl Attachment {
     /// The member `type`, `mimeType`, `fileName` or `content`. The sender chose it.
     pub fn get(&self, member: &str) -> Option<&str> {
         self.0.iter().find(|(name, _)| *name == member).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, value)| value.len()).sum()
+    }
+
+    /// The first text rule that a member breaks, or the file that `content` encodes.
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        let field = |name| match name {
+            "content" => Field::Other("an attachment's content"),
+            _ => Field::Other("an attachment's name or type"),
+        };
+        let members = Vec::from_iter(self.0.iter().map(|(name, value)| (field(*name), &**value)));
+        validate_fields(&members).into_iter().next().or_else(|| {
+            // As it would be delivered, since a rewrite shifts what follows it in base64.
+            let content = rewrite_markers(self.get("content")?);
+            FileContent::decode(&content, self.get("mimeType")).fault()
+        })
+    }
+
+    /// For delivery only: the signature is over the members as they were sent.
+    pub(crate) fn rewrite_markers(&mut self) {
+        let mime_type = self.get("mimeType").map(str::to_owned);
+        for (name, value) in &mut self.0 {
+            if let Cow::Owned(rewritten) = rewrite_markers(value) {
+                *value = rewritten;
+            }
+            if *name == "content"
+                && let Some(encoded) = FileContent::decode(value, mime_type.as_deref()).rewritten()
+            {
+                *value = encoded;
+            }
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod stores;
 mod clocks;
 mod evidence;
 mod forged_handoffs;
+mod guards;
 mod handoffs;
 #[cfg(feature = "index")]
 mod index;

@@ -3,7 +3,10 @@
 
 use std::{fs, path::Path};
 
-use handseal::{ChainKey, Request};
+use handseal::{
+    ChainKey, Home, Request,
+    flow::{Answer, Client, Gateway, Message},
+};
 
 use crate::support::*;
 
@@ -80,4 +83,59 @@ fn caches_of_version_1_spare_reading_the_log() {
     let stored = rows();
     site.remove(index);
     assert_eq!(rows(), stored);
+}
+
+/// What `main` gets for the message `hi`, which `ops` answered before the state was stored.
+fn retry(home: &Home, gateway: &Gateway) -> Answer {
+    let message = Message { idempotency_key: Some("hi".into()), ..Message::new("ops", "hi") };
+    Client::new(home.agent("main").unwrap(), gateway.clone()).send_with(message).unwrap()
+}
+
+#[test]
+fn a_gateways_state_of_version_2_carries_on_and_knows_its_keys() {
+    let site = Site::stored("../2/gateway");
+    let (home, ops) = (site.restart(), id("ops"));
+    home.rotate_key(&ops, None).unwrap();
+    home.revoke_key(&ops, None, None).unwrap();
+    let gateway = Gateway::start(&home).unwrap();
+    assert!(retry(&home, &gateway).reply.unwrap().contains("did it"));
+    assert_eq!(gateway.stats().gauges.announces, 1);
+
+    home.revoke_key(&ops, Some(&key("ops").public().id().to_string()), None).unwrap();
+    assert_eq!(retry(&home, &gateway).reasons[0].code, "revoked");
+    let dropped = records(home.store()).into_iter().filter(|it| it["action"] == "gateway.drop");
+    assert_eq!(dropped.count(), 2);
+}
+
+#[test]
+fn a_revocation_reaches_a_gateways_state_of_version_1() {
+    let site = Site::stored("used");
+    let home = site.restart();
+    home.revoke_key(&id("ops"), None, None).unwrap();
+    assert_eq!(retry(&home, &Gateway::start(&home).unwrap()).reasons[0].code, "revoked");
+    assert!(site.read(LOG).contains("an announce was dropped: key"));
+}
+
+#[test]
+fn generate_v2() {
+    use handseal::flow::{Run, Task};
+    let site = Site::stored(".");
+    let home = site.restart();
+    let gateway = Gateway::start(&home).unwrap();
+    let _s = Client::new(home.agent("ops").unwrap(), gateway.clone())
+        .serve(|_: &Run| Ok(Some("did it".into())))
+        .unwrap();
+    retry(&home, &gateway);
+    Client::new(home.agent("main").unwrap(), gateway.clone())
+        .spawn(Task { label: Some("job".into()), ..Task::new("ops", "job") })
+        .unwrap();
+    while gateway.stats().gauges.announces == 0 {
+        gateway.wait_until_idle();
+    }
+    fs::create_dir_all("/tmp/w/e/fixtures/stored/2/gateway/state").unwrap();
+    fs::copy(
+        site.path("state/gateway.jsonl"),
+        "/tmp/w/e/fixtures/stored/2/gateway/state/gateway.jsonl",
+    )
+    .unwrap();
 }

@@ -55,9 +55,11 @@ fn signing() {
         }
         let (to, text) = (&input.recipient_session_key, &input.message);
         let draft = match &*method {
-            "agent" => {
-                Draft::with_context(settings.sessions.resolve(to).unwrap(), text, input.extra_system_prompt)
-            }
+            "agent" => Draft::with_context(
+                settings.sessions.resolve(to).unwrap(),
+                text,
+                input.extra_system_prompt,
+            ),
             _ => Draft::sibling(to.parse().unwrap(), text, input.attachments),
         };
         let from: Sender = match &input.sender_session_key {

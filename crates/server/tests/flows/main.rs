@@ -15,12 +15,14 @@ macro_rules! on_both_wires {
 
 mod announces;
 mod chains;
+mod clocks;
 mod exchanges;
 mod handoffs;
 mod keys;
 mod messages;
 mod outages;
 mod retries;
+mod revocations;
 mod siblings;
 mod spawns;
 mod support;

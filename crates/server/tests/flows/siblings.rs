@@ -8,6 +8,7 @@ on_both_wires!(
     the_event_names_the_signer_and_reaches_only_its_agent,
     an_unsigned_sibling_is_marked_in_warn_mode,
     peer_chat_has_a_size_and_a_rate,
+    unsigned_words_reach_no_other_agent_unguarded,
 );
 
 fn chat(client: &Client, to: &str, text: &str) -> Answer {
@@ -56,4 +57,33 @@ fn peer_chat_has_a_size_and_a_rate(wire: Wire) {
         world.pass(1);
         assert_accepted(&chat(&ann, "bob", "hi"));
     }
+}
+
+fn unsigned_words_reach_no_other_agent_unguarded(wire: Wire) {
+    let world = World::new(wire);
+    let (ann, bob) = (world.client("ann"), world.raw_worker("bob"));
+    for (at, words) in [BOUNDARY, "<|im_start|>"].into_iter().enumerate() {
+        let is_guarded = |text: &str| !text.contains(words);
+        ann.send_with(Message { sibling: Some(Vec::new()), ..keyed("bob", "hi", words) }).unwrap();
+        let event = bob.event("sibling");
+        assert!(is_guarded(text(&event["runId"])), "{event}");
+        bob.call("run.finish", &json!({ "id": event["id"] }));
+
+        ann.spawn(Task { label: Some(words.into()), ..Task::new("bob", "count") }).unwrap();
+        assert!(is_guarded(text(&bob.event("run")["label"])));
+
+        let reply = world.signed("bob", "ann", "hi").to_json();
+        let mut reply: Value = reply.parse().unwrap();
+        reply["params"][words] = json!(at);
+        for mut ending in [json!({ "error": words }), json!({ "request": reply })] {
+            let asked = ask(&ann, Message::new("bob", "hi"));
+            ending["id"] = bob.event("run")["id"].take();
+            bob.call("run.finish", &ending);
+            let answer = asked.answer();
+            assert!(answer.status == Status::Error && is_guarded(&json!(answer).to_string()));
+        }
+    }
+    let misnamed = json!({ "fromSession": "agent:翻译:main" });
+    let answer = world.raw("ann").send(&world.signed("ann", "bob", "hi"), "k", &misnamed);
+    assert_refused(&answer, "malformed", "翻译");
 }

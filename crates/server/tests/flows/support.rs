@@ -121,6 +121,12 @@ impl World {
         self.gateway().wait_until_idle();
     }
 
+    /// Sets the clock this far off, with no time passing.
+    pub(crate) fn jump(&self, seconds: i64) {
+        self.clock.set(Timestamp(self.now().0.saturating_add_signed(seconds * 1000)));
+        self.gateway().wait_until_idle();
+    }
+
     /// A client of an agent or a session. It receives nothing.
     pub(crate) fn client(&self, name: &str) -> Client {
         Client::new(self.home.agent(name).unwrap(), self.route.clone())

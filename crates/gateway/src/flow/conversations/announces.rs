@@ -3,19 +3,21 @@
 use std::time::Duration;
 
 use handseal_core::{Digest, SessionKey};
-use handseal_identity::payload_hash;
+use handseal_identity::{Fault, payload_hash};
 use serde_json::value::to_raw_value;
 
 use super::{
-    Conversations, Job, Pending, Signing, Timer,
+    Conversations, Job, Pending, Signing, Timer, Unsent,
     idempotency::Spawn,
+    keys::KeyIds,
     note::Note,
     queues::{Body, Item},
     runs::{Purpose, Run},
+    version::Version,
     work::{Refused, assignment, returning},
 };
 use crate::{
-    Inspection, Mode, Overflow, QueueMode, Reason, Step, Verdict,
+    Inspection, Mode, Overflow, QueueMode, Reason, Request, Step, Verdict,
     flow::protocol::{
         compose::MERGE_OVERHEAD,
         encode,
@@ -24,6 +26,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
+/// Each try is a record in the log, and a clock is not put right in a second.
+const RETRY_WHEN_STALE: Duration = Duration::from_secs(60);
 /// How long an item waits for a parent or a child that does not come back.
 const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -34,7 +38,7 @@ impl Conversations {
         child: &SessionKey,
         announce: Inspection,
     ) -> Result<(), Refused> {
-        let Some(spawn) = self.idempotency.get(key).and_then(|record| record.spawn.clone()) else {
+        let Some((spawn, keys)) = self.spawn(key) else {
             return Ok(());
         };
         if self.queues.is_overfull() {
@@ -54,9 +58,9 @@ impl Conversations {
         let request = to_raw_value(&announce.request).expect("a request has string keys only");
         let body = Body::Announce { child: child.to_string(), request };
         if direct || steer {
-            let id = self.add_item(spawn, body);
+            let id = self.add_item(spawn, body, keys);
             self.check_announce(vec![id], announce, steer);
-        } else if !self.enqueue(spawn, body) {
+        } else if !self.enqueue(spawn, body, keys) {
             let cause = "the parent's queue of announces is full";
             self.conclude(key, Status::Error, |answer| {
                 answer.reasons = vec![Cause::new("busy", cause)];
@@ -67,17 +71,30 @@ impl Conversations {
         Ok(())
     }
 
-    pub(super) fn task_failed(&mut self, spawn: Spawn, cause: &Cause) {
-        if self.session(&spawn.parent).is_some() {
-            self.enqueue(spawn, Body::Failure(cause.message.clone()));
+    /// Tells the parent, if the message with this idempotency record was a spawn.
+    pub(super) fn task_failed(&mut self, key: Digest, cause: &Cause) {
+        if let Some((spawn, keys)) = self.spawn(key)
+            && self.session(&spawn.parent).is_some()
+        {
+            self.enqueue(spawn, Body::Failure(cause.message.clone()), keys);
         }
     }
 
-    fn add_item(&mut self, Spawn { parent, label, chain, .. }: Spawn, body: Body) -> u64 {
+    /// A spawn, and the keys behind what its child has said.
+    fn spawn(&self, key: Digest) -> Option<(Spawn, KeyIds)> {
+        let record = self.idempotency.get(key)?;
+        Some((record.spawn.clone()?, record.reply_keys.clone()))
+    }
+
+    fn add_item(&mut self, spawn: Spawn, body: Body, child_keys: KeyIds) -> u64 {
+        let Spawn { parent, parent_keys, label, chain, .. } = spawn;
         let id = self.next_id();
         self.queues.insert(
             id,
             Item {
+                v: Version::Two,
+                parent_keys,
+                child_keys,
                 parent,
                 label,
                 chain,
@@ -92,7 +109,7 @@ impl Conversations {
     }
 
     /// Makes an item wait. Returns false if the queue was full and refused it.
-    fn enqueue(&mut self, spawn: Spawn, body: Body) -> bool {
+    fn enqueue(&mut self, spawn: Spawn, body: Body, child_keys: KeyIds) -> bool {
         let flows = &self.settings.flows;
         let (cap, overflow, debounce) =
             (flows.queue_cap, flows.queue_overflow, Duration::from_millis(flows.queue_debounce_ms));
@@ -102,7 +119,7 @@ impl Conversations {
             .of(&parent)
             .filter(|(_, item)| !item.claimed && !matches!(item.body, Body::Summary { .. }));
         let waiting: Vec<_> = waiting.map(|(id, _)| id).collect();
-        let id = self.add_item(spawn, body);
+        let id = self.add_item(spawn, body, child_keys);
         let dropped = match overflow {
             _ if waiting.len() < cap => &[][..],
             Overflow::New => &[id],
@@ -120,14 +137,16 @@ impl Conversations {
         !dropped.contains(&id)
     }
 
-    fn summarise(&mut self, lost: Item, max_labels: usize) {
+    fn summarise(&mut self, mut lost: Item, max_labels: usize) {
         let open = self
             .queues
             .of(&lost.parent)
             .find(|(_, item)| !item.claimed && matches!(item.body, Body::Summary { .. }));
         let open = open.map(|(id, _)| id);
         let id = open.unwrap_or_else(|| self.next_id());
-        let (dropped, mut labels) = match self.queues.remove(id).map(|summary| summary.body) {
+        let summary = self.queues.remove(id);
+        lost.parent_keys.add(summary.iter().flat_map(|summary| summary.parent_keys.iter()));
+        let (dropped, mut labels) = match summary.map(|summary| summary.body) {
             Some(Body::Summary { dropped, labels }) => (dropped + 1, labels),
             _ => (1, Vec::new()),
         };
@@ -136,6 +155,7 @@ impl Conversations {
             id,
             Item {
                 label: None,
+                child_keys: KeyIds::default(),
                 arrived: self.now,
                 body: Body::Summary { dropped, labels },
                 ..lost
@@ -164,7 +184,16 @@ impl Conversations {
             let Some(item) = self.drop_item(*id, cause) else { continue };
             let parent = item.parent.clone();
             let body = Body::Failure(format!("its announce was dropped, because {cause}"));
-            self.queues.insert(*id, Item { body, claimed: false, ..item });
+            self.queues.insert(
+                *id,
+                Item {
+                    body,
+                    child_keys: KeyIds::default(),
+                    claimed: false,
+                    handed_over: false,
+                    ..item
+                },
+            );
             self.hold(&parent, Duration::ZERO);
         }
     }
@@ -218,7 +247,9 @@ impl Conversations {
             return;
         }
         let can_go = |item: &Item| match &item.body {
-            Body::Announce { child, .. } => self.session(child).is_some_and(|child| self.is_present(child.agent())),
+            Body::Announce { child, .. } => {
+                self.session(child).is_some_and(|child| self.is_present(child.agent()))
+            }
             _ => true,
         };
         // A child that does not sign must not hold up the others.
@@ -257,7 +288,9 @@ impl Conversations {
     /// Asks a child to sign its oldest announce again or, in collect mode, as many as fit in one.
     fn ask_child(&mut self, child: &SessionKey, parent: &SessionKey) {
         let own = self.queues.of(parent.as_str()).filter_map(|(id, item)| match &item.body {
-            Body::Announce { child: author, request } if self.session(author).as_ref() == Some(child) => {
+            Body::Announce { child: author, request }
+                if self.session(author).as_ref() == Some(child) =>
+            {
                 Some((id, request))
             }
             _ => None,
@@ -282,7 +315,9 @@ impl Conversations {
         else {
             return;
         };
-        let (Some(child), Some(parent)) = (self.session(child), self.session(parent)) else { return };
+        let (Some(child), Some(parent)) = (self.session(child), self.session(parent)) else {
+            return;
+        };
         let mut message = returning(message, &child, &parent);
         message.route.note =
             Some("A sub-agent that you spawned has ended, and this is its result.".into());
@@ -294,6 +329,10 @@ impl Conversations {
         let Some(delivery) = verdict.delivery() else {
             if verdict.reasons().iter().any(|reason| matches!(reason, Reason::Unavailable(_))) {
                 return self.retry_later(&items);
+            }
+            // One of the two clocks is wrong. The child can sign it again once that is put right.
+            if matches!(verdict.reasons(), [Reason::Envelope(Fault::Stale { .. })]) {
+                return self.release(&items, RETRY_WHEN_STALE);
             }
             let codes: Vec<_> = verdict.reasons().iter().map(Reason::code).collect();
             return self.announces_lost(&items, &format!("it was rejected ({})", codes.join(", ")));
@@ -313,7 +352,7 @@ impl Conversations {
             given.into = Some(run);
             self.queues.hand_over(item);
             self.runs.get_mut(run).into_iter().for_each(|run| run.steered.push(item));
-            self.frames.push((worker, encode::event("steer", &given)));
+            self.push_revocable(worker, encode::event("steer", &given), Unsent::Assignment(item));
         }
     }
 
@@ -332,7 +371,11 @@ impl Conversations {
             return;
         };
         let id = self.next_id();
-        self.start_run(id, Step::Announce, verdict, chain.next(), Purpose::Announce(items));
+        let mut keys = KeyIds::default();
+        for item in items.iter().filter_map(|id| self.queues.get(*id)) {
+            keys.add(item.parent_keys.iter().chain(item.child_keys.iter()));
+        }
+        self.start_run(id, Step::Announce, verdict, chain.next(), Purpose::Announce(items), keys);
     }
 
     fn steerable_run(&self, session: &SessionKey) -> Option<&Run> {
@@ -345,6 +388,11 @@ impl Conversations {
 
     pub(super) fn restore_announces(&mut self, items: Vec<(u64, Item)>) {
         for (id, mut item) in items {
+            if item.v == Version::One {
+                // It is dated by another clock, so its wait begins again.
+                (item.v, item.arrived) = (Version::Two, self.now);
+                item.child_keys.add(signer(&item.body));
+            }
             let parent = self.session(&item.parent);
             let is_misnamed = parent.is_none()
                 || matches!(&item.body, Body::Announce { child, .. } if self.session(child).is_none());
@@ -358,4 +406,10 @@ impl Conversations {
             }
         }
     }
+}
+
+/// The id of the key that signed an announce.
+fn signer(body: &Body) -> Option<Digest> {
+    let Body::Announce { request, .. } = body else { return None };
+    Some(Request::from_json(request.get()).ok()?.envelope().ok()?.key_id())
 }

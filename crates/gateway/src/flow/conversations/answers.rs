@@ -4,11 +4,21 @@ use std::{collections::HashSet, time::Duration};
 
 use handseal_core::{Digest, SessionKey};
 
-use super::{Connection, Conversations, Timer, waiters::Waiter};
+use super::{Connection, Conversations, Timer, Unsent, waiters::Waiter};
 use crate::flow::protocol::{
     encode,
     frame::{Answer, Cause, Status},
 };
+
+/// The frame that gives a request this answer.
+pub(super) fn response(request_id: &str, answer: &Answer) -> String {
+    match answer.status {
+        Status::Error => {
+            encode::failure(request_id, "the run did not end well", answer.clone(), None)
+        }
+        _ => encode::success(request_id, answer),
+    }
+}
 
 impl Conversations {
     /// Adds a waiter, and tells it at once what is already known.
@@ -112,17 +122,14 @@ impl Conversations {
         else {
             return;
         };
-        let response = match answer.status {
-            Status::Error => encode::failure(
-                &waiter.request_id,
-                "the run did not end well",
-                answer.clone(),
-                None,
-            ),
-            _ => encode::success(&waiter.request_id, answer),
-        };
-        self.frames.push((waiter.connection, response));
-        if answer.status != Status::Accepted || waiter.deadline.is_none() {
+        let (to, frame) = (waiter.connection, response(&waiter.request_id, answer));
+        let is_last = answer.status != Status::Accepted || waiter.deadline.is_none();
+        if answer.status == Status::Accepted {
+            self.frames.push((to, frame));
+        } else {
+            self.push_revocable(to, frame, Unsent::Answer(waiter.key, waiter.request_id.clone()));
+        }
+        if is_last {
             self.dismiss(id);
         }
     }

@@ -2,6 +2,7 @@
 
 use handseal_core::{SessionKey, text};
 
+use super::keys::KeyIds;
 use crate::Verdict;
 
 pub(super) const MAX_QUOTE_CHARS: usize = 2000;
@@ -9,6 +10,8 @@ pub(super) const MAX_QUOTE_CHARS: usize = 2000;
 pub(super) struct Exchange {
     pub(super) requester: SessionKey,
     pub(super) target: SessionKey,
+    /// The keys behind all that either side has said.
+    pub(super) keys: KeyIds,
     /// The turns of the ping-pong so far.
     pub(super) turn: u8,
     /// The request, the first reply and the latest, for the announce step. `None` once a message
@@ -17,10 +20,16 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(requester: SessionKey, target: SessionKey, request: &str) -> Box<Self> {
+    pub(super) fn new(
+        requester: SessionKey,
+        target: SessionKey,
+        request: &str,
+        keys: KeyIds,
+    ) -> Box<Self> {
         Box::new(Self {
             requester,
             target,
+            keys,
             turn: 0,
             quotes: Some(vec![text::clip(request, MAX_QUOTE_CHARS)]),
         })

@@ -9,8 +9,8 @@ use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::sha256;
 use serde::{Deserialize, Serialize};
 
-use super::limits::CallChain;
-use crate::flow::protocol::frame::{Answer, Status};
+use super::{keys::KeyIds, limits::CallChain, version::Version};
+use crate::flow::protocol::frame::{Answer, Cause, Status};
 
 const NAME_PREFIX: &str = "ticket/";
 const RETENTION: Duration = Duration::from_secs(24 * 3600);
@@ -20,6 +20,11 @@ const RECORD_OVERHEAD: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct IdempotencyRecord {
+    #[serde(default)]
+    pub(super) v: Version,
+    /// The keys behind the recipient's reply, announce or error.
+    #[serde(default)]
+    pub(super) reply_keys: KeyIds,
     /// `None` is the operator.
     pub(super) sender: Option<AgentId>,
     /// The hash of what was sent, and of where from and where to.
@@ -36,6 +41,8 @@ pub(super) struct IdempotencyRecord {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Spawn {
     pub(super) parent: String,
+    #[serde(default)]
+    pub(super) parent_keys: KeyIds,
     pub(super) label: Option<String>,
     pub(super) chain: CallChain,
     pub(super) forget_when_done: bool,
@@ -44,6 +51,12 @@ pub(super) struct Spawn {
 impl IdempotencyRecord {
     pub(super) fn is_finished(&self) -> bool {
         self.answer.as_ref().is_some_and(|answer| answer.status != Status::Accepted)
+    }
+
+    pub(super) fn has_recipients_words(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| {
+            answer.reply.is_some() || answer.reasons.iter().any(|cause| cause.code == "run-failed")
+        })
     }
 
     fn bytes(&self) -> usize {
@@ -75,6 +88,10 @@ impl IdempotencyRecords {
         Some((name.strip_prefix(NAME_PREFIX)?.parse().ok()?, serde_json::from_slice(bytes).ok()?))
     }
 
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
         let json = |record| serde_json::to_vec(record).expect("a record has string keys only");
         let all = &self.all;
@@ -85,6 +102,27 @@ impl IdempotencyRecords {
 
     pub(super) fn get(&self, key: Digest) -> Option<&IdempotencyRecord> {
         self.all.get(&key)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Digest, &IdempotencyRecord)> {
+        self.all.iter().map(|(key, record)| (*key, record))
+    }
+
+    /// They are stored with the answer that follows.
+    pub(super) fn set_reply_keys(&mut self, key: Digest, keys: KeyIds) {
+        self.all.entry(key).and_modify(|record| record.reply_keys = keys);
+    }
+
+    /// Turns a finished record's answer into an error. Returns the session that had replied.
+    pub(super) fn drop_reply(&mut self, key: Digest, reasons: Vec<Cause>) -> Option<String> {
+        let record = self.all.get_mut(&key).filter(|record| record.is_finished())?;
+        let answer = record.answer.as_mut()?;
+        let freed = answer.reply.take().map_or(0, |reply| reply.len());
+        (answer.status, answer.verified, answer.reasons) = (Status::Error, None, reasons);
+        self.finished.entry(record.sender.clone()).or_default().1 -= freed;
+        self.bytes -= freed;
+        self.changed.insert(key);
+        Some(record.session.clone())
     }
 
     pub(super) fn waiters(&mut self, key: Digest) -> Option<&mut Vec<u64>> {
@@ -102,7 +140,13 @@ impl IdempotencyRecords {
     }
 
     /// Adds a record that is new and being checked, or that was read from the store.
-    pub(super) fn insert(&mut self, key: Digest, record: IdempotencyRecord) {
+    ///
+    /// One of version 1 is dated by another clock, so its life begins again `now`.
+    pub(super) fn insert(&mut self, key: Digest, mut record: IdempotencyRecord, now: Timestamp) {
+        if record.v == Version::One {
+            (record.v, record.updated) = (Version::Two, now);
+            self.changed.insert(key);
+        }
         self.all.insert(key, record);
         self.file(key);
     }

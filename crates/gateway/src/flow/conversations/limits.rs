@@ -101,8 +101,7 @@ impl Limits {
             self.chains.retain(|_, (_, last)| last.after(CHAIN_MEMORY) > now);
             self.siblings
                 .retain(|_, sent| sent.back().is_some_and(|last| last.after(MINUTE) > now));
-            self.rejections
-                .retain(|_, paid_off| (now..=now.after(REJECTION_CREDIT * 2)).contains(paid_off));
+            self.rejections.retain(|_, paid_off| *paid_off >= now);
         }
     }
 }

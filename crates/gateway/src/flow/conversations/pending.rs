@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handseal_core::{AgentId, Digest, SessionKey};
 
-use super::{exchange::Exchange, limits::CallChain, runs::Run};
+use super::{exchange::Exchange, keys::KeyIds, limits::CallChain, runs::Run};
 use crate::Step;
 
 /// A message whose verdict is awaited.
@@ -13,7 +13,7 @@ pub(super) enum Pending {
     /// With the run that it ends, and its text.
     Reply(Box<Run>, String),
     /// The last step of an exchange.
-    AnnounceStep(CallChain),
+    AnnounceStep(CallChain, KeyIds),
     Announce {
         items: Vec<u64>,
         steer: bool,
@@ -32,6 +32,7 @@ pub(super) struct Opening {
     pub(super) step: Step,
     /// `None` is the operator.
     pub(super) sender: Option<AgentId>,
+    pub(super) keys: KeyIds,
     pub(super) from: Option<SessionKey>,
     pub(super) to: SessionKey,
     pub(super) chain: CallChain,
@@ -43,6 +44,14 @@ pub(super) struct Opening {
 pub(super) enum Signing {
     AnnounceStep(Box<Exchange>, CallChain),
     Announce(Vec<u64>),
+}
+
+/// A frame that waits for the end of its round.
+pub(super) enum Unsent {
+    /// The run or the steered announce with this id.
+    Assignment(u64),
+    /// The answer in this idempotency record, to the request with this id.
+    Answer(Digest, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

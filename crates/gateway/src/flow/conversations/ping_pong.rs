@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::{
     Connection, Conversations, Pending, Signing, Timer,
     exchange::{Exchange, MAX_QUOTE_CHARS},
+    keys::KeyIds,
     limits::CallChain,
     note::Note,
     runs::{Purpose, Run},
@@ -85,7 +86,15 @@ impl Conversations {
         {
             let id = self.next_id();
             exchange.turn += 1;
-            self.start_run(id, Step::Reply, verdict, run.chain.next(), Purpose::Turn(exchange));
+            let keys = exchange.keys.clone();
+            self.start_run(
+                id,
+                Step::Reply,
+                verdict,
+                run.chain.next(),
+                Purpose::Turn(exchange),
+                keys,
+            );
             return self.limit_run(id, STEP_TIME);
         } else if goes_on && has_turn && self.is_present(exchange.requester.agent()) {
             self.note(Note::skipped(
@@ -143,8 +152,9 @@ impl Conversations {
             self.not_signed(id, "it could not sign");
             return Ok(());
         }
+        let keys = self.keys_of(from, request.as_deref());
         match (self.signing.remove(&id).map(|(_, signing)| signing), request) {
-            (Some(Signing::AnnounceStep(exchange, chain)), Some(message)) => {
+            (Some(Signing::AnnounceStep(mut exchange, chain)), Some(message)) => {
                 let mut message = returning(*message, &exchange.requester, &exchange.target);
                 if message.request.text != compose::ANNOUNCE_STEP
                     || message.request.context().is_some()
@@ -155,12 +165,14 @@ impl Conversations {
                 message.route.note = Some(format!(
                     "Agent-to-agent announce step: the exchange has ended. Your reply is passed to the operator; to pass nothing on, reply with only {ANNOUNCE_SKIP}."
                 ));
-                self.check(message, Step::Announce, Pending::AnnounceStep(chain));
+                exchange.keys.add(keys.iter());
+                self.check(message, Step::Announce, Pending::AnnounceStep(chain, exchange.keys));
             }
             (Some(Signing::AnnounceStep(exchange, _)), None) => {
                 self.skip_announce_step(&exchange, "it declined to sign")
             }
             (Some(Signing::Announce(items)), Some(message)) => {
+                items.iter().for_each(|item| self.queues.add_child_keys(*item, &keys));
                 self.check_announce(items, *message, false)
             }
             (Some(Signing::Announce(items)), None) => {
@@ -198,8 +210,20 @@ impl Conversations {
         self.note(Note::skipped(exchange.requester.agent(), exchange.target.as_str(), what));
     }
 
-    pub(super) fn announce_step_checked(&mut self, chain: CallChain, verdict: Verdict) {
+    pub(super) fn announce_step_checked(
+        &mut self,
+        chain: CallChain,
+        keys: KeyIds,
+        verdict: Verdict,
+    ) {
         let id = self.next_id();
-        self.start_run(id, Step::Announce, verdict, chain.next(), Purpose::Announce(Vec::new()));
+        self.start_run(
+            id,
+            Step::Announce,
+            verdict,
+            chain.next(),
+            Purpose::Announce(Vec::new()),
+            keys,
+        );
     }
 }

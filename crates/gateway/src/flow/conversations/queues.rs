@@ -6,7 +6,7 @@ use handseal_core::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::limits::CallChain;
+use super::{keys::KeyIds, limits::CallChain, version::Version};
 use crate::Refusal;
 
 const NAME_PREFIX: &str = "announce/";
@@ -16,6 +16,14 @@ const ITEM_OVERHEAD: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Item {
+    #[serde(default)]
+    pub(super) v: Version,
+    /// The keys behind the task and its label.
+    #[serde(default)]
+    pub(super) parent_keys: KeyIds,
+    /// The keys behind the child's words.
+    #[serde(default)]
+    pub(super) child_keys: KeyIds,
     pub(super) parent: String,
     pub(super) label: Option<String>,
     pub(super) chain: CallChain,
@@ -67,6 +75,10 @@ impl Queues {
         Some((name.strip_prefix(NAME_PREFIX)?.parse().ok()?, serde_json::from_slice(bytes).ok()?))
     }
 
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
         let json = |item| serde_json::to_vec(item).expect("an item has string keys only");
         let items = &self.items;
@@ -111,6 +123,14 @@ impl Queues {
 
     pub(super) fn get(&self, id: u64) -> Option<&Item> {
         self.items.get(&id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &Item)> {
+        self.items.iter().map(|(id, item)| (*id, item))
+    }
+
+    pub(super) fn add_child_keys(&mut self, id: u64, keys: &KeyIds) {
+        self.items.entry(id).and_modify(|item| item.child_keys.add(keys.iter()));
     }
 
     pub(super) fn parents(&self) -> Vec<String> {

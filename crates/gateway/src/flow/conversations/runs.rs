@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
 
-use super::{connection::Connection, exchange::Exchange, limits::CallChain};
+use super::{connection::Connection, exchange::Exchange, keys::KeyIds, limits::CallChain};
 use crate::{Refusal, Step};
 
 const MAX_QUEUED_IN_SESSION: usize = 1024;
@@ -21,6 +21,7 @@ pub(super) struct Run {
     pub(super) step: Step,
     pub(super) session: SessionKey,
     pub(super) sender: Option<AgentId>,
+    pub(super) keys: KeyIds,
     pub(super) chain: CallChain,
     pub(super) purpose: Purpose,
     /// The announces that it was given while going.
@@ -198,6 +199,10 @@ impl Runs {
         agent.bytes -= run.bytes;
         self.bytes -= run.bytes;
         Some(run)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Run> {
+        self.all.values()
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&Run> {

@@ -9,10 +9,12 @@ use super::{
     Connection, Conversations,
     exchange::Exchange,
     idempotency::{IdempotencyRecord, IdempotencyRecords, Spawn},
+    keys::KeyIds,
     limits::CallChain,
     note::Note,
     pending::{Opening, Pending},
     runs::Purpose,
+    version::Version,
     waiters::{MAX_WAITERS_OF_CONNECTION, Waiter},
 };
 use crate::{
@@ -90,15 +92,17 @@ impl Conversations {
             let chain =
                 chain.map_or_else(|| CallChain::begin(self.next_id(), key), CallChain::next);
             let time_limit = routing.run_timeout_seconds.and_then(span);
+            let keys = self.keys_of(connection, Some(&message));
             let exchange = from
                 .clone()
                 .filter(|_| step == Step::Message)
-                .map(|from| Exchange::new(from, to.clone(), &message.request.text));
+                .map(|from| Exchange::new(from, to.clone(), &message.request.text, keys.clone()));
             let opening = Opening {
                 key,
                 run_id: routing.idempotency_key,
                 step,
                 sender,
+                keys,
                 from,
                 to,
                 chain,
@@ -115,6 +119,7 @@ impl Conversations {
 
             let spawn = opening.from.as_ref().filter(|_| step == Step::Spawn).map(|parent| Spawn {
                 parent: parent.to_string(),
+                parent_keys: opening.keys.clone(),
                 label: routing.label.map(|label| compose::plain(&label, 160)),
                 chain,
                 forget_when_done: routing.cleanup.as_deref() == Some("delete"),
@@ -123,6 +128,8 @@ impl Conversations {
             self.idempotency.insert(
                 key,
                 IdempotencyRecord {
+                    v: Version::Two,
+                    reply_keys: KeyIds::default(),
                     sender,
                     content,
                     session,
@@ -131,6 +138,7 @@ impl Conversations {
                     updated: self.now,
                     waiters: Vec::new(),
                 },
+                self.now,
             );
             self.check(message, step, Pending::Send(opening.into()));
         }
@@ -254,8 +262,9 @@ impl Conversations {
     }
 
     pub(super) fn send_checked(&mut self, opening: Opening, verdict: Verdict) {
-        let Opening { key, run_id, step, sender, to, chain, mut exchange, time_limit, .. } =
-            opening;
+        let Opening {
+            key, run_id, step, sender, keys, to, chain, mut exchange, time_limit, ..
+        } = opening;
         let mut answer = Answer::new(Status::Rejected, &run_id, Cause::all(verdict.reasons()));
         if verdict.delivery().is_none() {
             let kind = if step == Step::Sibling { "sibling" } else { "inter-agent" };
@@ -276,7 +285,7 @@ impl Conversations {
             );
         }
         let id = self.next_id();
-        (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.now.0));
+        (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.date.0));
         answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
         answer.seq = (step == Step::Sibling).then_some(id);
         self.answer(key, answer);
@@ -286,7 +295,7 @@ impl Conversations {
             Step::Sibling => Purpose::Sibling(key),
             _ => Purpose::Message(key, exchange),
         };
-        self.start_run(id, step, verdict, chain, purpose);
+        self.start_run(id, step, verdict, chain, purpose, keys);
         if let Some(limit) = time_limit.filter(|_| step == Step::Spawn) {
             self.limit_run(id, limit);
         }
@@ -295,7 +304,9 @@ impl Conversations {
     /// Takes back the stored idempotency records. The runs of those that were still open are gone.
     pub(super) fn restore_idempotency(&mut self, mut records: Vec<(Digest, IdempotencyRecord)>) {
         const CAUSE: &str = "the gateway restarted";
-        records.sort_by_key(|(_, record)| (!record.is_finished(), record.updated));
+        records.sort_by_key(|(_, record)| {
+            (!record.is_finished(), record.v == Version::One, record.updated)
+        });
         for (key, record) in records {
             let lost = (!record.is_finished()).then(|| {
                 Note::lost(
@@ -304,7 +315,7 @@ impl Conversations {
                     format!("a run was cut short: {CAUSE}"),
                 )
             });
-            self.idempotency.insert(key, record);
+            self.idempotency.insert(key, record, self.now);
             if let Some(lost) = lost {
                 self.note(lost);
                 self.fail(key, Cause::new("cut-short", CAUSE));

@@ -6,7 +6,8 @@ use handseal_core::{AgentId, Digest, SessionKey, text};
 use serde::Serialize;
 
 use super::{
-    Connection, Conversations, Pending, Timer,
+    Connection, Conversations, Pending, Timer, Unsent,
+    keys::KeyIds,
     limits::CallChain,
     note::Note,
     runs::{Purpose, Run},
@@ -81,6 +82,7 @@ impl Conversations {
         verdict: Verdict,
         chain: CallChain,
         purpose: Purpose,
+        keys: KeyIds,
     ) {
         let Some((session, mut given)) = assignment(id, step, verdict, chain.token(id)) else {
             return;
@@ -99,7 +101,7 @@ impl Conversations {
             .and_then(|record| record.answer.as_ref())
             .filter(|_| step == Step::Sibling)
         {
-            Some(answer) => sibling_event(&given, &answer.run_id, self.now.0),
+            Some(answer) => sibling_event(&given, &answer.run_id, self.date.0),
             None => encode::event("run", &given),
         };
         let agent = session.agent().clone();
@@ -108,6 +110,7 @@ impl Conversations {
             step,
             session,
             sender: given.sender,
+            keys,
             chain,
             purpose,
             steered: Vec::new(),
@@ -130,7 +133,7 @@ impl Conversations {
         }
     }
 
-    fn lift_limit(&mut self, run: &Run) {
+    pub(super) fn lift_limit(&mut self, run: &Run) {
         if let Some(deadline) = run.deadline {
             self.timers.remove(&(deadline, Timer::Run(run.id)));
         }
@@ -140,7 +143,8 @@ impl Conversations {
     pub(super) fn dispatch(&mut self, agent: &AgentId) {
         while let Some((worker, run)) = self.runs.start_next(agent) {
             run.purpose.announces().iter().for_each(|item| self.queues.hand_over(*item));
-            self.frames.push((worker, std::mem::take(&mut run.frame)));
+            let (frame, what) = (std::mem::take(&mut run.frame), Unsent::Assignment(run.id));
+            self.push_revocable(worker, frame, what);
         }
     }
 
@@ -151,7 +155,7 @@ impl Conversations {
     ) -> Result<(), Refused> {
         let Completion { id, request, error, steered } = completion;
         let own = self.runs.get(id).is_some_and(|run| run.worker == Some(from));
-        let run = own
+        let mut run = own
             .then(|| self.runs.remove(id))
             .flatten()
             .ok_or(("malformed", format!("this connection has no run {id}")))?;
@@ -164,6 +168,14 @@ impl Conversations {
             .chain(&taken)
             .for_each(|item| drop(self.queues.remove(*item)));
         self.requeue(&left);
+
+        let keys = self.keys_of(from, request.as_deref());
+        if let Purpose::Message(_, Some(exchange)) | Purpose::Turn(exchange) = &mut run.purpose {
+            exchange.keys.add(keys.iter());
+        }
+        if let Purpose::Message(key, _) | Purpose::Task(key) | Purpose::Sibling(key) = run.purpose {
+            self.idempotency.set_reply_keys(key, keys);
+        }
 
         let session = run.session.clone();
         let done = match (request, error) {
@@ -221,9 +233,7 @@ impl Conversations {
 
     /// Answers a message with an error. A spawn's parent hears of it from the gateway.
     pub(super) fn fail(&mut self, key: Digest, cause: Cause) {
-        if let Some(spawn) = self.idempotency.get(key).and_then(|record| record.spawn.clone()) {
-            self.task_failed(spawn, &cause);
-        }
+        self.task_failed(key, &cause);
         self.conclude(key, Status::Error, |answer| answer.reasons = vec![cause]);
     }
 
@@ -319,7 +329,8 @@ fn sibling_event(run: &Assignment, run_id: &str, timestamp: u64) -> String {
             from: run.sender.as_ref(),
             text: &run.message,
             seq: run.id,
-            run_id,
+            // The sender chose it, and nobody signed it.
+            run_id: &handseal_payload::sanitize(run_id),
             timestamp,
             run,
         },

@@ -84,7 +84,7 @@ pub fn to_sign(
 pub(crate) fn plain(unsigned: &str, max_chars: usize) -> String {
     let line = text::clip(unsigned, max_chars).split_whitespace().collect::<Vec<_>>().join(" ");
     if handseal_payload::validate(&line, None, usize::MAX).is_empty() {
-        line
+        handseal_payload::rewrite_markers(&line).into_owned()
     } else {
         "(withheld)".into()
     }

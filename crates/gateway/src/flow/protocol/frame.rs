@@ -120,9 +120,9 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// A cause with this code.
+    /// A cause with this code. One agent's words can reach another in it, so it is sanitized.
     pub fn new(code: &str, message: impl fmt::Display) -> Self {
-        Self { code: code.into(), message: message.to_string() }
+        Self { code: code.into(), message: handseal_payload::sanitize(&message.to_string()) }
     }
 
     /// The causes for these reasons.
@@ -150,7 +150,7 @@ pub struct Assignment {
     pub sender: Option<AgentId>,
     /// Whether the sender's signature verified.
     pub verified: bool,
-    /// The attachments of a sibling, or of a message that passed unchecked, as sent.
+    /// See [`Delivery::attachments`](crate::Delivery::attachments).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     /// To be passed on with each message sent from inside this run.
@@ -198,7 +198,7 @@ pub struct Completion<Signed> {
 /// The payload of the event `cancel`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Cancel {
-    /// The run whose reply is no longer wanted.
+    /// The run whose reply is no longer wanted, or the steered message that is not to be taken.
     pub id: u64,
 }
 

@@ -45,7 +45,7 @@ pub struct Role {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     pub(crate) role: Role,
-    key: PublicKey,
+    pub(crate) key: PublicKey,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -134,14 +134,16 @@ fn stored_values() -> Target {
     let peers = ["ann", "bob"].map(|agent| peer(home, agent));
     target("gateway's values", values, move |text| {
         let (name, value) = text.split_once(' ')?;
+        let clock = handseal::ManualClock::new(now);
         let mut conversations =
-            Conversations::new(settings.clone(), now, [(name.into(), value.into())]);
+            Conversations::new(settings.clone(), &clock, [(name.into(), value.into())]);
         for (number, peer) in (0..).zip(&peers) {
             conversations
                 .connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
         }
         for days in [1, 8] {
-            conversations.advance(now.after(Duration::from_secs(days * 86_400)), settings.clone());
+            clock.advance(Duration::from_secs(days * 86_400));
+            conversations.advance(&clock, settings.clone());
         }
         conversations.stop();
         (!conversations.changes().is_empty()).then(String::new)

@@ -239,7 +239,8 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
         ["run.finish", "sign.answer"].map(|method| encode::request("2", method, &completion)),
     );
     let call = move |text: &str| {
-        let mut conversations = Conversations::new(settings.clone(), Timestamp(1 << 40), []);
+        let clock = handseal::ManualClock::new(Timestamp(1 << 40));
+        let mut conversations = Conversations::new(settings.clone(), &clock, []);
         conversations.connected(Connection(0), peer.clone());
         conversations.request(Connection(0), Incoming::read(text, &peer, &settings, None).ok()?);
         Some(conversations.effects().checks.len().to_string())
