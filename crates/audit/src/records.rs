@@ -4,6 +4,8 @@ pub mod action;
 pub mod keys;
 pub mod message;
 pub mod recovery;
+pub mod rejections;
+pub mod undelivered;
 
 use crate::Record;
 

@@ -109,6 +109,26 @@ impl Decision {
         self.release(audit)
     }
 
+    /// For a rejection that spent no nonce, the code of the check that its envelope failed. Anybody
+    /// can cause any number of these: a copy of a signed message needs no key either.
+    pub fn unauthenticated(&self) -> Option<&'static str> {
+        if self.verified || self.outcome() != Some(Outcome::Denied) {
+            return None;
+        }
+        let is_envelopes = |reason: &&Reason| {
+            matches!(
+                reason,
+                Reason::Envelope(_) | Reason::Replay(_) | Reason::Flow(Refusal::NotYours(_))
+            )
+        };
+        self.inspection.reasons.iter().rfind(is_envelopes).map(Reason::code)
+    }
+
+    /// The verdict when an [`unauthenticated`](Self::unauthenticated) request gets no entry.
+    pub fn counted(self) -> Verdict {
+        Verdict { counted: true, ..self.release(None) }
+    }
+
     /// The verdict when the entry could not be stored: enforce rejects, and warn delivers flagged.
     pub fn unlogged(mut self, cause: &str) -> Verdict {
         if self.inspection.is_checked() {
@@ -144,6 +164,7 @@ impl Decision {
             sender,
             reasons,
             audit,
+            counted: false,
             delivery: None,
         };
         if rejected {

@@ -18,6 +18,7 @@ pub struct Verdict {
     pub(crate) sender: Option<AgentId>,
     pub(crate) reasons: Vec<Reason>,
     pub(crate) audit: Option<Outcome>,
+    pub(crate) counted: bool,
     pub(crate) delivery: Option<Delivery>,
 }
 
@@ -53,6 +54,7 @@ impl Verdict {
             sender: None,
             reasons,
             audit: None,
+            counted: false,
             delivery: None,
         }
     }
@@ -78,6 +80,7 @@ impl Verdict {
             sender: None,
             reasons: Vec::new(),
             audit,
+            counted: false,
             delivery: Some(delivery),
         }
     }
@@ -116,6 +119,11 @@ impl Verdict {
     pub fn audit(&self) -> Option<Outcome> {
         self.audit
     }
+
+    /// Whether it is one of a flood of rejections, which the log only counts.
+    pub fn is_counted(&self) -> bool {
+        self.counted
+    }
 }
 
 impl Serialize for Verdict {
@@ -128,6 +136,9 @@ impl Serialize for Verdict {
         verdict.serialize_entry("wrapped", &delivery.is_some_and(Delivery::is_wrapped))?;
         verdict.serialize_entry("reasons", &self.reasons)?;
         verdict.serialize_entry("audit", &self.audit)?;
+        if self.counted {
+            verdict.serialize_entry("counted", &true)?;
+        }
         verdict.serialize_entry("message", &delivery.map(Delivery::message))?;
         verdict.serialize_entry("extraSystemPrompt", &delivery.and_then(Delivery::context))?;
         verdict.serialize_entry("sessionKey", &delivery.map(Delivery::session))?;

@@ -45,7 +45,7 @@ pub use handseal_gateway::{
 pub use handseal_identity::{Owners, PublicKey, Registry, SignError, Signer, SigningKey};
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Keys,
-    StreamError, Tail,
+    StreamError, Tail, VerdictOutput,
 };
 pub use handseal_policy::Policy;
 pub use handseal_store as store;

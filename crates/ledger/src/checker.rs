@@ -2,6 +2,8 @@
 
 mod group_commit;
 mod json_values;
+pub(crate) mod output;
+mod recorder;
 mod stream;
 
 use std::{
@@ -17,11 +19,12 @@ use handseal_gateway::{
 use handseal_identity::{Keyring, RegistryFault};
 use handseal_replay::{Batch, NonceEntry};
 use handseal_store::Store;
+use recorder::{Decided, Recorder};
 use zeroize::Zeroizing;
 
 use crate::{
-    Committed, Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger,
-    Tail, Writer, index::Index, keys::source::Hosted, nonces::Nonces,
+    Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger, Tail,
+    index::Index, keys::source::Hosted, nonces::Nonces,
 };
 
 /// After this long without a batch, other processes may have logged a great deal.
@@ -41,21 +44,10 @@ struct Shared {
     index: Arc<Index>,
     nonces: Mutex<Nonces>,
     queue: Queue<Inspection, Decided>,
+    recorder: Recorder,
     last_batch: Mutex<Option<Instant>>,
     /// When and why the last commit failed, if it did.
     failure: Mutex<Option<(Instant, Arc<str>)>>,
-}
-
-/// A decision, and why it is not in the log if it is not.
-struct Decided(Decision, Option<Arc<str>>);
-
-impl Decided {
-    fn release(self) -> Verdict {
-        match self {
-            Self(decision, None) => decision.logged(),
-            Self(decision, Some(cause)) => decision.unlogged(&cause),
-        }
-    }
 }
 
 impl Checker {
@@ -81,6 +73,7 @@ impl Checker {
         let nonces = Mutex::new(Nonces::new(&*ledger.store));
         Self(Arc::new(Shared {
             index: Index::new(ledger.clone()).into(),
+            recorder: Recorder::new(ledger.clone()),
             ledger,
             nonces,
             queue: Queue::default(),
@@ -151,17 +144,25 @@ impl Checker {
         self.0.ledger.keys_in_force()
     }
 
+    /// Logs the rejections that have only been counted so far, and covers all that this process has
+    /// logged with a checkpoint. Dropping the last clone does so too.
+    pub fn flush(&self) {
+        self.0.recorder.flush();
+        self.0.ledger.flush_checkpoint();
+    }
+
     /// For a home, which changes keys.
     #[doc(hidden)]
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
     }
 
-    /// Reads what others have logged, and logs the configured keys if they have changed.
+    /// Reads what others have logged, and logs the configured keys if they have changed, and
+    /// the count of a minute that has ended.
     #[doc(hidden)]
     pub fn sync_keys(&self) -> Result<(), Error> {
         self.0.ledger.read_ahead(|_, _| Ok(()));
-        self.0.ledger.begin()?.commit().map(drop)
+        self.0.recorder.commit(self.0.ledger.begin()?, &[], &[], &mut Vec::new()).map(drop)
     }
 
     /// A secret that every holder of the chain key derives alike.
@@ -214,7 +215,7 @@ impl Checker {
         if checked.is_none() && notes.is_empty() {
             let (decisions, _) =
                 decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
-            return (decisions.into_iter().map(|decision| Decided(decision, None)).collect(), true);
+            return (Decided::all(decisions, &[], None), true);
         }
         nonces.guard.set_limits(checked.map_or_else(
             || ledger.source.settings().replay_limits(),
@@ -242,9 +243,10 @@ impl Checker {
             nonces.load_file_alone(now);
         }
         let (decisions, spent) = decide(batch, &keys, &nonces, now);
+        let mut places = Vec::new();
         let writer = writer.and_then(|writer| {
             writer.accept_dates(spent.iter().filter_map(NonceEntry::date));
-            commit(writer, notes, &decisions)
+            self.0.recorder.commit(writer, notes, &decisions, &mut places)
         });
         match &writer {
             Ok(writer) => nonces.logged(&spent, &*ledger.store, writer),
@@ -259,10 +261,7 @@ impl Checker {
         if let (None, Some(cause)) = (earlier, &cause) {
             tracing::warn!("decisions cannot be logged: {cause}");
         }
-        (
-            decisions.into_iter().map(|decision| Decided(decision, cause.clone())).collect(),
-            cause.is_none(),
-        )
+        (Decided::all(decisions, &places, cause.as_ref()), cause.is_none())
     }
 }
 
@@ -278,20 +277,6 @@ fn decide(
         .map(|inspection| inspection.decide(keys.as_deref(), &mut spent, now))
         .collect();
     (decisions, spent.into_lines())
-}
-
-fn commit<'a>(
-    mut writer: Writer<'a>,
-    notes: &[Note],
-    decisions: &[Decision],
-) -> Result<Committed<'a>, Error> {
-    for note in notes {
-        writer.append(&note.event())?;
-    }
-    for entry in decisions.iter().filter_map(Decision::entry) {
-        writer.append(&entry.event())?;
-    }
-    writer.commit()
 }
 
 /// The settings and keys of one moment, for the work outside the lock.

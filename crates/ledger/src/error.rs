@@ -157,7 +157,7 @@ pub enum StreamError {
     /// The input could not be read.
     #[error("cannot read the requests: {0}")]
     Input(io::Error),
-    /// `answer` failed. Its verdicts are in the log.
+    /// The output failed. The log says which verdicts were not handed over.
     #[error("cannot write the verdicts: {0}")]
     Output(io::Error),
 }

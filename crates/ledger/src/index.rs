@@ -1,15 +1,18 @@
 //! Finds records without reading the whole log.
 //!
 //! The index holds only cursors; what they point to is read from the log and authenticated. The
-//! newest postings are in memory and are saved in batches, so a step costs no second commit.
+//! newest postings are in memory and are saved in batches, so a step costs no second commit. What
+//! is saved proves that it is complete, so damage to it costs a rebuild and changes no answer.
 
+#[cfg(feature = "index")]
+mod btree;
 #[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
 mod saved;
 pub(crate) mod term;
 mod tree;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
@@ -17,14 +20,14 @@ use std::{
 use handseal_audit::{ChainKey, Log, LogLine, Record, StoreError, Tree};
 use handseal_core::lock;
 use saved::Saved;
-use term::{BLOCK_LEVEL, BLOCK_RECORDS, Nodes, Postings, Term};
+use term::{BLOCK_LEVEL, BLOCK_RECORDS, Posting, Postings, Term};
 
 use crate::{Error, Ledger, Writer, position::Position};
 
 /// Bounds the memory that a rebuild takes.
 const MAX_RECENT: usize = 200_000;
 
-const FILE: &str = "cache/index-1.sqlite";
+const FILE: &str = "cache/index-2.sqlite";
 
 /// A ledger, and the way to look things up in it.
 pub(crate) struct Index {
@@ -40,10 +43,8 @@ struct State {
     /// How far `saved` was last seen to reach. `recent` covers the rest.
     saved_to: Position,
     recent: Postings,
-    nodes: Nodes,
     tree: Tree,
-    /// `None` before first use.
-    position: Option<Position>,
+    position: Position,
     posted_in_block: HashSet<String>,
 }
 
@@ -63,7 +64,7 @@ impl Index {
         index.open();
         let (log, key) = self.ledger.snapshot()?;
         let result = read(&mut index.lookup(&*log, &key)?);
-        index.save_if_due();
+        index.save_if_due(&key);
         result
     }
 
@@ -74,7 +75,7 @@ impl Index {
         read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
         write: impl FnOnce(Found, &mut Writer<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        if lock(&self.state).position.is_none() {
+        if lock(&self.state).position == Position::default() {
             // A first catch-up can be long, and must not keep checkers waiting for the lock.
             self.look_up(|_| Ok(()))?;
         }
@@ -83,31 +84,28 @@ impl Index {
         let mut writer = self.ledger.begin()?;
         let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
         let result = write(found, &mut writer);
-        writer.commit()?;
-        index.save_if_due();
+        let key = writer.commit()?.chain_key().clone();
+        index.save_if_due(&key);
         result
     }
 }
 
 impl State {
     fn open(&mut self) {
-        let has_changed = self.saved.as_ref().is_some_and(|saved| !saved.ends_at(self.saved_to));
-        if self.position.is_none() || has_changed {
-            let (saved, covered) = self.path.as_deref().and_then(Saved::open).unzip();
-            let (position, tree) = covered.unwrap_or_default();
-            *self = Self {
-                path: self.path.take(),
-                saved,
-                saved_to: position,
-                tree,
-                position: Some(position),
-                ..Self::default()
-            };
-        }
+        self.saved = self.path.as_deref().and_then(|path| Saved::open(path, self.saved.take()));
     }
 
     fn lookup<'a>(&'a mut self, log: &'a dyn Log, key: &'a ChainKey) -> Result<Lookup<'a>, Error> {
-        if !self.position.unwrap_or_default().is_in(log)? {
+        let saved = self.saved.as_ref().and_then(|saved| saved.end(key));
+        if saved.is_none() {
+            self.saved = None;
+        }
+        let (end, tree) = saved.unwrap_or_default();
+        if end != self.saved_to {
+            let (path, saved) = (self.path.take(), self.saved.take());
+            *self = Self { path, saved, saved_to: end, position: end, tree, ..Self::default() };
+        }
+        if !self.position.is_in(log)? {
             self.discard();
         }
         self.catch_up(log, key)?;
@@ -115,49 +113,55 @@ impl State {
     }
 
     fn catch_up(&mut self, log: &dyn Log, key: &ChainKey) -> Result<(), Error> {
-        let from = self.position.unwrap_or_default();
-        from.follow(log, key, |record, at| {
+        let mut save_at = self.recent.len() + MAX_RECENT;
+        self.position.follow(log, key, |record, at| {
             if record.seq % BLOCK_RECORDS == 0 {
                 self.posted_in_block.clear();
             }
             let shared =
                 term::shared(record).filter(|term| self.posted_in_block.insert(term.clone()));
-            self.recent.extend(shared.chain(term::own(record)).map(|term| (term, at.cursor)));
+            let terms = shared.chain(term::own(record));
+            self.recent.extend(terms.map(|term| Posting::new(&term, at.cursor, &[])));
             self.tree.push_and_tell(at.head.hash, |subtree, hash| {
                 if subtree.level >= BLOCK_LEVEL {
-                    self.nodes.insert((subtree.level, subtree.index), (hash, at.cursor));
+                    let term = Term::Subtree(subtree).to_string();
+                    self.recent.insert(Posting::new(&term, at.cursor, &hash.0));
                 }
             });
-            self.position = Some(at);
-            if self.recent.len() >= MAX_RECENT && record.seq % BLOCK_RECORDS == 0 {
-                self.save_if_due();
+            self.position = at;
+            if self.recent.len() >= save_at {
+                // Another process may be reading the same log into the same file.
+                let from = self.saved_to.head.records;
+                self.save(key, |end| end.head.records >= from && end.is_in(log).unwrap_or(false));
+                save_at = self.recent.len() + MAX_RECENT;
             }
             Ok(())
         })?;
         Ok(())
     }
 
-    fn save_if_due(&mut self) {
-        let (Some(path), Some(position)) = (&self.path, self.position) else { return };
-        let from = self.saved_to.head.records;
-        if position.head.records - from >= BLOCK_RECORDS {
-            self.saved = self.saved.take().or_else(|| Saved::create(path));
-            if self.saved.as_mut().is_some_and(|saved| {
-                saved.add(&self.recent, &self.nodes, from, (position, &self.tree))
-            }) {
-                self.saved_to = position;
-                self.recent.clear();
-                self.nodes.clear();
-            }
+    fn save_if_due(&mut self, key: &ChainKey) {
+        let from = self.saved_to;
+        if self.position.head.records - from.head.records >= BLOCK_RECORDS {
+            self.save(key, |end| end == from);
+        }
+    }
+
+    fn save(&mut self, key: &ChainKey, continues: impl FnOnce(Position) -> bool) {
+        let Some(path) = &self.path else { return };
+        self.saved = self.saved.take().or_else(|| Saved::create(path));
+        let to = (self.position, &self.tree);
+        if self.saved.as_ref().is_some_and(|saved| saved.add(key, &self.recent, to, continues)) {
+            self.saved_to = self.position;
+            self.recent.clear();
         }
     }
 
     fn discard(&mut self) {
-        if let Some(saved) = self.saved.take() {
+        if let Some(saved) = &self.saved {
             saved.remove();
         }
-        *self =
-            Self { path: self.path.take(), position: Some(Position::default()), ..Self::default() };
+        *self = Self { path: self.path.take(), ..Self::default() };
     }
 }
 
@@ -169,39 +173,40 @@ pub(crate) struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    /// Where the last `limit` postings of `term` point, newest first.
-    pub(crate) fn cursors(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<u64>, Error> {
-        self.or_rebuilt(|lookup| Ok(lookup.postings(term, limit)))
+    /// Where the postings of `term` point, newest first.
+    pub(crate) fn cursors(&mut self, term: Term<'_>) -> Result<Vec<u64>, Error> {
+        let postings = self.or_rebuilt(|lookup| Ok(lookup.postings(term, usize::MAX)))?;
+        let mut cursors: Vec<_> = postings.iter().map(Posting::cursor).collect();
+        cursors.sort_unstable_by(|a, b| b.cmp(a));
+        cursors.dedup();
+        Ok(cursors)
     }
 
     /// The last `limit` lines that have `term`, oldest first.
     pub(crate) fn lines(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<LogLine>, Error> {
         let wanted = term.to_string();
         self.or_rebuilt(|lookup| {
-            let Some(cursors) = lookup.postings(term, limit) else { return Ok(None) };
+            let Some(postings) = lookup.postings(term, limit) else { return Ok(None) };
             let has_term = |line: &LogLine| {
                 lookup.key.wrote(&line.bytes)
                     && Record::parse(&line.bytes)
                         .is_ok_and(|record| term::own(&record).any(|term| term == wanted))
             };
             let fetch = |cursor| Ok(lookup.log.read(cursor).next().transpose()?.filter(has_term));
-            cursors.into_iter().rev().map(fetch).collect()
+            postings.iter().rev().map(Posting::cursor).map(fetch).collect()
         })
     }
 
-    /// `None` if the saved index cannot be read.
-    fn postings(&self, term: Term<'_>, limit: usize) -> Option<Vec<u64>> {
-        let (first, last) = term.range();
-        // Another process may have saved postings for lines that this log does not have yet.
-        let newest = self.index.position.unwrap_or_default().cursor;
-        let saved = self
-            .index
-            .saved
-            .as_ref()
-            .map_or(Some(Vec::new()), |saved| saved.cursors(&first, &last, newest, limit))?;
-        let recent =
-            self.index.recent.range((first, 0)..=(last, u64::MAX)).map(|(_, cursor)| *cursor);
-        Some(recent.chain(saved).collect::<BTreeSet<_>>().into_iter().rev().take(limit).collect())
+    /// The last `limit` postings of `term`, the last first. `None` if the saved index is damaged.
+    fn postings(&self, term: Term<'_>, limit: usize) -> Option<Vec<Posting>> {
+        let State { saved, saved_to, recent, .. } = &*self.index;
+        let mut found: Vec<_> =
+            recent.range(term.range(u64::MAX)).rev().take(limit).cloned().collect();
+        if saved_to.head.records > 0 && found.len() < limit {
+            let (range, wanted) = (term.range(saved_to.cursor), limit - found.len());
+            found.extend(saved.as_ref()?.postings(self.key, *saved_to, &range, wanted)?);
+        }
+        Some(found)
     }
 
     /// Runs `find`. If that finds the index wrong, rebuilds it from the log and runs it again.

@@ -37,7 +37,7 @@ mod tail;
 mod watermark;
 mod writer;
 
-pub use checker::Checker;
+pub use checker::{Checker, output::VerdictOutput};
 pub use error::{Error, StreamError};
 pub use events::{AppEvent, EventCounter, EventSession, Events};
 pub use evidence::Evidence;

@@ -49,7 +49,7 @@ impl Filter {
             self.outcome.map(Term::Outcome),
             self.since.map(Term::Since),
         ];
-        let candidates = terms.into_iter().flatten().map(|term| lookup.cursors(term, usize::MAX));
+        let candidates = terms.into_iter().flatten().map(|term| lookup.cursors(term));
         let fewest = candidates.collect::<Result<Vec<_>, _>>()?.into_iter().min_by_key(Vec::len);
         let (mut lines, mut read_from) = (Vec::new(), u64::MAX);
         for cursor in fewest.unwrap_or_default() {

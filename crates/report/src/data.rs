@@ -2,7 +2,10 @@
 
 use handseal_audit::{
     Outcome,
-    records::message::{LoggedMessage, SIBLING_PREFIX},
+    records::{
+        message::{LoggedMessage, SIBLING_PREFIX},
+        rejections::Rejections,
+    },
 };
 use handseal_core::{SessionKey, Timestamp, text::clip};
 use handseal_handoff::Kind;
@@ -80,6 +83,8 @@ pub(crate) struct Refusal {
     pub(crate) is_proven: bool,
     pub(crate) was_delivered: bool,
     pub(crate) codes: Vec<String>,
+    /// Whether the log has only their number, and so no sender.
+    pub(crate) is_counted: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -93,6 +98,7 @@ impl Observer for ReportData {
     fn see(&mut self, at: u64, time: Timestamp, seen: Seen<'_>) {
         match seen {
             Seen::Message { message, valid } => self.message(at, time, message, valid),
+            Seen::Rejections(rejections) => self.rejections(at, time, rejections),
             Seen::Handoff { record, valid } => {
                 let body = record.body();
                 self.handoffs.see(at, time, body, valid);
@@ -141,7 +147,27 @@ impl ReportData {
         if message.outcome != Outcome::Ok {
             let code = |reason: &String| name(reason.split(':').next().unwrap_or_default());
             let codes = message.reasons.iter().take(MAX_CODES).map(code).collect();
-            self.refusals.add(Refusal { sender, is_proven: valid, was_delivered, codes }, at, time);
+            self.refusals.add(
+                Refusal { sender, is_proven: valid, was_delivered, codes, is_counted: false },
+                at,
+                time,
+            );
+        }
+    }
+
+    fn rejections(&mut self, at: u64, time: Timestamp, rejections: &Rejections) {
+        self.extend_period(time);
+        let route = Route { from: None, to: "(not logged)".into(), traffic: Traffic::Rejected };
+        self.unproven.add_many(route, rejections.total(), at, time);
+        for (code, count) in &rejections.counts {
+            let refusal = Refusal {
+                sender: None,
+                is_proven: false,
+                was_delivered: false,
+                codes: vec![name(code)],
+                is_counted: true,
+            };
+            self.refusals.add_many(refusal, *count, at, time);
         }
     }
 

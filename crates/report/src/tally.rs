@@ -33,11 +33,15 @@ impl<K> Default for Tally<K> {
 
 impl<K: Ord> Tally<K> {
     pub(crate) fn add(&mut self, key: K, last_record: u64, last_time: Timestamp) {
-        self.total += 1;
+        self.add_many(key, 1, last_record, last_time);
+    }
+
+    pub(crate) fn add_many(&mut self, key: K, count: u64, last_record: u64, last_time: Timestamp) {
+        self.total += count;
         if let Some(sum) = self.rows.get_mut(&key) {
-            *sum = Sum { count: sum.count + 1, last_record, last_time };
-        } else if self.rows.len() < MAX_KEYS {
-            self.rows.insert(key, Sum { count: 1, last_record, last_time });
+            *sum = Sum { count: sum.count + count, last_record, last_time };
+        } else if count > 0 && self.rows.len() < MAX_KEYS {
+            self.rows.insert(key, Sum { count, last_record, last_time });
         }
     }
 

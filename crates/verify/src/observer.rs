@@ -1,6 +1,6 @@
 //! The hook by which a caller sees each record during a verification.
 
-use handseal_audit::records::message::LoggedMessage;
+use handseal_audit::records::{message::LoggedMessage, rejections::Rejections};
 use handseal_core::Timestamp;
 use handseal_identity::{SignedRegistry, Statement};
 
@@ -20,12 +20,15 @@ pub trait Observer: Send {
 pub enum Seen<'a> {
     /// A decision on a message. It is valid only with an envelope that verified again.
     Message { message: &'a LoggedMessage, valid: bool },
+    /// Rejections that have no records of their own.
+    Rejections(&'a Rejections),
     /// A step of a handoff.
     Handoff { record: &'a handseal_handoff::Record, valid: bool },
     /// A version of the registry that a trusted owner signed.
     Registry(&'a SignedRegistry),
     /// A trusted owner's statement.
     Statement(&'a Statement),
-    /// A handoff step that was refused over its content, or something that a gateway dropped.
+    /// A handoff step that was refused over its content, something that a gateway dropped, or
+    /// verdicts that were not handed over.
     Alert { action: &'a str, agent: Option<&'a str>, message: &'a str },
 }

@@ -7,6 +7,8 @@ use handseal_audit::{
         keys::KeyEvent,
         message::{Contradiction, LoggedMessage},
         recovery::Recovery,
+        rejections::Rejections,
+        undelivered::Undelivered,
         unsupported,
     },
 };
@@ -30,6 +32,8 @@ pub(crate) enum Content {
     Recovery(Result<Recovery, Malformed>),
     Repair,
     Unsupported(String),
+    Rejections(Result<Rejections, Malformed>),
+    Undelivered(Result<Undelivered, Malformed>),
     Alert(Box<Alert>),
     Other,
 }
@@ -77,6 +81,10 @@ impl Content {
             Self::Recovery(recovery)
         } else if record.action == action::REPAIR {
             Self::Repair
+        } else if record.action == action::REJECTIONS {
+            Self::Rejections(Rejections::read(&record))
+        } else if record.action == action::UNDELIVERED {
+            Self::Undelivered(record.detail())
         } else if record.outcome != Outcome::Ok {
             let Said { message } = record.detail().unwrap_or_default();
             Self::Alert(Box::new(Alert {

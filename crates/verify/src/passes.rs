@@ -4,7 +4,11 @@ use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
     Completeness, Finding, Report,
-    records::{action::HANDOFF_ALERT, recovery::Recovery},
+    records::{
+        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED},
+        recovery::Recovery,
+        rejections::Rejections,
+    },
 };
 use handseal_core::Timestamp;
 use handseal_handoff::Logged;
@@ -40,6 +44,7 @@ pub(crate) struct Passes {
     alerts: u64,
     /// The time in the last record, and whether a clock has been named as wrong.
     clock: (Timestamp, bool),
+    counted: Rejections,
     notes: Vec<String>,
 }
 
@@ -61,6 +66,7 @@ impl Passes {
             causes: Causes::new(options.new_since.unwrap_or(0)),
             alerts: 0,
             clock: Default::default(),
+            counted: Rejections::default(),
             notes: Vec::new(),
         }
     }
@@ -108,15 +114,29 @@ impl Passes {
             Content::Session(id, phase, seq) => {
                 self.sessions.push(at, &id, phase, seq.map(i128::from))
             }
-            Content::Recovery(recovery) => self.chain.findings.push(match recovery {
-                Ok(Recovery { cause, kept_in: Some(kept_in), .. }) => Finding::warn("log_recovered", at, format_args!("on {time} this log replaced a broken one ({cause}), which is kept as {kept_in}")),
-Ok(Recovery { cause, .. }) => Finding::warn("log_restored", at, format_args!("records may be missing before this one, of {time}: {cause}")),
-Err(malformed) => Finding::fail("malformed_record", at, malformed),
-            }),
-            Content::Unsupported(what) => self.chain.findings.push(Finding::fail("unsupported_record", at, format_args!("it {what}, which this handseal does not know: verify the log with a newer one"))),
-Content::Repair => self
+            Content::Recovery(Ok(was)) => self.chain.findings.push(recovered(at, time, &was)),
+            Content::Unsupported(what) => {
+                let advice = "verify the log with a newer one";
+                let message = format!("it {what}, which this handseal does not know: {advice}");
+                self.chain.findings.push(Finding::fail("unsupported_record", at, message));
+            }
+            Content::Repair => self
                 .notes
                 .push(format!("Record {at} sets aside a write that a crash left unfinished.")),
+            Content::Rejections(Ok(rejections)) => {
+                rejections.counts.iter().for_each(|(code, count)| self.counted.add(code, *count));
+                show(Seen::Rejections(&rejections));
+            }
+            Content::Undelivered(Ok(lost)) => {
+                let message = lost.to_string();
+                self.notes.push(format!("Record {at} names {message}."));
+                show(Seen::Alert { action: UNDELIVERED, agent: None, message: &message });
+            }
+            Content::Recovery(Err(malformed))
+            | Content::Rejections(Err(malformed))
+            | Content::Undelivered(Err(malformed)) => {
+                self.chain.findings.push(Finding::fail("malformed_record", at, malformed))
+            }
             Content::Alert(alert) => {
                 self.alerts += u64::from(alert.action == HANDOFF_ALERT);
                 show(Seen::Alert {
@@ -143,6 +163,9 @@ Content::Repair => self
         if self.alerts > 0 {
             self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {HANDOFF_ALERT}` lists them.", self.alerts));
         }
+        if self.counted.total() > 0 {
+            self.notes.push(format!("Rejections that were only counted: {}. `handseal audit tail --action {REJECTIONS}` lists the counts.", self.counted));
+        }
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
@@ -158,5 +181,22 @@ Content::Repair => self
         };
         self.causes.mark_old(&mut report);
         report
+    }
+}
+
+fn recovered(at: u64, time: Timestamp, Recovery { cause, kept_in, .. }: &Recovery) -> Finding {
+    match kept_in {
+        Some(kept_in) => Finding::warn(
+            "log_recovered",
+            at,
+            format_args!(
+                "on {time} this log replaced a broken one ({cause}), which is kept as {kept_in}"
+            ),
+        ),
+        None => Finding::warn(
+            "log_restored",
+            at,
+            format_args!("records may be missing before this one, of {time}: {cause}"),
+        ),
     }
 }

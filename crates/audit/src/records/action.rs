@@ -29,6 +29,10 @@ pub const RESTORE: &str = "log.restore";
 pub const STORE: &str = "log.store";
 /// An unfinished write was set aside.
 pub const REPAIR: &str = "log.repair";
+/// Rejections that were counted, and have no records of their own.
+pub const REJECTIONS: &str = "log.rejections";
+/// Verdicts that were logged, and did not reach whoever had asked for them.
+pub const UNDELIVERED: &str = "log.undelivered";
 /// A step of a conversation did not happen.
 pub const GATEWAY_SKIP: &str = "gateway.skip";
 /// A message that had been accepted was not seen through.
@@ -66,6 +70,8 @@ pub fn is_unknown(name: &str) -> bool {
         RESTORE,
         STORE,
         REPAIR,
+        REJECTIONS,
+        UNDELIVERED,
         GATEWAY_SKIP,
         GATEWAY_DROP,
         GATEWAY_NOTICE,

@@ -8,7 +8,15 @@ use std::{
 
 use anyhow::Result;
 use handseal::{AgentId, AppEvent, Filter, Outcome, Timestamp, store::LogLine};
-use handseal_audit::{Record, records::message::LoggedMessage};
+use handseal_audit::{
+    Record,
+    records::{
+        action::{REJECTIONS, UNDELIVERED},
+        message::LoggedMessage,
+        rejections::Rejections,
+        undelivered::Undelivered,
+    },
+};
 
 use serde_json::value::RawValue;
 
@@ -147,6 +155,14 @@ fn describe(record: &Record<'_>) -> String {
     };
     let remark = if let Some(Ok(message)) = LoggedMessage::read(record) {
         message.reasons.join("; ")
+    } else if action == REJECTIONS
+        && let Ok(count) = Rejections::read(record)
+    {
+        format!("rejected since {}: {count}", count.since)
+    } else if action == UNDELIVERED
+        && let Ok(lost) = record.detail::<Undelivered>()
+    {
+        lost.to_string()
     } else if let Some(session) = &record.session_id {
         format!("session {session} #{}", record.session_seq.unwrap_or_default())
     } else if let Ok(About { interaction_id, message }) = record.detail() {

@@ -1,5 +1,7 @@
 //! `handseal check`: requests in, verdicts out.
 
+mod stdout;
+
 use std::{
     io::{self, Write},
     path::PathBuf,
@@ -7,6 +9,7 @@ use std::{
 
 use anyhow::Result;
 use handseal::{Caller, Severity, Verdict};
+use stdout::Stdout;
 
 use crate::{
     Exit, Location, input,
@@ -33,31 +36,23 @@ impl Check {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let checker = location.open()?.checker()?;
         let caller = if self.operator { Caller::Operator } else { Caller::Agent };
-        widen_pipes();
-        let (mut worst, mut text) = (None, Vec::new());
-        checker.check_stream(caller, input::open(self.file.as_deref())?, |verdicts| {
-            text.clear();
-            for verdict in verdicts {
-                worst = worst.max(severity(verdict));
-                if self.json {
-                    json_line(&mut text, verdict)
-                } else {
-                    describe(&mut text, verdict)
-                }?;
-            }
-            io::stdout().write_all(&text)
+        widen_input();
+        let mut worst = None;
+        let mut output = Stdout::new(|text: &mut Vec<u8>, verdict: &Verdict| {
+            worst = worst.max(severity(verdict));
+            if self.json { json_line(text, verdict) } else { describe(text, verdict) }
         })?;
+        checker.check_stream_to(caller, input::open(self.file.as_deref())?, &mut output)?;
         Ok(worst.into())
     }
 }
 
-/// A pipe holds some 40 requests by default, and that many would be all that share a sync.
-fn widen_pipes() {
+/// A pipe holds some 40 requests by default, and that many would be all that share a sync. The
+/// output stays narrow, since what lies in it is lost with its reader.
+fn widen_input() {
     // It fails, harmlessly, on anything but a pipe.
     #[cfg(target_os = "linux")]
-    for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout()] {
-        let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
-    }
+    let _ = rustix::pipe::fcntl_setpipe_size(rustix::stdio::stdin(), 1 << 20);
 }
 
 fn severity(verdict: &Verdict) -> Option<Severity> {

@@ -1,6 +1,7 @@
 //! Tests of the `handseal` binary.
 #![allow(clippy::unwrap_used, reason = "helpers fail as their tests do")]
 
+mod any_store;
 mod audit;
 mod doctor;
 mod evidence;
@@ -16,3 +17,10 @@ mod report;
 mod revoked;
 mod sockets;
 mod support;
+
+use support as command;
+
+/// For the tests that `postgres` runs too.
+fn site_and_database() -> (support::Site, Option<String>) {
+    (support::Site::new(), None)
+}

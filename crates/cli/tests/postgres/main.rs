@@ -1,6 +1,8 @@
 //! Tests against a real PostgreSQL, which fail without one: `cargo xtask postgres`.
 #![allow(clippy::unwrap_used, reason = "helpers fail as their tests do")]
 
+#[path = "../cli/any_store.rs"]
+mod any_store;
 #[path = "../cli/support.rs"]
 #[allow(dead_code, reason = "another test binary uses the rest")]
 mod command;
@@ -43,4 +45,9 @@ fn what_a_newer_handseal_logged_stops_writers_and_verifiers() {
         let database = fleet::Database::new();
         Box::new(move |site| site.options().store(database.store()).open().unwrap())
     });
+}
+
+fn site_and_database() -> (command::Site, Option<String>) {
+    let [fleet::Machine { site, url }] = fleet::Database::new().machines();
+    (site, Some(url))
 }

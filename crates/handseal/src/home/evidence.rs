@@ -55,10 +55,10 @@ impl Home {
         self.with_log_key(Evidence::checkpoint)
     }
 
-    /// Covers with a checkpoint all that this process has logged. Dropping the last handle on the
-    /// home does so too; call this where that may not happen.
+    /// Logs any count of rejections, and covers with a checkpoint all that this process has logged.
+    /// Dropping the last handle on the home does so too; call this where that may not happen.
     pub fn flush(&self) {
-        self.checker.ledger().flush_checkpoint();
+        self.checker.flush();
     }
 
     /// Writes the log, and a checkpoint that covers all of it, into a new or empty folder.

@@ -1,14 +1,26 @@
 //! The index is a cache: whatever becomes of it, the answers are the log's.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
 
-use handseal::{Filter, Home, Outcome, handoff::Record};
+use handseal::{
+    Filter, Home, Outcome,
+    handoff::Record,
+    store::{FileStore, Log, Store, StoreError, Transaction},
+};
 use handseal_audit::{Event, Head, leaf_hash};
+use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 
 use crate::support::{forger::Forger, *};
 
-const INDEX: &str = "cache/index-1.sqlite";
+const INDEX: &str = "cache/index-2.sqlite";
 
 /// Adds `count` events in one commit. Their times go back and forth, as clocks do.
 fn pad(home: &Home, count: u64) {
@@ -63,6 +75,135 @@ fn nothing_that_becomes_of_the_index_changes_an_answer() {
             }
             assert!(fs::read(site.path(INDEX)).unwrap().starts_with(b"SQLite"), "{mishap}");
         }
+    }
+}
+
+/// All that is answered with the help of the index, for handoffs named by `names`.
+fn answers(home: &Home, names: &[String]) -> Vec<String> {
+    let filters = [
+        Filter { agent: Some(id("qa")), ..Filter::default() },
+        Filter { action: Some("rare".into()), ..Filter::default() },
+        Filter { outcome: Some(Outcome::Denied), ..Filter::default() },
+        Filter { since: Some(START.after(Duration::from_secs(30))), ..Filter::default() },
+    ];
+    let tails = filters.map(|filter| {
+        let lines = home.tail(filter).last(5000).unwrap();
+        format!("{:?}", lines.iter().map(|line| line.cursor).collect::<Vec<_>>())
+    });
+    let handoffs = names.iter().map(|name| {
+        let found = home.handoff(&name.parse().unwrap());
+        format!("{:?}", found.map_err(|error| error.to_string()))
+    });
+    handoffs.chain(tails).chain([home.prove(&names[0].parse().unwrap()).unwrap()]).collect()
+}
+
+#[test]
+fn no_damage_to_rows_or_bytes_of_the_index_changes_an_answer() {
+    let (site, home) = Site::new();
+    // Long names fill many nodes. The last is of no handoff.
+    let names: Vec<_> = (0..25).map(|n| format!("{n:0>190}")).collect();
+    let mut older = Vec::new();
+    for some in names[..24].chunks(12) {
+        some.iter().for_each(|name| finish(&home, name));
+        pad(&home, 300);
+        older = fs::read(site.path(INDEX)).unwrap_or_default();
+        home.handoff(&names[0].parse().unwrap()).unwrap();
+    }
+    let (sound, expected) = (fs::read(site.path(INDEX)).unwrap(), answers(&home, &names));
+    site.write("older.sqlite", &older);
+    let changes = [
+        "DELETE FROM nodes WHERE id = ?1",
+        "UPDATE nodes SET node = x'00' WHERE id = ?1",
+        "UPDATE nodes SET node = substr(node, 1, 1 + 204 * (?1 % 5)) WHERE id = ?1",
+        "UPDATE nodes SET node = (SELECT node FROM nodes WHERE id = 1) WHERE id = ?1",
+        "REPLACE INTO nodes SELECT * FROM older.nodes WHERE id <= ?1",
+        "INSERT INTO nodes SELECT NULL, node FROM nodes WHERE id = ?1",
+        "REPLACE INTO covered SELECT * FROM older.covered WHERE ?1",
+        "DELETE FROM covered WHERE ?1",
+    ];
+    for run in 0..120 {
+        let draw = |what: &str, below: usize| {
+            let bytes = seed(&format!("{run} {what}"));
+            u32::from_be_bytes(*bytes.first_chunk().unwrap()) as usize % below
+        };
+        // A running home has seen the sound file, and a new one has not.
+        let _ = fs::remove_file(site.path(INDEX));
+        site.write(INDEX, &sound);
+        home.handoff(&names[0].parse().unwrap()).unwrap();
+        let (mut bytes, page) = (sound.clone(), 4096 * draw("page", older.len() / 4096));
+        match run % 12 {
+            8 => (0..20).for_each(|n| bytes[draw(&format!("byte {n}"), sound.len())] ^= 1),
+            9 => bytes[draw("byte", 100)] ^= 1 << draw("bit", 8),
+            10 => bytes[page..page + 4096].copy_from_slice(&older[page..page + 4096]),
+            11 => bytes[page..page + 4096].fill(0),
+            change => {
+                let db = Connection::open(site.path(INDEX)).unwrap();
+                db.execute("ATTACH ?1 AS older", [site.path("older.sqlite").to_str()]).unwrap();
+                let rows = db.query_row("SELECT count(*) FROM nodes", [], |row| row.get(0));
+                db.execute(changes[change], params![1 + draw("row", rows.unwrap())]).unwrap();
+                bytes = fs::read(site.path(INDEX)).unwrap();
+            }
+        }
+        site.write(INDEX, bytes);
+        let home = if draw("restart", 2) == 0 { home.clone() } else { site.restart() };
+        assert!(answers(&home, &names) == expected, "run {run}");
+    }
+}
+
+#[test]
+fn an_old_tree_cannot_pass_for_one_that_reaches_further() {
+    let (site, home) = Site::new();
+    buried(&home, "first");
+    let root = |db: &Connection| {
+        let row = db.query_row("SELECT root FROM covered", [], |row| row.get::<_, Vec<u8>>(0));
+        String::from_utf8(row.unwrap()).unwrap()
+    };
+    let older = fs::read(site.path(INDEX)).unwrap();
+    let second = buried(&home, "second");
+    let new = root(&Connection::open(site.path(INDEX)).unwrap());
+    site.write(INDEX, older);
+    let db = Connection::open(site.path(INDEX)).unwrap();
+    let (old, member) = (root(&db), "\"postings\"");
+    let forged = [&new[..new.find(member).unwrap()], &old[old.find(member).unwrap()..]].concat();
+    db.execute("UPDATE covered SET root = ?1", [forged.as_bytes()]).unwrap();
+    site.restart().handoff(second.id()).unwrap();
+}
+
+/// Runs its function when the log is next locked, which is after the index has been opened.
+struct Interrupted(FileStore, Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
+
+impl Store for Interrupted {
+    fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
+        self.0.snapshot()
+    }
+
+    fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
+        if let Some(interrupt) = self.1.lock().unwrap().take() {
+            interrupt();
+        }
+        self.0.lock()
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        self.0.folder()
+    }
+}
+
+#[test]
+fn a_root_that_changes_during_a_step_is_used_only_if_it_is_newer() {
+    for is_newer in [false, true] {
+        let ((site, other), next) = (Site::new(), Arc::new(Mutex::default()));
+        let store = Interrupted(FileStore::new(&site.path("")), Arc::clone(&next));
+        let home = site.options().store(store).open().unwrap();
+        buried(&home, "first");
+        let (path, older) = (site.path(INDEX), fs::read(site.path(INDEX)).unwrap());
+        let (second, held) = (buried(&home, "second"), fs::File::open(&path).unwrap());
+        *next.lock().unwrap() = Some(Box::new(move || {
+            if is_newer { drop(buried(&other, "third")) } else { fs::write(path, older).unwrap() }
+        }));
+        let again = agents(&home)[0].request_with(&opening("second", "ops")).unwrap();
+        assert_eq!(again.hash(), second.hash());
+        assert_eq!(held.metadata().unwrap().nlink() == 1, is_newer, "whether the file was kept");
     }
 }
 

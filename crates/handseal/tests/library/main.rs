@@ -6,6 +6,7 @@ mod stores;
 
 mod clocks;
 mod evidence;
+mod floods;
 mod forged_handoffs;
 mod guards;
 mod handoffs;

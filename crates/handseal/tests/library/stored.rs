@@ -10,6 +10,16 @@ use handseal::{
 
 use crate::support::*;
 
+#[cfg(feature = "index")]
+const INDEX: &str = "cache/index-2.sqlite";
+
+/// That of the log in `fixtures/stored/1/used`.
+#[cfg(feature = "index")]
+fn stored_index() -> Vec<u8> {
+    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored/2").join(INDEX))
+        .unwrap()
+}
+
 #[test]
 fn a_home_of_version_1_verifies_and_carries_on() {
     let site = Site::empty();
@@ -57,8 +67,9 @@ fn a_gateways_state_of_version_1_carries_on() {
 
 #[test]
 #[cfg(feature = "index")]
-fn caches_of_version_1_spare_reading_the_log() {
+fn stored_caches_spare_reading_the_log() {
     let site = Site::stored("used");
+    site.write(INDEX, stored_index());
     // Whatever goes without its cache stops at this line.
     site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
     let home = site.restart();
@@ -70,19 +81,22 @@ fn caches_of_version_1_spare_reading_the_log() {
     site.write(LOG, site.read(LOG).replacen("damaged", "padding", 1));
     assert!(exported(&site, &home, key("owner").public()).is_clean());
     assert_eq!(site.read(CHECKPOINT).lines().next(), checkpoint.lines().next(), "the log's name");
+}
 
-    // A term that is spelled otherwise would only find nothing.
-    let (site, index) = (Site::stored("used"), "cache/index-1.sqlite");
-    let rows = || {
-        site.restart().handoff(&"open".parse().unwrap()).unwrap();
-        let sql = "SELECT group_concat(term || ' ' || cursor)
-            || (SELECT group_concat(level || hex(hash) || cursor) FROM nodes) FROM postings";
-        let db = rusqlite::Connection::open(site.path(index)).unwrap();
-        db.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()
-    };
-    let stored = rows();
-    site.remove(index);
-    assert_eq!(rows(), stored);
+#[test]
+#[cfg(feature = "index")]
+fn an_index_of_version_1_is_replaced_by_the_stored_one_of_version_2() {
+    let site = Site::stored("used");
+    site.restart().handoff(&"open".parse().unwrap()).unwrap();
+    assert!(!site.path("cache/index-1.sqlite").exists());
+
+    // A term that is spelled otherwise would only find nothing. The root's hash covers them all.
+    site.write("stored.sqlite", stored_index());
+    let [rebuilt, stored] = [INDEX, "stored.sqlite"].map(|file| {
+        let db = rusqlite::Connection::open(site.path(file)).unwrap();
+        db.query_row("SELECT root FROM covered", [], |row| row.get::<_, Vec<u8>>(0)).unwrap()
+    });
+    assert_eq!(String::from_utf8(rebuilt), String::from_utf8(stored));
 }
 
 /// What `main` gets for the message `hi`, which `ops` answered before the state was stored.
@@ -117,25 +131,27 @@ fn a_revocation_reaches_a_gateways_state_of_version_1() {
 }
 
 #[test]
-fn generate_v2() {
-    use handseal::flow::{Run, Task};
-    let site = Site::stored(".");
+fn a_restored_home_of_version_2_keeps_its_bars_revocations_and_watermark() {
+    let site = Site::stored("../2/restored");
+    site.wait(2);
     let home = site.restart();
-    let gateway = Gateway::start(&home).unwrap();
-    let _s = Client::new(home.agent("ops").unwrap(), gateway.clone())
-        .serve(|_: &Run| Ok(Some("did it".into())))
-        .unwrap();
-    retry(&home, &gateway);
-    Client::new(home.agent("main").unwrap(), gateway.clone())
-        .spawn(Task { label: Some("job".into()), ..Task::new("ops", "job") })
-        .unwrap();
-    while gateway.stats().gauges.announces == 0 {
-        gateway.wait_until_idle();
+    let report = home.verify().unwrap();
+    assert_eq!(issues(&report), ["log_restored", "missing_result"]);
+    for note in ["counted: 7 (unsigned 7)", "1 of them deliveries: records 4-6"] {
+        assert!(report.notes.iter().any(|said| said.contains(note)), "{report:?}");
     }
-    fs::create_dir_all("/tmp/w/e/fixtures/stored/2/gateway/state").unwrap();
-    fs::copy(
-        site.path("state/gateway.jsonl"),
-        "/tmp/w/e/fixtures/stored/2/gateway/state/gateway.jsonl",
-    )
-    .unwrap();
+    assert_rejected(&home.check(Request::from_json(&site.read("lost")).unwrap()), "stale");
+    assert_delivered(&home.check(hello(&home)));
+    site.wait(86_400 * 365);
+    assert_rejected(&home.check(Request::from_json(&site.read("ahead")).unwrap()), "replay");
+
+    // Only the watermark knows better than these files.
+    let older = Site::stored(".");
+    for mark in WATERMARK {
+        older.write(mark, Site::stored("../2/restored").read(mark));
+    }
+    assert!(issues(&older.restart().verify().unwrap()).contains(&"log_truncated"));
+    older.restart().recover_restored().unwrap();
+    older.wait(1);
+    assert_rejected(&older.restart().check(older.signed_with("ops", "ops")), "revoked");
 }

@@ -99,3 +99,20 @@ fn a_verdict_is_in_the_log_before_it_is_given() {
     });
     assert!(matches!(end, Err(StreamError::Output(_))));
 }
+
+#[test]
+fn a_failed_answer_stops_the_stream_and_the_log_names_its_batch() {
+    let (_site, home) = Site::new();
+    let input: String = (0..1500).map(|_| hello(&home).to_json()).collect();
+    let mut sizes = Vec::new();
+    let end = home.checker().unwrap().check_stream(Caller::Agent, input.as_bytes(), |batch| {
+        sizes.push(batch.len());
+        if sizes.len() == 1 { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    });
+    assert!(matches!(end, Err(StreamError::Output(_))));
+    let (decided, last) = (decisions(home.store()), records(home.store()).pop().unwrap());
+    assert!(sizes.iter().all(|size| *size <= 512) && decided.len() == sizes[0] + sizes[1]);
+    let run = [&decided[sizes[0]]["seq"], &decided[decided.len() - 1]["seq"]];
+    assert_eq!(last["detail"]["records"], serde_json::json!([run]));
+    assert_verifies(&home);
+}

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    sync::mpsc,
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
 };
@@ -13,11 +13,19 @@ use rayon::prelude::*;
 use super::{
     Checker,
     json_values::{JsonValues, Value},
+    output::{Callback, Pending, VerdictOutput},
 };
 use crate::StreamError;
 
 /// Batches that may wait for the disk while more are inspected. They then share one sync.
 const BACKLOG: usize = 4;
+
+/// The most requests in one commit, and so the most that a failed write can leave on record but not
+/// handed over. With a sync of 10 ms, that still allows 50,000 a second.
+const MAX_COMMIT: usize = 512;
+
+/// After this long without a request, the stream has paused.
+const PAUSE: Duration = Duration::from_secs(1);
 
 type Inspected = Result<Inspection, Reason>;
 
@@ -26,21 +34,36 @@ impl Checker {
     ///
     /// `answer` gets the verdicts in order, a batch at a time, as soon as they are durable; it is
     /// never kept waiting for more input. Input that is not JSON ends the stream with an error,
-    /// after the verdicts before it.
+    /// after the verdicts before it. If `answer` fails, nothing more is decided, and the log says
+    /// that the verdicts of that batch were not handed over.
     pub fn check_stream(
         &self,
         caller: Caller,
         input: impl Read,
-        mut answer: impl FnMut(&[Verdict]) -> io::Result<()> + Send,
+        answer: impl FnMut(&[Verdict]) -> io::Result<()> + Send,
+    ) -> Result<(), StreamError> {
+        self.check_stream_to(caller, input, &mut Callback { answer, refused: 0 })
+    }
+
+    /// The same for an output that can lose part of a batch, or earlier ones, as a pipe can.
+    pub fn check_stream_to(
+        &self,
+        caller: Caller,
+        input: impl Read,
+        output: &mut impl VerdictOutput,
     ) -> Result<(), StreamError> {
         let (inspected, backlog) = mpsc::sync_channel::<Vec<Inspected>>(BACKLOG);
         thread::scope(|scope| {
             let committer = scope.spawn(move || {
-                while let Some(first) = self.next_batch(&backlog) {
-                    let waiting = backlog.try_iter().take(BACKLOG).flatten();
-                    answer(&self.conclude_all(first.into_iter().chain(waiting)))?;
+                let mut pending = Pending::default();
+                let answered = self.answer_all(&backlog, output, &mut pending);
+                self.0.recorder.flush();
+                if let Err(cause) = &answered {
+                    pending.log_as_lost(output, cause, &self.0.ledger);
+                    // The other thread may wait for input for a long time yet.
+                    self.flush();
                 }
-                Ok(())
+                answered
             });
             let read = self.inspect_stream(
                 caller,
@@ -54,12 +77,54 @@ impl Checker {
         })
     }
 
-    /// Waits for the next batch. A pause in the stream is a time to bring the checkpoint up to date.
-    fn next_batch(&self, backlog: &mpsc::Receiver<Vec<Inspected>>) -> Option<Vec<Inspected>> {
-        backlog.recv_timeout(Duration::from_secs(1)).ok().or_else(|| {
-            self.0.ledger.flush_checkpoint();
-            backlog.recv().ok()
-        })
+    fn answer_all(
+        &self,
+        backlog: &mpsc::Receiver<Vec<Inspected>>,
+        output: &mut impl VerdictOutput,
+        pending: &mut Pending,
+    ) -> io::Result<()> {
+        let mut waiting = Vec::new();
+        loop {
+            if waiting.is_empty() {
+                let next = match backlog.recv_timeout(PAUSE) {
+                    Err(RecvTimeoutError::Timeout) => self.pause(backlog, output)?,
+                    next => next.ok(),
+                };
+                let Some(batch) = next else { return output.finish() };
+                waiting = batch;
+            }
+            while waiting.len() < MAX_COMMIT
+                && let Ok(batch) = backlog.try_recv()
+            {
+                waiting.extend(batch);
+            }
+            output.check_reader()?;
+            let (verdicts, positions) =
+                self.conclude_all(waiting.drain(..waiting.len().min(MAX_COMMIT)));
+            pending.write(output, &verdicts, positions)?;
+        }
+    }
+
+    /// Brings the log up to date, and waits for the next batch with an eye on the reader.
+    fn pause(
+        &self,
+        backlog: &mpsc::Receiver<Vec<Inspected>>,
+        output: &mut impl VerdictOutput,
+    ) -> io::Result<Option<Vec<Inspected>>> {
+        self.flush();
+        while output.pending() > 0 {
+            // A reader that has left with all its verdicts has done nothing wrong.
+            if let Err(gone) = output.check_reader()
+                && output.pending() > 0
+            {
+                return Err(gone);
+            }
+            match backlog.recv_timeout(PAUSE) {
+                Err(RecvTimeoutError::Timeout) => {}
+                next => return Ok(next.ok()),
+            }
+        }
+        Ok(backlog.recv().ok())
     }
 
     fn inspect_stream(
@@ -88,16 +153,24 @@ impl Checker {
         Ok(())
     }
 
-    fn conclude_all(&self, batch: impl Iterator<Item = Inspected>) -> Vec<Verdict> {
+    /// The verdicts, and the position of each one's record.
+    fn conclude_all(
+        &self,
+        batch: impl Iterator<Item = Inspected>,
+    ) -> (Vec<Verdict>, Vec<Option<u64>>) {
         let (mut requests, mut refusals) = (Vec::new(), Vec::new());
         for item in batch {
             refusals.push(item.as_ref().err().cloned());
             requests.extend(item);
         }
-        let mut decided = self.check_batch(requests, &[]).0.into_iter();
+        let mut decided = self.decide_and_commit(requests, &[]).0.into_iter().map(|decided| {
+            let position = decided.position();
+            (decided.release(), position)
+        });
+        let refused = |reason| (Verdict::refused(reason), None);
         refusals
             .into_iter()
-            .filter_map(|refusal| refusal.map(Verdict::refused).or_else(|| decided.next()))
-            .collect()
+            .filter_map(|refusal| refusal.map(refused).or_else(|| decided.next()))
+            .unzip()
     }
 }

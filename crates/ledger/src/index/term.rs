@@ -1,15 +1,13 @@
 //! What the index holds: the terms under which records are posted, and the tree's upper nodes.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt, ops::Range};
 
 use handseal_audit::{
     Outcome, Record,
     records::{keys::KeyEvent, message::SIBLING_PREFIX},
+    tree::Subtree,
 };
-use handseal_core::{AgentId, Digest, SessionKey, Timestamp};
+use handseal_core::{AgentId, SessionKey, Timestamp};
 use handseal_handoff::Kind;
 use serde::Deserialize;
 
@@ -19,11 +17,37 @@ pub(crate) const BLOCK_RECORDS: u64 = 256;
 /// Subtrees from this height up are kept. Lower ones are worked out from one block of the log.
 pub(super) const BLOCK_LEVEL: u32 = BLOCK_RECORDS.ilog2();
 
-/// A subtree's hash, and the cursor of its last line, by level and index.
-pub(super) type Nodes = HashMap<(u32, u64), (Digest, u64)>;
+/// Ends a term. UTF-8 has no such byte, so no term's postings fall among another's.
+const TERM_END: u8 = 0xff;
 
-/// Terms, each with the cursor of a line that has it.
-pub(super) type Postings = BTreeSet<(String, u64)>;
+pub(super) type Postings = BTreeSet<Posting>;
+
+/// A term, the cursor of a line that has it, and any value, as bytes that sort in that order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Posting(pub(super) Vec<u8>);
+
+impl Posting {
+    pub(super) fn new(term: &str, cursor: u64, value: &[u8]) -> Self {
+        Self([term.as_bytes(), &[TERM_END], &cursor.to_be_bytes(), value].concat())
+    }
+
+    /// From the first posting of the term `first` to that of `last` at the cursor `newest`.
+    pub(super) fn range(first: &str, last: &str, newest: u64) -> Range<Self> {
+        Self::new(first, 0, &[])..Self::new(last, newest.saturating_add(1), &[])
+    }
+
+    pub(super) fn cursor(&self) -> u64 {
+        self.after_term().map_or(0, |(cursor, _)| u64::from_be_bytes(*cursor))
+    }
+
+    pub(super) fn value(&self) -> &[u8] {
+        self.after_term().map_or(&[], |(_, value)| value)
+    }
+
+    fn after_term(&self) -> Option<(&[u8; 8], &[u8])> {
+        self.0[memchr::memchr(TERM_END, &self.0)? + 1..].split_first_chunk()
+    }
+}
 
 /// Something to find records by.
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +63,15 @@ pub(crate) enum Term<'a> {
     Action(&'a str),
     Outcome(Outcome),
     Since(Timestamp),
+    // Posted at its last line, with its hash as the value.
+    Subtree(Subtree),
 }
 
 impl Term<'_> {
-    /// The first and last key that match.
-    pub(super) fn range(self) -> (String, String) {
+    /// The postings that match. Those of its last term end at the cursor `newest`.
+    pub(super) fn range(self, newest: u64) -> Range<Posting> {
         let last = if let Self::Since(_) = self { Self::Since(Timestamp(u64::MAX)) } else { self };
-        (self.to_string(), last.to_string())
+        Posting::range(&self.to_string(), &last.to_string(), newest)
     }
 }
 
@@ -61,6 +87,7 @@ impl fmt::Display for Term<'_> {
             Self::Action(action) => write!(f, "x{}", action.to_ascii_lowercase()),
             Self::Outcome(outcome) => write!(f, "o{outcome}"),
             Self::Since(time) => write!(f, "t{:017}", time.0 / 1000),
+            Self::Subtree(Subtree { level, index }) => write!(f, "m{level}.{index}"),
         }
     }
 }

@@ -10,7 +10,7 @@ use handseal_core::Digest;
 
 use super::{
     Lookup,
-    term::{BLOCK_LEVEL, BLOCK_RECORDS},
+    term::{BLOCK_LEVEL, BLOCK_RECORDS, Term},
 };
 use crate::Error;
 
@@ -64,10 +64,7 @@ impl Lookup<'_> {
     }
 
     fn node(&self, level: u32, index: u64) -> Option<(Digest, u64)> {
-        self.index
-            .nodes
-            .get(&(level, index))
-            .copied()
-            .or_else(|| self.index.saved.as_ref()?.node(level, index))
+        let posting = self.postings(Term::Subtree(Subtree { level, index }), 1)?.pop()?;
+        Some((Digest(posting.value().try_into().ok()?), posting.cursor()))
     }
 }

@@ -1,17 +1,16 @@
 //! Stands in for the index on disk when the `index` feature is off.
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
-use handseal_audit::Tree;
-use handseal_core::Digest;
+use handseal_audit::{ChainKey, Tree};
 
-use super::term::{Nodes, Postings};
+use super::term::{Posting, Postings};
 use crate::position::Position;
 
 pub(super) enum Saved {}
 
 impl Saved {
-    pub(super) fn open(_: &Path) -> Option<(Self, (Position, Tree))> {
+    pub(super) fn open(_: &Path, _: Option<Self>) -> Option<Self> {
         None
     }
 
@@ -19,21 +18,29 @@ impl Saved {
         None
     }
 
-    pub(super) fn ends_at(&self, _: Position) -> bool {
+    pub(super) fn end(&self, _: &ChainKey) -> Option<(Position, Tree)> {
         match *self {}
     }
 
-    pub(super) fn remove(self) {}
+    pub(super) fn remove(&self) {}
 
-    pub(super) fn cursors(&self, _: &str, _: &str, _: u64, _: usize) -> Option<Vec<u64>> {
+    pub(super) fn postings(
+        &self,
+        _: &ChainKey,
+        _: Position,
+        _: &Range<Posting>,
+        _: usize,
+    ) -> Option<Vec<Posting>> {
         match *self {}
     }
 
-    pub(super) fn node(&self, _: u32, _: u64) -> Option<(Digest, u64)> {
-        match *self {}
-    }
-
-    pub(super) fn add(&mut self, _: &Postings, _: &Nodes, _: u64, _: (Position, &Tree)) -> bool {
+    pub(super) fn add(
+        &self,
+        _: &ChainKey,
+        _: &Postings,
+        _: (Position, &Tree),
+        _: impl FnOnce(Position) -> bool,
+    ) -> bool {
         match *self {}
     }
 }

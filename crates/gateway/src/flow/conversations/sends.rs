@@ -274,7 +274,7 @@ impl Conversations {
             );
             let waits =
                 verdict.reasons().iter().map(Reason::retry_after).collect::<Option<Vec<_>>>();
-            if verdict.audit().is_some() {
+            if verdict.audit().is_some() || verdict.is_counted() {
                 self.limits.rejected(sender, self.now);
             }
             return self.reject(

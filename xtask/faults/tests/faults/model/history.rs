@@ -181,8 +181,9 @@ impl History {
             94 if self.lost.is_none() && self.rng.u8(..16) == 0 => {
                 self.note("enough events for the head to be cached");
                 let home = self.home();
-                (0..256)
-                    .for_each(|_| drop(home.append_event(AppEvent::new("padding"), &()).unwrap()));
+                for _ in 0..256 {
+                    home.append_event(AppEvent::new("padding"), &()).unwrap();
+                }
             }
             _ => {
                 self.note(format_args!("process {agent} restarts"));
