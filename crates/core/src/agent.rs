@@ -44,6 +44,7 @@ impl FromStr for AgentId {
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
         Self::exact(&text::trim(typed).to_ascii_lowercase())
+            .map_err(|_| InvalidAgentId::name(typed))
     }
 }
 

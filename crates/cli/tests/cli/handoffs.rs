@@ -83,9 +83,10 @@ fn list_and_show_name_what_is_overdue_and_draw_the_children() {
     step(&site, &format!("{REQUEST} --id job --deadline 2001-01-01"), "");
     step(&site, "handoff ack --as writer job", "");
     step(&site, "handoff request --from writer --to researcher --id part --parent job", "");
-    step(&site, "handoff decline --as researcher part --reason \x1b[2J", "");
+    site.run("handoff decline --as researcher part --reason \x1b[2J").exits(1).warns("U+001B");
+    step(&site, "handoff decline --as researcher part --reason \u{202e}on", "");
     site.run("handoff show job").exits(0).prints("acknowledged, overdue").prints("└─ part");
-    assert!(!step(&site, "handoff show part", "").contains('\x1b'));
+    assert!(!step(&site, "handoff show part", "").contains('\u{202e}'));
     let open = site.run("handoff list --open --json").exits(0).json()["handoffs"].take();
     assert_eq!((&open[0]["interaction_id"], open.get(1)), (&json!("job"), None));
     site.run("verify").exits(2).prints("warn overdue");

@@ -81,7 +81,7 @@ fn a_restored_database_delivers_no_replay_and_brings_no_key_back() {
     for machine in [&a, &b] {
         machine.rejects(&request, "unavailable").prints("run `handseal recover --restored`");
         machine.run("verify").exits(1).prints("log_truncated");
-        machine.run("doctor").exits(1);
+        machine.run("doctor").exits(2).prints("fail log.findings");
     }
     // Where the key files know nothing of the revocation.
     b.run("recover --restored").exits(0).prints("put back");

@@ -181,9 +181,10 @@ fn a_logged_message_with_a_malformed_name_still_verifies() {
     record["detail"]["nonce"] = json!(signed.claims().nonce);
     record["detail"]["envelope"] = json!(signed);
     record["detail"]["sessions"] = json!(home.config().settings.sessions);
+    let mac = record.as_object_mut().unwrap().remove("mac").unwrap();
     for (scope, is_true) in [("agent:ops:main", true), ("agent:qa:main", false)] {
         record["scope"] = json!(scope);
-        let line = record.to_string();
+        let line = format!("{},\"mac\":{mac}}}", record.to_string().strip_suffix('}').unwrap());
         let read = LoggedMessage::read(&Record::parse(line.as_bytes()).unwrap()).unwrap();
         assert_eq!(read.is_ok_and(|message| message.verify(&keys, START).is_ok()), is_true);
     }

@@ -136,7 +136,7 @@ fn a_restored_home_of_version_2_keeps_its_bars_revocations_and_watermark() {
     site.wait(2);
     let home = site.restart();
     let report = home.verify().unwrap();
-    assert_eq!(issues(&report), ["log_restored", "missing_result"]);
+    assert_eq!(issues(&report), ["log_restored", "missing_result", "key_revoked"]);
     for note in ["counted: 7 (unsigned 7)", "1 of them deliveries: records 4-6"] {
         assert!(report.notes.iter().any(|said| said.contains(note)), "{report:?}");
     }
