@@ -18,7 +18,7 @@ struct Keeper(Site, Option<String>);
 
 impl Keeper {
     fn new() -> Self {
-        let (site, url) = crate::site_and_database();
+        let (site, url) = crate::tested_store::site_and_database();
         Self(site, url)
     }
 

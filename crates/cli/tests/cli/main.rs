@@ -17,10 +17,6 @@ mod report;
 mod revoked;
 mod sockets;
 mod support;
+mod tested_store;
 
 use support as command;
-
-/// For the tests that `postgres` runs too.
-fn site_and_database() -> (support::Site, Option<String>) {
-    (support::Site::new(), None)
-}

@@ -33,21 +33,9 @@ mod setup;
 mod stored;
 mod takeover;
 mod tampering;
+mod tested_store;
 
 use library::{clocks, stores, support};
 
 suite!(postgres, |_| fleet::Database::new().store());
 clock_suite!(postgres_clocks, |_| fleet::Database::new().store());
-
-#[test]
-fn what_a_newer_handseal_logged_stops_writers_and_verifiers() {
-    library::unsupported::it_stops_writers_and_verifiers(|| {
-        let database = fleet::Database::new();
-        Box::new(move |site| site.options().store(database.store()).open().unwrap())
-    });
-}
-
-fn site_and_database() -> (command::Site, Option<String>) {
-    let [fleet::Machine { site, url }] = fleet::Database::new().machines();
-    (site, Some(url))
-}

@@ -162,3 +162,11 @@ fn a_database_with_no_tables_does_not_verify() {
     let [a] = Database::new().machines();
     a.run("verify").exits(3).warns("there is no log in postgres://");
 }
+
+#[test]
+fn what_a_newer_handseal_logged_stops_writers_and_verifiers() {
+    crate::library::unsupported::it_stops_writers_and_verifiers(|| {
+        let database = Database::new();
+        Box::new(move |site| site.options().store(database.store()).open().unwrap())
+    });
+}

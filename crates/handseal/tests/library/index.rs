@@ -170,7 +170,9 @@ fn an_old_tree_cannot_pass_for_one_that_reaches_further() {
 }
 
 /// Runs its function when the log is next locked, which is after the index has been opened.
-struct Interrupted(FileStore, Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
+struct Interrupted(FileStore, Arc<Mutex<Option<Interrupt>>>);
+
+type Interrupt = Box<dyn FnOnce() + Send>;
 
 impl Store for Interrupted {
     fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
@@ -193,7 +195,7 @@ impl Store for Interrupted {
 fn a_root_that_changes_during_a_step_is_used_only_if_it_is_newer() {
     for is_newer in [false, true] {
         let ((site, other), next) = (Site::new(), Arc::new(Mutex::default()));
-        let store = Interrupted(FileStore::new(&site.path("")), Arc::clone(&next));
+        let store = Interrupted(FileStore::new(site.path("")), Arc::clone(&next));
         let home = site.options().store(store).open().unwrap();
         buried(&home, "first");
         let (path, older) = (site.path(INDEX), fs::read(site.path(INDEX)).unwrap());

@@ -192,7 +192,7 @@ mod tests {
     fn every_range_equals_that_of_a_plain_set_whatever_the_batches_and_key_sizes() {
         let key = |n: usize| {
             let hash = sha256(&n.to_be_bytes()).0;
-            hash.repeat(if n % 211 == 0 { 300 } else { 1 + n % 5 })
+            hash.repeat(if n.is_multiple_of(211) { 300 } else { 1 + n % 5 })
         };
         let (rows, mut root, mut all) = (RefCell::default(), None, BTreeSet::new());
         for batch in [0..1, 0..3, 3..2000, 1990..2010, 2010..2011, 2011..5000] {
