@@ -79,7 +79,8 @@ pub(crate) fn explain(answer: &Answer) {
     let status = answer.status.to_string();
     let heading = if exit(answer) == Exit::Warned { "warning" } else { &status };
     for Cause { code, message } in &answer.reasons {
-        output::remark(format_args!("{heading}: {code}: {message}"));
+        let heading = if heading == code { String::new() } else { format!("{heading}: ") };
+        output::remark(format_args!("{heading}{code}: {message}"));
     }
 }
 

@@ -18,7 +18,7 @@ use handseal_identity::{Signature, SignedRegistry, Statement, sha256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::HandoffId;
+use crate::{HandoffId, RevokedStep};
 
 pub const FORMAT: &str = "handseal-proof";
 pub const VERSION: u32 = 2;
@@ -35,6 +35,9 @@ pub struct Proof {
     /// Each version of the registry under which one of the records was logged.
     pub registries: Vec<Box<RawValue>>,
     pub statements: Vec<Statement>,
+    /// A step under a revoked key in an ancestor, whose own records the proof does not show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked_ancestor: Option<RevokedStep>,
     /// The log key's. Version 1 has none.
     #[serde(default)]
     pub signature: Option<Signature>,
@@ -74,6 +77,7 @@ impl Proof {
             Vec::from_iter(self.records.iter().map(|record| &record.line)),
             Vec::from_iter(registries.iter().map(SignedRegistry::signature)),
             &self.statements,
+            &self.revoked_ancestor,
         );
         let json = serde_json::to_vec(&listed).expect("a proof has string keys only");
         format!("handseal-proof-v2\n{}", sha256(&json)).into_bytes()

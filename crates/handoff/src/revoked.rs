@@ -3,14 +3,14 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use handseal_core::{AgentId, Digest};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, HandoffId};
 
 /// Where a revoked key signed. That handoff and its descendants can only be declined or cancelled.
 ///
 /// The time of the revocation plays no part: nobody knows for certain when a key was stolen.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("key {} of \"{agent}\", which signed a step of handoff {interaction_id}, is revoked", key_id.short())]
 #[non_exhaustive]
 pub struct RevokedStep {

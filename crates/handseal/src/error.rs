@@ -79,7 +79,7 @@ pub enum Error {
     #[error("there is no key for \"{0}\": make one with `handseal keys add {0}`")]
     NoKey(AgentId),
     /// Only an owner can do this.
-    #[error("{} does not hold a pinned owner's key: run this where the owner key is", .0.display())]
+    #[error("{} is missing, or is not the key of a current owner: run this where the owner key is", .0.display())]
     NotOwner(PathBuf),
     /// The key is not pinned.
     #[error("{0} is not a pinned owner: see `handseal owners list`")]

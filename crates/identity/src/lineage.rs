@@ -48,7 +48,8 @@ impl Lineage {
         if *statement.fact() != Fact::Successor {
             return self.may_sign_at(owner, time);
         }
-        if !self.admits(statement, time) {
+        // Its owner may have been unpinned since. Then it stands, and makes no heir.
+        if !self.admits(statement, time) && !self.may_sign_at(owner, time) {
             return false;
         }
         if self.is_current(owner) {

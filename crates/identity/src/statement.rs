@@ -2,20 +2,19 @@
 //! in this order; those that do not apply are left out.
 //!
 //! ```text
-//! version type agentId publicKey at owner signature countersignature
+//! version type agentId publicKey at log owner signature countersignature
 //! ```
 //!
 //! The signatures cover `handseal-statement-v1`, a line feed, and the object without them as
-//! compact JSON. Version 2 is an [undated](Statement::revoked_undated) revocation, and differs in
-//! nothing else.
+//! compact JSON. Version 2 is a [revocation that names its log](Statement::revoked_in).
 
-use handseal_core::{AgentId, Timestamp, json::Object, text};
+use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{PublicKey, RegistryFault, SignError, Signature, Signer};
 
 const VERSION: u32 = 1;
-const UNDATED: u32 = 2;
+const WITH_LOG: u32 = 2;
 
 type Signed = Result<Statement, SignError>;
 
@@ -36,7 +35,7 @@ pub enum Fact {
 /// A statement whose signatures hold, whoever made them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Statement {
-    version: u32,
+    log: Option<Digest>,
     fact: Fact,
     key: PublicKey,
     at: Timestamp,
@@ -55,6 +54,8 @@ struct Wire {
     public_key: PublicKey,
     /// Text, since only the spelling that was signed is read.
     at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<Digest>,
     owner: PublicKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     signature: Option<Signature>,
@@ -65,38 +66,39 @@ struct Wire {
 impl Statement {
     /// States that `agent`'s `key` retired at `at`.
     pub fn retired(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(VERSION, Fact::Retired(agent), key, at, owner)
+        Self::sign(None, Fact::Retired(agent), key, at, owner)
     }
 
     /// States that `agent`'s `key` is revoked as of `at`.
     pub fn revoked(agent: AgentId, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(VERSION, Fact::Revoked(agent), key, at, owner)
+        Self::sign(None, Fact::Revoked(agent), key, at, owner)
     }
 
-    /// The same for an owner whose clock is in doubt. It holds from its place in each log, and
-    /// `now` says only what that clock showed.
-    pub fn revoked_undated(
+    /// The same, made on a clock that is behind the log whose first record has the hash `log`.
+    /// There it holds from its own place, and so fails no earlier record. Other logs go by `now`.
+    pub fn revoked_in(
+        log: Digest,
         agent: AgentId,
         key: PublicKey,
         now: Timestamp,
         owner: &dyn Signer,
     ) -> Signed {
-        Self::sign(UNDATED, Fact::Revoked(agent), key, now, owner)
+        Self::sign(Some(log), Fact::Revoked(agent), key, now, owner)
     }
 
     /// States that `key` signs checkpoints.
     pub fn log_key(key: PublicKey, now: Timestamp, owner: &dyn Signer) -> Signed {
-        Self::sign(VERSION, Fact::LogKey, key, now, owner)
+        Self::sign(None, Fact::LogKey, key, now, owner)
     }
 
     /// States that `next` succeeds `owner`. Both sign.
     pub fn succession(owner: &dyn Signer, next: &dyn Signer, now: Timestamp) -> Signed {
-        let input = Wire::unsigned(VERSION, &Fact::Successor, next.public(), now, owner.public())
+        let input = Wire::unsigned(None, &Fact::Successor, next.public(), now, owner.public())
             .signing_input();
         let countersignature = Some(next.sign(&input)?);
         Ok(Self {
             countersignature,
-            ..Self::sign(VERSION, Fact::Successor, next.public(), now, owner)?
+            ..Self::sign(None, Fact::Successor, next.public(), now, owner)?
         })
     }
 
@@ -104,22 +106,20 @@ impl Statement {
     pub fn restated(&self, owner: &dyn Signer) -> Signed {
         match self.fact {
             Fact::Successor => Ok(self.clone()),
-            _ => Self::sign(self.version, self.fact.clone(), self.key, self.at, owner),
+            _ => Self::sign(self.log, self.fact.clone(), self.key, self.at, owner),
         }
     }
 
-    fn sign(version: u32, fact: Fact, key: PublicKey, at: Timestamp, owner: &dyn Signer) -> Signed {
-        let input = Wire::unsigned(version, &fact, key, at, owner.public()).signing_input();
+    fn sign(
+        log: Option<Digest>,
+        fact: Fact,
+        key: PublicKey,
+        at: Timestamp,
+        owner: &dyn Signer,
+    ) -> Signed {
+        let input = Wire::unsigned(log, &fact, key, at, owner.public()).signing_input();
         let signature = owner.sign(&input)?;
-        Ok(Self {
-            version,
-            fact,
-            key,
-            at,
-            owner: owner.public(),
-            signature,
-            countersignature: None,
-        })
+        Ok(Self { log, fact, key, at, owner: owner.public(), signature, countersignature: None })
     }
 
     /// What is stated.
@@ -137,9 +137,15 @@ impl Statement {
         self.at
     }
 
-    /// For a revocation that has a date: the time after which nothing logged can be trusted.
-    pub fn revokes_after(&self) -> Option<Timestamp> {
-        (matches!(self.fact, Fact::Revoked(_)) && self.version != UNDATED).then_some(self.at)
+    /// The hash of the first record of the one log in which its time does not count.
+    pub fn log(&self) -> Option<Digest> {
+        self.log
+    }
+
+    /// For a revocation: the time after which nothing can be trusted in the log with this first record.
+    pub fn revokes_after(&self, first_leaf: Option<Digest>) -> Option<Timestamp> {
+        let goes_by_place = self.log.is_some() && self.log == first_leaf;
+        (matches!(self.fact, Fact::Revoked(_)) && !goes_by_place).then_some(self.at)
     }
 
     /// Whether JSON is a statement of a version and type that this handseal reads, signed or not.
@@ -178,7 +184,7 @@ struct List {
 
 impl Wire {
     fn unsigned(
-        version: u32,
+        log: Option<Digest>,
         fact: &Fact,
         public_key: PublicKey,
         at: Timestamp,
@@ -191,7 +197,8 @@ impl Wire {
             Fact::Successor => ("successor", None),
         };
         Self {
-            version,
+            version: if log.is_some() { WITH_LOG } else { VERSION },
+            log,
             r#type: name.into(),
             agent_id: agent.cloned(),
             public_key,
@@ -203,9 +210,12 @@ impl Wire {
     }
 
     fn fact(&self) -> Option<Fact> {
+        if self.log.is_some() != (self.version == WITH_LOG) {
+            return None;
+        }
         match (self.version, &*self.r#type, self.agent_id.clone(), self.countersignature) {
             (VERSION, "retired", Some(agent), None) => Some(Fact::Retired(agent)),
-            (VERSION | UNDATED, "revoked", Some(agent), None) => Some(Fact::Revoked(agent)),
+            (VERSION | WITH_LOG, "revoked", Some(agent), None) => Some(Fact::Revoked(agent)),
             (VERSION, "log-key", None, None) => Some(Fact::LogKey),
             (VERSION, "successor", None, Some(_)) => Some(Fact::Successor),
             _ => None,
@@ -223,7 +233,7 @@ impl Wire {
 
 impl Serialize for Statement {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let unsigned = Wire::unsigned(self.version, &self.fact, self.key, self.at, self.owner);
+        let unsigned = Wire::unsigned(self.log, &self.fact, self.key, self.at, self.owner);
         Wire {
             signature: Some(self.signature),
             countersignature: self.countersignature,
@@ -239,10 +249,10 @@ impl<'de> Deserialize<'de> for Statement {
         let fact = wire
             .fact()
             .ok_or_else(|| Error::custom("a statement is of a kind that needs a newer handseal"))?;
-        let Wire { version, public_key: key, at, owner, signature, countersignature, .. } = wire;
+        let Wire { log, public_key: key, at, owner, signature, countersignature, .. } = wire;
         let at = at.parse().ok().filter(|parsed: &Timestamp| parsed.to_string() == at);
         let at = at.ok_or_else(|| Error::custom("a statement's time is not as it was signed"))?;
-        let input = Wire::unsigned(version, &fact, key, at, owner).signing_input();
+        let input = Wire::unsigned(log, &fact, key, at, owner).signing_input();
         let holds = |signature: &Signature| {
             owner.verifies(&input, signature)
                 && countersignature.is_none_or(|counter| key.verifies(&input, &counter))
@@ -250,6 +260,6 @@ impl<'de> Deserialize<'de> for Statement {
         let signature = signature
             .filter(holds)
             .ok_or_else(|| Error::custom("a statement's signature does not verify"))?;
-        Ok(Self { version, fact, key, at, owner, signature, countersignature })
+        Ok(Self { log, fact, key, at, owner, signature, countersignature })
     }
 }

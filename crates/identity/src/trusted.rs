@@ -3,7 +3,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use handseal_core::Timestamp;
+use handseal_core::{Digest, Timestamp};
 
 use crate::{Fact, Keyring, Lineage, PublicKey, Registry, Statement};
 
@@ -24,11 +24,16 @@ pub struct TrustedKeys {
 impl TrustedKeys {
     /// No keys yet. Each revocation among `known` will hold for what is logged after its time.
     pub fn new(lineage: Lineage, known: &[Statement]) -> Self {
-        let revocations = known.iter().filter(|said| said.revokes_after().is_some());
+        let revocations = known.iter().filter(|said| said.revokes_after(None).is_some());
         let mut pending_revocations = Vec::from_iter(revocations.cloned());
         pending_revocations.sort_by_key(|said| Reverse(said.at()));
         let (keyring, no_keys, registry_signer, endorsements) = Default::default();
         Self { lineage, keyring, no_keys, registry_signer, pending_revocations, endorsements }
+    }
+
+    /// Names the log by the hash of its first record, since a revocation may spare its own.
+    pub fn enter_log(&mut self, first_leaf: Option<Digest>) {
+        self.pending_revocations.retain(|said| said.revokes_after(first_leaf).is_some());
     }
 
     /// Takes in a statement that counts. It holds from here on.

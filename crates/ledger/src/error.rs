@@ -46,9 +46,14 @@ pub enum Error {
         "the log had {0} records, and has been cut, replaced or put back from an older copy since: restore the newest copy or, to go on without the lost records, run `handseal recover --restored`"
     )]
     LogCut(u64),
+    /// The store holds the home's log as it once was, and the home has since used another.
+    #[error(
+        "this is an older copy of the home's log, which has {0} records in {1}: name that store with --store or HANDSEAL_STORE. To verify the copy, give its path and --owner. Only if the newer log is gone for good, run `handseal recover --restored` with this store"
+    )]
+    OlderCopy(u64, String),
     /// The home has used another store, whose log this one does not hold.
     #[error(
-        "this home's log is in {0}, and nothing was done here: name that store, with --store or HANDSEAL_STORE unless it is the home itself. If it is gone for good, run `handseal recover --restored` with the store to use from now on"
+        "this home's log is in {0}, and nothing was done here: name that store, with --store or HANDSEAL_STORE unless it is the home itself. If it is gone for good, run `handseal recover --restored`, and give --store for the one to use from now on"
     )]
     OtherStore(String),
     /// A newer handseal has written to the log.

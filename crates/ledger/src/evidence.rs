@@ -9,12 +9,13 @@ use handseal_handoff::{
     HandoffId, Logged,
     proof::{FORMAT, Included, Proof, VERSION},
 };
-use handseal_identity::{Fact, SignedRegistry, Statement};
+use handseal_identity::{Fact, Keyring, SignedRegistry, Statement};
 use handseal_store::FileStore;
 use serde_json::value::RawValue;
 
 use crate::{
     Error,
+    handoffs::query::{find, revocations},
     index::{Index, Lookup, term::Term},
     summary::LogSummary,
 };
@@ -57,7 +58,9 @@ impl Evidence {
         let key = lock(&self.0.ledger.state).as_ref().and_then(|state| state.log_key.clone());
         let key = key.filter(|key| checkpoint.is_signed_by(key.public()));
         let key = key.ok_or_else(|| StoreError::new("the log key has just changed: try again"))?;
-        let (mut proof, registries) = self.0.look_up(|lookup| gather(lookup, id, &checkpoint))?;
+        let keys = revocations(&self.0.ledger.keys_in_force());
+        let (mut proof, registries) =
+            self.0.look_up(|lookup| gather(lookup, id, &checkpoint, &keys))?;
         proof.signature = Some(key.sign(&proof.signing_input(&checkpoint, &registries))?);
         match proof.to_json() {
             text if text.len() as u64 > MAX_BUNDLE_BYTES => Err(Error::ProofTooLarge),
@@ -71,6 +74,7 @@ fn gather(
     lookup: &mut Lookup<'_>,
     id: &HandoffId,
     checkpoint: &Checkpoint,
+    in_force: &Keyring,
 ) -> Result<(Proof, Vec<SignedRegistry>), Error> {
     let mut lines = [
         lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?,
@@ -103,7 +107,10 @@ fn gather(
         Fact::LogKey => checkpoint.is_signed_by(said.key()),
         _ => true,
     };
+    let revoked =
+        find(lookup, id, in_force)?.and_then(|found| found.handoff.key_revoked().cloned());
     let proof = Proof {
+        revoked_ancestor: revoked.filter(|step| step.interaction_id != *id),
         format: FORMAT.into(),
         version: VERSION,
         interaction_id: id.clone(),

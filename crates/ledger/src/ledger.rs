@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, atomic::AtomicBool};
 use handseal_audit::{ChainKey, records::keys::KeyLog};
 use handseal_core::{Timestamp, lock};
 use handseal_identity::Signer;
-use handseal_store::{Log, Store};
+use handseal_store::{FileStore, Log, Store};
 
 use crate::{
     Error, KeySource, KeysInForce,
@@ -71,25 +71,43 @@ impl Ledger {
     /// The same after reading the log, which this leaves unchanged. A home whose log is its own
     /// has its keys in files too, and can do without: its chain key may be elsewhere.
     pub fn read_keys_in_force(&self) -> Result<Arc<KeysInForce>, Error> {
-        let state = lock(&self.state);
-        let read = self.snapshot().and_then(|(log, key)| match &*state {
-            Some(state) if state.summary.position.is_in(&*log)? => {
-                state.summary.caught_up(&*log, &key)
-            }
-            _ => LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key),
+        // Before the snapshot, or another process could take it past that.
+        let (state, known) = (lock(&self.state), self.homes_watermark());
+        let read = self.snapshot().and_then(|(log, key)| {
+            let summary = match &*state {
+                Some(state) if state.summary.position.is_in(&*log)? => {
+                    state.summary.caught_up(&*log, &key)
+                }
+                _ => LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key),
+            }?;
+            known.check(self.store_name(), &*log, &summary).map(|_| summary)
         });
         match read {
             Ok(summary) => lock(&self.keys).0 = summary.keys,
+            // The files may lack a revocation too.
+            Err(error @ (Error::LogCut(_) | Error::OlderCopy(..) | Error::OtherStore(_))) => {
+                return Err(error);
+            }
             Err(error) if self.store.is_shared() => return Err(error),
             Err(_) => {}
         }
         Ok(self.keys_in_force())
     }
 
+    /// The log as it stands, if it is the home's.
+    pub fn own_log(&self) -> Result<Box<dyn Log + '_>, Error> {
+        let (known, log) = (self.homes_watermark(), self.store.snapshot()?);
+        self.check_store(&known, &*log).map(|()| log)
+    }
+
+    /// What keeps the home's watermark from guarding the log, if anything.
+    pub fn watermark_problem(&self) -> Option<String> {
+        self.watermark_files.as_ref()?.problem()
+    }
+
     /// The log as it stands, and the key that authenticates it. Changes nothing.
     pub fn snapshot(&self) -> Result<(Box<dyn Log + '_>, ChainKey), Error> {
-        let log = self.store.snapshot()?;
-        self.check_store(&self.homes_watermark(), &*log)?;
+        let log = self.own_log()?;
         let is_empty = log.read(0).next().is_none();
         match self.source.chain_key(false) {
             // An empty log needs no key, and may not have one yet.
@@ -115,6 +133,12 @@ impl Ledger {
 
     /// Fails if `log` is not the home's.
     pub(crate) fn check_store(&self, known: &Watermark, log: &dyn Log) -> Result<(), Error> {
+        let is_another = !["", self.store_name()].contains(&known.store());
+        if is_another
+            && self.store.folder().is_some_and(|folder| FileStore::new(folder).has_moved())
+        {
+            return Err(Error::OtherStore(known.store().into()));
+        }
         let checked = known.check_store(self.store_name(), log);
         if checked.is_err() && self.store.is_shared() && log.read(0).next().is_none() {
             // That has better advice for a log that is yet to be moved in.

@@ -9,7 +9,7 @@ use handseal_audit::{
         recovery::{Recovery, Spans},
     },
 };
-use handseal_core::lock;
+use handseal_core::{Timestamp, lock};
 use handseal_replay::Guard;
 
 use crate::{
@@ -47,26 +47,28 @@ impl Ledger {
             Err(Error::ChainKeyMissing(_)) => None,
             key => Some(key?),
         };
-        let found = salvage(&*log, key.as_ref())?;
+        let found = salvage(&*log, key.as_ref(), now)?;
+        self.warn_if_behind(found.summary.last);
         restore(&found.keys)?;
         *state = None;
 
-        let horizon = now.after(self.source.settings().window());
+        let window = self.source.settings().window();
+        let horizon = now.after(window);
         let lost = known.iter().find_map(|known| known.check(store, &*log, &found.summary).err());
         let was_instance = found.summary.instance.as_deref();
         let cause = match (&found.damage, lost) {
             (Some(damage), _) => damage.clone(),
-            (_, Some(Error::LogCut(had))) => {
-                format!("it had {had} records, and was put back to {}", found.summary.tree.size())
+            (_, Some(Error::LogCut(had) | Error::OlderCopy(had, _))) => {
+                format!("the log was put back from {had} records to {}", found.summary.tree.size())
             }
             (_, Some(Error::OtherStore(other))) => {
-                format!("it takes the place of the log in {other}")
+                format!("this log takes the place of the one in {other}")
             }
             (_, Some(error)) => return Err(error),
             _ if was_instance.zip(log.instance()).is_some_and(|(was, is)| was != is) => {
                 ANOTHER_INSTANCE.into()
             }
-            _ if was_restored => "it was restored from a back-up".into(),
+            _ if was_restored => "the log was restored from a back-up".into(),
             _ if found.recovery.highest_floor() > horizon => {
                 format!(
                     "the last recovery was made on a fast clock, and barred messages until {}",
@@ -77,8 +79,10 @@ impl Ledger {
         };
 
         let mut recovery = self.recovery_after(&found.recovery, &cause);
-        // A floor that far ahead came from a wrong clock. What was really accepted stays barred.
-        recovery.floors.retain(|_, floor| *floor <= horizon);
+        // A floor that far ahead came from a wrong clock: that one or this. What was accepted
+        // stays barred, and so does all that would still be fresh at the floor's own time.
+        let ahead = recovery.floors.extract_if(.., |_, floor| *floor > horizon);
+        recovery.barred.add(ahead.map(|(_, floor)| (floor.before(window), floor)), now);
         let floor = recovery.floors.entry(Guard::EVERY_KEY).or_default();
         *floor = now.max(*floor);
         // By the clock too, so as to pass a recovery that was itself lost.
@@ -86,7 +90,7 @@ impl Ledger {
         recovery.generation = now.0.max(last.saturating_add(1));
         let log_key = self.source.log_key(false)?;
         let summary = if found.damage.is_some() {
-            recovery.barred.extend(found.dates.iter());
+            recovery.barred.add(found.dates.iter(), now);
             log.set_all_aside(
                 recovery.kept_in.insert(format!("set-aside-{}", recovery.generation)),
             )?;
@@ -109,7 +113,7 @@ impl Ledger {
     }
 }
 
-fn salvage(log: &dyn Log, key: Option<&ChainKey>) -> Result<Salvage, Error> {
+fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salvage, Error> {
     let mut found = Salvage::default();
     let (mut chain, mut any_authentic) = (Integrity::default(), false);
     for (at, line) in (0..).zip(log.read(0)) {
@@ -131,7 +135,7 @@ fn salvage(log: &dyn Log, key: Option<&ChainKey>) -> Result<Salvage, Error> {
         KeyLog::follow(&mut found.keys, &record);
         if is_authentic {
             nonces::spent(&record, |used, _| {
-                found.dates.extend([(used.timestamp, used.timestamp)])
+                found.dates.add([(used.timestamp, used.timestamp)], now)
             });
             if let Some(Ok(recovery)) = Recovery::read(&record) {
                 found.recovery = recovery;

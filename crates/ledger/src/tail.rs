@@ -98,7 +98,7 @@ impl Tail {
 
     /// The last `count` matching lines, oldest first.
     pub fn last(&mut self, count: usize) -> Result<Vec<LogLine>, Error> {
-        let (filter, log) = (&self.filter, self.index.ledger.store.snapshot()?);
+        let (filter, log) = (&self.filter, self.index.ledger.own_log()?);
         // What is common has the most postings, and is found sooner at the end of the log.
         let near = filter.last_by_scan(&*log, count, count.max(BLOCK_RECORDS as usize))?;
         let (seen, mut lines) = if near.1.len() == count || *filter == Filter::default() {
@@ -115,7 +115,7 @@ impl Tail {
 
     /// The matching lines added since the last call.
     pub fn more(&mut self) -> Result<Vec<LogLine>, Error> {
-        let (log, mut lines) = (self.index.ledger.store.snapshot()?, Vec::new());
+        let (log, mut lines) = (self.index.ledger.own_log()?, Vec::new());
         for line in log.read(self.seen.unwrap_or(0)).skip(usize::from(self.seen.is_some())) {
             let line = line?;
             self.seen = Some(line.cursor);

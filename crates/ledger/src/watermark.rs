@@ -7,16 +7,20 @@
 
 use std::{
     collections::HashSet,
+    fs::OpenOptions,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use handseal_audit::{
     Log, leaf_hash,
     records::{keys::KeyLog, recovery::Spans},
 };
-use handseal_core::Digest;
-use handseal_fs::Lock;
+use handseal_core::{Digest, Timestamp, lock};
+use handseal_fs::{FileVersion, Lock};
 use handseal_identity::{Fact, Statement, sha256};
 use handseal_store::Store;
 use serde::{Deserialize, Serialize};
@@ -65,6 +69,14 @@ impl Watermark {
         self.log.generation
     }
 
+    pub(crate) fn store(&self) -> &str {
+        &self.log.store
+    }
+
+    fn reach(&self) -> (u64, u64) {
+        (self.log.generation, self.position.head.records)
+    }
+
     /// Moves to the end of the log that `summary` describes.
     pub(crate) fn advance(&mut self, store: &str, summary: &LogSummary) {
         let binds = store != OWN_FOLDER || summary.key_records < summary.tree.size();
@@ -103,6 +115,8 @@ impl Watermark {
             self.check_store(store, log).map(|()| Standing::Whole)
         } else if summary.recovery.generation > self.log.generation {
             Ok(Standing::Recovered)
+        } else if self.log.store != store {
+            Err(Error::OlderCopy(self.position.head.records, self.log.store.clone()))
         } else {
             Err(Error::LogCut(self.position.head.records))
         }
@@ -126,6 +140,9 @@ pub(crate) struct WatermarkFiles {
     home: PathBuf,
     /// The name of the store in use.
     pub(crate) store: String,
+    /// The first file's watermark, which is slow to read if many keys are revoked.
+    cached: Mutex<Option<(FileVersion, Option<Watermark>)>>,
+    has_warned: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -150,20 +167,52 @@ impl WatermarkFiles {
         });
         Some(Self {
             home: home.into(),
+            cached: Mutex::default(),
+            has_warned: false.into(),
             store: if is_own { OWN_FOLDER.into() } else { store.name()? },
         })
     }
 
+    /// The further of the two files, since either may have been put back.
     pub(crate) fn read(&self) -> Watermark {
-        let latest = std::fs::read_to_string(self.home.join(LATEST)).unwrap_or_default();
-        let sound = latest
-            .trim_end()
-            .split_once(' ')
-            .filter(|(sum, json)| sum.parse() == Ok(sha256(json.as_bytes())));
-        let latest = sound.and_then(|(_, json)| serde_json::from_str(json).ok());
-        latest
-            .or_else(|| Some(self.durable::<serde::de::IgnoredAny>()?.watermark))
-            .unwrap_or_default()
+        match (self.latest(), self.last_durable()) {
+            (Some(latest), Some(durable))
+                if durable.reach() > latest.reach()
+                    && durable.log.first_leaf == latest.log.first_leaf =>
+            {
+                durable
+            }
+            (latest, durable) => latest.or(durable).unwrap_or_default(),
+        }
+    }
+
+    /// What keeps the files from guarding the log, if anything. Having none is a home's choice.
+    pub(crate) fn problem(&self) -> Option<String> {
+        let files = [(LATEST, self.latest()), (DURABLE, self.last_durable())];
+        files.into_iter().find_map(|(name, read)| {
+            let path = self.home.join(name);
+            match OpenOptions::new().write(true).open(&path) {
+                _ if !path.exists() => None,
+                Err(error) => Some(format!("{} cannot be written: {error}", path.display())),
+                Ok(_) => read.is_none().then(|| format!("{} is damaged", path.display())),
+            }
+        })
+    }
+
+    fn latest(&self) -> Option<Watermark> {
+        let text = std::fs::read_to_string(self.home.join(LATEST)).ok()?;
+        let (sum, json) = text.trim_end().split_once(' ')?;
+        serde_json::from_str(json).ok().filter(|_| sum.parse() == Ok(sha256(json.as_bytes())))
+    }
+
+    fn last_durable(&self) -> Option<Watermark> {
+        let (path, cached) = (self.home.join(DURABLE), &mut *lock(&self.cached));
+        cached.take_if(|(version, _)| !version.is_current(&path));
+        let read = || {
+            let version = FileVersion::of(&path);
+            (version, self.durable::<serde::de::IgnoredAny>().map(|file| file.watermark))
+        };
+        cached.get_or_insert_with(read).1.clone()
     }
 
     /// The revocations and successions that the log has held.
@@ -172,26 +221,45 @@ impl WatermarkFiles {
     }
 
     fn durable<T: serde::de::DeserializeOwned>(&self) -> Option<Durable<T>> {
-        serde_json::from_str(&std::fs::read_to_string(self.home.join(DURABLE)).ok()?).ok()
+        let text = std::fs::read_to_string(self.home.join(DURABLE)).ok()?;
+        serde_json::from_str(&text).ok().filter(|file: &Durable<T>| file.version == VERSION)
     }
 
     /// Saves `mark`, which has been committed, unless another process has got further.
-    pub(crate) fn write(
+    pub(crate) fn save(
         &self,
         mark: &Watermark,
         keys: &Arc<KeyLog>,
         saved: &mut Saved,
+        now: Timestamp,
+    ) {
+        // A home with no watermark may be read-only on purpose. The records are durable in any case.
+        if let Err(error) = self.write(mark, keys, saved, now)
+            && self.home.join(DURABLE).exists()
+            && !self.has_warned.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "the watermark was not saved, so a log that is put back may go unnoticed: {error}"
+            );
+        }
+    }
+
+    fn write(
+        &self,
+        mark: &Watermark,
+        keys: &Arc<KeyLog>,
+        saved: &mut Saved,
+        now: Timestamp,
     ) -> Result<(), handseal_fs::Error> {
         let _lock = Lock::exclusive(&self.home.join(LOCK))?;
         let known = self.read();
         let is_same_log = known.log.first_leaf == mark.log.first_leaf;
-        let reach = |mark: &Watermark| (mark.log.generation, mark.position.head.records);
-        let mut mark = if is_same_log && reach(&known) > reach(mark) {
+        let mut mark = if is_same_log && known.reach() > mark.reach() {
             Watermark { dates: mark.dates.clone(), ..known.clone() }
         } else {
             mark.clone()
         };
-        mark.dates.extend(known.dates.iter());
+        mark.dates.add(known.dates.iter(), now);
 
         let json = serde_json::to_string(&mark).expect("a watermark has string keys only");
         let (path, latest) =

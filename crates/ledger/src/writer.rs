@@ -14,7 +14,7 @@ use handseal_audit::{
         recovery::{Recovery, StoreInstance},
     },
 };
-use handseal_core::{Timestamp, lock};
+use handseal_core::{Digest, Timestamp, lock};
 use handseal_identity::{Registry, Signer, Statement};
 use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
@@ -45,14 +45,7 @@ impl Ledger {
         let standing = seen.max(known.check(store, &*log, &caught_up.summary)?);
         let last = caught_up.summary.last;
         let mut writer = Writer::new(self, log, state);
-        if last > writer.now.after(self.source.settings().window())
-            && !self.has_named_clock.swap(true, Ordering::Relaxed)
-        {
-            tracing::warn!(
-                "this clock shows {}, and the last record is dated {last}: one of the two is wrong",
-                writer.now
-            );
-        }
+        self.warn_if_behind(last);
         writer.record_repair()?;
         if writer.is_another_instance() {
             tracing::warn!("{ANOTHER_INSTANCE}, so messages dated until now are refused as stale");
@@ -77,11 +70,24 @@ impl Ledger {
         Ok(writer)
     }
 
+    /// Says, once, that the clock is behind the time in the log's `last` record.
+    pub(crate) fn warn_if_behind(&self, last: Timestamp) {
+        let now = self.source.clock().now();
+        if last > now.after(self.source.settings().window())
+            && !self.has_named_clock.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "this clock shows {now}, and the last record is dated {last}: one of the two is wrong. If it is this one, put it right, and repeat any `recover --restored` that was run on it"
+            );
+        }
+    }
+
     /// `last` with a new cause, barring also every message that the home or this process accepted.
     pub(crate) fn recovery_after(&self, last: &Recovery, cause: &str) -> Recovery {
         let mut recovery = Recovery { cause: cause.into(), kept_in: None, ..last.clone() };
-        recovery.barred.extend(self.homes_watermark().dates.iter());
-        recovery.barred.extend(lock(&self.watermark).0.dates.iter());
+        let now = self.source.clock().now();
+        recovery.barred.add(self.homes_watermark().dates.iter(), now);
+        recovery.barred.add(lock(&self.watermark).0.dates.iter(), now);
         recovery
     }
 
@@ -160,6 +166,11 @@ impl<'a> Writer<'a> {
         self.staged.latest
     }
 
+    /// The hash of the first record, which names the log.
+    pub fn first_leaf(&self) -> Option<Digest> {
+        self.staged.first_leaf
+    }
+
     /// The log's latest recovery.
     pub(crate) fn recovery(&self) -> &Arc<Recovery> {
         &self.staged.recovery
@@ -167,7 +178,7 @@ impl<'a> Writer<'a> {
 
     /// Notes the dates of messages that are about to be accepted, to be barred if the log goes back.
     pub(crate) fn accept_dates(&self, dates: impl Iterator<Item = Timestamp>) {
-        lock(&self.ledger.watermark).0.dates.extend(dates.map(|date| (date, date)));
+        lock(&self.ledger.watermark).0.dates.add(dates.map(|date| (date, date)), self.now);
     }
 
     /// The log as it was when the transaction began.
@@ -328,12 +339,9 @@ impl<'a> Writer<'a> {
         state.durable = self.staged.position;
         let (watermark, saved) = &mut *lock(&self.ledger.watermark);
         watermark.advance(self.ledger.store_name(), &self.staged);
-        if let Some(files) = &self.ledger.watermark_files
-            && self.head.records > 0
-            && let Err(error) = files.write(watermark, &self.staged.keys, saved)
+        if let Some(files) = self.ledger.watermark_files.as_ref().filter(|_| self.head.records > 0)
         {
-            // A home may be read-only on purpose, and the records are durable in any case.
-            tracing::debug!("the watermark was not saved: {error}");
+            files.save(watermark, &self.staged.keys, saved, self.now);
         }
         state.owes_checkpoint =
             !with_checkpoint && (state.owes_checkpoint || !self.lines.is_empty());

@@ -21,6 +21,7 @@ pub(crate) struct Causes {
     failed: HashMap<u64, (Digest, Timestamp)>,
     /// The latest time at which a signed record was logged, by which a revocation is judged.
     latest: Timestamp,
+    pub(crate) first_leaf: Option<Digest>,
 }
 
 /// The keys that these statements revoke.
@@ -38,7 +39,13 @@ impl Causes {
     /// For a checkpoint that covers this many records.
     pub(crate) fn new(records: u64) -> Self {
         let (time, revoked, revocations, failed, latest) = Default::default();
-        Self { earlier: Earlier { records, time, revoked }, revocations, failed, latest }
+        Self {
+            earlier: Earlier { records, time, revoked },
+            revocations,
+            failed,
+            latest,
+            first_leaf: None,
+        }
     }
 
     /// A checkpoint bears no date, so that of its last record stands in.
@@ -53,7 +60,7 @@ impl Causes {
             _ if at >= self.earlier.records => return,
             Seen::Statement(said) if is_revocation(said) => {
                 self.earlier.revoked.insert(said.key());
-                let after = said.revokes_after().unwrap_or(Timestamp(u64::MAX));
+                let after = said.revokes_after(self.first_leaf).unwrap_or(Timestamp(u64::MAX));
                 let (_, since) = self.revocations.entry(said.key().id()).or_insert((at, after));
                 *since = after.min(*since);
                 return;

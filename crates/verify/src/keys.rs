@@ -5,7 +5,7 @@ use handseal_audit::{
     Finding, Malformed,
     records::keys::{KeyEvent, KeyLog},
 };
-use handseal_core::Timestamp;
+use handseal_core::{Digest, Timestamp};
 use handseal_identity::{Fact, Keyring, Lineage, PublicKey, Statement, TrustedKeys};
 
 use crate::{Seen, checkpoints::LogKeys, options::VerifyOptions};
@@ -13,6 +13,7 @@ use crate::{Seen, checkpoints::LogKeys, options::VerifyOptions};
 pub(crate) struct KeysPass {
     pub(crate) trusted: TrustedKeys,
     log: KeyLog,
+    first_leaf: Option<Digest>,
     latest_use: Timestamp,
     /// Revocations that reach back before records which were judged without them.
     backdated: Vec<Statement>,
@@ -26,10 +27,16 @@ impl KeysPass {
         Self {
             trusted: TrustedKeys::new(lineage, &options.known_statements),
             log,
+            first_leaf: None,
             latest_use,
             backdated,
             untrusted,
         }
+    }
+
+    pub(crate) fn enter_log(&mut self, first_leaf: Digest) {
+        self.first_leaf = Some(first_leaf);
+        self.trusted.enter_log(self.first_leaf);
     }
 
     /// The keys for the next signed record, which was logged at `time`.
@@ -70,7 +77,10 @@ impl KeysPass {
             (_, Some(statement)) if self.trusted.lineage.accept(&statement, time) => {
                 show(Seen::Statement(&statement));
                 self.trusted.state(&statement);
-                if statement.revokes_after().is_some_and(|since| since < self.latest_use) {
+                if statement
+                    .revokes_after(self.first_leaf)
+                    .is_some_and(|since| since < self.latest_use)
+                {
                     self.backdated.push(*statement);
                 }
                 return Ok(());

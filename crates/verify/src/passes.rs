@@ -83,6 +83,10 @@ impl Passes {
         let at = self.chain.records();
         self.chain.push(&link);
         self.checkpoints.push(link.hash());
+        if at == 0 {
+            self.keys.enter_log(link.hash());
+            self.causes.first_leaf = Some(link.hash());
+        }
         if time != Timestamp::default() {
             self.follow_clock(at, time);
         }
@@ -196,7 +200,7 @@ fn recovered(at: u64, time: Timestamp, Recovery { cause, kept_in, .. }: &Recover
         None => Finding::warn(
             "log_restored",
             at,
-            format_args!("records may be missing before this one, of {time}: {cause}"),
+            format_args!("records before this one may be missing, as was noted on {time}: {cause}"),
         ),
     }
 }

@@ -3,12 +3,14 @@
 use handseal_audit::{
     Checkpoint, Evidence, Finding, IntegrityPass, Record, Report, leaf_hash, tree,
 };
-use handseal_core::{Timestamp, text};
+use handseal_core::{Digest, Timestamp, text};
 use handseal_handoff::{
     Logged, Pass,
     proof::{FORMAT, Included, Proof, VERSION},
 };
-use handseal_identity::{Fact, Lineage, PublicKey, Registry, SignedRegistry, TrustedKeys};
+use handseal_identity::{
+    Fact, Lineage, PublicKey, Registry, SignedRegistry, Statement, TrustedKeys,
+};
 
 use crate::{
     Seen, Verifier,
@@ -72,6 +74,9 @@ impl Verifier<'_> {
             findings.extend(check_signature(proof, checkpoint, &listed, *log_key).err());
         }
         let checkpoint = checkpoint.ok().map(|(checkpoint, _)| checkpoint);
+        let is_own =
+            |log: &Digest| checkpoint.iter().any(|it| it.origin() == Checkpoint::origin_of(*log));
+        keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
         findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
 
         let mut show = |at, time, seen: Seen<'_>| {
@@ -124,10 +129,18 @@ impl Verifier<'_> {
             }
         }
         let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
-        let scope = "A proof says nothing of what was logged after its checkpoint, nor of any parent handoff.";
+        let scope = "A proof says nothing of what was logged after its checkpoint, nor what a parent handoff was about.";
+        let mut handoffs = pass.finish(options.now, &revoked_by(stated.iter()), None);
+        if let Some(step) = &proof.revoked_ancestor {
+            let id = &proof.interaction_id;
+            let message = format_args!("handoff {id} rests on a revoked key: {step}");
+            handoffs.issues.push(Finding::warn("key_revoked", proof.records[0].index, message));
+            handoffs.key_revoked.insert(id.as_str().into());
+            handoffs.handoffs_valid = 0;
+        }
         Report {
             integrity: IntegrityPass::new(proof.records.len() as u64, findings),
-            handoffs: pass.finish(options.now, &revoked_by(stated.iter()), None),
+            handoffs,
             evidence: Some(Evidence {
                 owners: options.owners.keys(),
                 checkpoints,
@@ -164,7 +177,7 @@ fn check_signature(
         Record::parse(included.line.as_bytes()).is_ok_and(|line| line.version > 1)
     };
     let cause = match (proof.version, &proof.signature) {
-        (1, None) if !proof.records.iter().any(is_later) => {
+        (1, None) if proof.revoked_ancestor.is_none() && !proof.records.iter().any(is_later) => {
             return Err(Finding::warn(
                 "proof_unsigned",
                 0,

@@ -1,6 +1,6 @@
 //! The records by which a log goes on after records were lost, and what they bar from then on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use handseal_core::{Digest, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,8 @@ use crate::{Malformed, Record};
 
 /// Dates are merged into at most this many spans, so that their record stays small.
 const MAX_SPANS: usize = 8;
+/// Gaps within this of the present are about equally near.
+const NEAR: Duration = Duration::from_secs(300);
 
 /// The detail of a [`RECOVER`](action::RECOVER) or [`RESTORE`](action::RESTORE) record.
 ///
@@ -54,7 +56,8 @@ pub struct StoreInstance {
 
 /// A few spans of time, in order, that together hold every date that was added.
 ///
-/// The widest gaps are kept open. So dates from a clock that was a year fast do not close the year.
+/// The gaps that are kept open are the widest for their distance from the present. So dates from a
+/// fast clock do not close the time until then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spans(Vec<(Timestamp, Timestamp)>);
 
@@ -63,18 +66,20 @@ impl Spans {
     pub fn iter(&self) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         self.0.iter().copied()
     }
-}
 
-impl Extend<(Timestamp, Timestamp)> for Spans {
-    fn extend<I: IntoIterator<Item = (Timestamp, Timestamp)>>(&mut self, more: I) {
+    /// Adds spans, each as its first and last date.
+    pub fn add(&mut self, more: impl IntoIterator<Item = (Timestamp, Timestamp)>, now: Timestamp) {
         let spans = &mut self.0;
+        let worth = |spans: &[(Timestamp, Timestamp)], at: usize| {
+            let (from, to) = (spans[at - 1].1, spans[at].0.max(spans[at - 1].1));
+            let distance = now.distance(now.clamp(from, to)) + NEAR;
+            from.distance(to).div_duration_f64(distance)
+        };
         for span in more {
             spans.insert(spans.partition_point(|earlier| *earlier < span), span);
-            let gap = |spans: &[(Timestamp, Timestamp)], at: usize| {
-                spans[at].0.0.saturating_sub(spans[at - 1].1.0)
-            };
-            while let Some(at) = (1..spans.len()).min_by_key(|at| gap(spans, *at))
-                && (gap(spans, at) == 0 || spans.len() > MAX_SPANS)
+            while let Some(at) =
+                (1..spans.len()).min_by(|a, b| worth(spans, *a).total_cmp(&worth(spans, *b)))
+                && (spans[at].0 <= spans[at - 1].1 || spans.len() > MAX_SPANS)
             {
                 let (_, last) = spans.remove(at);
                 spans[at - 1].1 = spans[at - 1].1.max(last);
@@ -91,7 +96,7 @@ mod tests {
     fn every_date_stays_covered_and_a_wide_gap_stays_open() {
         let dates = || (0..100).flat_map(|n| [n * 7 % 100, 1_000_000 + n]).map(Timestamp);
         let mut spans = Spans::default();
-        spans.extend(dates().map(|date| (date, date)));
+        spans.add(dates().map(|date| (date, date)), Timestamp(0));
         let holds = |date| spans.iter().any(|(first, last)| (first..=last).contains(&date));
         assert!(spans.0.len() <= MAX_SPANS && dates().all(holds) && !holds(Timestamp(500)));
     }

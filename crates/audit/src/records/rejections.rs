@@ -20,7 +20,7 @@ impl Rejections {
     /// Reads a record's detail. Its total fits 32 bits, so a reader can add up many.
     pub fn read(record: &Record<'_>) -> Result<Self, Malformed> {
         let rejections: Self = record.detail()?;
-        if rejections.total() > u32::MAX.into() {
+        if rejections.total() > u64::from(u32::MAX) {
             return Err(Malformed::Shape("it counts more than a minute can hold".into()));
         }
         Ok(rejections)

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use handseal::LedgerError;
 
 use crate::{Exit, Location, output::say};
 
@@ -66,7 +67,15 @@ pub(crate) struct Recover {
 impl Recover {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let recovered = if self.restored {
-            location.open()?.recover_restored()
+            let home = location.open()?;
+            // Changing the store must not follow from forgetting to name it.
+            if location.store.is_none()
+                && let Err(error @ handseal::Error::Ledger(LedgerError::OtherStore(_))) =
+                    home.keys()
+            {
+                return Err(error.into());
+            }
+            home.recover_restored()
         } else {
             location.open_to_read()?.recover()
         }?;
@@ -82,8 +91,9 @@ impl Recover {
         }
         if let Some(cause) = recovered.restored {
             say!("The log goes on from where it stands ({cause}).")?;
+            say!("It refuses every message signed until now.")?;
             say!(
-                "It has every revocation that this home knows of, and refuses every message signed until now."
+                "Check `handseal keys list`. Repeat each rotation that was made since the back-up and, if the home's identity/ was put back too, each revocation."
             )?;
         }
         if let Some((cause, kept_in)) = recovered.log {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use handseal::{Added, AgentId, Home, KeyState, PublicKey, Timestamp, local_time};
+use handseal::{Added, AgentId, Home, KeyInfo, KeyState, PublicKey, Timestamp, local_time};
 use serde_json::json;
 
 use crate::{
@@ -122,6 +122,16 @@ impl Keys {
                         "It is revoked as of {since}, which is {} here.",
                         local_time::display(since)
                     )?;
+                    let was_in_use = |key: &KeyInfo| {
+                        key.agent_id == agent
+                            && key.state == KeyState::Retired
+                            && key.since > Some(since)
+                    };
+                    for KeyInfo { key_id, .. } in home.keys()?.into_iter().filter(was_in_use) {
+                        tracing::warn!(
+                            "{agent} had an earlier key after that time, which is only retired: revoke it too, with --key {key_id}"
+                        );
+                    }
                 }
                 say!("Other homes learn of it by `handseal keys export` and `keys import`.")?;
             }

@@ -38,7 +38,9 @@ fn a_log_moves_with_its_nonces_and_its_files_take_no_more() {
     a.site.run(&format!("serve {ANY_PORT}")).exits(3).warns("has moved");
     a.site.run("keys rotate writer").exits(3).warns("has moved");
     a.site.run("recover").exits(3).warns("has moved");
-    a.site.run("verify").exits(0);
+    for command in ["verify", "handoff list", "audit tail", "recover --restored"] {
+        a.site.run(command).exits(3).warns("this home's log is in postgres");
+    }
     a.run("store import").exits(0);
     assert_eq!((a.read(LOG), a.verified()), (files, 22));
 

@@ -20,6 +20,8 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 
 /// Fewer bytes of UTF-8 than this occur in any binary file by chance.
 const MIN_TEXT_BYTES: usize = 12;
+/// As in `[INST]`.
+const MIN_DELIMITER_BYTES: usize = 6;
 
 pub(super) struct FileContent<'a> {
     /// `data:…;base64,` if the content is a data URL.
@@ -64,10 +66,13 @@ impl<'a> FileContent<'a> {
         let faults = |text: &str| validate_fields(&[(Field::Other("an attached file"), text)]);
         match &self.decoded {
             Decoded::Text(text) => faults(text).into_iter().next(),
-            Decoded::Binary(bytes) => (bytes.utf8_chunks().map(|chunk| chunk.valid()))
-                .filter(|text| text.len() >= MIN_TEXT_BYTES)
-                .flat_map(faults)
-                .find(|fault| !matches!(fault, Fault::ControlChars { .. })),
+            Decoded::Binary(bytes) => {
+                // Without zeros, UTF-16 that has no byte order mark reads as it was meant.
+                let dense = Vec::from_iter(bytes.iter().copied().filter(|byte| *byte != 0));
+                let stretches = dense.utf8_chunks().map(|chunk| chunk.valid());
+                (stretches.filter(|text| text.len() >= MIN_DELIMITER_BYTES).flat_map(faults))
+                    .find(|fault| !matches!(fault, Fault::ControlChars { .. }))
+            }
         }
     }
 

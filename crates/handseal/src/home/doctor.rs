@@ -1,15 +1,15 @@
 //! Finds what is wrong with a home, and says what to do about it.
 
-use std::{fmt::Display, os::unix::fs::PermissionsExt, path::Path};
+use std::{cmp::Reverse, fmt::Display, os::unix::fs::PermissionsExt, path::Path};
 
 use handseal_audit::Severity;
-use handseal_identity::RegistryFault;
+use handseal_identity::{Fact, RegistryFault};
 use handseal_ledger::{KeySource, NONCE_FILE};
 use handseal_replay::NonceFileReader;
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
-use crate::{Config, Error};
+use crate::{Config, Error, LedgerError};
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -85,9 +85,29 @@ impl Home {
                 "run `handseal owners pin KEY`",
             );
         }
+        if let Some(problem) = self.checker.ledger().watermark_problem() {
+            let message = format_args!("{problem}, so a log that is put back may go unnoticed");
+            found.warn(
+                "watermark.unusable",
+                message,
+                "let handseal write to identity/, and remove the file if it is damaged",
+            );
+        }
         // A log that cannot be read is a finding of its own.
         let _ = self.checker.ledger().read_keys_in_force();
         let in_force = self.checker.keys_in_force();
+        if let Ok(Some(key)) = self.local_owner()
+            && in_force
+                .statements
+                .iter()
+                .any(|said| *said.fact() == Fact::Successor && said.owner() == key)
+        {
+            found.warn(
+                "owners.replaced",
+                "the owner key in secrets/ has been replaced, so it can change no key",
+                "put the new policy-owner.json and log-key.json here or, if they are lost, move the old one away and follow \"After a loss\" in docs/keys.md",
+            );
+        }
         let is_old = matches!(in_force.registry, Err(RegistryFault::RolledBack { .. }));
         let registry = found.or_fail(
             if is_old { "registry.rolled-back" } else { "registry.untrusted" },
@@ -173,7 +193,7 @@ impl Home {
             found.or_fail(
                 "store.unusable",
                 self.store().lock().map(drop),
-                "see the page on deployment",
+                "check that the database is up, that the URL is right, and that its role may write",
             );
         }
         let has_checkpoint = self.store().snapshot().is_ok_and(|log| log.checkpoint().is_some());
@@ -182,18 +202,22 @@ impl Home {
             self.files.log_key(has_checkpoint),
             "restore the file from a copy, or move it away and run `handseal keys add --log`",
         );
-        let Some(report) = found.or_fail(
-            "log.unverifiable",
-            self.verify(),
-            "restore what is missing, or run `handseal recover`",
-        ) else {
+        let verified = self.verify();
+        let fix = match verified {
+            Err(Error::Ledger(LedgerError::OtherStore(_))) => "give --store, or set HANDSEAL_STORE",
+            _ => "restore what is missing, or run `handseal recover`",
+        };
+        let Some(report) = found.or_fail("log.unverifiable", verified, fix) else {
             return;
         };
-        if let (Some(severity), Some(first)) =
-            (report.severity(), report.findings().max_by_key(|finding| finding.severity))
-        {
+        if let (Some(severity), Some(first)) = (
+            report.severity(),
+            report.findings().max_by_key(|it| (it.severity, Reverse(it.record))),
+        ) {
             let message = format_args!("record {}: {}", first.record, first.message);
-            found.push("log.findings", severity, message, "run `handseal verify` for all findings");
+            let count = report.findings().count();
+            let fix = format_args!("run `handseal verify` for all findings ({count})");
+            found.push("log.findings", severity, message, fix);
         }
         let in_force = self.checker.keys_in_force();
         let Some(key) = log_key.flatten().map(|key| key.public()) else { return };

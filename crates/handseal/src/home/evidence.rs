@@ -4,7 +4,6 @@ use std::path::Path;
 
 use handseal_handoff::HandoffId;
 use handseal_ledger::{Evidence, KeySource};
-use handseal_store::FileStore;
 
 use crate::{Checkpoint, Error, Finding, Home, LedgerError, Report, Verifier};
 
@@ -22,12 +21,8 @@ impl Home {
             return Err(Error::NoLog(store.name().unwrap_or_default()));
         }
         let mut report = verifier.verify(&*store.snapshot()?)?;
-        // Files whose log has moved are behind it, and can still be verified.
-        let has_moved = store.folder().is_some_and(|folder| FileStore::new(folder).has_moved());
-        match (report.integrity.valid && !has_moved)
-            .then(|| self.checker.ledger().check_watermark())
-        {
-            Some(Err(cut @ LedgerError::LogCut(_))) => {
+        match report.integrity.valid.then(|| self.checker.ledger().check_watermark()) {
+            Some(Err(cut @ (LedgerError::LogCut(_) | LedgerError::OlderCopy(..)))) => {
                 report.integrity.valid = false;
                 report.integrity.issues.push(Finding::fail(
                     "log_truncated",

@@ -83,12 +83,13 @@ impl Home {
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
         if since.is_some() || !change.keyring()?.is_revoked(key) {
             // By a clock that is behind the log, "now" would fail records that came before.
-            let revoke = if since.is_none() && now < change.writer.latest() {
-                Statement::revoked_undated
-            } else {
-                Statement::revoked
+            let statement = match change.writer.first_leaf() {
+                Some(log) if since.is_none() && now < change.writer.latest() => {
+                    Statement::revoked_in(log, agent.clone(), key, now, &owner)
+                }
+                _ => Statement::revoked(agent.clone(), key, since.unwrap_or(now), &owner),
             };
-            change.state([revoke(agent.clone(), key, since.unwrap_or(now), &owner)?])?;
+            change.state([statement?])?;
         }
         if registry.key_of(agent) == Some(key) {
             // For Kurahi, which reads no statements.

@@ -110,6 +110,12 @@ fn a_revoked_key_stops_every_descendant_and_no_ancestor() {
         assert_stopped(ops.ack(name, TASK));
         ops.decline(name, None).unwrap();
     }
+    let proof = home.prove(&"lower".parse().unwrap()).unwrap();
+    let verify = |proof: &str| outsider(key("owner").public()).verify_proof(proof).unwrap();
+    assert_eq!(issues(&verify(&proof)), ["key_revoked"]);
+    let mut cut: serde_json::Value = proof.parse().unwrap();
+    cut.as_object_mut().unwrap().remove("revoked_ancestor").unwrap();
+    assert_eq!(issues(&verify(&cut.to_string())), ["proof_invalid"]);
     assert_stopped(qa.resume("middle"));
     drop(qa.ack("two", TASK).unwrap());
     top.result("done").unwrap();

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use handseal::{Error, Home, LedgerError, store::FileStore};
+use handseal::{Clock, Error, Home, LedgerError, store::FileStore};
 
 use crate::support::*;
 
@@ -186,4 +186,118 @@ fn a_call_that_names_its_folder_reads_no_variable() {
                 && !site.path("real").exists()
         );
     }
+}
+
+#[test]
+fn an_old_unsynced_watermark_does_not_outrank_the_durable_one() {
+    let (site, home) = Site::new();
+    assert_delivered(&home.check(hello(&home)));
+    home.checkpoint().unwrap();
+    let latest = "identity/watermark-latest";
+    let old = [LOG, CHECKPOINT, REGISTRY, STATEMENTS, latest].map(|file| (file, site.read(file)));
+    home.revoke_key(&id("qa"), None, None).unwrap();
+    drop(home);
+    old.iter().for_each(|(file, text)| site.write(file, text));
+
+    let home = site.restart();
+    assert_stopped(&site, &home, "recover --restored");
+    // Nor does a reader show the key as active.
+    assert!(matches!(home.keys(), Err(Error::Ledger(LedgerError::LogCut(_)))));
+    assert!(home.export_keys().is_err());
+}
+
+#[test]
+fn doctor_names_a_damaged_watermark() {
+    for file in WATERMARK {
+        let (site, home) = Site::new();
+        assert_delivered(&home.check(hello(&home)));
+        drop(home);
+        let is_named =
+            || site.options().doctor().unwrap().iter().any(|it| it.id == "watermark.unusable");
+        site.write(file, "");
+        assert!(is_named());
+        site.remove(file);
+        assert_delivered(&site.restart().check(site.signed_with("main", "main")));
+        assert!(!is_named());
+    }
+}
+
+#[test]
+fn a_back_up_is_named_as_an_older_copy() {
+    let (site, home) = Site::new();
+    assert_delivered(&home.check(hello(&home)));
+    fs::create_dir(site.path("back-up")).unwrap();
+    copy(&site, "chain", "back-up/chain");
+    assert_delivered(&home.check(hello(&home)));
+    let older = site.options().store(FileStore::new(site.path("back-up"))).open().unwrap();
+    assert_stopped(&site, &older, "an older copy of the home's log");
+    assert_delivered(&home.check(hello(&home)));
+}
+
+#[test]
+fn a_home_whose_new_owner_key_was_lost_in_a_restore_gets_another() {
+    let (site, home) = Site::new();
+    assert_delivered(&home.check(hello(&home)));
+    home.checkpoint().unwrap();
+    let files = [LOG, CHECKPOINT, REGISTRY, STATEMENTS, OWNER_KEY, LOG_KEY, "policy/owners.json"];
+    let old = files.map(|file| (file, site.read(file)));
+    home.rotate_owner(&[]).unwrap();
+    drop(home);
+    old.iter().for_each(|(file, text)| site.write(file, text));
+    site.restart().recover_restored().unwrap();
+    assert!(site.options().doctor().unwrap().iter().any(|it| it.id == "owners.replaced"));
+
+    site.wait(1);
+    site.write_key(OWNER_KEY, "owner-2");
+    let home = site.restart();
+    home.pin_owner(key("owner-2").public(), None).unwrap();
+    home.unpin_owner(key("owner").public()).unwrap();
+    home.revoke_key(&id("qa"), None, None).unwrap();
+    assert_delivered(&home.check(hello(&home)));
+    assert_eq!(issues(&home.verify().unwrap()), ["log_restored"]);
+}
+
+#[test]
+fn a_message_from_a_fast_clock_does_not_bar_the_hours_until_then() {
+    let (site, home) = Site::new();
+    for _ in 0..12 {
+        site.wait(7 * 86_400);
+        assert_delivered(&home.check(hello(&home)));
+    }
+    let now = site.clock.now();
+    site.wait(9 * 3600);
+    assert_delivered(&home.check(hello(&home)));
+    site.clock.set(now);
+    home.recover_restored().unwrap();
+    site.wait(1);
+    assert_delivered(&home.check(hello(&home)));
+}
+
+#[test]
+fn a_recovery_on_a_slow_clock_lets_no_replay_in() {
+    let (site, home) = Site::new();
+    let (delivered, now) = (hello(&home), site.clock.now());
+    // As after a restore of the whole home, which has forgotten that message.
+    home.recover_restored().unwrap();
+    site.clock.set(now.before(std::time::Duration::from_secs(360)));
+    assert!(home.recover().unwrap().restored.is_some());
+    site.clock.set(now);
+    assert_rejected(&home.check(delivered), "stale");
+}
+
+#[test]
+fn a_revocation_that_spares_its_own_log_goes_by_its_time_in_another() {
+    let ((site, home), (far_site, far)) = (Site::new(), Site::new());
+    let now = site.clock.now();
+    // Two logs that began at the same moment with the same keys would have one name.
+    far_site.wait(2);
+    site.wait(365 * 86_400);
+    pad(&home, 1);
+    site.clock.set(now);
+    site.wait(1);
+    home.revoke_key(&id("main"), None, None).unwrap();
+    far_site.wait(60);
+    assert_delivered(&far.check(hello(&far)));
+    far.import_keys(&home.export_keys().unwrap()).unwrap();
+    assert_eq!(issues(&far.verify().unwrap()), ["key_revoked"]);
 }

@@ -39,7 +39,7 @@ pub struct Family {
 }
 
 /// A keyring that knows which keys are revoked, even while there is no registry to trust.
-pub(super) fn revocations(keys: &KeysInForce) -> Arc<Keyring> {
+pub(crate) fn revocations(keys: &KeysInForce) -> Arc<Keyring> {
     keys.keyring.clone().unwrap_or_else(|_| {
         let mut stated = Keyring::default();
         keys.statements.iter().for_each(|said| stated.state(said));

@@ -80,8 +80,8 @@ pub(super) struct History {
     /// The log as it was before a restore took records from it, until it is recovered.
     lost: Option<Vec<u8>>,
     floor: Timestamp,
-    /// No honest message that is dated after this may be refused as stale.
-    latest: Timestamp,
+    /// The dates of deliveries and floors. Only shortly before one may an honest message be stale.
+    used: Vec<Timestamp>,
 }
 
 impl History {
@@ -100,7 +100,7 @@ impl History {
         let (site, clock) = (Site::empty(), Arc::new(ManualClock::new(Timestamp(START))));
         let home = Home::at(site.root()).clock(clock.clone()).init(AGENTS, None).unwrap();
         let (steps, tally, keys, current, revoked, messages) = Default::default();
-        let (logged, back_up, lost, floor, latest) = Default::default();
+        let (logged, back_up, lost, floor, used) = Default::default();
         let mut history = Self {
             homes: vec![home],
             site,
@@ -117,7 +117,7 @@ impl History {
             back_up,
             lost,
             floor,
-            latest,
+            used,
         };
         history.homes.push(history.open());
         (0..AGENTS.len()).for_each(|agent| history.rotate(agent));
@@ -230,10 +230,12 @@ impl History {
             assert!(!self.is_revoked(key), "delivered under a revoked key");
             assert!(date.distance(now) <= WINDOW && date > self.floor, "delivered though stale");
             (self.messages[at].was_delivered, self.messages[at].is_forgotten) = (true, false);
-            self.latest = self.latest.max(date);
+            self.used.push(date);
         } else if is_current && !was_delivered {
+            let is_near = |used: &Timestamp| (date..=date.after(WINDOW * 12)).contains(used);
+            let is_barred = date <= self.floor || self.used.iter().any(is_near);
             assert!(
-                outcome == "stale" && (date.distance(now) > WINDOW || date <= self.latest),
+                outcome == "stale" && (date.distance(now) > WINDOW || is_barred),
                 "refused for no reason"
             );
         }
@@ -366,8 +368,8 @@ impl History {
     fn recovered(&mut self) {
         self.count("recovered");
         let now = self.clock.now();
-        (self.lost, self.logged.was_recovered, self.floor, self.latest) =
-            (None, true, now, self.latest.max(now));
+        (self.lost, self.logged.was_recovered, self.floor) = (None, true, now);
+        self.used.push(now);
     }
 
     fn damage_a_cache(&mut self) {
