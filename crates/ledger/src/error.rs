@@ -140,6 +140,7 @@ impl Error {
             Self::NotAllowed(_) => Code::Refused("not-allowed"),
             Self::Event(_) | Self::Unwritable(_) => Code::Refused("malformed"),
             Self::Store(_) | Self::NoRandomness(_) | Self::Signer(_) => Code::Unavailable,
+            Self::File(error) if error.cause.kind() == io::ErrorKind::TimedOut => Code::Unavailable,
             _ => Code::Setup,
         }
     }

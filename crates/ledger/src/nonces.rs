@@ -244,7 +244,7 @@ impl Nonces {
         writer: &Writer<'_>,
     ) -> Result<(), handseal_fs::Error> {
         let Some(file) = &mut self.file else { return Ok(()) };
-        let lock = Lock::exclusive(&file.path().with_added_extension("lock"))?;
+        let lock = Lock::exclusive_briefly(&file.path().with_added_extension("lock"))?;
         let mut ends_in_mark = true;
         file.read(|line| ends_in_mark = line.starts_with(MARK_START))?;
         let append_from = self.unwritten_from.filter(|_| ends_in_mark);

@@ -251,7 +251,7 @@ impl WatermarkFiles {
         saved: &mut Saved,
         now: Timestamp,
     ) -> Result<(), handseal_fs::Error> {
-        let _lock = Lock::exclusive(&self.home.join(LOCK))?;
+        let _lock = Lock::exclusive_briefly(&self.home.join(LOCK))?;
         let known = self.read();
         let is_same_log = known.log.first_leaf == mark.log.first_leaf;
         let mut mark = if is_same_log && known.reach() > mark.reach() {

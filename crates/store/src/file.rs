@@ -120,6 +120,23 @@ impl FileStore {
         self.chain.join("lock")
     }
 
+    /// A write that is under way must not look like one that was torn.
+    fn list_without_lock(&self) -> Result<Segments, Error> {
+        // A writer may cut or move a file between the listing and the look at its end.
+        let list = || Segments::list(&self.chain).or_else(|_| Segments::list(&self.chain));
+        let mut log = list()?;
+        while log.bytes_from(None) > 0 {
+            if Lock::is_held(&self.lock_path())? {
+                return Ok(log.without_tail());
+            }
+            let earlier = std::mem::replace(&mut log, list()?);
+            if earlier.len() == log.len() {
+                break;
+            }
+        }
+        Ok(log)
+    }
+
     fn list_under_lock(&self) -> Result<Segments, Error> {
         let (version, files) = &mut *lock(&self.listed);
         if version.is_current(&self.chain) {
@@ -138,9 +155,7 @@ fn file_name(start: u64) -> String {
 
 impl Store for FileStore {
     fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError> {
-        // Held only while the sizes are taken, so that no write is seen half done.
-        let _no_writer = Lock::shared(&self.lock_path()).map_err(StoreError::new)?;
-        Ok(Box::new(Segments::list(&self.chain).map_err(StoreError::new)?))
+        Ok(Box::new(self.list_without_lock().map_err(StoreError::new)?))
     }
 
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {

@@ -8,10 +8,11 @@ use crate::{Bus, GatewayState, Receiver};
 
 /// A place for one log, shared by any number of threads and processes.
 pub trait Store: Send + Sync {
-    /// The log as it stands, for reading. This must change nothing, and hold up no writer.
+    /// The log as it stands, for reading. This must change nothing, hold up no writer, and wait for none.
     fn snapshot(&self) -> Result<Box<dyn Log + '_>, StoreError>;
 
-    /// Waits until no other transaction is open, in any process, and opens one.
+    /// Waits until no other transaction is open, in any process, and opens one. Fails rather than
+    /// wait for ever for one that is stuck.
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError>;
 
     /// Claims the state of a gateway. `None` while another holds it.

@@ -78,6 +78,19 @@ fn nothing_that_becomes_of_the_index_changes_an_answer() {
     }
 }
 
+#[test]
+fn a_process_that_is_stuck_in_the_index_is_left_with_the_old_file() {
+    let (site, home) = Site::new();
+    let request = buried(&home, "first");
+    let (stuck, inode) = (Connection::open(site.path(INDEX)).unwrap(), || {
+        site.path(INDEX).metadata().unwrap().ino()
+    });
+    stuck.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let old = inode();
+    site.restart().handoff(request.id()).unwrap();
+    assert_ne!(inode(), old);
+}
+
 /// All that is answered with the help of the index, for handoffs named by `names`.
 fn answers(home: &Home, names: &[String]) -> Vec<String> {
     let filters = [

@@ -30,6 +30,9 @@ const SCHEMA: &str = "
 const PURPOSE: &str = "cache/index-2.sqlite";
 const FORMER_FILES: [&str; 2] = ["index-1.sqlite", "index-1.sqlite-journal"];
 
+/// How long to wait for another process. One that is stuck is then left with a file that has no name.
+const PATIENCE: Duration = Duration::from_secs(2);
+
 /// Holds every posting of the records up to its position.
 pub(super) struct Saved {
     db: Connection,
@@ -81,7 +84,7 @@ impl Saved {
         let inode = inode(path)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags(path, flags).ok()?;
-        db.busy_timeout(Duration::from_secs(60)).ok()?;
+        db.busy_timeout(PATIENCE).ok()?;
         // Whoever can write the file must not get to run queries of their own.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).ok()?;
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false).ok()?;
@@ -203,7 +206,7 @@ impl Saved {
 impl Fault {
     fn will_pass(&self) -> bool {
         let Self::Sqlite(error) = self else { return false };
-        matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull))
+        error.sqlite_error_code() == Some(ErrorCode::DiskFull)
     }
 }
 

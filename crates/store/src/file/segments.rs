@@ -9,7 +9,7 @@ use std::{
 };
 
 use handseal_audit::MAX_RECORD_BYTES;
-use handseal_fs::{Context, Error};
+use handseal_fs::{Context, Error, Lock};
 
 use crate::{Lines, Log, LogLine, StoreError};
 
@@ -17,6 +17,8 @@ pub(super) const CHECKPOINT: &str = "checkpoint";
 
 /// One byte more than a record can have, so that a longer line is still seen to be too long.
 const MAX_LINE_BYTES: u64 = MAX_RECORD_BYTES as u64 + 1;
+
+const LINES_BETWEEN_PROGRESS: u64 = 64;
 
 #[derive(Debug)]
 pub(super) struct Segments {
@@ -37,21 +39,21 @@ pub(super) struct Segment {
 impl Segments {
     /// Lists the files as they are now. A missing folder is an empty log.
     pub(super) fn list(folder: &Path) -> Result<Self, Error> {
-        Self::after(folder, Vec::new(), handseal_fs::list(folder, "jsonl")?)
+        Self::after(folder, Vec::new(), || handseal_fs::list(folder, "jsonl"))
     }
 
     /// Lists them again, given that none was added or removed. Only the last can have grown.
     pub(super) fn relist(folder: &Path, mut files: Vec<Segment>) -> Result<Self, Error> {
         let last = files.pop().map(|last| last.path.to_path_buf());
-        Self::after(folder, files, last)
+        Self::after(folder, files, || Ok(Vec::from_iter(last)))
     }
 
     fn after(
         folder: &Path,
         files: Vec<Segment>,
-        more: impl IntoIterator<Item = PathBuf>,
+        more: impl FnOnce() -> Result<Vec<PathBuf>, Error>,
     ) -> Result<Self, Error> {
-        // Before the sizes, so that even with no lock it cannot be ahead of them.
+        // Before the names and sizes, so that even with no lock it cannot be ahead of them.
         let (path, mut checkpoint) = (folder.join(CHECKPOINT), None);
         if let Some(file) = handseal_fs::open(&path)? {
             file.take(MAX_LINE_BYTES)
@@ -59,7 +61,7 @@ impl Segments {
                 .cannot("read", &path)?;
         }
         let mut segments = Self { folder: folder.into(), files, end: 0, checkpoint };
-        for path in more {
+        for path in more()? {
             let start = segments.len();
             let end = start + path.metadata().cannot("read", &path)?.len();
             segments.files.push(Segment { path: path.into(), start, end });
@@ -85,7 +87,13 @@ impl Segments {
         Ok(bytes)
     }
 
-    fn len(&self) -> u64 {
+    /// Leaves out what follows the last whole line.
+    pub(super) fn without_tail(mut self) -> Self {
+        self.files.iter_mut().for_each(|file| file.end = file.end.min(self.end));
+        self
+    }
+
+    pub(super) fn len(&self) -> u64 {
         self.files.last().map_or(0, |file| file.end)
     }
 
@@ -98,8 +106,13 @@ impl Segments {
         &'a self,
         mut next: impl FnMut() -> io::Result<Option<LogLine>> + Send + 'a,
     ) -> Lines<'a> {
-        let mut failed = false;
+        let (mut failed, mut count) = (false, 0_u64);
         Box::new(std::iter::from_fn(move || {
+            // All long work under a lock is a pass over the log.
+            count += 1;
+            if count.is_multiple_of(LINES_BETWEEN_PROGRESS) {
+                Lock::show_progress();
+            }
             let line = (!failed).then(&mut next)?.cannot("read", &self.folder).transpose()?;
             failed = line.is_err();
             Some(line.map_err(StoreError::new))

@@ -46,6 +46,10 @@ pub(super) struct KeyChange<'a> {
 
 impl Home {
     pub(super) fn change_keys(&self) -> Result<KeyChange<'_>, Error> {
+        // Or each who waits for the keys would in turn wait for a stuck log, and be blamed for it.
+        if self.store().folder().is_some() {
+            drop(self.store().lock()?);
+        }
         let (layout, lock) = (&self.files.layout, self.files.layout.lock()?);
         let mut writer = self.checker.ledger().begin()?;
         // A replaced owner's registry holds only if it is logged, and a crash may leave it in place.
