@@ -25,6 +25,10 @@ use shared::{Input, Shared};
 use crate::{Error, Host, ServerConnection, Sink, Stats, Transport};
 
 const IN_PROCESS: &str = "in-process";
+/// An event loop that has begun no round for this long is not healthy.
+const STALL: Duration = Duration::from_secs(5);
+/// After this long it is not waited for. A wait for a stuck lock ends sooner, and senders are told.
+const STUCK: Duration = Duration::from_secs(8);
 
 /// A running gateway. Clones share it, and it stops when the last one is dropped.
 #[derive(Clone)]
@@ -66,13 +70,18 @@ impl Gateway {
         self.0.shared.checker.settings().max_frame_bytes()
     }
 
-    /// `Err` with the cause while messages cannot be logged or kept.
+    /// `Err` with the cause while messages cannot be logged or kept, or are not being dealt with.
     pub fn health(&self) -> Result<(), String> {
         let shared = &self.0.shared;
         let outage = lock(&shared.outage).clone();
         outage
             .or_else(|| shared.last_keys().problem)
             .or_else(|| shared.checker.last_failure())
+            .or_else(|| {
+                let stalled = lock(&shared.last_round).elapsed();
+                let seconds = stalled.as_secs();
+                (stalled > STALL).then(|| format!("the gateway has been held up for {seconds} s"))
+            })
             .map_or(Ok(()), Err)
     }
 
@@ -90,7 +99,7 @@ impl Gateway {
     }
 
     /// Takes no more messages, gives runs up to `grace` to end, tells whoever still waits, and
-    /// closes every connection.
+    /// closes every connection. A gateway that is stuck is left to do so when it can.
     pub fn stop(&self, grace: Duration) {
         self.0.stop(grace);
     }
@@ -99,9 +108,14 @@ impl Gateway {
 impl Running {
     fn stop(&self, grace: Duration) {
         let _ = self.shared.inputs.send(Input::Stop(grace));
-        if let Some(event_loop) = lock(&self.event_loop).take() {
-            let _ = event_loop.join();
+        let Some(event_loop) = lock(&self.event_loop).take() else { return };
+        while !event_loop.is_finished() {
+            if lock(&self.shared.last_round).elapsed() > STUCK {
+                return tracing::warn!("the gateway is stuck, and is no longer waited for");
+            }
+            thread::sleep(Duration::from_millis(1));
         }
+        let _ = event_loop.join();
     }
 }
 

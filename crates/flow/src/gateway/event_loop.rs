@@ -82,6 +82,7 @@ impl EventLoop {
     pub(super) fn run(mut self, inputs: &mpsc::Receiver<Input>) {
         let checker = self.shared.checker.clone();
         while !self.is_done() {
+            *lock(&self.shared.last_round) = Instant::now();
             let first = inputs.recv_timeout(self.idle_time()).ok();
             // The clock is read after these, so that none is judged by a time before it was sent.
             let fresh = first.into_iter().chain(inputs.try_iter()).take(MAX_ROUND);

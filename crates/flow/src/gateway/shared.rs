@@ -53,6 +53,8 @@ pub(super) struct Shared {
     pub(super) stats: Mutex<Stats>,
     /// Why the gateway's own state cannot be kept, if it cannot.
     pub(super) outage: Mutex<Option<String>>,
+    /// When the event loop last began a round. It does so every [`REFRESH`], even when idle.
+    pub(super) last_round: Mutex<Instant>,
     /// Whether frames go on to another gateway, and so are not read here.
     pub(super) relays: AtomicBool,
     keys: Mutex<CachedKeys>,
@@ -72,7 +74,8 @@ impl Shared {
     pub(super) fn new(checker: Checker, inputs: mpsc::Sender<Input>) -> Result<Self, Error> {
         let (stats, outage, relays, connections) = Default::default();
         let (id, keys) = (Nonce::random()?, CachedKeys::ask(&checker).into());
-        Ok(Self { id, checker, inputs, stats, outage, relays, keys, connections })
+        let last_round = Instant::now().into();
+        Ok(Self { id, checker, inputs, stats, outage, last_round, relays, keys, connections })
     }
 
     pub(super) fn next_connection(&self) -> Connection {
