@@ -15,16 +15,14 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-use tokio_tungstenite::{
-    WebSocketStream, client_async_with_config,
-    tungstenite::{Message, http::Uri, protocol::WebSocketConfig},
-};
+use tokio_tungstenite::tungstenite::{Message, http::Uri};
 
 use crate::{
     Error, Limits, hosts,
     outbox::{Writer, outbox},
-    socket::{CLOSE_TIME, READ_BUFFER_BYTES, Stream},
+    socket::{CLOSE_TIME, Stream},
     tls,
+    websocket::Socket,
 };
 
 /// One thread carries the frames of every client in the process.
@@ -45,8 +43,6 @@ pub struct WebSocket {
     port: u16,
     tls: Option<TlsConnector>,
 }
-
-type Socket = WebSocketStream<Box<dyn Stream>>;
 
 impl WebSocket {
     /// For a `wss://` URL, checked against the system's roots, or a `ws://` one on loopback.
@@ -84,10 +80,7 @@ impl WebSocket {
             }
             None => Box::new(stream),
         };
-        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
-        let config = config.max_frame_size(config.max_message_size);
-        let opened = client_async_with_config(&self.url, stream, Some(config)).await;
-        Ok(opened.map_err(io::Error::other)?.0)
+        Socket::connect(&self.url, stream).await.map_err(io::Error::other)
     }
 }
 
@@ -132,7 +125,7 @@ async fn carry(socket: Socket, mut writer: Writer, inbox: Box<dyn Sink>, limits:
     };
     tokio::select! {
         () = read => {}
-        _ = writer.run(&mut outgoing, || Message::Ping(Default::default())) => {}
+        _ = writer.run(&mut outgoing) => {}
     }
     drop((inbox, writer));
     let _ = timeout(CLOSE_TIME, async {

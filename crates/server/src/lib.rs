@@ -22,6 +22,7 @@
 
 mod client;
 mod error;
+mod frames;
 mod hosts;
 #[cfg(feature = "listen")]
 mod listen;
@@ -29,6 +30,7 @@ mod options;
 mod outbox;
 mod socket;
 mod tls;
+mod websocket;
 
 pub use client::WebSocket;
 pub use error::Error;

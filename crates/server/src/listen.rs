@@ -4,6 +4,7 @@ mod connection;
 mod http;
 mod metrics;
 mod origin;
+mod places;
 mod pre_auth;
 pub(crate) mod server;
 mod state;

@@ -21,6 +21,8 @@ pub struct Options {
     pub tls: Option<Tls>,
     /// Further names by which clients dial this gateway, through a proxy that ends TLS.
     pub hosts: Vec<String>,
+    /// Where to serve `/metrics`, in plain HTTP. Without this they are on `listen`, unless that has TLS.
+    pub metrics: Option<SocketAddr>,
     /// What clients may take.
     pub limits: Limits,
 }
@@ -28,7 +30,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, tls: None, hosts: Vec::new(), limits: Limits::default() }
+        Self { listen, tls: None, hosts: Vec::new(), metrics: None, limits: Limits::default() }
     }
 }
 
@@ -37,8 +39,9 @@ impl Default for Options {
 /// Only `denial_pause` and `grace` may be zero. A time of more than a year counts as a year.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Open connections. One more is closed at once. Keep this well under the process's limit on
-    /// open files, or idle sockets can keep the log from being opened.
+    /// Clients that have proved a key. One more takes a place from the agent that has the most.
+    /// Keep [`sockets`](Self::sockets) well under the process's limit on open files, or idle ones
+    /// can keep the log from being opened.
     pub connections: u32,
     /// From accepting a socket to the proof of a key, TLS and HTTP included.
     pub admission_time: Duration,
@@ -72,6 +75,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The most open sockets: `connections`, and an eighth more in which newcomers prove their keys.
+    pub fn sockets(&self) -> u32 {
+        self.connections.saturating_add((self.connections / 8).max(4))
+    }
+
     pub(crate) fn usable(self) -> Result<Self, Error> {
         let zeros = [
             ("connections", self.connections == 0),
@@ -86,7 +94,7 @@ impl Limits {
         }
         let most_permits = Semaphore::MAX_PERMITS.try_into().unwrap_or(u32::MAX);
         Ok(Self {
-            connections: self.connections.min(most_permits),
+            connections: self.connections.min(most_permits / 2),
             admission_time: self.admission_time.min(LONGEST),
             denial_pause: self.denial_pause.min(LONGEST),
             in_flight_bytes: self.in_flight_bytes.min(most_permits),

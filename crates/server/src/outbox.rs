@@ -14,6 +14,7 @@ use tokio::{
     sync::{Notify, mpsc},
     time::{Instant, interval_at, timeout},
 };
+use tokio_tungstenite::tungstenite::Message;
 
 use crate::Limits;
 
@@ -40,6 +41,8 @@ pub(crate) struct Backlog {
     cap: usize,
     shrank: Notify,
     overflowed: Notify,
+    /// Has the writer send a ping now.
+    pub(crate) ping: Notify,
 }
 
 /// Why the writing ended early.
@@ -75,11 +78,11 @@ impl Backlog {
 
 impl Writer {
     /// Writes frames, and pings, until the outbox has been dropped and is empty.
-    pub(crate) async fn run<Message: From<String>>(
+    pub(crate) async fn run(
         &mut self,
         socket: &mut (impl SinkExt<Message> + Unpin),
-        ping: impl Fn() -> Message,
     ) -> Result<(), Stuck> {
+        let ping = || Message::Ping(Default::default());
         let Self { frames, backlog, limits: Limits { ping_interval, write_time, .. } } = self;
         let writing = pin!(async {
             let mut pings = interval_at(Instant::now() + *ping_interval, *ping_interval);
@@ -88,6 +91,7 @@ impl Writer {
                 tokio::select! {
                     count = frames.recv_many(&mut batch, BATCH) => if count == 0 { return Ok(()) },
                     _ = pings.tick() => within(*write_time, socket.feed(ping())).await?,
+                    () = backlog.ping.notified() => within(*write_time, socket.feed(ping())).await?,
                 }
                 for frame in batch.drain(..) {
                     let bytes = frame.len();

@@ -5,9 +5,6 @@ use std::time::Duration;
 /// How long a peer has to take the close frame and answer it.
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(1);
 
-/// Each connection keeps a read buffer of this size. It grows for a large frame.
-pub(crate) const READ_BUFFER_BYTES: usize = 4 << 10;
-
 /// A socket, with or without TLS.
 pub(crate) trait Stream:
     tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin

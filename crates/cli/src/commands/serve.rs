@@ -3,11 +3,12 @@
 use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use handseal::{Mode, flow::Gateway};
-use handseal_server::{Options, Server, Tls};
+use handseal_server::{Limits, Options, Server, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{Exit, Location, network, output::say};
@@ -31,6 +32,9 @@ pub(crate) struct Serve {
     /// A name that clients dial, at a proxy that ends TLS. Can repeat
     #[arg(long, value_name = "NAME", value_parser = host)]
     host: Vec<String>,
+    /// Serve /metrics at this HOST:PORT, in plain HTTP [default: at --listen, unless that has TLS]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    metrics: Option<SocketAddr>,
 }
 
 impl Serve {
@@ -38,35 +42,49 @@ impl Serve {
         let home = location.open()?;
         let tls = self.tls_cert.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
-        let mut options =
-            Options { listen: self.listen, tls, hosts: self.host, ..Options::default() };
-        options.limits.connections = make_room(options.limits.connections)?;
+        let mut options = Options {
+            listen: self.listen,
+            tls,
+            hosts: self.host,
+            metrics: self.metrics,
+            ..Options::default()
+        };
+        options.limits.connections = make_room(options.limits)?;
         let server = Server::bind(Gateway::start(&home)?, options)?;
         let mode = home.config().settings.mode;
         if mode != Mode::Enforce {
             tracing::warn!(%mode, "messages that fail their checks will be delivered");
         }
-        tokio::runtime::Runtime::new()?.block_on(async {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let ended = runtime.block_on(async {
             let stop = network::stop_signal()?;
             say!("listening on {}", server.url())?;
+            if let Some(address) = server.metrics_addr() {
+                // Whoever started this may have read the first line and left.
+                let _ = say!("metrics on http://{address}/metrics");
+            }
             server.run(stop).await?;
             Ok(Exit::Done)
-        })
+        });
+        // A proof of a key may be waiting for a store that is stuck.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        ended
     }
 }
 
 /// Raises the limit on open files, and says how many of the `wanted` connections fit under it.
 /// With more, idle sockets could keep the log from being opened.
-fn make_room(wanted: u32) -> Result<u32> {
+fn make_room(wanted: Limits) -> Result<u32> {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let files = (u64::from(wanted) + OWN_FILES).min(maximum.unwrap_or(u64::MAX));
+    let files = (u64::from(wanted.sockets()) + OWN_FILES).min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < files) {
         setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum })
             .context("cannot raise the limit on open files")?;
     }
-    let connections =
-        files.saturating_sub(OWN_FILES).max(files / 2).min(wanted.into()).try_into()?;
-    if connections < wanted {
+    let room = files.saturating_sub(OWN_FILES).max(files / 2);
+    let fits = |&connections: &u32| u64::from(Limits { connections, ..wanted }.sockets()) <= room;
+    let connections = (1..=wanted.connections).rfind(fits).unwrap_or(1);
+    if connections < wanted.connections {
         tracing::warn!(connections, "`ulimit -n` leaves room for fewer connections than usual");
     }
     Ok(connections)

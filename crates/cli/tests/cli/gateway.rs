@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs,
+    io::{Read, Write},
     net::TcpStream,
     sync::{Barrier, mpsc},
     thread,
@@ -20,11 +21,6 @@ use crate::support::*;
 
 fn send(site: &Site, url: &str, args: &str) -> Ran {
     site.run(&format!("send --gateway {url} --from researcher --to writer {args}"))
-}
-
-fn has_ended(pid: &str) -> bool {
-    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output();
-    matches!(state.unwrap().stdout.trim_ascii().first(), None | Some(b'Z'))
 }
 
 #[test]
@@ -239,6 +235,37 @@ fn tls_carries_a_message_only_for_a_client_that_trusts_the_certificate() {
     send(&site, &url, "hello").exits(3).warns("invalid peer certificate");
     send(&site, &by_address, "--ca own.pem hello").exits(3).warns("not valid for name");
     site.run(&format!("agent writer --gateway {url} -- true")).exits(3).warns("certificate");
+}
+
+#[test]
+fn with_tls_metrics_are_served_only_on_their_own_address() {
+    let site = Site::new();
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    site.write("own.pem", &made.cert.pem());
+    site.write("own.key", &made.signing_key.serialize_pem());
+    let tls = format!("{ANY_PORT} --tls-cert own.pem --tls-key own.key");
+    let (server, url) = site.serve(&tls);
+    let get_by_tls = |path: &str| {
+        let config =
+            handseal_tls::client(handseal_tls::roots(Some(&site.path("own.pem"))).unwrap());
+        let session = rustls::ClientConnection::new(config.into(), "localhost".try_into().unwrap());
+        let mut stream =
+            rustls::StreamOwned::new(session.unwrap(), dial(&url.replace("wss", "ws")));
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        let mut response = String::new();
+        let _ = stream.read_to_string(&mut response);
+        response
+    };
+    assert!(get_by_tls("/metrics").starts_with("HTTP/1.1 404"));
+    assert!(get_by_tls("/healthz").contains("ok\n"));
+    drop(server);
+
+    for args in [&tls, ANY_PORT] {
+        let (server, url) = site.serve(&format!("{args} --metrics 127.0.0.1:0"));
+        let monitors = server.line().replace("metrics on http", "ws").replace("/metrics", "");
+        assert!(metric(&monitors, "connections 0"));
+        assert!(args == tls || get(&url, "/metrics").starts_with("HTTP/1.1 404"));
+    }
 }
 
 #[test]

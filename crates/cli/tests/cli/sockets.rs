@@ -14,7 +14,14 @@ use handseal::{
 use handseal_gateway::flow::protocol::handshake::{Challenge, Role};
 use handseal_server::{Background, Limits, Options, Server, WebSocket};
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::{self, Message, client::IntoClientRequest};
+use tokio_tungstenite::tungstenite::{
+    self, Message,
+    client::IntoClientRequest,
+    protocol::frame::{
+        Frame,
+        coding::{Data, OpCode},
+    },
+};
 
 use crate::support::*;
 
@@ -147,7 +154,16 @@ fn a_page_from_another_origin_cannot_connect() {
         |host: &str, origin: &str| fixture.upgrade(&[("host", host), ("origin", origin)]).err();
     assert_eq!(status(&own, &format!("http://{own}")), None);
     assert_eq!(status("proxy.test", "https://proxy.test"), None);
-    for origin in ["https://elsewhere.test", "http://127.0.0.1:1", "http://127.0.0.1", "null", ""] {
+    // By default nginx names its upstream in `Host`.
+    assert_eq!(status(&own, "https://Proxy.test:8443"), None);
+    for origin in [
+        "https://elsewhere.test",
+        "https://proxy.test.elsewhere.test",
+        "http://127.0.0.1:1",
+        "http://127.0.0.1",
+        "null",
+        "",
+    ] {
         assert_eq!(status(&own, origin), Some(403), "{origin}");
     }
     assert_eq!(status("rebound.test:80", "http://rebound.test:80"), Some(403));
@@ -237,12 +253,97 @@ fn a_socket_that_proves_no_key_in_time_is_closed() {
 }
 
 #[test]
-fn a_connection_over_the_limit_is_turned_away_until_one_leaves() {
+fn a_client_over_the_limit_is_turned_away_until_one_leaves() {
     let fixture = Fixture::new(Limits { connections: 2, ..Limits::default() });
-    let (_stays, leaves) = (fixture.admitted(), fixture.admitted());
-    assert_eq!(get(fixture.server.url(), "/healthz"), "");
+    let _writer = fixture.client("writer").serve(|_: &Run| Ok(None)).unwrap();
+    let leaves = fixture.admitted();
+    let enter = || {
+        let (mut raw, proof) = fixture.challenged("raw", "localhost");
+        raw.ask(&proof)
+    };
+    assert_eq!(enter(), "full");
+    assert!(get(fixture.server.url(), "/healthz").contains("\r\n\r\n"));
     drop(leaves);
-    until(|| fixture.has_closed("full"));
+    until(|| enter()["ok"] == true);
+}
+
+/// All come from one address, as they do behind a proxy.
+#[test]
+fn others_get_in_though_one_address_or_one_agent_takes_every_place() {
+    let patient = Limits { admission_time: NEVER, ping_interval: NEVER, ..Limits::default() };
+    let fixture = Fixture::new(Limits { connections: 32, ..patient });
+    let others_get_in = || {
+        until(|| get(fixture.server.url(), "/healthz").starts_with("HTTP/1.1 200"));
+        let _writer = fixture.client("writer").serve(|_: &Run| Ok(None)).unwrap();
+        assert_eq!(fixture.client("researcher").send("writer", "hi").unwrap().status, Status::Ok);
+    };
+    let mut first = fixture.admitted();
+    let _silent = [(); 40].map(|()| dial(fixture.server.url()));
+    let _challenged = [(); 40].map(|()| fixture.challenged("raw", "localhost"));
+    others_get_in();
+
+    until(|| metric(fixture.server.url(), "connections 1"));
+    let mut greedy = [(); 31].map(|()| fixture.admitted());
+    others_get_in();
+    assert_eq!(greedy[30].next(), "full");
+    assert_eq!(first.ask(r#"{"type":"req","id":"1","method":"none"}"#)["id"], "1");
+}
+
+#[test]
+fn a_stuck_agent_is_cut_off_once_another_takes_its_runs_and_a_live_one_is_not() {
+    let fixture = Fixture::new(Limits { ping_interval: NEVER, ..Limits::default() });
+    let writer = || fixture.client("writer").serve(|_: &Run| Ok(None)).unwrap();
+    let (_live, _stuck, _new) = ([writer(), writer()], fixture.admitted(), fixture.admitted());
+    until(|| fixture.has_closed("silent"));
+    assert!(metric(fixture.server.url(), "closed_total{cause=\"silent\"} 1"));
+}
+
+#[test]
+fn frames_of_any_size_and_in_any_pieces_survive_the_renewal_of_buffers() {
+    let fixture = Fixture::new(Limits::default());
+    let mut raw = fixture.admitted();
+    for (id, bytes) in [100_000, 1, 300_000, 70_000, 0, 65_000].into_iter().enumerate() {
+        let (id, params) = (id.to_string(), "x".repeat(bytes));
+        let text =
+            json!({ "type": "req", "id": id, "method": "none", "params": params }).to_string();
+        let (most, rest) = text.split_at(text.len() - 1);
+        raw.0
+            .send(Message::Frame(Frame::message(most.to_owned(), OpCode::Data(Data::Text), false)))
+            .unwrap();
+        // Once the pong is here, the server has had to wait in the middle of the message.
+        raw.0.send(Message::Ping(Default::default())).unwrap();
+        while !raw.0.read().unwrap().is_pong() {}
+        raw.0
+            .send(Message::Frame(Frame::message(
+                rest.to_owned(),
+                OpCode::Data(Data::Continue),
+                true,
+            )))
+            .unwrap();
+        assert_eq!(raw.next()["id"], id);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn idle_sockets_do_not_keep_the_memory_of_their_largest_frames() {
+    const SOCKETS: u64 = 100;
+    let (site, key) = (Site::new(), SigningKey::generate().unwrap());
+    site.run(&format!("keys add raw --public {}", key.public())).exits(0);
+    let (server, url) = site.serve(ANY_PORT);
+    let request = r#"{"type":"req","id":"1","method":"none"}"#.to_owned() + &" ".repeat(2_000_000);
+    let _idle = Vec::from_iter((0..SOCKETS).map(|_| {
+        let mut raw = Raw(tungstenite::client(&url, dial(&url)).unwrap().0);
+        let challenge: Challenge = serde_json::from_value(raw.next()["payload"].take()).unwrap();
+        let role: Role = serde_json::from_value(json!({ "agentId": "raw" })).unwrap();
+        assert_eq!(raw.ask(&challenge.answer(&role, "localhost", &key).unwrap())["ok"], true);
+        assert_eq!(raw.ask(&request)["id"], "1");
+        raw.0.into_inner()
+    }));
+    let status = site.read(&format!("/proc/{}/status", server.id()));
+    let kept = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap();
+    println!("the server keeps {kept} KiB");
+    assert!(kept.parse::<u64>().unwrap() < SOCKETS << 10);
 }
 
 #[test]

@@ -142,6 +142,11 @@ pub(crate) fn until(mut holds: impl FnMut() -> bool) {
     }
 }
 
+pub(crate) fn has_ended(pid: &str) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output();
+    matches!(state.unwrap().stdout.trim_ascii().first(), None | Some(b'Z'))
+}
+
 pub(crate) fn metric(url: &str, line: &str) -> bool {
     get(url, "/metrics").contains(&format!("\nhandseal_{line}\n"))
 }

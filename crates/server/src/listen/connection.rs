@@ -1,7 +1,6 @@
 //! One WebSocket, from its challenge to its close.
 
 use std::{
-    error::Error as _,
     net::SocketAddr,
     sync::{
         Arc,
@@ -10,35 +9,40 @@ use std::{
     time::Duration,
 };
 
-use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
 use futures_util::{SinkExt, Stream, StreamExt};
 use handseal_flow::ServerConnection;
 use tokio::{
-    sync::OwnedSemaphorePermit,
     task::spawn_blocking,
     time::{Instant, sleep, timeout, timeout_at},
 };
-use tokio_tungstenite::tungstenite;
+use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
 
-use super::state::{End, Shared};
+use super::{
+    places::{Claim, Place},
+    state::{End, Shared},
+};
 use crate::{
     outbox::{Backlog, Stuck, Writer, outbox},
     socket::CLOSE_TIME,
+    websocket::Socket,
 };
 
 /// What a frame in flight costs beyond its bytes, so that tiny ones are bounded too.
 const FRAME_OVERHEAD: usize = 1024;
+/// How long a client that takes runs has to answer a ping, when another of its agent's connects.
+const PROBE_TIME: Duration = Duration::from_secs(5);
+
 /// An accepted socket. It holds its place among the connections until it is dropped.
 pub(crate) struct Connection {
     pub(crate) shared: Arc<Shared>,
     pub(crate) peer: SocketAddr,
     pub(crate) deadline: Instant,
     pub(crate) admitted: Arc<AtomicBool>,
-    pub(crate) _place: OwnedSemaphorePermit,
+    pub(crate) place: Place,
 }
 
 impl Connection {
-    pub(crate) async fn carry(self: Arc<Self>, mut socket: WebSocket) {
+    pub(crate) async fn carry(&self, mut socket: Socket) {
         let (outbox, mut writer) = outbox(self.shared.options.limits);
         let shared = self.shared.clone();
         let client =
@@ -54,7 +58,8 @@ impl Connection {
             Err(end) => end,
             Ok(client) => tokio::select! {
                 Err(end) = self.read(client, &mut incoming, &backlog) => end,
-                written = writer.run(&mut outgoing, || Message::Ping(Default::default())) => {
+                () = self.place.displaced() => End::Full,
+                written = writer.run(&mut outgoing) => {
                     match written {
                         Ok(()) => End::Released,
                         Err(Stuck::Slow) => End::Slow,
@@ -64,6 +69,7 @@ impl Connection {
             },
         };
         drop(writer);
+        self.place.leave();
         self.shared.ended(self.peer, end);
         // To close with bytes unread would reset the socket, and the peer might lose our last frames.
         let _ = timeout(CLOSE_TIME, async {
@@ -76,14 +82,24 @@ impl Connection {
     async fn admit(
         &self,
         mut client: ServerConnection,
-        socket: &mut WebSocket,
+        socket: &mut Socket,
         writer: &mut Writer,
     ) -> Result<ServerConnection, End> {
         let challenge = writer.take().ok_or(End::Released)?;
         socket.send(challenge.into()).await.map_err(|_| End::Left)?;
-        let proof = next_text(socket, self.shared.options.limits.admission_time).await?;
+        let proof = loop {
+            if let Some(text) = next(socket).await? {
+                break text;
+            }
+        };
+        // Before the gateway hears of it, and hands it runs that would be cut short.
+        let claim = Claim::of(&proof);
+        if !self.place.has_room_for(&claim) {
+            return Err(End::Full);
+        }
         let checked = spawn_blocking(move || client.submit(&proof, ()).map(|()| client)).await;
         match checked.map_err(|_| End::Released)? {
+            Ok(_) if !self.place.admit(claim) => Err(End::Full),
             Ok(client) => {
                 self.admitted.store(true, Ordering::Relaxed);
                 Ok(client)
@@ -107,37 +123,46 @@ impl Connection {
         let limits = &self.shared.options.limits;
         loop {
             backlog.is_short().await;
-            let frame = next_text(socket, limits.silence()).await?;
+            let frame = tokio::select! {
+                biased;
+                frame = next(socket) => frame?,
+                () = self.silence(backlog) => return Err(End::Silent),
+            };
+            let Some(frame) = frame else { continue };
             let cost = (frame.len() + FRAME_OVERHEAD).min(limits.in_flight_bytes as usize) as u32;
             let permit = self.shared.in_flight.clone().acquire_many_owned(cost).await;
             client.submit(&frame, permit.map_err(|_| End::Released)?)?;
         }
     }
+
+    /// Completes when the client has had long enough to send any frame, a pong too.
+    ///
+    /// A process that is stuck keeps its socket, and would be given runs in place of the one that
+    /// was started to replace it. So that one's arrival shortens the wait.
+    async fn silence(&self, backlog: &Backlog) {
+        let probe = async {
+            self.place.rival_arrived().await;
+            backlog.ping.notify_one();
+            sleep(PROBE_TIME).await;
+        };
+        let _ = timeout(self.shared.options.limits.silence(), probe).await;
+    }
 }
 
-trait Incoming: Stream<Item = Result<Message, axum::Error>> + Unpin {}
-impl<T: Stream<Item = Result<Message, axum::Error>> + Unpin> Incoming for T {}
+trait Incoming: Stream<Item = tungstenite::Result<Message>> + Unpin {}
+impl<T: Stream<Item = tungstenite::Result<Message>> + Unpin> Incoming for T {}
 
-/// Any frame, a pong too, shows that the peer is alive.
-async fn next_text(socket: &mut impl Incoming, patience: Duration) -> Result<Utf8Bytes, End> {
-    loop {
-        match timeout(patience, socket.next()).await.map_err(|_| End::Silent)? {
-            Some(Ok(Message::Text(text))) => return Ok(text),
-            Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
-            Some(Ok(Message::Binary(_))) => return Err(End::Malformed),
-            Some(Ok(Message::Close(_))) | None => return Err(End::Left),
-            Some(Err(error)) => {
-                return Err(match error.source().and_then(|source| source.downcast_ref()) {
-                    Some(tungstenite::Error::Capacity(_)) => End::TooLarge,
-                    Some(tungstenite::Error::Io(error))
-                        if error.kind() == std::io::ErrorKind::QuotaExceeded =>
-                    {
-                        End::TooLarge
-                    }
-                    Some(tungstenite::Error::Utf8(_)) => End::Malformed,
-                    _ => End::Left,
-                });
-            }
+/// The next frame's text, or `None` for a ping or a pong.
+async fn next(socket: &mut impl Incoming) -> Result<Option<Utf8Bytes>, End> {
+    use tungstenite::Error::{Capacity, Io, Utf8};
+    match socket.next().await {
+        Some(Ok(Message::Text(text))) => Ok(Some(text)),
+        Some(Ok(Message::Ping(_) | Message::Pong(_))) => Ok(None),
+        Some(Ok(Message::Binary(_)) | Err(Utf8(_))) => Err(End::Malformed),
+        Some(Err(Capacity(_))) => Err(End::TooLarge),
+        Some(Err(Io(error))) if error.kind() == std::io::ErrorKind::QuotaExceeded => {
+            Err(End::TooLarge)
         }
+        _ => Err(End::Left),
     }
 }

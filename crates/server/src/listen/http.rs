@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use axum::{
     Extension, Router,
-    extract::WebSocketUpgrade,
-    http::{HeaderMap, StatusCode, header},
+    body::Body,
+    extract::Request,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
+use hyper_util::rt::TokioIo;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use super::{connection::Connection, metrics, state::End};
-use crate::socket::READ_BUFFER_BYTES;
+use crate::{Options, websocket::Socket};
 
 type Caller = Extension<Arc<Connection>>;
 
@@ -19,27 +22,40 @@ type Caller = Extension<Arc<Connection>>;
 const CLOSE: [(header::HeaderName, &str); 1] = [(header::CONNECTION, "close")];
 
 /// Any other path upgrades, so that a proxy may put the gateway under a prefix.
-pub(crate) fn router() -> Router {
-    Router::new().route("/healthz", get(health)).route("/metrics", get(metrics)).fallback(upgrade)
+pub(crate) fn router(options: &Options) -> Router {
+    // A server without TLS is on loopback.
+    let is_private = options.tls.is_none() && options.metrics.is_none();
+    let metrics = if is_private { get(metrics) } else { get(no_metrics) };
+    Router::new().route("/healthz", get(health)).route("/metrics", metrics).fallback(upgrade)
 }
 
-async fn upgrade(
-    Extension(connection): Caller,
-    headers: HeaderMap,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    if !connection.shared.options.allows_origin(&headers) {
+/// For the address that is given to monitors.
+pub(crate) fn metrics_router() -> Router {
+    Router::new().route("/healthz", get(health)).route("/metrics", get(metrics))
+}
+
+async fn upgrade(Extension(connection): Caller, request: Request) -> Response {
+    let Ok(response) = create_response_with_body(&request, Body::empty) else {
+        return (StatusCode::BAD_REQUEST, CLOSE, "connect with a WebSocket\n").into_response();
+    };
+    if !connection.shared.options.allows_origin(request.headers()) {
         connection.shared.ended(connection.peer, End::Origin);
         let refusal = "a page from another origin may not connect\n";
         return (StatusCode::FORBIDDEN, CLOSE, refusal).into_response();
     }
-    let limit = connection.shared.gateway.max_frame_bytes();
-    upgrade
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .write_buffer_size(32 << 10)
-        .max_frame_size(limit)
-        .max_message_size(limit)
-        .on_upgrade(|socket| connection.carry(socket))
+    tokio::spawn(async move {
+        let carry = async {
+            let Ok(stream) = hyper::upgrade::on(request).await else { return };
+            let limit = connection.shared.gateway.max_frame_bytes();
+            connection.carry(Socket::accept(Box::new(TokioIo::new(stream)), limit).await).await;
+        };
+        connection.place.unless_evicted(carry).await;
+    });
+    response
+}
+
+async fn no_metrics() -> impl IntoResponse {
+    (StatusCode::NOT_FOUND, CLOSE, "metrics are served only on the address given by --metrics\n")
 }
 
 async fn health(Extension(connection): Caller) -> impl IntoResponse {

@@ -7,7 +7,7 @@ use super::state::{Shared, Tally};
 pub(crate) fn render(shared: &Shared) -> String {
     let (stats, mut registry) = (shared.gateway.stats(), Registry::with_prefix("handseal"));
     let (gauges, limits) = (stats.gauges, shared.options.limits);
-    let sockets = limits.connections as usize - shared.places.available_permits();
+    let sockets = shared.places.taken();
     let in_flight = limits.in_flight_bytes as usize - shared.in_flight.available_permits();
     for (name, help, value) in [
         ("healthy", "1 while messages can be logged", shared.gateway.health().is_ok().into()),

@@ -21,15 +21,17 @@ use tokio::{
     task::spawn_blocking,
     time::{Instant, sleep, timeout, timeout_at},
 };
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     connection::Connection,
     http,
+    places::Places,
     pre_auth::PreAuthStream,
     state::{End, Shared, Tally},
 };
 use crate::{
-    Error, Options,
+    Error, Options, Tls,
     socket::{CLOSE_TIME, Stream},
 };
 
@@ -39,6 +41,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A gateway with a socket to listen on.
 pub struct Server {
     socket: std::net::TcpListener,
+    metrics: Option<std::net::TcpListener>,
     shared: Arc<Shared>,
 }
 
@@ -50,17 +53,17 @@ impl Server {
             return Err(Error::NeedsTls(address));
         }
         options.limits = options.limits.usable()?;
-        let failed = |cause| Error::Listen { address, cause };
-        let socket = listen(address, options.limits.connections).map_err(failed)?;
-        options.listen = socket.local_addr().map_err(failed)?;
+        let backlog = options.limits.sockets();
+        let socket = listen(&mut options.listen, backlog)?;
+        let metrics = options.metrics.as_mut().map(|at| listen(at, backlog)).transpose()?;
         let shared = Shared {
             gateway,
-            places: Semaphore::new(options.limits.connections as usize).into(),
+            places: Places::new(&options.limits).into(),
             in_flight: Semaphore::new(options.limits.in_flight_bytes as usize).into(),
             options,
             closed: Tally::default(),
         };
-        Ok(Self { socket, shared: shared.into() })
+        Ok(Self { socket, metrics, shared: shared.into() })
     }
 
     /// The address, with the port that was picked.
@@ -68,7 +71,12 @@ impl Server {
         self.shared.options.listen
     }
 
-    /// The same as a `ws://` or `wss://` URL.
+    /// [`Options::metrics`], with the port that was picked.
+    pub fn metrics_addr(&self) -> Option<SocketAddr> {
+        self.shared.options.metrics
+    }
+
+    /// The address as a `ws://` or `wss://` URL.
     pub fn url(&self) -> String {
         let scheme = if self.shared.options.tls.is_some() { "wss" } else { "ws" };
         format!("{scheme}://{}", self.local_addr())
@@ -77,17 +85,27 @@ impl Server {
     /// Serves until `shutdown` completes. Then it [stops](Gateway::stop) the gateway, and returns
     /// once clients have been told.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { socket, shared } = self;
+        let Self { socket, metrics, shared } = self;
         let Options { listen: address, limits, .. } = shared.options;
-        let listener =
-            TcpListener::from_std(socket).map_err(|cause| Error::Listen { address, cause })?;
+        let register = |socket| {
+            TcpListener::from_std(socket).map_err(|cause| Error::Listen { address, cause })
+        };
+        let (listener, metrics) = (register(socket)?, metrics.map(register).transpose()?);
+        let monitors = async {
+            match metrics {
+                Some(listener) => accept(listener, None, http::metrics_router(), &shared).await,
+                None => std::future::pending().await,
+            }
+        };
+        let (tls, router) = (shared.options.tls.as_ref(), http::router(&shared.options));
         tokio::select! {
-            () = accept(listener, &shared) => {}
+            () = accept(listener, tls, router, &shared) => {}
+            () = monitors => {}
             () = shutdown => tracing::info!("stopping"),
         }
         let gateway = shared.gateway.clone();
         let _ = spawn_blocking(move || gateway.stop(limits.grace)).await;
-        let _ = timeout(CLOSE_TIME, shared.places.acquire_many(limits.connections)).await;
+        let _ = timeout(CLOSE_TIME, shared.places.all_free()).await;
         Ok(())
     }
 
@@ -97,7 +115,12 @@ impl Server {
         let serve = move || {
             tokio::runtime::Runtime::new()
                 .map_err(Error::Runtime)
-                .and_then(|runtime| runtime.block_on(self.run(async { _ = stopped.await })))
+                .and_then(|runtime| {
+                    let ended = runtime.block_on(self.run(async { _ = stopped.await }));
+                    // A proof of a key may be waiting for a store that is stuck.
+                    runtime.shutdown_timeout(CLOSE_TIME);
+                    ended
+                })
                 .unwrap_or_else(|error| tracing::error!(%error, "the server ended"));
         };
         let thread = thread::Builder::new().name("handseal-server".into()).spawn(serve);
@@ -134,16 +157,19 @@ impl Drop for Background {
     }
 }
 
-fn listen(address: SocketAddr, backlog: u32) -> std::io::Result<std::net::TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    // After a restart all clients come back at once, and std leaves room for only 128.
-    socket2::SockRef::from(&listener).listen(backlog.try_into().unwrap_or(i32::MAX))?;
-    Ok(listener)
+/// Puts the port that was picked into `address`.
+fn listen(address: &mut SocketAddr, backlog: u32) -> Result<std::net::TcpListener, Error> {
+    let listener = std::net::TcpListener::bind(*address).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        // After a restart all clients come back at once, and std leaves room for only 128.
+        socket2::SockRef::from(&listener).listen(backlog.try_into().unwrap_or(i32::MAX))?;
+        *address = listener.local_addr()?;
+        Ok(listener)
+    });
+    listener.map_err(|cause| Error::Listen { address: *address, cause })
 }
 
-async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
-    let router = http::router();
+async fn accept(listener: TcpListener, tls: Option<&Tls>, router: Router, shared: &Arc<Shared>) {
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -153,17 +179,17 @@ async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
                 continue;
             }
         };
-        let Ok(_place) = shared.places.clone().try_acquire_owned() else {
-            shared.ended(peer, End::Full);
-            continue;
-        };
+        let place = shared.places.enter(peer, |evicted| shared.ended(evicted, End::Full)).await;
         let deadline = Instant::now() + shared.options.limits.admission_time;
         let connection =
-            Connection { shared: shared.clone(), peer, deadline, admitted: Arc::default(), _place };
+            Connection { shared: shared.clone(), peer, deadline, admitted: Arc::default(), place };
         let (connection, router) = (Arc::new(connection), router.clone());
+        let tls = tls.map(|tls| tls.acceptor.clone());
         tokio::spawn(async move {
-            let served = timeout_at(deadline, serve_http(stream, &connection, router)).await;
-            if let Err(end) = served.unwrap_or(Err(End::Late)) {
+            let serve = timeout_at(deadline, serve_http(stream, tls, &connection, router));
+            if let Some(served) = connection.place.unless_evicted(serve).await
+                && let Err(end) = served.unwrap_or(Err(End::Late))
+            {
                 connection.shared.ended(peer, end);
             }
         });
@@ -173,12 +199,13 @@ async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
 /// Returns when the socket is closed, or has become a WebSocket with a task of its own.
 async fn serve_http(
     stream: TcpStream,
+    tls: Option<TlsAcceptor>,
     connection: &Arc<Connection>,
     router: Router,
 ) -> Result<(), End> {
     stream.set_nodelay(true).map_err(|_| End::Left)?;
-    let stream: Box<dyn Stream> = match &connection.shared.options.tls {
-        Some(tls) => Box::new(tls.acceptor.accept(stream).await.map_err(|_| End::Tls)?),
+    let stream: Box<dyn Stream> = match tls {
+        Some(tls) => Box::new(tls.accept(stream).await.map_err(|_| End::Tls)?),
         None => Box::new(stream),
     };
     let stream = TokioIo::new(PreAuthStream::new(stream, connection.admitted.clone()));

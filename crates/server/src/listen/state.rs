@@ -2,11 +2,15 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use axum::extract::ws::{CloseFrame, Message, close_code};
 use handseal_flow::{Closed, Gateway};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::sync::Semaphore;
+use tokio_tungstenite::tungstenite::{
+    Message,
+    protocol::{CloseFrame, frame::coding::CloseCode},
+};
 
+use super::places::Places;
 use crate::Options;
 
 /// Counters that differ in one label.
@@ -16,7 +20,7 @@ pub(crate) struct Shared {
     pub(crate) gateway: Gateway,
     /// With the address that was really bound.
     pub(crate) options: Options,
-    pub(crate) places: Arc<Semaphore>,
+    pub(crate) places: Arc<Places>,
     pub(crate) in_flight: Arc<Semaphore>,
     pub(crate) closed: Tally,
 }
@@ -68,10 +72,11 @@ impl End {
 
     pub(crate) fn frame(self) -> Message {
         let code = match self {
-            Self::Left => close_code::NORMAL,
-            Self::Released => close_code::AWAY,
-            Self::TooLarge => close_code::SIZE,
-            _ => close_code::POLICY,
+            Self::Left => CloseCode::Normal,
+            Self::Released => CloseCode::Away,
+            Self::TooLarge => CloseCode::Size,
+            Self::Full => CloseCode::Again,
+            _ => CloseCode::Policy,
         };
         Message::Close(Some(CloseFrame { code, reason: self.name().into() }))
     }
