@@ -1,10 +1,13 @@
 //! `handseal agent`: makes any program an agent on a gateway.
 
+mod environment;
 mod program;
+mod watchdog;
 
 use std::{ffi::OsString, io::ErrorKind, sync::Arc};
 
 use anyhow::Result;
+use environment::Environment;
 use handseal::flow::{Backoff, Client, Error, Run, Serving};
 use program::Program;
 use tokio::{runtime::Runtime, task::spawn_blocking, time::sleep};
@@ -21,7 +24,7 @@ use crate::{
 COMMAND gets the message on standard input. What it prints is the reply, and any exit status but 0
 fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED, HANDSEAL_SESSION, HANDSEAL_STEP,
 HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself call
-`handseal send --to NAME TEXT`.
+`handseal send --to NAME TEXT`. What it leaves running in its process group is killed when it exits.
 
 Example:
   handseal agent writer --gateway ws://127.0.0.1:18789 -- echo \"Noted.\"")]
@@ -30,6 +33,9 @@ pub(crate) struct Agent {
     name: String,
     #[command(flatten)]
     remote: Remote,
+    /// Give COMMAND the database's URL and libpq's variables, such as PGPASSWORD. `send` and `spawn` do not need them
+    #[arg(long)]
+    pass_store: bool,
     /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -40,7 +46,11 @@ impl Agent {
         let (home, runtime) = (location.open()?, Runtime::new()?);
         let client = Client::new(home.agent(&self.name)?, self.remote.socket()?);
         let variables = [location.variables()?, self.remote.variables()?].concat();
-        let program = Arc::new(Program::new(self.command, variables, home, runtime.handle()));
+        let mut environment = Environment::new(variables);
+        if !self.pass_store {
+            environment.withhold_database(home.store().is_remote());
+        }
+        let program = Arc::new(Program::new(self.command, environment, home, runtime.handle())?);
         let ended = runtime.block_on(async {
             let stop = network::stop_signal()?;
             tokio::select! {

@@ -2,8 +2,9 @@
 
 use std::{
     ffi::OsString,
-    io::Write,
-    path::Path,
+    fs::File,
+    io::Read,
+    os::fd::AsFd,
     process::Stdio,
     sync::{
         PoisonError, RwLock,
@@ -17,24 +18,25 @@ use handseal::{
     Home,
     flow::{Reply, Run},
 };
-use rustix::process::{Pid, Signal, kill_process_group};
-use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
     runtime::Handle,
-    time::sleep,
+    time::{sleep, timeout},
 };
 
+use super::{environment::Environment, watchdog::Watchdog};
 use crate::network;
 
 /// How soon a cancellation is noticed.
 const POLL: Duration = Duration::from_millis(25);
+/// How long output may follow the command's exit, as it does through `exec > >(tee log)`.
+const LAST_OUTPUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Program {
     /// Not empty.
     command: Vec<OsString>,
-    variables: Vec<(&'static str, OsString)>,
+    environment: Environment,
     home: Home,
     runtime: Handle,
     stopping: AtomicBool,
@@ -43,14 +45,16 @@ pub(super) struct Program {
 }
 
 impl Program {
+    /// Fails if no run could be started.
     pub(super) fn new(
         command: Vec<OsString>,
-        variables: Vec<(&'static str, OsString)>,
+        environment: Environment,
         home: Home,
         runtime: &Handle,
-    ) -> Self {
+    ) -> Result<Self> {
+        drop(Watchdog::start(["a trial"; 2])?);
         let runtime = runtime.clone();
-        Self { command, variables, home, runtime, stopping: false.into(), running: ().into() }
+        Ok(Self { command, environment, home, runtime, stopping: false.into(), running: ().into() })
     }
 
     /// Returns once no command is left running.
@@ -75,11 +79,12 @@ impl Program {
     }
 
     async fn execute(&self, run: &Run) -> Result<String> {
-        let context = private_file(run.extra_system_prompt.as_deref().unwrap_or_default())?;
-        let attachments = private_file(&serde_json::to_string(&run.attachments)?)?;
-        let mut child = self.start(run, context.path(), attachments.path())?;
+        let context = run.extra_system_prompt.as_deref().unwrap_or_default();
+        let mut watchdog = Watchdog::start([context, &serde_json::to_string(&run.attachments)?])?;
+        let mut child = self.start(run, &watchdog)?;
+        watchdog.watch(&child)?;
         let mut stdin = child.stdin.take().context("the command has no standard input")?;
-        // A command need not read its input, so only its output and its exit end the run.
+        // A command need not read its input, so only its exit ends the run.
         let feed = async move {
             let _ = stdin.write_all(run.message.as_bytes()).await;
             drop(stdin);
@@ -95,19 +100,17 @@ impl Program {
             never = feed => never,
             () = cancelled => Err(anyhow!("the run was cancelled")),
         };
-        // It has an id only until it is reaped, so this cannot hit a group that reuses the number.
-        if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            let _ = kill_process_group(group, Signal::KILL);
-            let _ = child.kill().await;
-        }
+        drop(watchdog);
+        let _ = child.kill().await;
         reply
     }
 
-    fn start(&self, run: &Run, context: &Path, attachments: &Path) -> Result<Child> {
-        let program = &self.command[0];
+    fn start(&self, run: &Run, watchdog: &Watchdog) -> Result<Child> {
+        let (program, [context, attachments]) = (&self.command[0], watchdog.files());
         Command::new(program)
             .args(&self.command[1..])
-            .envs(self.variables.iter().cloned())
+            .env_clear()
+            .envs(self.environment.variables())
             .env("HANDSEAL_SENDER", run.sender.as_ref().map_or("", |sender| sender.as_str()))
             .env("HANDSEAL_VERIFIED", run.verified.to_string())
             .env("HANDSEAL_STEP", run.step.to_string())
@@ -122,21 +125,24 @@ impl Program {
             .with_context(|| format!("cannot start {}", program.display()))
     }
 
+    /// A child of the command may keep the pipe open, so its end is not waited for.
     async fn collect(&self, child: &mut Child) -> Result<String> {
         let (limit, mut output) = (self.home.config().settings.max_payload_bytes, Vec::new());
         let stdout = child.stdout.take().context("the command has no standard output")?;
-        stdout.take(limit as u64 + 2).read_to_end(&mut output).await?;
+        let mut stdout = stdout.take(limit as u64 + 2);
+        tokio::select! {
+            read = stdout.read_to_end(&mut output) => read.map(drop)?,
+            exited = child.wait() => exited.map(drop)?,
+        }
+        if timeout(LAST_OUTPUT, stdout.read_to_end(&mut output)).await.is_err() {
+            // However late this thread ran, it takes all that the pipe holds. That does not block.
+            let pipe = File::from(stdout.get_ref().as_fd().try_clone_to_owned()?);
+            let _ = pipe.take(stdout.limit()).read_to_end(&mut output);
+        }
         output.pop_if(|last| *last == b'\n');
         ensure!(output.len() <= limit, "the command printed over the limit of {limit} bytes");
         let status = child.wait().await?;
         ensure!(status.success(), "the command ended with {status}");
         String::from_utf8(output).context("the command's output is not UTF-8 text")
     }
-}
-
-/// It is deleted when dropped.
-fn private_file(text: &str) -> Result<NamedTempFile> {
-    let mut file = NamedTempFile::with_prefix("handseal-run-")?;
-    file.write_all(text.as_bytes())?;
-    Ok(file)
 }
