@@ -1,6 +1,11 @@
 //! `handseal demo`: a tour in a temporary home.
 
-use std::{path::PathBuf, sync::mpsc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use handseal::{
@@ -11,6 +16,8 @@ use handseal::{
 };
 
 use crate::{Exit, output::say};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Show the whole story in a temporary home. Your own home, secrets and store are not touched
 #[derive(clap::Args)]
@@ -94,8 +101,8 @@ fn show(what: &str, verdict: &Verdict, expected: Option<&str>) -> Result<()> {
 }
 
 fn spawn(home: &Home) -> Result<()> {
-    let (researcher, (seen, runs)) =
-        (Client::new(home.agent("researcher")?, Gateway::start(home)?), mpsc::channel());
+    let (gateway, (seen, runs)) = (Gateway::start(home)?, mpsc::channel());
+    let researcher = Client::new(home.agent("researcher")?, gateway.clone());
     let _serving = researcher.serve(move |run: &Run| {
         seen.send((run.step, run.verified, run.message.clone()))?;
         Ok((run.step == Step::Spawn).then(|| "Three sources agree.".to_owned()))
@@ -106,10 +113,16 @@ fn spawn(home: &Home) -> Result<()> {
     for (expected, what) in
         [(Step::Spawn, "spawn to the sub-agent"), (Step::Announce, "announce to its parent")]
     {
-        let (step, verified, message) = runs.recv_timeout(Duration::from_secs(60))?;
+        let (step, verified, message) = runs.recv_timeout(PATIENCE)?;
         ensure!(step == expected && verified, "\"{what}\" did not end as it should");
         say!("  {what:<25} {:<8} signature verified", "deliver")?;
         message.lines().try_for_each(|line| say!("    | {line}"))?;
+    }
+    // To leave before the gateway has heard that the last run ended would cut that run short.
+    let began = Instant::now();
+    while gateway.stats().gauges.running > 0 {
+        ensure!(began.elapsed() < PATIENCE, "the announce did not end");
+        thread::sleep(Duration::from_millis(1));
     }
     Ok(())
 }
