@@ -3,6 +3,7 @@
 
 mod any_store;
 mod audit;
+mod demo;
 mod doctor;
 mod evidence;
 mod gateway;
@@ -13,9 +14,12 @@ mod local_time;
 mod manual;
 mod messages;
 mod places;
+mod programs;
 mod report;
 mod revoked;
 mod sockets;
+#[cfg(target_os = "linux")]
+mod stuck;
 mod support;
 mod tested_store;
 
