@@ -18,8 +18,11 @@ use tempfile::TempDir;
 /// Gives tests the URL of a server on which they may create databases.
 pub(crate) const VARIABLE: &str = "XTASK_POSTGRES";
 
+/// Names the folder of PostgreSQL's programs, if the system's are not to be used.
+pub(crate) const PROGRAMS: &str = "XTASK_POSTGRES_BIN";
+
 /// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// A server on a free loopback port. It is stopped and removed when dropped.
 pub(crate) struct Server {
@@ -128,10 +131,17 @@ pub(crate) fn program(name: &str) -> Command {
     // Debian keeps them off the PATH.
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found = versions.map(|version| version.path().join("bin").join(name));
-    let mut command = Command::new(found.filter(|path| path.exists()).max().unwrap_or(name.into()));
+    let chosen = env::var_os(PROGRAMS).map(|folder| Path::new(&folder).join(name));
+    let found = chosen.or_else(|| found.filter(|path| path.exists()).max());
+    let mut command = Command::new(found.unwrap_or(name.into()));
+    without_settings(&mut command).env("LC_ALL", "C");
+    command
+}
+
+/// Leaves out the developer's `PG*` variables, which could lead to a server of theirs.
+pub(crate) fn without_settings(command: &mut Command) -> &mut Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PG")) {
         command.env_remove(name);
     }
-    command.env("LC_ALL", "C");
     command
 }

@@ -1,146 +1,218 @@
-//! Reads a database URL and its TLS options.
+//! Where the database is: its hosts, and the name by which a home remembers it.
 
-use std::{fmt, net::IpAddr, path::PathBuf, time::Duration};
+use std::{fmt, net::IpAddr, path::Path, sync::atomic::AtomicUsize};
 
 use handseal_store::StoreError;
-use percent_encoding::percent_decode_str;
-use rustls::RootCertStore;
-use tokio_postgres::{
-    Config,
-    config::{Host, SslMode, TargetSessionAttrs},
-};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// Where the database is, and how it is to be trusted. No error repeats any of the URL, since a
-/// slip in it can put the password in any part.
+use crate::{
+    parameters::{self, Environment, Parameters},
+    tls::Encryption,
+    url::{self, Pairs},
+};
+
+const DEFAULT_PORT: u16 = 5432;
+
 pub(crate) struct Address {
-    pub(crate) config: Config,
-    pub(crate) tls: MakeRustlsConnect,
+    /// The hosts and the database alone: no user, password or option.
+    pub(crate) name: String,
+    /// There is at least one.
+    pub(crate) hosts: Vec<Host>,
+    /// The host that took the last connection.
+    pub(crate) current: AtomicUsize,
+    pub(crate) encryption: Encryption,
+    pub(crate) parameters: Parameters,
+}
+
+pub(crate) struct Host {
+    /// A name, an IP address, or the folder of a socket.
+    pub(crate) name: String,
+    /// Where to connect, in place of looking the name up.
+    pub(crate) ip: Option<IpAddr>,
+    pub(crate) port: u16,
 }
 
 impl Address {
-    pub(crate) fn parse(url: &str) -> Result<Self, StoreError> {
-        let invalid = || {
-            StoreError::permanent(
-                "the database URL is not valid: write postgres://user:password@host:port/name, with special characters percent-encoded",
-            )
-        };
-        let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        // The driver takes all before the first `@` for the user, whom the server names in errors.
-        if query.contains('@') || base.matches('@').count() > 1 {
-            return Err(invalid());
-        }
-        // The driver knows neither `verify-full` nor `sslrootcert`.
-        let (ours, others): (Vec<_>, Vec<_>) = query
-            .split('&')
-            .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-        let value = |name| ours.iter().rev().find_map(|pair| pair.strip_prefix(name));
-        let mut config: Config =
-            format!("{base}?{}", others.join("&")).parse().map_err(|_| invalid())?;
-
-        let is_local = config.get_hosts().iter().all(is_this_machine)
-            && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let encrypts = match value("sslmode=") {
-            Some("disable") => false,
-            Some("require" | "verify-ca" | "verify-full") => true,
-            // These would let anybody on the way turn TLS off.
-            None | Some("prefer" | "allow") => !is_local || value("sslrootcert=").is_some(),
-            Some(_) => {
-                return Err(StoreError::permanent(
-                    "sslmode must be disable, require or verify-full",
-                ));
-            }
-        };
-        config.ssl_mode(if encrypts { SslMode::Require } else { SslMode::Disable });
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
-        }
-        if config.get_hosts().len() > 1
-            && config.get_target_session_attrs() == TargetSessionAttrs::Any
-        {
-            config
-                .target_session_attrs(TargetSessionAttrs::ReadWrite)
-                .connect_timeout(Duration::from_secs(1));
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("handseal");
-        }
-        let file = value("sslrootcert=").filter(|file| *file != "system");
-        let file = file.map(|file| PathBuf::from(&*percent_decode_str(file).decode_utf8_lossy()));
-        let roots = if encrypts {
-            handseal_tls::roots(file.as_deref())
-        } else {
-            Ok(RootCertStore::empty())
-        };
-        let roots = roots.map_err(|error| {
-            StoreError::permanent(format!("sslrootcert cannot be used: {error}"))
-        })?;
-        Ok(Self { config, tls: MakeRustlsConnect::new(handseal_tls::client(roots)) })
+    pub(crate) fn parse(url: &str, environment: Environment) -> Result<Self, StoreError> {
+        let url = url::parse(url, parameters::is_known)?;
+        let parameters = Parameters::gather(&url, environment)?;
+        let hosts = hosts(&parameters)?;
+        Ok(Self {
+            name: name(&url, &parameters, &hosts),
+            encryption: Encryption::choose(&parameters, hosts.iter().all(Host::is_this_machine))?,
+            current: AtomicUsize::new(0),
+            hosts,
+            parameters,
+        })
     }
 }
 
-/// The hosts and the database alone: no user, password or option.
-impl fmt::Display for Address {
+impl Host {
+    pub(crate) fn is_socket(&self) -> bool {
+        self.ip.is_none() && self.name.starts_with('/')
+    }
+
+    /// Its name in the password file.
+    pub(crate) fn passfile_name(&self) -> &str {
+        if self.name == default_socket_folder() { "localhost" } else { &self.name }
+    }
+
+    fn is_this_machine(&self) -> bool {
+        let has_local_name = self.name.starts_with('/')
+            || self.name.eq_ignore_ascii_case("localhost")
+            || self.name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        has_local_name && self.ip.is_none_or(|ip| ip.is_loopback())
+    }
+}
+
+impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (config, ports) = (&self.config, self.config.get_ports());
-        let hosts = config.get_hosts().iter().enumerate().map(|(at, host)| {
-            let port = ports.get(at).or(ports.first()).unwrap_or(&5432);
-            match host {
-                Host::Tcp(name) => format!("{name}:{port}"),
-                Host::Unix(folder) => {
-                    format!("{}:{port}", folder.display().to_string().replace('/', "%2F"))
-                }
-            }
-        });
-        let database = config.get_dbname().or(config.get_user()).unwrap_or_default();
-        write!(f, "postgres://{}/{database}", Vec::from_iter(hosts).join(","))
+        write!(f, "{}:{}", self.name.replace('/', "%2F"), self.port)
     }
 }
 
-fn is_this_machine(host: &Host) -> bool {
-    match host {
-        Host::Unix(_) => true,
-        Host::Tcp(name) => {
-            name.eq_ignore_ascii_case("localhost")
-                || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-        }
+/// libpq's is chosen when it is built: the first by Linux distributions, the second by PostgreSQL.
+fn default_socket_folder() -> &'static str {
+    Some("/var/run/postgresql").filter(|folder| Path::new(folder).is_dir()).unwrap_or("/tmp")
+}
+
+fn hosts(parameters: &Parameters) -> Result<Vec<Host>, StoreError> {
+    let [names, ips, ports] = ["host", "hostaddr", "port"].map(|name| {
+        let list = parameters.text(name);
+        Vec::from_iter(list.iter().flat_map(|list| list.split(',')).map(|it| it.trim().to_owned()))
+    });
+    let must =
+        |name, what| StoreError::permanent(format!("{} must {what}", parameters.called(name)));
+    let count = names.len().max(ips.len()).max(1);
+    if !names.is_empty() && !ips.is_empty() && names.len() != ips.len() {
+        return Err(must("hostaddr", "have one address for each host"));
     }
+    if ports.len() > 1 && ports.len() != count {
+        return Err(must("port", "have one number, or one for each host"));
+    }
+    let host = |at: usize| {
+        let [name, ip, port] = [names.get(at), ips.get(at), ports.get(at).or(ports.first())]
+            .map(|item| item.map(String::as_str).filter(|item| !item.is_empty()));
+        let port = port.map_or(Ok(DEFAULT_PORT), str::parse);
+        Ok(Host {
+            name: name.or(ip).unwrap_or(default_socket_folder()).into(),
+            ip: ip.map(str::parse).transpose().map_err(|_| must("hostaddr", "be an IP address"))?,
+            port: port.map_err(|_| must("port", "be a number up to 65535"))?,
+        })
+    };
+    (0..count).map(host).collect()
+}
+
+/// Homes have stored this, so what a URL is called must never change. That is why it leaves out
+/// `hostaddr`, and lists a host that a later `host=` overrides.
+fn name(url: &Pairs, parameters: &Parameters, hosts: &[Host]) -> String {
+    let written = |name: &str| {
+        let values = url.iter().filter(|(key, _)| key == name);
+        Vec::from_iter(values.map(|(_, value)| String::from_utf8_lossy(value)))
+    };
+    let (names, ports) = (written("host"), written("port").join(","));
+    let has_only_ips = parameters.bytes("host").is_none() && hosts.iter().any(|it| it.ip.is_some());
+    let listed: Vec<_> = if names.len() > 1 || has_only_ips {
+        let ports = Vec::from_iter(ports.split(',').map(|it| it.parse().unwrap_or(DEFAULT_PORT)));
+        let names = names.iter().flat_map(|names| names.split(',')).enumerate();
+        let port = |at: usize| *ports.get(at).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+        names
+            .map(|(at, name)| Host { name: name.into(), ip: None, port: port(at) }.to_string())
+            .collect()
+    } else {
+        hosts.iter().map(Host::to_string).collect()
+    };
+    let database = parameters.text("dbname").or(parameters.text("user")).unwrap_or_default();
+    format!("postgres://{}/{database}", listed.join(","))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// `variables` are `NAME=value`, with spaces between.
+    fn parse(rest: &str, variables: &str) -> Result<Address, StoreError> {
+        Address::parse(&format!("postgres://{rest}"), &|name| {
+            let all = variables.split(' ').chain(["HOME=/nonexistent"]);
+            all.filter_map(|it| it.split_once('=')).find(|it| it.0 == name).map(|it| it.1.into())
+        })
+    }
+
     #[test]
     fn tls_is_required_for_any_host_but_this_machine() {
-        for (rest, mode) in [
-            ("127.0.0.1/db", SslMode::Disable),
-            ("localhost/db?sslmode=verify-full", SslMode::Require),
-            ("/db?host=/run/postgresql", SslMode::Disable),
-            ("db.example/db", SslMode::Require),
-            ("db.example/db?application_name=a&sslmode=prefer", SslMode::Require),
-            ("localhost,db.example/db", SslMode::Require),
-            ("localhost/db?hostaddr=192.0.2.1", SslMode::Require),
-            ("db.example/db?sslmode=disable", SslMode::Disable),
+        use Encryption::{Never, Preferred, Required};
+        for (rest, variables, expected) in [
+            ("127.0.0.1/db", "", Never),
+            ("localhost/db?sslmode=verify-full", "", Required),
+            ("localhost/db", "PGSSLMODE=verify-full", Required),
+            ("localhost/db?sslrootcert=file", "", Required),
+            ("localhost/db", "PGSSLROOTCERT=file", Preferred),
+            ("localhost/db", "PGSSLROOTCERT=system", Required),
+            ("/db?host=/run/postgresql", "", Never),
+            ("db.example/db", "", Required),
+            ("/db", "PGHOST=db.example PGSSLMODE=allow", Required),
+            ("db.example/db?application_name=a&sslmode=prefer", "", Required),
+            ("localhost,db.example/db", "", Required),
+            ("localhost/db?hostaddr=192.0.2.1", "", Required),
+            ("localhost/db", "PGHOSTADDR=192.0.2.1", Required),
+            ("db.example/db?sslmode=disable", "PGSSLMODE=require", Never),
         ] {
-            assert_eq!(
-                Address::parse(&format!("postgres://{rest}")).unwrap().config.get_ssl_mode(),
-                mode,
-                "{rest}"
-            );
+            assert_eq!(parse(rest, variables).unwrap().encryption, expected, "{rest} {variables}");
         }
     }
 
     #[test]
-    fn an_error_repeats_nothing_of_the_url() {
-        for url in [
-            "postgres://u:hunter2@host:port/db",
-            "postgres://h/db?hunter2=1",
-            "postgres://u:p@hunter2@h/db",
-            "postgres://h/db?password=hunter2&user=me@h",
+    fn a_url_keeps_the_name_that_homes_have_stored() {
+        for (rest, name) in [
+            ("me:a/b@DB.example/my%20db?sslmode=require", "DB.example:5432/my db"),
+            ("me@a:1,[::1],c:3", "a:1,::1:5432,c:3/me"),
+            ("a", "a:5432/"),
+            ("a/db?dbname=other", "a:5432/other"),
+            ("%2Frun%2Fpg:1/db", "%2Frun%2Fpg:1/db"),
+            ("/db?host=/run/pg&port=1", "%2Frun%2Fpg:1/db"),
+            ("a:1/db?host=/run/pg", "a:1,%2Frun%2Fpg:1/db"),
+            ("a/db?host=b&port=2", "a:5432,b:2/db"),
+            ("/db?hostaddr=127.0.0.1&port=1", "/db"),
         ] {
-            let error = Address::parse(url).err().unwrap().to_string();
-            assert!(error.contains("not valid") && !error.contains("hunter2"), "{error}");
+            assert_eq!(parse(rest, "").unwrap().name, format!("postgres://{name}"));
+        }
+    }
+
+    #[test]
+    fn the_query_overrides_the_hosts_and_the_url_overrides_the_environment() {
+        for (rest, expected) in [
+            ("", "env:9"),
+            ("a/db", "a:9"),
+            (":1/db", "env:1"),
+            ("a:1/db?port=2", "a:2"),
+            ("a/db?host=b,c&port=1,2", "b:1 c:2"),
+            ("a,b/db?port=1&user=me@here", "a:1 b:1"),
+        ] {
+            let hosts = parse(rest, "PGHOST=env PGPORT=9").unwrap().hosts;
+            assert_eq!(Vec::from_iter(hosts.iter().map(Host::to_string)).join(" "), expected);
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_parameter_and_repeats_no_value() {
+        for (rest, variables, named) in [
+            ("u:hunter@host:port/db", "", "not valid"),
+            ("u:hunter/db", "", "not valid"),
+            ("u:p@hunter@h/db", "", "not valid"),
+            ("u:1?hunter=x@h/db", "", "not valid"),
+            ("h/db?password=a&hunter=b", "", "not valid"),
+            ("h/db?sslmod=hunter", "", "unknown parameter, sslmod"),
+            ("h/db?port=hunter", "", "port must"),
+            ("h/db?port=1,2", "", "port must"),
+            ("h/db?connect_timeout=hunter", "", "connect_timeout must"),
+            ("h/db?gssencmode=require", "", "gssencmode must"),
+            ("h/db?sslpassword=hunter", "", "sslpassword is not supported"),
+            ("h/db?sslmode=disable&sslnegotiation=direct", "", "sslnegotiation needs TLS"),
+            ("h/db", "PGSSLMODE=hunter", "PGSSLMODE must"),
+            ("h/db", "PGSSLCRL=hunter", "PGSSLCRL is not supported"),
+            ("h/db", "PGSERVICE=hunter", "PGSERVICE"),
+        ] {
+            let error = parse(rest, variables).err().unwrap().to_string();
+            assert!(error.contains(named) && !error.contains("hunter"), "{rest}: {error}");
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio_postgres::{Notification, types::Type};
 
 use crate::{
     pool::Pool,
-    schema,
+    pooler, schema,
     session::{PATIENCE, Session},
 };
 
@@ -40,6 +40,7 @@ impl Channels {
         names: &[&str],
         receive: Receiver,
     ) -> Result<Self, StoreError> {
+        pooler::check(&pool)?;
         let sql = "SELECT 'handseal_' || 'handseal_state'::regclass::oid || '_'";
         let (session, prefix) = schema::first_with_tables(&pool, async |db| {
             db.query_typed_one(sql, &[]).await?.try_get::<_, String>(0)

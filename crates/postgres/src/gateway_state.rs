@@ -4,12 +4,21 @@ use handseal_store::{Change, GatewayState, StoreError};
 use tokio_postgres::types::Type;
 
 use crate::{
+    advisory::Lock,
     pool::Pool,
-    schema,
+    pooler, schema,
     session::{PATIENCE, Session},
 };
 
-const CLAIM: &str = "SELECT pg_try_advisory_lock(26739, 'handseal_state'::regclass::oid::integer)";
+const LEADER: Lock = Lock {
+    id: "'handseal_state'::regclass::oid::integer",
+    right: "has_table_privilege(role.oid, 'handseal_state', 'DELETE')",
+    function: "pg_try_advisory_lock",
+};
+
+/// Fails without the right that [`LEADER`] asks for, and on a standby.
+const MAY_LEAD: &str = "DELETE FROM handseal_state WHERE false";
+const RELEASE: &str = "SELECT pg_advisory_unlock_all()";
 
 /// From PostgreSQL 14 on, the claim of a gateway that is frozen or cut off ends by itself.
 const LEASE: &str =
@@ -20,12 +29,23 @@ pub(crate) struct Claim(Session);
 
 impl Claim {
     pub(crate) fn take(pool: &Pool) -> Result<Option<Self>, StoreError> {
-        let (session, taken) = schema::first_with_tables(pool, async |db| {
-            db.query_typed_one(CLAIM, &[]).await?.try_get::<_, bool>(0)
+        if schema::first_with_tables(pool, async |db| LEADER.is_held(db).await)?.1 {
+            return Ok(None);
+        }
+        pooler::check(pool)?;
+        let (session, ()) = pool.first(async |db| db.batch_execute(MAY_LEAD).await)?;
+        let mut claim = Self(session.detach());
+        let is_taken = claim.0.run(PATIENCE, async |db| {
+            // First, so that a gateway which freezes just now holds nothing for good.
+            db.batch_execute(LEASE).await?;
+            while !LEADER.is_held(db).await? {
+                if LEADER.try_take(db, RELEASE).await? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         })?;
-        let Some(mut session) = taken.then(|| session.detach()) else { return Ok(None) };
-        session.run(PATIENCE, async |db| db.batch_execute(LEASE).await)?;
-        Ok(Some(Self(session)))
+        Ok(is_taken.then_some(claim))
     }
 }
 
@@ -59,8 +79,6 @@ impl GatewayState for Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         // Closing the session would do, but the next gateway could then find it taken for a moment.
-        let _ = self
-            .0
-            .run(PATIENCE, async |db| db.batch_execute("SELECT pg_advisory_unlock_all()").await);
+        let _ = self.0.run(PATIENCE, async |db| db.batch_execute(RELEASE).await);
     }
 }

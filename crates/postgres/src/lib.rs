@@ -19,12 +19,21 @@
 //! ```
 
 mod address;
+mod advisory;
 mod bus;
+mod connect;
+mod failure;
 mod gateway_state;
 mod log;
+mod parameters;
+mod passfile;
 mod pool;
+mod pooler;
 mod schema;
+mod service;
 mod session;
+mod tls;
+mod url;
 
 use std::{
     path::{Path, PathBuf},
@@ -47,13 +56,15 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// The store at a `postgres://` URL. The password may also be in `PGPASSWORD`.
+    /// The store at a `postgres://` URL. As with libpq, what the URL leaves out comes from the
+    /// service file, the `PG*` variables and the password file.
     ///
     /// For any host but this machine, TLS is required and the certificate is verified: against
     /// `sslrootcert=FILE`, or else the system's roots. `sslmode=disable` turns that off, and
     /// `sslmode=verify-full` turns it on for this machine too.
     pub fn new(url: &str) -> Result<Self, StoreError> {
-        Ok(Self { pool: Arc::new(Pool::new(Address::parse(url)?)), cache_folder: None })
+        let address = Address::parse(url, &|name| std::env::var_os(name))?;
+        Ok(Self { pool: Arc::new(Pool::new(address)), cache_folder: None })
     }
 
     /// Whether `store` is meant as a database, not as a folder.
@@ -108,7 +119,7 @@ impl Store for PostgresStore {
     }
 
     fn name(&self) -> Option<String> {
-        Some(self.pool.address.to_string())
+        Some(self.pool.address.name.clone())
     }
 
     fn exists(&self) -> Result<bool, StoreError> {

@@ -9,9 +9,10 @@ use tokio::try_join;
 use tokio_postgres::{Row, error::SqlState, types::Type};
 
 use crate::{
+    failure::Failure,
     pool::{Pool, Pooled},
     schema,
-    session::{Failure, PATIENCE},
+    session::{BEGIN, PATIENCE},
 };
 
 /// Lines are cut to one byte more than a record can have, whatever somebody has put in a row.
@@ -32,6 +33,11 @@ const LOCK: &str = "
         (SELECT oid FROM pg_database WHERE datname = current_database()),
         'handseal_log'::regclass::oid
     ) FROM handseal_head FOR UPDATE";
+
+/// A locked row bears its holder's transaction id. Another role's address is hidden, and left out.
+const HOLDER: &str = "
+    SELECT pid, concat(left(application_name, 64), ', as the role ', usename, ' from ' || host(client_addr))
+    FROM handseal_head JOIN pg_stat_activity ON backend_xid = handseal_head.xmax";
 
 const INSERT: &str = "INSERT INTO handseal_log SELECT $1 + number - 1, line FROM unnest($2) WITH ORDINALITY AS new (line, number)";
 
@@ -69,11 +75,20 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn lock(pool: &'a Pool) -> Result<Self, StoreError> {
-        // A statement of its own reads the head, so that it sees what the last holder committed.
-        let (session, ((), locked, head)) = schema::first_with_tables(
-            pool,
-            async |db| try_join!(biased; db.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"), db.query_typed_one(LOCK, &[]), db.query_typed_one(HEAD, &[])),
-        )?;
+        // `lock_timeout` starts anew for each waiter ahead in the queue, so it bounds nothing here.
+        let begin = format!("{BEGIN}; SET LOCAL statement_timeout = '4s'");
+        let locked = schema::first_with_tables(pool, async |db| {
+            try_join!(
+                biased;
+                db.batch_execute(&begin),
+                db.query_typed_one(LOCK, &[]),
+                db.batch_execute("SET LOCAL statement_timeout TO DEFAULT"),
+                // A statement of its own, so that it sees what the last holder committed.
+                db.query_typed_one(HEAD, &[]),
+            )
+        });
+        let (session, ((), locked, (), head)) =
+            locked.map_err(|failure| name_holder(pool, failure))?;
         let instance = locked.try_get(1).map_err(Failure::Driver)?;
         let view = Self {
             pool,
@@ -177,6 +192,24 @@ impl<'a> View<'a> {
         let first = self.end() + self.staged;
         self.staged += lines.len() as u64;
         (first as i64, (first + lines.len() as u64).saturating_sub(1))
+    }
+}
+
+/// Says who has the lock, if `failure` is a wait for it that ran out.
+fn name_holder(pool: &Pool, failure: Failure) -> StoreError {
+    let ran_out = [SqlState::QUERY_CANCELED, SqlState::LOCK_NOT_AVAILABLE];
+    if !failure.code().is_some_and(|code| ran_out.contains(code)) {
+        return failure.into();
+    }
+    let holder = pool.first(async |db| {
+        let row = db.query_typed_opt(HOLDER, &[]).await?;
+        row.map(|row| Ok((row.try_get::<_, i32>(0)?, row.try_get::<_, String>(1)?))).transpose()
+    });
+    match holder {
+        Ok((_, Some((backend, holder)))) => StoreError::new(format!(
+            "the log's lock is held by {holder}: if that process is stuck, end it, or run SELECT pg_terminate_backend({backend})"
+        )),
+        _ => failure.into(),
     }
 }
 

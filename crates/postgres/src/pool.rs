@@ -12,7 +12,8 @@ use tokio_postgres::Client;
 
 use crate::{
     address::Address,
-    session::{Failure, PATIENCE, Session},
+    failure::Failure,
+    session::{PATIENCE, Session},
 };
 
 const MAX_IDLE: usize = 4;
@@ -62,14 +63,17 @@ impl Pool {
                         .map(|result| (Pooled(self, Some(session)), result))
                 });
             match outcome {
-                Err(Failure::Silent) => {
-                    lock(&self.state).silent_at = Some(Instant::now());
-                    return Err(Failure::Silent);
+                Err(failure) if failure.is_silence() => {
+                    let mut state = self.own_state();
+                    state.silent_at = Some(Instant::now());
+                    // Each would cost another wait, before the next host had its turn.
+                    state.idle.clear();
+                    return Err(failure);
                 }
                 // The server may have restarted while the session was idle.
                 Err(failure)
                     if was_idle
-                        && failure.code().is_none_or(|code| code.code().starts_with("57")) => {}
+                        && failure.code().is_none_or(|code| code.code().starts_with("57P")) => {}
                 outcome => return outcome,
             }
         }

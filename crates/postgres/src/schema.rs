@@ -3,12 +3,21 @@
 use handseal_store::StoreError;
 use tokio_postgres::{Client, error::SqlState};
 
-use crate::pool::{Pool, Pooled};
+use crate::{
+    advisory::Lock,
+    failure::Failure,
+    pool::{Pool, Pooled},
+    session::BEGIN,
+};
 
 const VERSION: i32 = 1;
 
-/// The lock makes those who start at once take turns; `IF NOT EXISTS` alone would race.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(26739, 0)";
+/// Makes those who start at once take turns; `IF NOT EXISTS` alone would race.
+const CREATOR: Lock = Lock {
+    id: "0",
+    right: "EXISTS (SELECT FROM pg_namespace WHERE nspname !~ '^pg_' AND has_schema_privilege(role.oid, pg_namespace.oid, 'CREATE'))",
+    function: "pg_try_advisory_xact_lock",
+};
 
 /// A schema that has a log which this role does not see, unless the URL has chosen where to look.
 const OTHER_SCHEMA: &str = "
@@ -27,23 +36,29 @@ const CREATE: &str = "
     ALTER TABLE handseal_caches ALTER value SET STORAGE EXTERNAL;
     COMMIT";
 
-/// [`Pool::first`], after creating the tables if they are not there.
+/// [`Pool::try_first`], after creating the tables if they are not there.
 pub(crate) fn first_with_tables<T: Send>(
     pool: &Pool,
     exchange: impl AsyncFn(&Client) -> Result<T, tokio_postgres::Error> + Sync,
-) -> Result<(Pooled<'_>, T), StoreError> {
+) -> Result<(Pooled<'_>, T), Failure> {
     match pool.try_first(&exchange) {
         Err(failure) if failure.code() == Some(&SqlState::UNDEFINED_TABLE) => {
             create(pool)?;
-            pool.first(exchange)
+            pool.try_first(exchange)
         }
-        outcome => Ok(outcome?),
+        outcome => outcome,
     }
 }
 
 fn create(pool: &Pool) -> Result<(), StoreError> {
     let (_, other) = pool.first(async |db| {
-        db.batch_execute(BEGIN).await?;
+        loop {
+            CREATOR.wait_until_free(db).await?;
+            db.batch_execute(BEGIN).await?;
+            if CREATOR.try_take(db, "ROLLBACK").await? {
+                break;
+            }
+        }
         let other = other_schema(db).await?;
         db.batch_execute(if other.is_some() { "ROLLBACK" } else { CREATE }).await?;
         Ok(other)

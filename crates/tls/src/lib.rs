@@ -6,34 +6,28 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod roots;
+
 use std::{io, path::Path, sync::Arc};
 
+pub use roots::Roots;
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 
 /// A client that trusts these roots, and has no certificate of its own.
-pub fn client(roots: RootCertStore) -> ClientConfig {
-    let versions =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    versions
-        .expect("ring serves the default versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth()
+pub fn client(roots: Roots) -> ClientConfig {
+    roots.client(provider(), rustls::DEFAULT_VERSIONS).expect("ring serves the default versions")
 }
 
 /// The certificates in this PEM file alone or, with none, the system's. No error names the file.
-pub fn roots(file: Option<&Path>) -> io::Result<RootCertStore> {
-    let found =
-        file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found);
-    if file.is_some() && roots.is_empty() {
-        return Err(io::Error::other("none of its certificates can be read"));
+pub fn roots(file: Option<&Path>) -> io::Result<Roots> {
+    match file {
+        Some(file) => Roots::private(certificates(file)?),
+        None => Ok(Roots::default().and_system()),
     }
-    Ok(roots)
 }
 
 /// The certificates in a PEM file, of which there is at least one.

@@ -120,6 +120,14 @@ impl Machine {
         crate::command::run(command, input)
     }
 
+    /// Checks a new request at another URL. `variables` are `NAME=value`, with spaces between.
+    pub(crate) fn check_at(&self, url: &str, variables: &str) -> Ran {
+        let mut command = self.command("check");
+        command.env("HANDSEAL_STORE", url);
+        command.envs(variables.split(' ').filter_map(|variable| variable.split_once('=')));
+        crate::command::run(command, &self.hello())
+    }
+
     pub(crate) fn start(&self, args: &str) -> Running {
         self.site.start(&format!("--store {} {args}", self.url))
     }

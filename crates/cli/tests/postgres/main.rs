@@ -20,12 +20,16 @@ mod library {
 #[path = "../../../../xtask/src/postgres.rs"]
 mod server;
 
+mod certificates;
 mod checks;
 mod conversations;
 mod fleet;
 mod keys;
+mod libpq;
+mod locks;
 mod moving;
 mod outages;
+mod pgbouncer;
 mod proxy;
 mod revoked;
 mod rollback;

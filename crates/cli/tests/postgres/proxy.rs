@@ -16,6 +16,8 @@ use crate::fleet::Database;
 pub(crate) struct Faults {
     /// Nothing gets through, and no connection is closed.
     pub(crate) silent: AtomicBool,
+    /// It goes silent in the middle of the next long answer.
+    pub(crate) stops_reading: AtomicBool,
     /// The next commit reaches the server, and its connection ends before the answer.
     pub(crate) loses_answer: AtomicBool,
 }
@@ -45,7 +47,11 @@ fn carry(client: &TcpStream, server: &TcpStream, faults: &Faults) {
                 true
             })
         });
-        pump(server, client, faults, |bytes| !(doomed.load(SeqCst) && commits(bytes)));
+        pump(server, client, faults, |bytes| {
+            let stops = bytes.len() > 4096 && faults.stops_reading.swap(false, SeqCst);
+            faults.silent.fetch_or(stops, SeqCst);
+            !(doomed.load(SeqCst) && commits(bytes))
+        });
     });
 }
 

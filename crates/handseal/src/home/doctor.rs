@@ -190,11 +190,19 @@ impl Home {
             "restore the file from a copy, or move it away and run `handseal recover`",
         );
         if self.store().is_remote() {
-            found.or_fail(
+            let usable = found.or_fail(
                 "store.unusable",
                 self.store().lock().map(drop),
                 "check that the database is up, that the URL is right, and that its role may write",
             );
+            if usable.is_some() && self.store().is_shared() {
+                let joined = self.store().bus(&[], Box::new(|_, _| {}));
+                found.or_fail(
+                    "store.no-relay",
+                    joined,
+                    "run no gateway on it until that is mended",
+                );
+            }
         }
         let has_checkpoint = self.store().snapshot().is_ok_and(|log| log.checkpoint().is_some());
         let log_key = found.or_fail(
