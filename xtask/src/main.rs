@@ -6,6 +6,7 @@ mod cargo;
 mod faults;
 mod installs;
 mod layering;
+mod newest_postgres;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
@@ -35,6 +36,7 @@ fn task() -> Result<()> {
         ["lint"] => lint(),
         ["wasm"] => layering::check_wasm(),
         ["outside"] => outside(),
+        ["postgres", "--newest", ref filter @ ..] => newest_postgres::test(filter),
         ["postgres", ref filter @ ..] => postgres(filter),
         ["python", ref args @ ..] => wheel::test(args),
         ["installs"] => installs::check(),
@@ -79,6 +81,7 @@ fn ci() -> Result<()> {
     test()?;
     outside()?;
     postgres(&[])?;
+    newest_postgres::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
     installs::check()
@@ -86,7 +89,7 @@ fn ci() -> Result<()> {
 
 fn postgres(filter: &[&str]) -> Result<()> {
     let server = postgres::Server::start(&std::env::temp_dir())?;
-    run(cargo("test --workspace --test postgres --")
+    run(postgres::without_settings(&mut cargo("test --workspace --test postgres --"))
         .args(filter)
         .env(postgres::VARIABLE, server.url()))
 }

@@ -7,7 +7,9 @@ usage: cargo xtask TASK
   lint             rustfmt, clippy, rustdoc, the layering of the crates, and import circles
   wasm             checks that the portable crates compile for WebAssembly
   outside          ruff, mypy, and the tests that need Node, Python or Chromium
-  postgres [NAME]  the tests that need PostgreSQL, or those with NAME in their name
+  postgres [NAME]  the tests that need PostgreSQL and pgbouncer, or those with NAME in their name
+  postgres --newest [NAME]
+                   the same against the newest PostgreSQL of conda-forge, if micromamba is here
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
   installs         installs from git, with Cargo and with pip
   release --dry-run
