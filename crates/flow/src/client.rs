@@ -1,6 +1,9 @@
 //! The sending side of an agent or of the operator.
 
 mod connection;
+mod record;
+pub(crate) mod run;
+mod trust;
 pub(crate) mod worker;
 
 use std::{
@@ -12,14 +15,16 @@ use std::{
 use connection::{ClientConnection, Events};
 use handseal_core::{SessionKey, lock};
 use handseal_gateway::{
-    Attachment, Draft, Reason, Request, Unsendable,
+    Attachment, Draft, Reason, Reasons, Request, Unsendable,
     flow::protocol::{
-        encode,
-        frame::{Answer, Cause, Routing, Status},
+        compose, encode,
+        frame::{Answer, Cause, Routing, Signed, Status, with_signed},
         handshake::Role,
+        receive::Asked,
     },
 };
-use handseal_identity::{random, sha256};
+use handseal_identity::{Binding, Link, random, sha256};
+use trust::Trust;
 
 use crate::{AgentCredentials, Backoff, Credentials, Error, Transport};
 
@@ -31,12 +36,13 @@ const MIN_WAIT: Duration = Duration::from_millis(100);
 const SILENCE: Duration = Duration::from_secs(30);
 const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
-/// An agent's, or the operator's, way to a gateway. It signs here, so keys stay here.
+/// An agent's, or the operator's, way to a gateway. It signs here, so keys stay here, and it
+/// checks here all that the gateway passes on.
 ///
 /// It connects on first use and again when it must. Clones share one connection, and calls block.
 #[derive(Clone)]
 pub struct Client {
-    credentials: Arc<dyn Credentials>,
+    trust: Arc<Trust>,
     /// `None` is the operator.
     session: Option<SessionKey>,
     transport: Arc<dyn Transport>,
@@ -110,21 +116,24 @@ impl Client {
         agent: impl AgentCredentials + 'static,
         transport: impl Transport + 'static,
     ) -> Self {
-        Self { session: Some(agent.session().clone()), ..Self::operator(agent, transport) }
+        Self::speaking_in(Some(agent.session().clone()), Box::new(agent), Arc::new(transport))
     }
 
-    /// A client that proves an owner's key, such as a home's. Its messages are neither signed nor wrapped.
+    /// A client that proves an owner's key, such as a home's. It signs with that, and its messages are not wrapped.
     pub fn operator(
         owner: impl Credentials + 'static,
         transport: impl Transport + 'static,
     ) -> Self {
-        Self {
-            credentials: Arc::new(owner),
-            session: None,
-            transport: Arc::new(transport),
-            connection: Arc::default(),
-            chain: None,
-        }
+        Self::speaking_in(None, Box::new(owner), Arc::new(transport))
+    }
+
+    fn speaking_in(
+        session: Option<SessionKey>,
+        credentials: Box<dyn Credentials>,
+        transport: Arc<dyn Transport>,
+    ) -> Self {
+        let trust = Trust::new(credentials, session.as_ref().map(|it| it.agent().clone())).into();
+        Self { trust, session, transport, connection: Arc::default(), chain: None }
     }
 
     /// Makes each message continue the [`chain`](crate::Assignment::chain) of a run. A [`Run`](crate::Run)'s
@@ -182,19 +191,22 @@ impl Client {
     /// connection ends.
     pub fn announcements(&self) -> Result<impl Iterator<Item = String> + use<>, Error> {
         let (connection, events) = self.connect(self.session.is_none(), false)?;
-        Ok(events.into_iter().map(move |(_, verdict)| {
+        let trust = self.trust.clone();
+        Ok(events.into_iter().filter_map(move |(event, payload)| {
             let _kept_open = &connection;
-            verdict.get().to_owned()
+            let signed = serde_json::from_str::<Signed>(payload.get()).ok();
+            let request = signed.filter(|_| event == "announcement")?.request?;
+            let verdict =
+                trust.check(|own| own.announcement(request, |once| trust.take(vec![once])));
+            let refused = |reasons: &Vec<_>| {
+                tracing::warn!("an announcement was refused: {}", Reasons(reasons))
+            };
+            serde_json::to_string(&verdict.inspect_err(refused).ok()?).ok()
         }))
     }
 
     fn session_named(&self, name: &str) -> Result<SessionKey, Error> {
-        Ok(self.credentials.settings().sessions.typed(name)?)
-    }
-
-    /// Whether `session` is one of this client's own agent.
-    fn owns(&self, session: &SessionKey) -> bool {
-        self.session.as_ref().is_some_and(|own| own.agent() == session.agent())
+        Ok(self.trust.credentials.settings().sessions.typed(name)?)
     }
 
     fn connect(
@@ -203,11 +215,7 @@ impl Client {
         steer: bool,
     ) -> Result<(Arc<ClientConnection>, Events), Error> {
         let agent_id = self.session.as_ref().map(|session| session.agent().clone());
-        ClientConnection::open(
-            &*self.transport,
-            &Role { agent_id, receive, steer },
-            &*self.credentials.signer()?,
-        )
+        ClientConnection::open(&*self.transport, &Role { agent_id, receive, steer }, &self.trust)
     }
 
     fn connection(&self) -> Result<Arc<ClientConnection>, Error> {
@@ -236,7 +244,7 @@ impl Client {
         let answer = |status, reasons| Ok(Answer::new(status, &run_id, reasons));
         let mut backoff = Backoff::default();
         loop {
-            let request = match self.sign(draft.clone()) {
+            let request = match self.sign(draft.clone(), &routing) {
                 Err(Error::Unsendable(Unsendable::Rejected(reasons))) if lost.is_none() => {
                     return answer(Status::Rejected, Cause::all(&reasons));
                 }
@@ -282,11 +290,20 @@ impl Client {
         }
     }
 
-    fn sign(&self, draft: Draft) -> Result<Request, Error> {
-        match &self.session {
-            Some(from) => self.credentials.sign(from.clone(), draft),
-            None => Ok(draft.unsigned()),
-        }
+    /// The nonce names the idempotency key, so the recipient knows a retry for what it is.
+    fn sign(&self, draft: Draft, routing: &Routing) -> Result<Request, Error> {
+        let credentials = &*self.trust.credentials;
+        let reviewed = match &self.session {
+            Some(from) => credentials.review(from.clone(), draft)?,
+            None => draft.into_operators(&credentials.settings()),
+        };
+        let (link, label) =
+            (reviewed.link(&routing.idempotency_key), routing.label.as_deref().map(compose::label));
+        let binding = match routing.lane {
+            Some(_) if self.session.is_some() => Binding::Task(link, Link::label(label.as_deref())),
+            _ => Binding::Message(link),
+        };
+        credentials.seal(reviewed, Some(binding))
     }
 
     /// `Err` if the connection was lost, saying whether the message had been accepted by then.
@@ -298,7 +315,7 @@ impl Client {
         wait: Duration,
     ) -> Result<Answer, bool> {
         let run_id = &routing.idempotency_key;
-        let limit = self.credentials.settings().max_frame_bytes();
+        let limit = self.trust.credentials.settings().max_frame_bytes();
         if request.to_json().len() + 4096 > limit {
             return Ok(Answer::new(
                 Status::Rejected,
@@ -309,12 +326,16 @@ impl Client {
         let (call, mut was_accepted) =
             (connection.call(|id| encode::send(id, request, routing)), false);
         loop {
-            let mut answer = match call.next(wait + SILENCE).map_err(|_| was_accepted)? {
-                Ok(payload) => serde_json::from_str(payload.get()).map_err(|_| was_accepted)?,
-                Err(failure) => failure.details,
-            };
+            let (answer, signed): (Answer, _) =
+                match call.next(wait + SILENCE).map_err(|_| was_accepted)? {
+                    Ok(payload) => with_signed(payload.get()).map_err(|_| was_accepted)?,
+                    Err(failure) => (failure.details, Signed::default()),
+                };
             was_accepted = answer.status == Status::Accepted;
             if !was_accepted || wait.is_zero() {
+                let asked = Asked { from: self.session.as_ref(), request };
+                let record = |once| self.trust.take(vec![once]);
+                let mut answer = self.trust.check(|own| own.answer(&asked, answer, signed, record));
                 answer.run_id.clone_from(run_id);
                 return Ok(answer);
             }

@@ -1,7 +1,7 @@
 //! Why a gateway did not start, or a client sent nothing.
 
 use handseal_core::{Code, InvalidAgentId};
-use handseal_gateway::Unsendable;
+use handseal_gateway::{Unsendable, flow::Unreadable};
 use handseal_identity::{NoRandomness, SignError};
 use handseal_store::StoreError;
 
@@ -19,6 +19,11 @@ pub enum Error {
         "another gateway holds the store's queues and does not answer; do both have the same chain key?"
     )]
     LeaderSilent,
+    /// An entry of a gateway's stored state is damaged, or was written by another handseal.
+    #[error(
+        "{0}. Use the handseal and the chain key that wrote it or, to go on without it, run `handseal recover`"
+    )]
+    State(#[from] Unreadable),
     /// No connection to the gateway could be made.
     #[error("cannot reach the gateway: {0}")]
     Unreachable(std::io::Error),
@@ -55,7 +60,7 @@ impl Error {
     /// Its stable name.
     pub fn code(&self) -> Code {
         match self {
-            Self::GatewayRunning => Code::Setup,
+            Self::GatewayRunning | Self::State(_) => Code::Setup,
             Self::Denied(_) => Code::Refused("unauthenticated"),
             Self::AgentId(_) => Code::Malformed,
             Self::Unsendable(cause) => cause.code(),

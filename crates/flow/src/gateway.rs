@@ -8,6 +8,7 @@ mod event_loop;
 mod leader;
 mod packet;
 mod relay;
+pub(crate) mod repair;
 mod shared;
 pub(crate) mod stats;
 

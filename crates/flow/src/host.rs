@@ -1,11 +1,11 @@
 //! What a gateway and a client need from the program around them. A home provides all of it.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{SessionKey, Timestamp};
 use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed, Settings};
-use handseal_identity::{Keyring, Signer};
-use handseal_ledger::Checker;
+use handseal_identity::{Binding, Nonce, Signer};
+use handseal_ledger::{Checker, KeysInForce};
 
 use crate::Error;
 
@@ -26,8 +26,20 @@ pub trait Credentials: Send + Sync {
     /// The key: an agent's or, for the operator, an owner's.
     fn signer(&self) -> Result<Arc<dyn Signer>, Error>;
 
-    /// The agents' keys in force. By these an agent recognises what it signed with an earlier key.
-    fn keyring(&self) -> Result<Arc<Keyring>, Error>;
+    /// The owners, and the keys that they have signed. Give the same `Arc` until something changes.
+    fn keys(&self) -> Arc<KeysInForce>;
+
+    /// Keeps newer keys that a gateway has passed on, as `keys import` takes them. They count for
+    /// as long as this client lives in any case.
+    fn keep_keys(&self, _exported: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Where to record which messages were taken. With none, the record ends with the client, which
+    /// therefore refuses whatever was signed before it was made.
+    fn record_folder(&self) -> Option<PathBuf> {
+        None
+    }
 
     /// The settings.
     fn settings(&self) -> Arc<Settings>;
@@ -45,18 +57,26 @@ pub trait AgentCredentials: Credentials {
 impl dyn Credentials + '_ {
     /// Signs a draft in an agent's session. Refuses what the receiver would reject.
     pub fn sign(&self, from: SessionKey, draft: Draft) -> Result<Request, Error> {
-        let settings = self.settings();
-        let reviewed = draft.review(from, &settings)?;
+        self.seal(self.review(from, draft)?, None)
+    }
+
+    pub(crate) fn review(&self, from: SessionKey, draft: Draft) -> Result<Reviewed, Error> {
+        let reviewed = draft.review(from, &self.settings())?;
         if !reviewed.warnings().is_empty() {
             tracing::warn!("the receiver will flag this message: {}", Reasons(reviewed.warnings()));
         }
-        self.seal(reviewed, settings.mode)
+        Ok(reviewed)
     }
 
-    pub(crate) fn seal(&self, reviewed: Reviewed, mode: Mode) -> Result<Request, Error> {
-        match mode {
-            Mode::Off => Ok(reviewed.unsigned()),
-            _ => Ok(reviewed.sign(&*self.signer()?, self.now())?),
+    pub(crate) fn seal(
+        &self,
+        reviewed: Reviewed,
+        binding: Option<Binding>,
+    ) -> Result<Request, Error> {
+        if self.settings().mode == Mode::Off {
+            return Ok(reviewed.unsigned());
         }
+        let nonce = binding.map_or_else(Nonce::random, Binding::nonce)?;
+        Ok(reviewed.sign_with_nonce(&*self.signer()?, self.now(), nonce)?)
     }
 }

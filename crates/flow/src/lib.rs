@@ -28,12 +28,14 @@ mod transport;
 pub use backoff::Backoff;
 pub use client::{
     Client, Message, Task,
-    worker::{Reply, Responder, Run, Serving},
+    run::{Reply, Responder, Run},
+    worker::Serving,
 };
 pub use error::Error;
 pub use gateway::{
     Gateway,
     connection::{Closed, ServerConnection},
+    repair::drop_unreadable_state,
     stats::Stats,
 };
 pub use handseal_gateway::{

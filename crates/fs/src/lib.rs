@@ -28,8 +28,8 @@ pub use append::AppendFile;
 pub use error::{Context, Error};
 pub use lock::Lock;
 pub use read::{
-    MAX_BUNDLE_BYTES, MAX_TEXT_BYTES, decode, list, open, read_bytes_up_to, read_growing_text,
-    read_limited, read_text, read_text_up_to,
+    MAX_BUNDLE_BYTES, MAX_TEXT_BYTES, decode, is_read_only, list, open, read_bytes_up_to,
+    read_growing_text, read_limited, read_text, read_text_up_to,
 };
 pub use version::FileVersion;
 pub use write::{

@@ -108,3 +108,8 @@ mod tests {
         assert_eq!(read_text(&link).unwrap_err().cause.kind(), io::ErrorKind::NotFound);
     }
 }
+
+/// Whether its mode lets nobody write to it. Modes do not bind root, who may want to respect them.
+pub fn is_read_only(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.permissions().readonly())
+}

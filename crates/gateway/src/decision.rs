@@ -3,12 +3,12 @@
 use handseal_audit::Outcome;
 use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified};
-use handseal_payload::{Content, Provenance, Trust};
 use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
 use crate::{
-    Attachment, Delivery, Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict,
-    inspection::rejects, request::Method,
+    Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict,
+    inspection::rejects,
+    passed::{Origin, Passed},
 };
 
 /// What is to happen to a request, before the log has it.
@@ -61,6 +61,23 @@ impl Inspection {
         Decision { inspection: Self { reasons, ..self }, sender, verified }
     }
 
+    /// For a reply to an unsigned message, which its author must not sign. It passes as unsigned
+    /// unless its content is at fault, and leaves no record.
+    pub(crate) fn pass_unsigned(mut self) -> Verdict {
+        let is_rejected = rejects(self.settings.mode, &self.reasons);
+        if !is_rejected {
+            self.reasons.push(Fault::Unsigned.into());
+        }
+        let passed =
+            Passed::new(self.request, self.route.connection, Origin::Unverified, &self.reasons);
+        let verdict = Verdict::passing(passed, self.reasons, None);
+        if is_rejected {
+            Verdict { disposition: Disposition::Reject, passed: None, ..verdict }
+        } else {
+            verdict
+        }
+    }
+
     fn authenticate<'a, 'guard>(
         &'a self,
         payload: Digest,
@@ -78,8 +95,13 @@ impl Inspection {
         let keys = keys.map_err(|fault| Fault::Registry(fault.clone()))?;
         let verified = envelope.verify(keys)?;
         verified.check_retirement(keys, now, self.settings.window())?;
-        let names = [self.request.alias().unwrap_or(&self.scope), &self.scope];
-        verified.check_delivery(payload, &names, now, self.settings.window())?;
+        self.request.check_delivery(
+            verified,
+            payload,
+            &self.session,
+            now,
+            self.settings.window(),
+        )?;
         Ok((verified, nonces.check(nonce_use(envelope))?))
     }
 }
@@ -158,67 +180,26 @@ impl Decision {
             sender,
             verified,
         } = self;
-        let mut verdict = Verdict {
-            disposition: Disposition::Reject,
-            verified,
-            sender,
-            reasons,
-            audit,
-            counted: false,
-            delivery: None,
-        };
         if rejected {
-            return verdict;
+            let (disposition, delivery, passed) = (Disposition::Reject, None, None);
+            return Verdict {
+                disposition,
+                verified,
+                sender,
+                reasons,
+                audit,
+                counted: false,
+                delivery,
+                passed,
+            };
         }
-        let wrapped = checked && !(verified && verdict.sender.as_ref() == Some(session.agent()));
-        let signed = request.envelope().ok().filter(|_| verified);
-        let sender_session = signed.and_then(|envelope| envelope.claims().sender_session.clone());
-        // Warn mode must not deliver them under a verified sender's name.
-        let passed = (!checked).then(|| request.unsigned_attachments().ok()).flatten();
-        let (context, attachments) = match request.method {
-            Method::Agent { context, .. } => (context, passed.unwrap_or_default()),
-            Method::Sibling { attachments, .. } => (None, attachments),
+        let origin = match (checked, verified) {
+            (false, _) => Origin::Unchecked,
+            (true, true) => Origin::Verified,
+            (true, false) => Origin::Unverified,
         };
-        let context = paragraphs(context, route.quoted);
-        let mut delivery = Delivery {
-            session,
-            message: request.text,
-            context,
-            attachments,
-            wrapped,
-            sender_session,
-        };
-        if checked {
-            mark(&mut delivery, &verdict);
-        }
-        delivery.context = paragraphs(delivery.context.take(), route.note);
-        verdict.disposition = if checked { Disposition::Deliver } else { Disposition::Pass };
-        Verdict { delivery: Some(delivery), ..verdict }
-    }
-}
-
-/// Adds the boundary and the note. Another agent's context moves inside the boundary, so that it
-/// never reaches the recipient's system context.
-fn mark(delivery: &mut Delivery, verdict: &Verdict) {
-    let flags: Vec<_> = verdict.reasons.iter().map(Reason::code).collect();
-    let provenance = Provenance {
-        sender: verdict.sender.as_ref().map(AgentId::as_str),
-        session: delivery.sender_session.as_deref(),
-        trust: if verdict.verified { Trust::Verified } else { Trust::Unverified },
-        flags: &flags,
-    };
-    delivery.attachments.iter_mut().for_each(Attachment::rewrite_markers);
-    let note = provenance.note(delivery.wrapped);
-    if delivery.wrapped {
-        delivery.message =
-            provenance.wrap(&Content::new(&delivery.message, delivery.context.take().as_deref()));
-    }
-    delivery.context = paragraphs(delivery.context.take(), Some(note));
-}
-
-fn paragraphs(first: Option<String>, second: Option<String>) -> Option<String> {
-    match (first, second) {
-        (Some(first), Some(second)) if !first.is_empty() => Some(format!("{first}\n\n{second}")),
-        (first, second) => second.or(first),
+        let verdict =
+            Verdict::passing(Passed::new(request, sender, origin, &reasons), reasons, audit);
+        if route.step.is_some() { verdict } else { verdict.delivered_to(session) }
     }
 }

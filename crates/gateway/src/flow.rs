@@ -7,4 +7,9 @@
 mod conversations;
 pub mod protocol;
 
-pub use conversations::{Connection, Conversations, Effects, Gauges, Job, note::Note};
+pub use conversations::{
+    Connection, Conversations, Effects, Gauges, Job,
+    note::Note,
+    spent::Logged,
+    stored::{Unreadable, is_readable},
+};

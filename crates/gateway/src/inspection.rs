@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use handseal_core::{AgentId, Digest, SessionKey};
-use handseal_identity::{Envelope, Keyring};
+use handseal_identity::{Envelope, Keyring, Nonce};
 
 use crate::{Mode, Reason, Request, Settings, Step};
 
@@ -40,10 +40,10 @@ pub(crate) struct Route {
     /// It goes back along an exchange that was allowed, so no access rule applies.
     pub(crate) returning: bool,
     pub(crate) step: Option<Step>,
-    /// The gateway's instructions, for the system context.
-    pub(crate) note: Option<String>,
-    /// Agents' earlier words, which are treated like the sender's own context.
-    pub(crate) quoted: Option<String>,
+    /// These three are for the log: see its `Detail`.
+    pub(crate) question: Option<Nonce>,
+    pub(crate) ticket: Option<Digest>,
+    pub(crate) round: Option<u64>,
 }
 
 impl Inspection {

@@ -29,17 +29,20 @@
 //! ```
 
 mod decision;
+mod delivery;
 mod entry;
 #[doc(hidden)]
 pub mod flow;
 mod inspection;
 mod outbound;
+mod passed;
 mod reason;
 mod request;
 mod settings;
 mod verdict;
 
 pub use decision::{Decision, nonce_use};
+pub use delivery::Delivery;
 pub use entry::Entry;
 pub use handseal_audit::records::message::{Mode, Step};
 pub use inspection::{Caller, Inspection};
@@ -47,4 +50,4 @@ pub use outbound::{Draft, Reviewed, Sender, Unsendable};
 pub use reason::{Reason, Reasons, malformed::Malformed, refusal::Refusal};
 pub use request::{Attachment, Request, wire::MAX_DEPTH};
 pub use settings::{Flows, InvalidSettings, Overflow, QueueMode, Sandbox, Settings};
-pub use verdict::{Delivery, Disposition, Verdict};
+pub use verdict::{Disposition, Verdict};

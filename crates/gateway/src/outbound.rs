@@ -1,7 +1,7 @@
 //! The sender's side: a message is drafted, reviewed and then signed.
 
 use handseal_core::{AgentId, Code, SessionKey, Timestamp, text};
-use handseal_identity::{Claims, Envelope, NoRandomness, Nonce, SignError, Signer, Unsigned};
+use handseal_identity::{Claims, Envelope, Link, NoRandomness, Nonce, SignError, Signer, Unsigned};
 
 use crate::{
     Attachment, Mode, Reason, Reasons, Request, Settings,
@@ -43,10 +43,25 @@ impl Draft {
             session: Some(from.into()),
             recipient,
             warnings: Vec::new(),
+            is_operators: false,
         }
     }
 
-    /// The request with no envelope and no review, as the operator sends it.
+    /// Skips the review, for the operator, to whom no rule applies.
+    pub fn into_operators(self, settings: &Settings) -> Reviewed {
+        let recipient = self.0.scope(&self.0.session(&settings.sessions));
+        let agent = AgentId::exact("operator").expect("that is a well-formed name");
+        Reviewed {
+            request: self.0,
+            agent,
+            session: None,
+            recipient,
+            warnings: Vec::new(),
+            is_operators: true,
+        }
+    }
+
+    /// The request with no envelope and no review.
     pub fn unsigned(self) -> Request {
         self.0
     }
@@ -73,7 +88,14 @@ impl Draft {
         if rejects(settings.mode, &reasons) {
             return Err(Unsendable::Rejected(reasons));
         }
-        Ok(Reviewed { recipient: request.scope(&to), request, agent, session, warnings: reasons })
+        Ok(Reviewed {
+            recipient: request.scope(&to),
+            request,
+            agent,
+            session,
+            warnings: reasons,
+            is_operators: false,
+        })
     }
 }
 
@@ -104,12 +126,24 @@ pub struct Reviewed {
     session: Option<String>,
     recipient: String,
     warnings: Vec<Reason>,
+    is_operators: bool,
 }
 
 impl Reviewed {
     /// What a receiver in warn mode will flag.
     pub fn warnings(&self) -> &[Reason] {
         &self.warnings
+    }
+
+    /// What ties it to this idempotency key.
+    #[doc(hidden)]
+    pub fn link(&self, idempotency_key: &str) -> Link {
+        Link::opening(
+            idempotency_key,
+            self.session.as_deref(),
+            &self.recipient,
+            self.request.payload_hash(),
+        )
     }
 
     /// Signs with a new nonce.
@@ -125,7 +159,9 @@ impl Reviewed {
         now: Timestamp,
         nonce: Nonce,
     ) -> Result<Request, Unsendable> {
-        let Self { request, agent: sender, session: sender_session, recipient, .. } = self;
+        let Self {
+            request, agent: sender, session: sender_session, recipient, is_operators, ..
+        } = self;
         let claims = Claims {
             sender,
             sender_session,
@@ -138,7 +174,8 @@ impl Reviewed {
             Unsigned::Claims(fault) => Unsendable::Rejected(vec![fault.into()]),
             Unsigned::Signer(failure) => failure.into(),
         })?;
-        Ok(Request { envelope: Enclosed::Envelope(envelope), ..request })
+        let signed = Request { envelope: Enclosed::Envelope(envelope), ..request };
+        Ok(if is_operators { signed.into_operators() } else { signed })
     }
 
     /// The request with no envelope, as mode off sends it.

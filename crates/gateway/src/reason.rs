@@ -54,6 +54,12 @@ pub enum Reason {
     /// The policy does not admit the pair.
     #[error(transparent)]
     NotAllowed(#[from] handseal_policy::NotAllowed),
+    /// Its nonce ties it to another place in a conversation than the one in which it came.
+    #[error("it was not signed for this place in the conversation: {0}")]
+    Misplaced(&'static str),
+    /// A client's record of what it has taken does not reach back to the message's date.
+    #[error("this client has no record of what it took at that message's date; sign it again")]
+    BeforeRecord,
     /// The gateway does not take it.
     #[error(transparent)]
     Flow(Refusal),
@@ -75,6 +81,8 @@ impl Reason {
             Self::Envelope(fault) => fault.code(),
             Self::Replay(refusal) => refusal.code(),
             Self::NotAllowed(_) => "not-allowed",
+            Self::Misplaced(_) => "misplaced",
+            Self::BeforeRecord => "stale",
             Self::Flow(refusal) => refusal.code(),
             Self::Unavailable(_) => "unavailable",
         }

@@ -4,10 +4,12 @@ mod attachment;
 mod file_content;
 pub(crate) mod wire;
 
+use std::time::Duration;
+
 pub use attachment::Attachment;
 use handseal_audit::records::message::SIBLING_PREFIX;
-use handseal_core::{AgentId, Digest, SessionKey, SessionName, Sessions, text};
-use handseal_identity::{Envelope, Fault, payload_hash, sha256};
+use handseal_core::{AgentId, Digest, SessionKey, SessionName, Sessions, Timestamp, text};
+use handseal_identity::{Envelope, Fault, Verified, payload_hash, sha256};
 use handseal_payload::{Fault as PayloadFault, Field, validate, validate_verbatim};
 use handseal_policy::Party;
 use serde_json::value::RawValue;
@@ -49,6 +51,12 @@ pub(crate) enum Enclosed {
 }
 
 impl Request {
+    /// An unsigned request with nothing but a text.
+    pub(crate) fn plain(to: SessionKey, text: String) -> Self {
+        let method = Method::Agent { session_key: to.into(), context: None };
+        Self { text, method, envelope: Enclosed::Nothing, others: Vec::new() }
+    }
+
     /// The envelope, if there is a well-formed one.
     pub fn envelope(&self) -> Result<&Envelope, Fault> {
         match &self.envelope {
@@ -56,6 +64,36 @@ impl Request {
             Enclosed::Malformed(_, fault) => Err(fault.clone()),
             Enclosed::Envelope(envelope) => Ok(envelope),
         }
+    }
+
+    /// The envelope of an agent or of the operator.
+    pub(crate) fn any_envelope(&self) -> Option<Envelope> {
+        self.envelope().ok().cloned().or_else(|| self.operator_envelope())
+    }
+
+    /// Checks that `verified` is for this content and `session`, and dated within `window` of `now`.
+    pub(crate) fn check_delivery(
+        &self,
+        verified: Verified<'_>,
+        payload: Digest,
+        session: &SessionKey,
+        now: Timestamp,
+        window: Duration,
+    ) -> Result<(), Fault> {
+        let scope = self.scope(session);
+        verified.check_delivery(payload, &[self.alias().unwrap_or(&scope), &scope], now, window)
+    }
+
+    /// About how much memory it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let content = match &self.method {
+            Method::Agent { context, .. } => context.as_ref().map_or(0, String::len),
+            Method::Sibling { attachments, .. } => attachments.iter().map(Attachment::bytes).sum(),
+        };
+        let unread =
+            if let Enclosed::Malformed(json, _) = &self.envelope { json.get().len() } else { 0 };
+        let others = self.others.iter().map(|(_, value)| value.get().len());
+        self.text.len() + content + unread + others.sum::<usize>()
     }
 
     /// The session that the request is going to. For a sibling, its main one.
@@ -101,7 +139,7 @@ impl Request {
     }
 
     /// The other name that an envelope may give the recipient: the key as the request spells it.
-    pub(crate) fn alias(&self) -> Option<&str> {
+    fn alias(&self) -> Option<&str> {
         let Method::Agent { session_key, .. } = &self.method else { return None };
         // Or an envelope for peer chat would verify here too.
         Some(text::trim(session_key.as_str())).filter(|raw| !raw.starts_with(SIBLING_PREFIX))

@@ -4,10 +4,12 @@ use std::fmt;
 
 use handseal_audit::Outcome;
 use handseal_core::{AgentId, SessionKey};
-use handseal_payload::{Content, Provenance, Trust};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use crate::{Attachment, Reason};
+use crate::{
+    Delivery, Reason,
+    passed::{Origin, Passed},
+};
 
 /// The answer to one request. It serialises as `handseal check --json` prints it.
 #[derive(Clone, Debug)]
@@ -20,6 +22,8 @@ pub struct Verdict {
     pub(crate) audit: Option<Outcome>,
     pub(crate) counted: bool,
     pub(crate) delivery: Option<Delivery>,
+    /// In place of the delivery, for a gateway, which puts it into words when its turn comes.
+    pub(crate) passed: Option<Box<Passed>>,
 }
 
 /// What happens to a request.
@@ -56,33 +60,29 @@ impl Verdict {
             audit: None,
             counted: false,
             delivery: None,
+            passed: None,
         }
     }
 
-    /// The gateway's own message. It quotes agents' labels, so it is wrapped like theirs.
-    pub(crate) fn gateways_own(session: SessionKey, text: &str) -> Self {
-        let provenance =
-            Provenance { sender: None, session: None, trust: Trust::Gateway, flags: &[] };
-        let (message, context) =
-            (provenance.wrap(&Content::new(text, None)), Some(provenance.note(true)));
-        let delivery = Delivery {
-            session,
-            message,
-            context,
-            attachments: Vec::new(),
-            wrapped: true,
-            sender_session: None,
-        };
-        let (disposition, audit) = (Disposition::Deliver, Some(Outcome::Ok));
+    /// The verdict on a message that has `passed`, before it is put into words.
+    pub(crate) fn passing(passed: Passed, reasons: Vec<Reason>, audit: Option<Outcome>) -> Self {
+        let is_checked = passed.origin != Origin::Unchecked;
         Self {
-            disposition,
-            verified: false,
-            sender: None,
-            reasons: Vec::new(),
+            disposition: if is_checked { Disposition::Deliver } else { Disposition::Pass },
+            verified: passed.origin == Origin::Verified,
+            sender: passed.sender.clone(),
+            reasons,
             audit,
             counted: false,
-            delivery: Some(delivery),
+            delivery: None,
+            passed: Some(passed.into()),
         }
+    }
+
+    /// Puts what has passed into words for `session`.
+    pub(crate) fn delivered_to(mut self, session: SessionKey) -> Self {
+        self.delivery = self.passed.take().map(|passed| passed.deliver(session, None, None));
+        self
     }
 
     /// What the recipient's run gets. `None` if the request was rejected.
@@ -147,49 +147,5 @@ impl Serialize for Verdict {
             verdict.serialize_entry("attachments", attachments)?;
         }
         verdict.end()
-    }
-}
-
-/// What a recipient's run may be given. Only a check makes one.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    pub(crate) session: SessionKey,
-    pub(crate) message: String,
-    pub(crate) context: Option<String>,
-    pub(crate) attachments: Vec<Attachment>,
-    pub(crate) wrapped: bool,
-    pub(crate) sender_session: Option<String>,
-}
-
-impl Delivery {
-    /// The session to run it in. Route by this, not by anything in the request.
-    pub fn session(&self) -> &SessionKey {
-        &self.session
-    }
-
-    /// The text for the model's user turn.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-
-    /// The text to add to the model's system context.
-    pub fn context(&self) -> Option<&str> {
-        self.context.as_deref()
-    }
-
-    /// The attachments of a sibling, with the boundary's name rewritten in them, or those of a
-    /// request that passed unchecked, as sent. They stand outside the boundary.
-    pub fn attachments(&self) -> &[Attachment] {
-        &self.attachments
-    }
-
-    /// Whether the message stands inside the untrusted-content boundary.
-    pub fn is_wrapped(&self) -> bool {
-        self.wrapped
-    }
-
-    /// The sending session, if it was signed.
-    pub fn sender_session(&self) -> Option<&str> {
-        self.sender_session.as_deref()
     }
 }

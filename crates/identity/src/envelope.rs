@@ -10,10 +10,11 @@ use std::{fmt, sync::OnceLock, time::Duration};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use garde::Validate;
 use handseal_core::{AgentId, Digest, SessionKey, Timestamp, json, text};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::value::RawValue;
 
 use crate::{
-    Fault, Keyring, NoRandomness, PublicKey, SignError, Signer, crypto::sha256_json, random,
+    Fault, Keyring, NoRandomness, Owners, PublicKey, SignError, Signer, crypto::sha256_json, random,
 };
 
 const VERSION: u64 = 1;
@@ -59,7 +60,7 @@ fn fits_a_double(timestamp: &Timestamp, (): &()) -> garde::Result {
 /// 22 to 128 characters of base64url that a sender uses once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Nonce(String);
+pub struct Nonce(pub(crate) String);
 
 impl Nonce {
     /// 18 random bytes.
@@ -181,6 +182,10 @@ impl Envelope {
         self.key_id
     }
 
+    pub(crate) fn signature(&self) -> &str {
+        &self.signature
+    }
+
     /// The bytes under the signature.
     pub fn signing_input(&self) -> Vec<u8> {
         signing_input(&self.claims, self.key_id)
@@ -193,21 +198,31 @@ impl Envelope {
     pub fn verify(&self, keys: &Keyring) -> Result<Verified<'_>, Fault> {
         let Claims { sender, sender_session, .. } = &self.claims;
         let key = keys.key(sender, self.key_id, self.claims.timestamp)?;
+        let verified = self.verify_under(key)?;
+        match sender_session.as_deref().and_then(SessionKey::named_agent) {
+            Some(owner) if owner != *sender => {
+                Err(Fault::SenderSession { signer: sender.clone(), owner })
+            }
+            _ => Ok(verified),
+        }
+    }
+
+    /// Checks that one of `owners` signed the envelope, as the operator does.
+    pub fn verify_as_owners(&self, owners: &Owners) -> Result<Verified<'_>, Fault> {
+        let key = owners.keys().into_iter().find(|key| key.id() == self.key_id);
+        let (agent, key_id) = (self.claims.sender.clone(), self.key_id);
+        self.verify_under(key.ok_or(Fault::UnknownKey { agent, key_id })?)
+    }
+
+    fn verify_under(&self, key: PublicKey) -> Result<Verified<'_>, Fault> {
         let holds = || {
             self.signature
                 .parse()
                 .is_ok_and(|signature| key.verifies(&self.signing_input(), &signature))
         };
         let &(tried, held) = self.tried.get_or_init(|| (key, holds()));
-        if !(if tried == key { held } else { holds() }) {
-            return Err(Fault::BadSignature);
-        }
-        match sender_session.as_deref().and_then(SessionKey::named_agent) {
-            Some(owner) if owner != *sender => {
-                Err(Fault::SenderSession { signer: sender.clone(), owner })
-            }
-            _ => Ok(Verified(self)),
-        }
+        let is_valid = if tried == key { held } else { holds() };
+        is_valid.then_some(Verified(self)).ok_or(Fault::BadSignature)
     }
 }
 
@@ -246,6 +261,13 @@ impl Serialize for Envelope {
             signature: &self.signature,
         };
         wire.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Envelope {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get())
+            .map_err(de::Error::custom)
     }
 }
 

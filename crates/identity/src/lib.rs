@@ -25,6 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod binding;
 mod crypto;
 mod envelope;
 mod fault;
@@ -42,6 +43,7 @@ mod takeover;
 mod trusted;
 mod weak;
 
+pub use binding::{Binding, Link};
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
 pub use fault::{Fault, RegistryFault, Takeover};

@@ -1,6 +1,6 @@
 //! Checks requests in batches, and is the way to all else that a log holds.
 
-mod group_commit;
+pub(crate) mod group_commit;
 mod json_values;
 pub(crate) mod output;
 mod recorder;

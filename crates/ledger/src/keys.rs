@@ -3,12 +3,16 @@
 
 pub(crate) mod source;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use handseal_audit::records::keys::{KeyEvent, KeyLog};
-use handseal_core::Timestamp;
+use handseal_core::{Digest, Timestamp};
 use handseal_identity::{
     Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, Statement, TrustedKeys,
+    sha256,
 };
 use source::ConfiguredKeys;
 
@@ -100,6 +104,50 @@ impl KeysInForce {
         let events =
             new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
         (Self { registry, keyring, statements, owners, log_keys, configured, logged }, events)
+    }
+
+    /// The registry and the statements, as `keys import` takes them.
+    pub fn export(&self) -> Result<String, RegistryFault> {
+        Ok(self.registry.clone()?.to_json_with(&self.statements))
+    }
+
+    /// The same wherever the same keys count, whichever owner last stated that.
+    pub fn fingerprint(&self) -> Digest {
+        let ended = self.statements.iter().filter_map(|said| match said.fact() {
+            Fact::Retired(_) | Fact::Revoked(_) => {
+                Some((matches!(said.fact(), Fact::Revoked(_)), said.key().0))
+            }
+            _ => None,
+        });
+        let registry = self.registry.as_ref().ok().map(|it| (it.signer(), it.signed_at()));
+        let json = serde_json::to_vec(&(registry, BTreeSet::from_iter(ended)));
+        sha256(&json.expect("lists of numbers and strings are JSON"))
+    }
+
+    /// These keys with what `exported` adds to them on the word of the same owners. Nothing that
+    /// it lacks is taken back, so an old export changes nothing.
+    pub fn with_export(&self, exported: &str, now: Timestamp) -> Result<Self, RegistryFault> {
+        let statements = [self.statements.clone(), Statement::list_from_json(exported)?].concat();
+        let mut owners = self.configured.owners.clone().unwrap_or_default();
+        for succession in statements.iter().filter(|said| *said.fact() == Fact::Successor) {
+            if owners.unpin(succession.owner(), now) {
+                owners.pin(succession.key(), None, now);
+            }
+        }
+        let offered = Registry::from_json(exported, &owners);
+        let registry = match (offered, self.registry.clone()) {
+            (Ok(offered), Ok(own)) if offered.signed_at() > own.signed_at() => {
+                offered.check_takeover(&own, &statements)?;
+                offered
+            }
+            (_, Ok(own)) => (*own).clone(),
+            (offered, Err(_)) => offered?,
+        };
+        let mut seen = HashSet::new();
+        let once = statements.iter().filter(|said| seen.insert(*said)).cloned().collect();
+        let configured = ConfiguredKeys::new(Some(owners), Ok(registry), once).into();
+        let (keys, _) = Self::new(configured, self.logged.clone(), &self.statements, true, now);
+        keys.registry.clone().map(|_| keys)
     }
 
     /// Whether it was worked out from these very values.

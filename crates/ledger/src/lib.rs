@@ -50,6 +50,7 @@ pub use tail::{Filter, Tail};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]
 pub use {
+    checker::group_commit::Queue as GroupCommit,
     ledger::Ledger,
     nonces::NONCE_FILE,
     writer::{Committed, Writer},

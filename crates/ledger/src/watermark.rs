@@ -233,6 +233,9 @@ impl WatermarkFiles {
         saved: &mut Saved,
         now: Timestamp,
     ) {
+        if handseal_fs::is_read_only(&self.home.join("identity")) {
+            return;
+        }
         // A home with no watermark may be read-only on purpose. The records are durable in any case.
         if let Err(error) = self.write(mark, keys, saved, now)
             && self.home.join(DURABLE).exists()

@@ -153,6 +153,11 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "Each one carries a number that is used once, and this number came earlier in the log.",
             FORGED,
         ),
+        "reply_mismatch" => (
+            "A reply has lost its question",
+            "It was signed as the reply to one message, and the log does not have that message before it.",
+            FORGED,
+        ),
         "malformed_record" => (
             "A record cannot be read",
             "It is damaged, or a later version of handseal wrote it.",

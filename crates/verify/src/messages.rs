@@ -3,17 +3,23 @@
 use std::collections::HashSet;
 
 use handseal_audit::{
-    Finding, MessagesPass,
-    records::message::{Contradiction, LoggedMessage},
+    Finding, MessagesPass, Outcome,
+    records::message::{Contradiction, LoggedMessage, Step},
 };
 use handseal_core::Timestamp;
-use handseal_identity::{Envelope, Fault, Keyring, sha256};
+use handseal_identity::{Binding, Envelope, Fault, Keyring, Link, sha256};
 
 /// The messages pass: each logged envelope is genuine, agrees with its record, and came once.
 #[derive(Default)]
 pub(crate) struct Messages {
     report: MessagesPass,
     seen: HashSet<[u8; 12]>,
+    /// What a gateway has delivered and nobody has replied to.
+    questions: HashSet<[u8; 12]>,
+    /// Whether earlier records are gone, so that a question may be too.
+    pub(crate) has_gap: bool,
+    /// Replies that nothing in the log ties to a question.
+    pub(crate) unbound: u64,
 }
 
 impl Messages {
@@ -30,7 +36,8 @@ impl Messages {
                 Some(envelope) => message
                     .verify(keys, time)
                     .map_err(|fault| finding(at, &fault))
-                    .and_then(|()| self.once(at, envelope)),
+                    .and_then(|()| self.once(at, envelope))
+                    .and(self.pair(at, message, envelope)),
                 None => return false,
             },
             Err(cause @ Contradiction::Malformed(_)) => {
@@ -53,9 +60,8 @@ impl Messages {
     fn once(&mut self, at: u64, envelope: &Envelope) -> Result<(), Finding> {
         // With the timestamp, because a nonce is free again once its window has passed.
         let claims = envelope.claims();
-        let hash =
-            sha256(format!("{}:{}:{}", claims.sender, claims.nonce, claims.timestamp.0).as_bytes());
-        let fresh = self.seen.insert(std::array::from_fn(|at| hash.0[at]));
+        let id = short_hash(&format!("{}:{}:{}", claims.sender, claims.nonce, claims.timestamp.0));
+        let fresh = self.seen.insert(id);
         fresh.then_some(()).ok_or_else(|| {
             Finding::fail(
                 "duplicate_nonce",
@@ -65,9 +71,41 @@ impl Messages {
         })
     }
 
+    /// A bound reply must follow a message to its own session, whose signature its nonce names.
+    fn pair(
+        &mut self,
+        at: u64,
+        message: &LoggedMessage,
+        envelope: &Envelope,
+    ) -> Result<(), Finding> {
+        let is_delivered = message.outcome != Outcome::Denied;
+        if !is_delivered || !matches!(message.step, Some(Step::Message | Step::Reply)) {
+            return Ok(());
+        }
+        let (claims, to) = (envelope.claims(), message.recipient.as_deref().unwrap_or_default());
+        let id = |link: Link, session: &str| short_hash(&format!("{link}{session}"));
+        self.questions.insert(id(Link::answering(envelope), to));
+        let from = claims.sender_session.as_deref().unwrap_or_default();
+        match envelope.binding() {
+            Some(Binding::Reply(link)) if self.questions.remove(&id(link, from)) => {}
+            Some(Binding::Reply(_)) if message.has_question && !self.has_gap => {
+                let cause =
+                    "this reply was signed for a message that does not precede it in the log";
+                return Err(Finding::fail("reply_mismatch", at, cause));
+            }
+            _ => self.unbound += u64::from(message.step == Some(Step::Reply) && from != to),
+        }
+        Ok(())
+    }
+
     pub(crate) fn finish(self) -> MessagesPass {
         self.report
     }
+}
+
+fn short_hash(text: &str) -> [u8; 12] {
+    let hash = sha256(text.as_bytes());
+    std::array::from_fn(|at| hash.0[at])
 }
 
 fn finding(at: u64, fault: &Fault) -> Finding {

@@ -118,7 +118,10 @@ impl Passes {
             Content::Session(id, phase, seq) => {
                 self.sessions.push(at, &id, phase, seq.map(i128::from))
             }
-            Content::Recovery(Ok(was)) => self.chain.findings.push(recovered(at, time, &was)),
+            Content::Recovery(Ok(was)) => {
+                self.messages.has_gap = true;
+                self.chain.findings.push(recovered(at, time, &was));
+            }
             Content::Unsupported(what) => {
                 let advice = "verify the log with a newer one";
                 let message = format!("it {what}, which this handseal does not know: {advice}");
@@ -169,6 +172,12 @@ impl Passes {
         }
         if self.counted.total() > 0 {
             self.notes.push(format!("Rejections that were only counted: {}. `handseal audit tail --action {REJECTIONS}` lists the counts.", self.counted));
+        }
+        if self.messages.unbound > 0 {
+            self.notes.push(format!(
+                "Replies that are unbound, so that nothing shows which message they answer: {}.",
+                self.messages.unbound
+            ));
         }
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);

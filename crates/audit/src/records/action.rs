@@ -39,6 +39,8 @@ pub const GATEWAY_SKIP: &str = "gateway.skip";
 pub const GATEWAY_DROP: &str = "gateway.drop";
 /// A gateway delivered a message of its own.
 pub const GATEWAY_NOTICE: &str = "gateway.notice";
+/// A gateway accepted a message from the operator.
+pub const GATEWAY_OPERATOR: &str = "gateway.operator";
 /// An application opens a session of events.
 pub const SESSION_START: &str = "session.start";
 /// It closes that session.
@@ -75,6 +77,7 @@ pub fn is_unknown(name: &str) -> bool {
         GATEWAY_SKIP,
         GATEWAY_DROP,
         GATEWAY_NOTICE,
+        GATEWAY_OPERATOR,
     ];
     !OWN.contains(&name) && !HANDOFF_STEPS.contains(&name) && reserved_prefix(name).is_some()
 }

@@ -105,6 +105,15 @@ pub struct Detail<Signed> {
     /// Its part in a conversation, if a gateway carried it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
+    /// For a reply, the nonce of the message that it answers, if that is in the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Nonce>,
+    /// For a message that a gateway accepted, what stands for its idempotency key and content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Digest>,
+    /// The number of the gateway's last write to its own state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<u64>,
     /// The key that the envelope names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_id: Option<Digest>,
@@ -130,6 +139,10 @@ pub struct LoggedMessage {
     pub sender: Option<String>,
     /// The session that it was for, or `sibling:<to>`.
     pub recipient: Option<String>,
+    /// Its part in a conversation, if a gateway carried it.
+    pub step: Option<Step>,
+    /// Whether it is a reply to a message that the gateway had logged.
+    pub has_question: bool,
     envelope: Option<Envelope>,
 }
 
@@ -163,6 +176,8 @@ impl LoggedMessage {
                 reasons: detail.reasons,
                 sender: record.identity.clone(),
                 recipient: record.scope.clone(),
+                step: detail.step,
+                has_question: detail.question.is_some(),
                 envelope,
             })
             .ok_or(Contradiction::Outcome)

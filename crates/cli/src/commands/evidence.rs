@@ -55,7 +55,7 @@ impl Prove {
     }
 }
 
-/// Let a damaged or restored home go on, with no replay and no revocation lost. Nothing is deleted
+/// Let a damaged or restored home go on, with no replay and no revocation lost
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  handseal recover")]
 pub(crate) struct Recover {
@@ -88,6 +88,12 @@ impl Recover {
             if restored {
                 say!("Restored the {what} from the log.")?;
             }
+        }
+        if recovered.gateway_entries > 0 {
+            say!(
+                "Removed unreadable entries from the gateway's state: {}.",
+                recovered.gateway_entries
+            )?;
         }
         if let Some(cause) = recovered.restored {
             say!("The log goes on from where it stands ({cause}).")?;

@@ -40,7 +40,7 @@ pub(crate) struct Send {
     /// The same key again fetches the first attempt's reply, and starts no second run
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
-    /// Print {"status","runId","reply","reasons"}
+    /// Print {"status","runId","reply","reasons","verified","bound"}
     #[arg(long)]
     json: bool,
     /// The message [default: standard input, byte for byte]
@@ -70,6 +70,11 @@ impl Send {
             return Ok(network::exit(&answer));
         }
         network::explain(&answer);
+        if answer.bound == Some(false) {
+            output::remark(
+                "the reply is unbound: its signature does not show which message it answers",
+            );
+        }
         match (&answer.reply, answer.status) {
             (Some(reply), _) => reply.lines().try_for_each(|line| say!("{line}"))?,
             (None, Status::Accepted) => say!("accepted as {}", answer.run_id)?,

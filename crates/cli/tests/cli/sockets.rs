@@ -71,7 +71,7 @@ impl Fixture {
         let challenge: Challenge = serde_json::from_value(raw.next()["payload"].take()).unwrap();
         let role: Role =
             serde_json::from_value(json!({ "agentId": agent, "receive": true })).unwrap();
-        (raw, challenge.answer(&role, host, &self.key).unwrap())
+        (raw, challenge.answer(&role, &Default::default(), host, &self.key).unwrap())
     }
 
     fn admitted(&self) -> Raw {
@@ -332,14 +332,20 @@ fn idle_sockets_do_not_keep_the_memory_of_their_largest_frames() {
     site.run(&format!("keys add raw --public {}", key.public())).exits(0);
     let (server, url) = site.serve(ANY_PORT);
     let request = r#"{"type":"req","id":"1","method":"none"}"#.to_owned() + &" ".repeat(2_000_000);
-    let _idle = Vec::from_iter((0..SOCKETS).map(|_| {
-        let mut raw = Raw(tungstenite::client(&url, dial(&url)).unwrap().0);
-        let challenge: Challenge = serde_json::from_value(raw.next()["payload"].take()).unwrap();
-        let role: Role = serde_json::from_value(json!({ "agentId": "raw" })).unwrap();
-        assert_eq!(raw.ask(&challenge.answer(&role, "localhost", &key).unwrap())["ok"], true);
-        assert_eq!(raw.ask(&request)["id"], "1");
-        raw.0.into_inner()
-    }));
+    let _idle =
+        Vec::from_iter((0..SOCKETS).map(|_| {
+            let mut raw = Raw(tungstenite::client(&url, dial(&url)).unwrap().0);
+            let challenge: Challenge =
+                serde_json::from_value(raw.next()["payload"].take()).unwrap();
+            let role: Role = serde_json::from_value(json!({ "agentId": "raw" })).unwrap();
+            assert_eq!(
+                raw.ask(&challenge.answer(&role, &Default::default(), "localhost", &key).unwrap())
+                    ["ok"],
+                true
+            );
+            assert_eq!(raw.ask(&request)["id"], "1");
+            raw.0.into_inner()
+        }));
     let status = site.read(&format!("/proc/{}/status", server.id()));
     let kept = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap();
     println!("the server keeps {kept} KiB");

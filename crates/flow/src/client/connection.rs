@@ -11,14 +11,14 @@ use std::{
     time::Duration,
 };
 
-use handseal_core::lock;
+use handseal_core::{lock, text};
 use handseal_gateway::flow::protocol::{
-    frame::{Failure, FromGateway},
-    handshake::{Challenge, Role},
+    frame::{Cause, Failure, FromGateway},
+    handshake::{Challenge, Memory, Role},
 };
-use handseal_identity::Signer;
 use serde_json::value::RawValue;
 
+use super::trust::Trust;
 use crate::{Error, Sink, Transport};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
@@ -39,12 +39,19 @@ impl ClientConnection {
     pub(super) fn open(
         transport: &dyn Transport,
         role: &Role,
-        key: &dyn Signer,
+        trust: &Arc<Trust>,
     ) -> Result<(Arc<Self>, Events), Error> {
+        let record = role.receive.then(|| trust.record()).transpose()?.map(|record| record.id());
+        let memory = Memory { keys: Some(trust.keys().fingerprint().to_string()), record };
+        let key = trust.credentials.signer()?;
         let (waiting, (sender, events)) =
             (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
         let out = transport
-            .open(Box::new(Inbox { waiting: waiting.clone(), events: sender }))
+            .open(Box::new(Inbox {
+                waiting: waiting.clone(),
+                events: sender,
+                trust: trust.clone(),
+            }))
             .map_err(Error::Unreachable)?;
         let connection = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
 
@@ -59,11 +66,11 @@ impl ClientConnection {
         let (_, challenge) = events.recv_timeout(HANDSHAKE_TIME).map_err(unfinished)?;
         let challenge: Challenge = serde_json::from_str(challenge.get())
             .map_err(|error| Error::Unreachable(error.into()))?;
-        let answer = challenge.answer(role, transport.host(), key)?;
+        let answer = challenge.answer(role, &memory, transport.host(), &*key)?;
         let call = connection.call_as("connect".into(), |_| answer);
-        call.next(HANDSHAKE_TIME)
-            .map_err(unfinished)?
-            .map_err(|failure| Error::Denied(failure.message))?;
+        call.next(HANDSHAKE_TIME).map_err(unfinished)?.map_err(|failure| {
+            Error::Denied(Cause::new("", text::clip(&failure.message, 600)).message)
+        })?;
         drop(call);
         Ok((Arc::new(connection), events))
     }
@@ -124,6 +131,7 @@ impl Drop for Call<'_> {
 struct Inbox {
     waiting: Waiting,
     events: mpsc::Sender<(String, Box<RawValue>)>,
+    trust: Arc<Trust>,
 }
 
 impl Sink for Inbox {
@@ -133,6 +141,10 @@ impl Sink for Inbox {
         };
         let payload = payload.map(ToOwned::to_owned).unwrap_or_default();
         if let Some(event) = event {
+            // Here, so that the keys count for every frame that follows, whoever waits for that.
+            if event == "keys" {
+                self.trust.offer(payload.get().into());
+            }
             let _ = self.events.send((event, payload));
         } else if let Some(caller) =
             lock(&self.waiting).as_ref().zip(id).and_then(|(waiting, id)| waiting.get(&id))

@@ -1,92 +1,35 @@
-//! The receiving side of an agent: it takes runs, answers them, and reconnects.
+//! The receiving side of an agent: it checks runs, answers them, and reconnects.
 
 use std::{
     collections::{HashMap, HashSet},
-    ops::Deref,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc, Condvar, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering},
-        mpsc,
-    },
+    sync::{Arc, Condvar, Mutex, PoisonError, atomic::Ordering, mpsc},
     thread,
     time::Instant,
 };
 
 use handseal_core::{SessionKey, lock};
 use handseal_gateway::{
-    Draft, Request, Step,
+    Draft, Reason, Reasons, Request, Step,
     flow::protocol::{
         compose, encode,
-        frame::{Assignment, Cancel, Completion, SignatureNeeded},
+        frame::{Assignment, Cause, Completion, RunId, SignatureNeeded, Signed, with_signed},
+        receive::{ReplyTo, Taken},
     },
 };
 
 use super::{
     Client,
     connection::{ClientConnection, Events},
+    run::{Control, Responder, Run},
 };
 use crate::{Backoff, Error};
 
 /// A gateway may turn a key away for a moment, while it waits for a new registry.
 const DENIALS_BEFORE_GIVING_UP: u32 = 7;
 
-/// What a run comes to: a reply, none, or an error whose text is passed to whoever waits.
-pub type Reply = Result<Option<String>, Box<dyn std::error::Error + Send + Sync>>;
-
-/// An agent's behaviour. Any `Fn(&Run) -> Reply` is one.
-pub trait Responder: Send + Sync + 'static {
-    /// Does one run, on a thread of its own. A session has one run at a time.
-    fn respond(&self, run: &Run) -> Reply;
-
-    /// Whether runs look at [`Run::take_steered`]. If not, announces wait for the run to end.
-    fn steers(&self) -> bool {
-        false
-    }
-}
-
-impl<F: Fn(&Run) -> Reply + Send + Sync + 'static> Responder for F {
-    fn respond(&self, run: &Run) -> Reply {
-        self(run)
-    }
-}
-
-/// One checked message for an agent to act on. Its fields are those of [`Assignment`].
-pub struct Run {
-    assignment: Assignment,
-    client: Client,
-    cancelled: AtomicBool,
-    /// The steered messages that are yet to be taken, and the ids of those that were.
-    steered: Mutex<(Vec<Assignment>, Vec<u64>)>,
-}
-
-impl Deref for Run {
-    type Target = Assignment;
-
-    fn deref(&self) -> &Assignment {
-        &self.assignment
-    }
-}
-
-impl Run {
-    /// A client that sends from this run's session, and continues its chain.
-    pub fn client(&self) -> &Client {
-        &self.client
-    }
-
-    /// Whether the reply is no longer wanted: the task ran out of time, the sender's key was
-    /// revoked, or the connection ended.
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Ordering::Relaxed)
-    }
-
-    /// The announces steered into this run since the last call. Those never taken are queued.
-    pub fn take_steered(&self) -> Vec<Assignment> {
-        let (waiting, taken) = &mut *lock(&self.steered);
-        taken.extend(waiting.iter().map(|steered| steered.id));
-        std::mem::take(waiting)
-    }
-}
+/// A signed reply, none, or an error for whoever waits.
+type Outcome = Result<Option<Request>, String>;
 
 /// An agent that is taking runs, and reconnects by itself. Dropping this disconnects it.
 #[must_use = "the agent is disconnected when this is dropped"]
@@ -98,31 +41,33 @@ pub struct Serving {
 struct Worker {
     client: Client,
     responder: Box<dyn Responder>,
-    /// `None` once stopped.
-    connection: Mutex<Option<Arc<ClientConnection>>>,
-    runs: Mutex<HashMap<u64, Arc<Run>>>,
+    /// `None` once stopped. After a rotation there are two, until the old one's runs have ended.
+    channels: Mutex<Option<Vec<Arc<Channel>>>>,
     /// A run from before a reconnection may still hold its session.
     busy: Mutex<HashSet<String>>,
     freed: Condvar,
 }
 
+/// A connection, and the runs that came over it.
+struct Channel {
+    connection: Arc<ClientConnection>,
+    runs: Mutex<HashMap<u64, Arc<Control>>>,
+}
+
 impl Client {
     /// Makes the agent reachable. Returns once the gateway has let it in.
     pub fn serve(&self, responder: impl Responder) -> Result<Serving, Error> {
-        let (connection, events) = self.connect(true, responder.steers())?;
         let worker = Arc::new(Worker {
             client: self.clone(),
             responder: Box::new(responder),
-            connection: Mutex::new(Some(connection.clone())),
-            runs: Mutex::default(),
+            channels: Mutex::new(Some(Vec::new())),
             busy: Mutex::default(),
             freed: Condvar::new(),
         });
-        let ((gave_up, ended), running) = (mpsc::channel(), worker.clone());
-        let serve = move || {
-            running.serve(connection, events).unwrap_or_else(|error| drop(gave_up.send(error)))
-        };
-        thread::Builder::new().name("handseal-agent".into()).spawn(serve).map_err(Error::Thread)?;
+        let (first, (gave_up, ended), running) =
+            (worker.connect()?, mpsc::channel(), worker.clone());
+        let serve = move || running.serve(first).unwrap_or_else(|error| drop(gave_up.send(error)));
+        spawn("handseal-agent", serve)?;
         Ok(Serving { worker, ended: Mutex::new(ended) })
     }
 }
@@ -135,10 +80,8 @@ impl Serving {
 
     /// Disconnects, and cancels the runs in progress.
     pub fn stop(&self) {
-        if let Some(connection) = lock(&self.worker.connection).take() {
-            connection.close();
-        }
-        self.worker.cancel_all();
+        let channels = lock(&self.worker.channels).take();
+        channels.iter().flatten().for_each(|channel| channel.end());
     }
 }
 
@@ -148,202 +91,267 @@ impl Drop for Serving {
     }
 }
 
+impl Channel {
+    fn end(&self) {
+        self.connection.close();
+        lock(&self.runs).drain().for_each(|(_, run)| run.cancelled.store(true, Ordering::Relaxed));
+    }
+}
+
 impl Worker {
-    fn serve(
-        self: &Arc<Self>,
-        mut connection: Arc<ClientConnection>,
-        mut events: Events,
-    ) -> Result<(), Error> {
-        loop {
-            for (event, payload) in events {
-                self.take(&connection, &event, payload.get()).unwrap_or_else(|error| {
-                    tracing::warn!("a {event:?} event was not understood: {error}")
-                });
+    fn serve(self: &Arc<Self>, mut next: Option<(Arc<Channel>, Events)>) -> Result<(), Error> {
+        while let Some((channel, events)) = next {
+            let is_retired = self.listen(&channel, &events);
+            if is_retired {
+                let worker = self.clone();
+                spawn("handseal-agent", move || while worker.listen(&channel, &events) {})?;
             }
-            self.cancel_all();
-            let Some(next) = self.reconnect()? else { return Ok(()) };
-            (connection, events) = next;
+            next = self.reconnect(is_retired)?;
         }
+        Ok(())
+    }
+
+    /// Takes events until the connection ends. Returns true if its key is replaced before that.
+    fn listen(self: &Arc<Self>, channel: &Arc<Channel>, events: &Events) -> bool {
+        for (event, payload) in events {
+            if event == "retired" {
+                return true;
+            }
+            self.take(channel, &event, payload.get()).unwrap_or_else(|error| {
+                tracing::warn!("a {event:?} event was not understood: {error}")
+            });
+        }
+        channel.end();
+        lock(&self.channels)
+            .iter_mut()
+            .for_each(|all| all.retain(|other| !Arc::ptr_eq(other, channel)));
+        false
     }
 
     /// `None` if the agent was stopped meanwhile.
-    fn reconnect(&self) -> Result<Option<(Arc<ClientConnection>, Events)>, Error> {
+    fn connect(&self) -> Result<Option<(Arc<Channel>, Events)>, Error> {
+        let (connection, events) = self.client.connect(true, self.responder.steers())?;
+        let channel = Arc::new(Channel { connection, runs: Mutex::default() });
+        Ok(lock(&self.channels).as_mut().map(|all| {
+            all.push(channel.clone());
+            (channel, events)
+        }))
+    }
+
+    fn reconnect(&self, is_retired: bool) -> Result<Option<(Arc<Channel>, Events)>, Error> {
         let (mut backoff, mut denials) = (Backoff::default(), 0);
-        if lock(&self.connection).is_some() {
+        if !is_retired && lock(&self.channels).is_some() {
             tracing::warn!("the connection to the gateway ended; reconnecting");
         }
-        while lock(&self.connection).is_some() {
+        while lock(&self.channels).is_some() {
             thread::sleep(backoff.pause());
-            match self.client.connect(true, self.responder.steers()) {
-                Ok((connection, events)) => {
-                    let Some(kept) = &mut *lock(&self.connection) else { break };
-                    *kept = connection.clone();
-                    return Ok(Some((connection, events)));
-                }
+            match self.connect() {
                 Err(Error::Unreachable(_)) => {}
-                Err(_) if denials < DENIALS_BEFORE_GIVING_UP => denials += 1,
-                Err(error) => return Err(error),
+                Err(error) if denials < DENIALS_BEFORE_GIVING_UP => {
+                    if denials == 0 {
+                        tracing::warn!("not connected, and trying again: {error}");
+                    }
+                    denials += 1;
+                }
+                connected => return connected,
             }
         }
         Ok(None)
     }
 
-    fn cancel_all(&self) {
-        lock(&self.runs).drain().for_each(|(_, run)| run.cancelled.store(true, Ordering::Relaxed));
-    }
-
     fn take(
         self: &Arc<Self>,
-        connection: &Arc<ClientConnection>,
+        channel: &Arc<Channel>,
         event: &str,
         payload: &str,
     ) -> Result<(), Box<dyn std::error::Error>> {
         match event {
-            "run" | "sibling" => self.start(connection, serde_json::from_str(payload)?),
+            "run" | "sibling" => self.start(channel, with_signed(payload)?),
             "steer" => {
-                let steered: Assignment = serde_json::from_str(payload)?;
-                if let Some(run) = steered.into.and_then(|id| lock(&self.runs).get(&id).cloned()) {
-                    lock(&run.steered).0.push(steered);
+                let steered: (Assignment, _) = with_signed(payload)?;
+                if let Some(run) =
+                    steered.0.into.and_then(|id| lock(&channel.runs).get(&id).cloned())
+                {
+                    lock(&run.steered).push(steered);
                 }
             }
             "cancel" => {
-                let Cancel { id } = serde_json::from_str(payload)?;
-                for run in lock(&self.runs).values() {
-                    run.cancelled.fetch_or(run.id == id, Ordering::Relaxed);
-                    lock(&run.steered).0.retain(|steered| steered.id != id);
+                let RunId { id } = serde_json::from_str(payload)?;
+                for (own, run) in &*lock(&channel.runs) {
+                    run.cancelled.fetch_or(*own == id, Ordering::Relaxed);
+                    lock(&run.steered).retain(|(steered, _)| steered.id != id);
                 }
             }
             "sign" => {
                 let needed: SignatureNeeded = serde_json::from_str(payload)?;
-                self.complete(
-                    connection,
-                    "sign.answer",
-                    needed.id,
-                    self.sign_again(&needed).map_err(|error| error.to_string()),
-                    Vec::new(),
-                );
+                let signed = self.sign_again(&needed).map_err(|error| error.to_string());
+                self.complete(channel, "sign.answer", completion(needed.id, signed));
             }
+            // So that the home has them now, and not only when the next message comes.
+            "keys" => drop(self.client.trust.keys()),
             _ => {}
         }
         Ok(())
     }
 
-    fn start(self: &Arc<Self>, connection: &Arc<ClientConnection>, assignment: Assignment) {
-        let (mut client, session) = (
-            self.client.clone().in_chain(&assignment.chain),
-            self.resolve(&assignment.session_key),
-        );
-        if let Ok(session) = session
-            && client.owns(&session)
-        {
-            client.session = Some(session);
-        }
-        let (id, run) = (
-            assignment.id,
-            Arc::new(Run {
-                assignment,
-                client,
-                cancelled: false.into(),
-                steered: Mutex::default(),
-            }),
-        );
-        lock(&self.runs).insert(id, run.clone());
-        let (worker, own) = (self.clone(), connection.clone());
-        let started = thread::Builder::new().name("handseal-run".into()).spawn(move || {
-            let reply = worker.answer(&run);
-            lock(&worker.runs).remove(&id);
-            worker.complete(
-                &own,
-                "run.finish",
-                id,
-                reply,
-                std::mem::take(&mut lock(&run.steered).1),
-            );
+    fn start(self: &Arc<Self>, channel: &Arc<Channel>, (given, signed): (Assignment, Signed)) {
+        let (id, control) = (given.id, Arc::new(Control::default()));
+        lock(&channel.runs).insert(id, control.clone());
+        let (worker, own) = (self.clone(), channel.clone());
+        let started = spawn("handseal-run", move || {
+            let done = match worker.run(&own, &control, given, signed) {
+                Ok(outcome) => {
+                    Completion { steered: lock(&control.taken).clone(), ..completion(id, outcome) }
+                }
+                Err(reasons) => {
+                    let error =
+                        format!("a message from the gateway was refused: {}", Reasons(&reasons));
+                    tracing::warn!("{error}");
+                    Completion { refused: Cause::all(&reasons), ..completion(id, Err(error)) }
+                }
+            };
+            lock(&own.runs).remove(&id);
+            worker.complete(&own, "run.finish", done);
         });
         if let Err(error) = started {
-            self.complete(connection, "run.finish", id, Err(error.to_string()), Vec::new());
+            self.complete(channel, "run.finish", completion(id, Err(error.to_string())));
         }
     }
 
-    /// Runs the responder, and signs what it says.
-    fn answer(&self, run: &Run) -> Result<Option<Request>, String> {
-        let waited =
-            self.freed.wait_while(lock(&self.busy), |busy| busy.contains(&run.session_key));
-        waited.unwrap_or_else(PoisonError::into_inner).insert(run.session_key.clone());
-        let began = Instant::now();
-        let reply = catch_unwind(AssertUnwindSafe(|| {
-            if run.is_cancelled() { Ok(None) } else { self.responder.respond(run) }
-        }));
-        lock(&self.busy).remove(&run.session_key);
-        self.freed.notify_all();
-
-        let reply = reply
-            .unwrap_or_else(|_| Err("the agent panicked".into()))
-            .map_err(|error| error.to_string());
-        let text = match (run.step, reply.map(|reply| reply.filter(|text| !text.is_empty()))) {
-            (Step::Spawn, reply) => {
-                let outcome = reply.as_ref().map(Option::as_deref).map_err(String::as_str);
-                Some(compose::announce(
-                    run.label.as_deref(),
-                    outcome,
-                    began.elapsed(),
-                    &self.client.credentials.settings(),
-                ))
-            }
-            (_, reply) => reply?,
+    /// Checks a run, and does it when its session is free.
+    fn run(
+        &self,
+        channel: &Channel,
+        control: &Arc<Control>,
+        given: Assignment,
+        signed: Signed,
+    ) -> Result<Outcome, Vec<Reason>> {
+        let (trust, Some(own)) = (&self.client.trust, &self.client.session) else {
+            return Ok(Ok(None));
         };
-        let (Some(text), Some(to)) = (text, &run.reply_to) else { return Ok(None) };
-        self.sign(&run.session_key, to, text).map_err(|error| error.to_string())
+        let settings = trust.credentials.settings();
+        let key = signed
+            .request
+            .as_ref()
+            .map_or_else(|| given.session_key.clone(), |it| it.session(&settings.sessions).into());
+        // The run that holds the session may be this very one, from before a reconnection.
+        if lock(&self.busy).contains(&key) {
+            let taken = trust.check(|it| it.run(own.agent(), given.clone(), signed.clone()))?;
+            trust
+                .record()
+                .iter()
+                .try_for_each(|record| record.is_new(&taken.once))
+                .map_err(|it| [it])?;
+        }
+        let _turn = self.wait_for(key);
+        // Only now, so that a key which was revoked during the wait is known to be.
+        let Taken { assignment, session, reply_to, once } =
+            trust.check(|it| it.run(own.agent(), given, signed))?;
+        if control.is_cancelled() {
+            return Ok(Ok(None));
+        }
+        trust.take(once).map_err(|reason| [reason])?;
+        channel.connection.send(encode::request("-", "run.start", &RunId { id: assignment.id }));
+
+        let client = Client { session: Some(session.clone()), ..self.client.clone() };
+        let run = Run {
+            client: client.in_chain(&assignment.chain),
+            assignment,
+            control: control.clone(),
+        };
+        Ok(self.answer(&run).and_then(|text| match text.zip(reply_to) {
+            Some((text, to)) => self.sign(session, to, text).map(Some).map_err(|it| it.to_string()),
+            None => Ok(None),
+        }))
     }
 
-    /// `None` if the gateway asks for words that are not this agent's own.
+    fn wait_for(&self, session: String) -> Turn<'_> {
+        let waited = self.freed.wait_while(lock(&self.busy), |busy| busy.contains(&session));
+        waited.unwrap_or_else(PoisonError::into_inner).insert(session.clone());
+        Turn(self, session)
+    }
+
+    /// What the responder says, in the words that are to be signed.
+    fn answer(&self, run: &Run) -> Result<Option<String>, String> {
+        let began = Instant::now();
+        let reply = catch_unwind(AssertUnwindSafe(|| self.responder.respond(run)))
+            .unwrap_or_else(|_| Err("the agent panicked".into()))
+            .map(|reply| reply.filter(|text| !text.is_empty()))
+            .map_err(|error| error.to_string());
+        if run.step != Step::Spawn {
+            return reply;
+        }
+        let (outcome, settings) =
+            (reply.as_ref().map(Option::as_deref), self.client.trust.credentials.settings());
+        Ok(Some(compose::announce(
+            run.label.as_deref(),
+            outcome.map_err(String::as_str),
+            began.elapsed(),
+            &settings,
+        )))
+    }
+
+    /// `None` if the gateway asks for words or a recipient that are not this agent's own choice.
     fn sign_again(&self, needed: &SignatureNeeded) -> Result<Option<Request>, Error> {
-        let (own, from) = (&self.client.credentials, self.resolve(&needed.from)?);
-        match compose::to_sign(needed, &from, &*own.keyring()?, &own.settings()) {
-            Ok(text) => self.sign(&needed.from, &needed.to, text),
-            Err(cause) => {
+        let (trust, settings) = (&self.client.trust, self.client.trust.credentials.settings());
+        let (from, session) =
+            (settings.sessions.resolve(&needed.from)?, settings.sessions.resolve(&needed.to)?);
+        let is_own = self.client.session.as_ref().is_some_and(|own| own.agent() == from.agent());
+        let keys = trust.keys().keyring.clone().unwrap_or_default();
+        match compose::to_sign(needed, &from, &keys, &settings) {
+            Ok((text, binding)) if is_own => {
+                self.sign(from, ReplyTo { session, binding }, text).map(Some)
+            }
+            refused => {
+                let cause = refused.err().unwrap_or("that is another agent's session");
                 tracing::warn!("the gateway asked for a signature and got none: {cause}");
                 Ok(None)
             }
         }
     }
 
-    /// `None` if `from` is another agent's session.
-    fn sign(&self, from: &str, to: &str, text: String) -> Result<Option<Request>, Error> {
-        let (from, settings) = (self.resolve(from)?, self.client.credentials.settings());
-        if !self.client.owns(&from) {
-            return Ok(None);
+    fn sign(&self, from: SessionKey, to: ReplyTo, text: String) -> Result<Request, Error> {
+        let credentials = &*self.client.trust.credentials;
+        let reply = Draft::new(to.session, text).into_reply(from, &credentials.settings());
+        match to.binding {
+            binding @ Some(_) => credentials.seal(reply, binding),
+            None => Ok(reply.unsigned()),
         }
-        let reply = Draft::new(self.resolve(to)?, text).into_reply(from, &settings);
-        self.client.credentials.seal(reply, settings.mode).map(Some)
     }
 
-    fn complete(
-        &self,
-        connection: &ClientConnection,
-        method: &str,
-        id: u64,
-        outcome: Result<Option<Request>, String>,
-        steered: Vec<u64>,
-    ) {
-        let (request, error) = outcome.map_or_else(
-            |error| (None, Some(handseal_core::text::clip(&error, 500))),
-            |request| (request, None),
-        );
-        let mut completion = Completion { id, request, error, steered };
-        let (mut frame, limit) = (
-            encode::request("-", method, &completion),
-            self.client.credentials.settings().max_frame_bytes(),
-        );
+    fn complete(&self, channel: &Channel, method: &str, mut completion: Completion<Request>) {
+        let limit = self.client.trust.credentials.settings().max_frame_bytes();
+        let mut frame = encode::request("-", method, &completion);
         if frame.len() > limit {
             (completion.request, completion.error) =
                 (None, Some(format!("the reply is over the limit of {limit} bytes for a frame")));
             frame = encode::request("-", method, &completion);
         }
-        connection.send(frame);
+        channel.connection.send(frame);
     }
+}
 
-    fn resolve(&self, key: &str) -> Result<SessionKey, Error> {
-        Ok(self.client.credentials.settings().sessions.resolve(key)?)
+/// A session that is busy until this is dropped.
+struct Turn<'a>(&'a Worker, String);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.busy).remove(&self.1);
+        self.0.freed.notify_all();
     }
+}
+
+fn completion(id: u64, outcome: Outcome) -> Completion<Request> {
+    let error = outcome.as_ref().err().map(|error| handseal_core::text::clip(error, 500));
+    Completion {
+        id,
+        request: outcome.ok().flatten(),
+        error,
+        refused: Vec::new(),
+        steered: Vec::new(),
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(Error::Thread)
 }

@@ -164,13 +164,17 @@ impl EventLoop {
             // It was let in just before its key was revoked. Dropping its outbox closes it.
             (Input::Connected { peer, .. }, ClusterRole::Leading(leader, _))
                 if leader.conversations.is_revoked(&peer) => {}
-            (Input::Connected { connection, peer, outbox, hello }, role) => {
+            (Input::Connected { connection, mut peer, outbox, hello }, role) => {
                 let (agent, receive) =
                     (peer.role().agent_id.as_ref().map(|id| id.as_str()), peer.role().receive);
                 tracing::info!(connection = connection.0, agent, receive, "connected");
                 match role {
                     ClusterRole::Following(stream) => {
                         stream.push(Op::Open(connection.0, peer.clone(), hello), None)
+                    }
+                    ClusterRole::Leading(leader, _) => {
+                        let offer = leader.offer_keys(&mut peer.memory);
+                        [hello].into_iter().chain(offer).for_each(|frame| outbox.send(frame));
                     }
                     _ => outbox.send(hello),
                 }
@@ -253,19 +257,36 @@ impl EventLoop {
 
     /// Closes connections whose key no longer counts, and looks after the stored state.
     fn tend(&mut self) {
-        self.close_untrusted(&self.shared.keys());
+        let keys = self.shared.keys();
+        // Keys that have changed are passed on first, which the next commit does.
+        if !matches!(&self.role, ClusterRole::Leading(leader, _) if !leader.has_applied(&keys)) {
+            self.close_untrusted(&keys);
+        }
         self.keep_role().unwrap_or_else(|error| self.go_down(&error));
         self.tended = Instant::now();
     }
 
+    /// A connection under a key that was only replaced may first end its runs.
     fn close_untrusted(&mut self, keys: &KeysInForce) {
-        let untrusted = self
-            .clients
-            .iter()
-            .filter(|(_, (peer, _))| !peer.is_trusted(keys.keyring.as_deref().ok(), &keys.owners));
-        for connection in untrusted.map(|(connection, _)| *connection).collect::<Vec<_>>() {
-            self.close(connection, "its key is no longer in force");
+        let (keyring, mut closing) = (keys.keyring.as_deref().ok(), Vec::new());
+        for (connection, (peer, _)) in &self.clients {
+            let is_retired = keyring.is_some_and(|keys| peer.is_retired(keys));
+            let stays = peer.is_trusted(keyring, &keys.owners)
+                || match &mut self.role {
+                    ClusterRole::Leading(leader, _) => {
+                        is_retired && leader.conversations.retire(*connection)
+                    }
+                    // The log tells the leader too, which passes the new keys on first.
+                    ClusterRole::Following(_) => keyring.is_some_and(|keys| peer.is_spent(keys)),
+                    ClusterRole::Listening(_) | ClusterRole::Down => false,
+                };
+            if !stays {
+                let fate =
+                    if is_retired { "was replaced" } else { "is revoked, or no longer in force" };
+                closing.push((*connection, format!("the key of {peer} {fate}")));
+            }
         }
+        closing.into_iter().for_each(|(connection, cause)| self.close(connection, &cause));
     }
 
     fn round(&mut self) {
@@ -277,6 +298,9 @@ impl EventLoop {
         while let ClusterRole::Leading(leader, _) = &mut self.role {
             let has_read_log = leader.commit(&self.shared, &self.cipher)?;
             let Some(keys) = leader.apply_keys(&self.shared, has_read_log)? else { break };
+            for (peer, outbox) in self.clients.values_mut() {
+                leader.offer_keys(&mut peer.memory).into_iter().for_each(|it| outbox.send(it));
+            }
             self.close_untrusted(&keys);
             // What that dropped is to be logged and stored before anybody hears of it.
             if self.conversations().is_none_or(Conversations::is_committed) {

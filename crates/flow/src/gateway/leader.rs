@@ -2,10 +2,18 @@
 
 use std::sync::Arc;
 
-use handseal_core::lock;
-use handseal_gateway::{Mode, Reasons, flow::Conversations};
+use handseal_audit::Record;
+use handseal_core::{lock, text};
+use handseal_gateway::{
+    Mode, Reasons,
+    flow::{
+        Conversations, Logged, Unreadable,
+        protocol::{encode, handshake::Memory},
+    },
+};
 use handseal_ledger::KeysInForce;
 use handseal_store::GatewayState;
+use serde_json::value::RawValue;
 
 use super::{cipher::Cipher, clock_watch::warn_of_jump, shared::Shared};
 use crate::Error;
@@ -16,7 +24,9 @@ pub(super) struct Leader {
     pub(super) conversations: Conversations,
     pub(super) state: Box<dyn GatewayState>,
     /// The keys that the conversations and their connections were last held to.
-    pub(super) keys: Option<Arc<KeysInForce>>,
+    keys: Option<Arc<KeysInForce>>,
+    /// Their fingerprint, and the event that passes them on.
+    offer: Option<(String, String)>,
 }
 
 impl Leader {
@@ -24,18 +34,41 @@ impl Leader {
     pub(super) fn claim(shared: &Shared, cipher: &Cipher) -> Result<Option<Self>, Error> {
         let checker = &shared.checker;
         let Some(mut state) = checker.store().claim_gateway_state()? else { return Ok(None) };
-        let stored = state.load()?.into_iter().filter_map(|(name, sealed)| {
-            let opened = cipher.open(&name, sealed);
-            if opened.is_none() {
-                tracing::warn!("{name:?} in the gateway's state was not written under this chain key, and is ignored");
-            }
-            Some((name, opened?))
-        });
-        let conversations = Conversations::new(checker.settings(), checker.clock(), stored);
+        let open = |(name, sealed): (String, _)| match cipher.open(&name, sealed) {
+            Some(opened) => Ok((name, opened)),
+            None => Err(Unreadable(
+                text::clip(&name, 100),
+                "it is damaged, or under another chain key".into(),
+            )),
+        };
+        let stored = state.load()?.into_iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let (log, key) = checker.ledger().snapshot()?;
+        let mut failure = None;
+        let lines = log.read_back().map_while(|line| line.map_err(|it| failure = Some(it)).ok());
+        let mut records = lines
+            .filter(|line| key.wrote(&line.bytes))
+            .filter_map(|line| Some(Logged::read(&Record::parse(&line.bytes).ok()?)));
+        let conversations =
+            Conversations::new(checker.settings(), checker.clock(), stored, &mut records)?;
+        drop(records);
+        drop(log);
+        failure.map_or(Ok(()), Err)?;
         if let Some(last) = conversations.last_accepted().filter(|last| *last > checker.now()) {
             warn_of_jump(last, checker.now());
         }
-        Ok(Some(Self { conversations, state, keys: None }))
+        let mut leader = Self { conversations, state, keys: None, offer: None };
+        // So that no message is logged before the state has a round of its own.
+        leader.commit(shared, cipher)?;
+        Ok(Some(leader))
+    }
+
+    /// The event that gives a client the keys in force, if it asks for them and has others.
+    pub(super) fn offer_keys(&self, memory: &mut Memory) -> Option<String> {
+        let (known, (fingerprint, frame)) = (memory.keys.as_mut()?, self.offer.as_ref()?);
+        (known != fingerprint).then(|| {
+            known.clone_from(fingerprint);
+            frame.clone()
+        })
     }
 
     /// Logs what the conversations have decided, and then stores what they must remember. Returns
@@ -71,6 +104,10 @@ impl Leader {
         Ok(has_read_log)
     }
 
+    pub(super) fn has_applied(&self, keys: &Arc<KeysInForce>) -> bool {
+        self.keys.as_ref().is_some_and(|last| Arc::ptr_eq(last, keys))
+    }
+
     /// Holds the conversations to the keys now in force, and returns those if they have changed.
     pub(super) fn apply_keys(
         &mut self,
@@ -88,10 +125,13 @@ impl Leader {
             return Err(error.into());
         }
         let keys = checker.keys_in_force();
-        if self.keys.as_ref().is_some_and(|last| Arc::ptr_eq(last, &keys)) {
+        if self.has_applied(&keys) {
             return Ok(None);
         }
         self.conversations.apply_revocations(&keys.statements);
+        let exported = keys.export().ok().and_then(|json| RawValue::from_string(json).ok());
+        self.offer =
+            exported.map(|it| (keys.fingerprint().to_string(), encode::event("keys", &it)));
         Ok(Some(self.keys.insert(keys).clone()))
     }
 }

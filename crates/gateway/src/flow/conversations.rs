@@ -1,25 +1,29 @@
 //! Conversations between agents, with no I/O: the state, and the calls by which a host drives it.
 //!
-//! The data types are in `connection`, `exchange`, `idempotency`, `keys`, `limits`, `note`,
-//! `pending`, `queues`, `runs`, `version` and `waiters`, none of which knows of [`Conversations`].
-//! The steps that change them are its methods in `sends`, `work`, `answers`, `ping_pong`,
-//! `announces` and `revocation`.
+//! The data types are in `connection`, `entry`, `exchange`, `idempotency`, `keys`, `limits`,
+//! `note`, `pending`, `queues`, `runs`, `spent`, `stored` and `waiters`, none of which knows of
+//! [`Conversations`]. The steps that change them are its methods in `sends`, `work`, `losses`,
+//! `answers`, `ping_pong`, `announces`, `revocation` and `restore`.
 
 mod announces;
 mod answers;
 mod connection;
+mod entry;
 mod exchange;
 mod idempotency;
 mod keys;
 mod limits;
+mod losses;
 pub(super) mod note;
 mod pending;
 mod ping_pong;
 mod queues;
+mod restore;
 mod revocation;
 mod runs;
 mod sends;
-mod version;
+pub(super) mod spent;
+pub(super) mod stored;
 mod waiters;
 mod work;
 
@@ -31,6 +35,7 @@ use std::{
 
 pub use connection::Connection;
 use handseal_core::{AgentId, Clock, SessionKey, Timestamp};
+use handseal_identity::Fault;
 use idempotency::IdempotencyRecords;
 use keys::Revoked;
 use limits::Limits;
@@ -38,7 +43,8 @@ use note::Note;
 use pending::{Pending, Signing, Timer, Unsent};
 use queues::Queues;
 use runs::Runs;
-use version::Version;
+use spent::Logged;
+use stored::{Stored, Unreadable};
 use waiters::Waiters;
 
 use crate::{
@@ -49,6 +55,8 @@ use crate::{
         incoming::{Call, Incoming},
     },
 };
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Names something that the state machine is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,6 +106,10 @@ pub struct Conversations {
     origin: (Timestamp, Duration),
     revoked: Revoked,
     serial: u64,
+    /// The number of the last write to the store. Each logged message bears it, so a later gateway
+    /// can tell whether the store is as new as the log.
+    round: Option<u64>,
+    swept: Timestamp,
     stopping: bool,
     peers: HashMap<Connection, Peer>,
     runs: Runs,
@@ -115,27 +127,21 @@ pub struct Conversations {
 }
 
 impl Conversations {
-    /// Carries on from what an earlier gateway `stored`. Runs that were open then are
-    /// reported as cut short.
+    /// Carries on from what an earlier gateway `stored`, and from the authentic records of its
+    /// `log`, the last first. It reads those of the last 24 hours.
     pub fn new(
         settings: Arc<Settings>,
         clock: &dyn Clock,
         stored: impl IntoIterator<Item = (String, Vec<u8>)>,
-    ) -> Self {
-        let (mut records, mut items) = (Vec::new(), Vec::new());
-        for (name, bytes) in stored {
-            records.extend(IdempotencyRecords::read(&name, &bytes));
-            items.extend(Queues::read(&name, &bytes));
-        }
-        let times = (records.iter().map(|(_, record)| (record.v, record.updated)))
-            .chain(items.iter().map(|(_, item)| (item.v, item.arrived)));
-        let latest =
-            times.filter(|(version, _)| *version != Version::One).map(|(_, time)| time).max();
-        let date = clock.now();
-        let now = latest.unwrap_or(date);
+        log: &mut dyn Iterator<Item = Logged>,
+    ) -> Result<Self, Unreadable> {
+        let (stored, date) = (Stored::read(stored)?, clock.now());
+        let now = stored.latest().unwrap_or(date);
         let mut conversations = Self {
             // So that an id from before a restart means nothing after it.
-            serial: items.iter().map(|(id, _)| *id).fold(date.0.saturating_mul(1000), u64::max),
+            serial: stored.highest_id().max(date.0.saturating_mul(1000)),
+            round: None,
+            swept: now,
             settings,
             date,
             now,
@@ -155,9 +161,8 @@ impl Conversations {
             frames: Vec::new(),
             unsent: Vec::new(),
         };
-        conversations.restore_announces(items);
-        conversations.restore_idempotency(records);
-        conversations
+        conversations.restore(stored, log);
+        Ok(conversations)
     }
 
     /// Moves the time on, and takes the settings now in force.
@@ -177,6 +182,10 @@ impl Conversations {
         // Once for all their timers, since it looks at every queue.
         if queues_are_due {
             self.drain_queues();
+        }
+        if now.distance(self.swept) >= SWEEP_INTERVAL {
+            self.swept = now;
+            self.expire_runs();
         }
         self.idempotency.expire(now);
         self.limits.expire(now);
@@ -205,17 +214,31 @@ impl Conversations {
         }
     }
 
-    /// A connection has ended. Its runs are cut short.
+    /// A connection has ended. The runs that it had started are cut short.
     pub fn disconnected(&mut self, connection: Connection) {
         let Some(peer) = self.peers.remove(&connection) else { return };
         self.forget_waiters(connection);
         let Some(agent) = peer.role.agent_id.filter(|_| peer.role.receive) else { return };
-        for run in self.runs.remove_worker(&agent, connection) {
-            self.cut(run, &format!("agent \"{agent}\" disconnected"));
+        for id in self.runs.remove_worker(&agent, connection) {
+            self.take_back(id, &format!("agent \"{agent}\" disconnected"));
         }
         self.give_up_signatures(|asked| asked == connection, "it disconnected");
         self.dispatch(&agent);
         self.drain_queues();
+    }
+
+    /// A connection's key has been replaced. It gets no new run, and may end those that it has.
+    /// Returns whether it has any.
+    pub fn retire(&mut self, connection: Connection) -> bool {
+        let Some(agent) = self.peers.get(&connection).and_then(|it| it.role.agent_id.clone())
+        else {
+            return false;
+        };
+        if self.runs.retire(&agent, connection) {
+            self.frames.push((connection, encode::event("retired", &serde_json::Map::new())));
+            self.give_up_signatures(|asked| asked == connection, "its key was replaced");
+        }
+        self.runs.load(connection) > 0
     }
 
     /// A client has made a request.
@@ -227,6 +250,7 @@ impl Conversations {
             Ok(Call::Send(message, routing)) => {
                 return self.send((from, id), agent, *message, routing);
             }
+            Ok(Call::Start(run)) => self.started(from, run),
             Ok(Call::Finish(completion)) => self.finish(from, completion),
             Ok(Call::Signed(completion)) => self.signed(from, completion),
             Err(malformed) => Err(("malformed", malformed)),
@@ -242,14 +266,14 @@ impl Conversations {
     pub fn checked(&mut self, job: Job, verdict: Verdict) {
         match self.pending.remove(&job) {
             Some(Pending::Send(opening)) => self.send_checked(*opening, verdict),
-            Some(Pending::Reply(run, text)) => self.reply_checked(*run, &text, verdict),
-            Some(Pending::AnnounceStep(chain, keys)) => {
-                self.announce_step_checked(chain, keys, verdict)
+            Some(Pending::Reply(run)) => self.reply_checked(*run, verdict),
+            Some(Pending::AnnounceStep(exchange, chain)) => {
+                self.announce_step_checked(*exchange, chain, verdict)
             }
             Some(Pending::Announce { items, steer }) => {
                 self.announce_checked(items, steer, verdict)
             }
-            Some(Pending::Announcement) => self.tell_operators(&verdict),
+            Some(Pending::Announcement(session)) => self.tell_operators(session, verdict),
             Some(Pending::Notice(..)) | None => {}
         }
     }
@@ -257,27 +281,30 @@ impl Conversations {
     /// A note has been logged, or could not be.
     pub fn noted(&mut self, job: Job, logged: bool) {
         if let Some(Pending::Notice(item, text)) = self.pending.remove(&job) {
-            self.notice_logged(item, &text, logged);
+            self.notice_logged(item, text, logged);
         }
     }
 
-    /// Takes no new message from now on. What is under way goes on.
+    /// Takes no new message from now on, and starts no run. What is under way goes on.
     pub fn wind_down(&mut self) {
         self.stopping = true;
     }
 
-    /// Cuts every run short, telling whoever waits.
+    /// Cuts short the runs that have started, telling whoever waits. The others stay stored.
     pub fn stop(&mut self) {
         self.stopping = true;
-        for run in self.runs.remove_all() {
-            self.cut(run, "the gateway stopped");
+        for id in self.runs.given() {
+            self.take_back(id, "the gateway stopped");
         }
         self.give_up_signatures(|_| true, "the gateway stopped");
     }
 
     /// Takes what is to be checked and logged.
     pub fn effects(&mut self) -> Effects {
-        std::mem::take(&mut self.effects)
+        let mut effects = std::mem::take(&mut self.effects);
+        effects.checks.iter_mut().for_each(|(_, message)| message.route.round = self.round);
+        effects.notes.iter_mut().for_each(|(_, note)| note.set_round(self.round));
+        effects
     }
 
     /// Whether there are effects to take.
@@ -287,12 +314,24 @@ impl Conversations {
 
     /// Whether nothing is left to check, log or store.
     pub fn is_committed(&self) -> bool {
-        !(self.has_effects() || self.idempotency.has_changes() || self.queues.has_changes())
+        !(self.has_effects() || self.has_changes())
     }
 
     /// Takes what is to be stored, all or nothing: each name, with its new bytes or none.
     pub fn changes(&mut self) -> Vec<(String, Option<Vec<u8>>)> {
-        self.idempotency.changes().chain(self.queues.changes()).collect()
+        if !self.has_changes() {
+            return Vec::new();
+        }
+        let round = self.next_id();
+        self.round = Some(round);
+        let changes = self.idempotency.changes().chain(self.queues.changes());
+        changes.chain(self.runs.changes()).chain([stored::round(round, self.now)]).collect()
+    }
+
+    fn has_changes(&self) -> bool {
+        let changed =
+            [self.idempotency.has_changes(), self.queues.has_changes(), self.runs.has_changes()];
+        self.round.is_none() || changed.contains(&true)
     }
 
     /// Takes what is to be sent, in order.
@@ -338,6 +377,26 @@ impl Conversations {
         message.route.step = Some(step);
         self.pending.insert(job, pending);
         self.effects.checks.push((job, message));
+    }
+
+    /// The same for a reply. A client signs none for a message that nobody signed.
+    fn check_answer(
+        &mut self,
+        answer: Inspection,
+        is_for_nobody: bool,
+        step: Step,
+        pending: Pending,
+    ) {
+        if is_for_nobody
+            && answer.is_checked()
+            && matches!(answer.request.envelope(), Err(Fault::Unsigned))
+        {
+            let job = Job(self.next_id());
+            self.pending.insert(job, pending);
+            self.checked(job, answer.pass_unsigned());
+        } else {
+            self.check(answer, step, pending);
+        }
     }
 
     fn note(&mut self, note: Note) {

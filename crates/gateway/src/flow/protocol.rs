@@ -5,3 +5,5 @@ pub mod encode;
 pub mod frame;
 pub mod handshake;
 pub mod incoming;
+pub mod receive;
+pub(crate) mod render;

@@ -55,6 +55,8 @@ pub enum Refusal {
     Busy(&'static str),
     #[error("these two agents have reached the limit of {SIBLING_SENDS} sibling messages a minute")]
     SiblingRate(Duration),
+    #[error("this connection's key has been replaced: connect again with the new one")]
+    Retired,
     #[error("too many of this sender's requests were rejected; slow down")]
     RejectionRate,
     #[error("this idempotency key was used for other content: use a new key for a new message")]
@@ -74,6 +76,7 @@ impl Refusal {
             Self::NotAChild | Self::Misaddressed => "recipient-mismatch",
             Self::LongSession => "too-large",
             Self::Away(_) => "away",
+            Self::Retired => "unauthenticated",
             Self::Cycle => "cycle",
             Self::Hops | Self::Branches => "chain-limit",
             Self::Busy(_) => "busy",

@@ -9,7 +9,7 @@ use serde::{
     de::{self, DeserializeOwned, MapAccess, Visitor},
     ser::SerializeMap,
 };
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Attachment, Enclosed, Method, Request};
 use crate::Malformed;
@@ -19,6 +19,8 @@ pub const MAX_DEPTH: usize = 128;
 
 /// Three times as many parameters as either method has.
 const MAX_PARAMS: usize = 64;
+
+const OPERATOR_ENVELOPE: &str = "operatorEnvelope";
 
 /// Parameters, Kurahi's and ours, that steer a run and carry no content. They are not signed, and no verdict
 /// passes them on.
@@ -91,6 +93,30 @@ impl Request {
         let given = self.others.iter().find(|(name, _)| name == "attachments");
         let all = given.map_or(Ok(Vec::new()), |(_, all)| serde_json::from_str(all.get()));
         all.map_err(|error| Malformed::new(format_args!("params.attachments: {error}")))
+    }
+
+    /// The operator's signature. It is no `agentEnvelope`, which would make this an agent's message.
+    pub fn operator_envelope(&self) -> Option<Envelope> {
+        let (_, json) = self.others.iter().find(|(name, _)| name == OPERATOR_ENVELOPE)?;
+        Envelope::from_json(json.get()).ok()
+    }
+
+    /// Takes the envelope for the operator's.
+    pub(crate) fn into_operators(mut self) -> Self {
+        if let Enclosed::Envelope(envelope) =
+            std::mem::replace(&mut self.envelope, Enclosed::Nothing)
+        {
+            let json = to_raw_value(&envelope).expect("an envelope has string keys only");
+            self.others.push((OPERATOR_ENVELOPE.into(), json));
+        }
+        self
+    }
+
+    /// Leaves out what no recipient is given. Unsigned attachments stay only if `is_unchecked`.
+    pub(crate) fn drop_routing(&mut self, is_unchecked: bool) {
+        self.others.retain(|(name, _)| {
+            is_unchecked && [OPERATOR_ENVELOPE, "attachments"].contains(&&**name)
+        });
     }
 
     /// The first parameter that could carry content past the signature.
@@ -234,6 +260,13 @@ impl<'de> Visitor<'de> for Params<'de> {
             self.0.push((name, value));
         }
         Ok(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Request {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get())
+            .map_err(de::Error::custom)
     }
 }
 

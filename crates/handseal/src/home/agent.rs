@@ -1,11 +1,12 @@
 //! An agent that signs with a home's key file, and the credentials of a client.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{AgentId, SessionKey, Timestamp};
 use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
 use handseal_gateway::{Draft, Request, Settings};
-use handseal_identity::{Keyring, Signer, SigningKey};
+use handseal_identity::{Signer, SigningKey};
+use handseal_ledger::KeysInForce;
 
 use super::{Home, layout::read_key, watched::Watched};
 use crate::Error;
@@ -73,8 +74,16 @@ impl Credentials for Agent {
         Ok(self.key()?)
     }
 
-    fn keyring(&self) -> Result<Arc<Keyring>, FlowError> {
-        self.home.keyring()
+    fn keys(&self) -> Arc<KeysInForce> {
+        Credentials::keys(&self.home)
+    }
+
+    fn keep_keys(&self, exported: &str) -> Result<(), FlowError> {
+        self.home.keep_keys(exported)
+    }
+
+    fn record_folder(&self) -> Option<PathBuf> {
+        self.home.record_folder()
     }
 
     fn settings(&self) -> Arc<Settings> {
@@ -93,8 +102,20 @@ impl Credentials for Home {
         Ok(Arc::new(key.ok_or_else(|| self.not_owner())?))
     }
 
-    fn keyring(&self) -> Result<Arc<Keyring>, FlowError> {
-        Ok(self.checker.keys_in_force().keyring.clone().map_err(Error::from)?)
+    fn keys(&self) -> Arc<KeysInForce> {
+        self.checker.keys_in_force()
+    }
+
+    fn keep_keys(&self, exported: &str) -> Result<(), FlowError> {
+        if handseal_fs::is_read_only(&self.files.layout.home) {
+            return Ok(());
+        }
+        Ok(self.import_keys(exported)?)
+    }
+
+    fn record_folder(&self) -> Option<PathBuf> {
+        let home = &self.files.layout.home;
+        (!handseal_fs::is_read_only(home)).then(|| home.join("taken"))
     }
 
     fn settings(&self) -> Arc<Settings> {

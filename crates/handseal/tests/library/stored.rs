@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 
 use handseal::{
     ChainKey, Home, Request,
-    flow::{Answer, Client, Gateway, Message},
+    flow::{Answer, Client, Gateway, Message, Run},
 };
 
 use crate::support::*;
@@ -154,4 +154,18 @@ fn a_restored_home_of_version_2_keeps_its_bars_revocations_and_watermark() {
     older.restart().recover_restored().unwrap();
     older.wait(1);
     assert_rejected(&older.restart().check(older.signed_with("ops", "ops")), "revoked");
+}
+
+#[test]
+fn waiting_runs_and_a_clients_record_carry_on() {
+    let site = Site::stored("../2/waiting");
+    let home = site.restart();
+    let (gateway, (tell, told)) = (Gateway::start(&home).unwrap(), std::sync::mpsc::channel());
+    let listen =
+        move |run: &Run| Ok(tell.send((run.verified, run.message.clone())).map(|()| None)?);
+    let _ops = Client::new(home.agent("ops").unwrap(), gateway.clone()).serve(listen).unwrap();
+    let (verified, first) = told.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+    assert!(verified && first.contains("waiting"), "{first}");
+    assert!(retry(&home, &gateway).reply.unwrap().contains("did it"));
+    assert_eq!(issues(&home.verify().unwrap()), ["missing_result"]);
 }

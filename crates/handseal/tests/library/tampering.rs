@@ -138,3 +138,21 @@ fn a_log_rebuilt_under_another_chain_key_fails() {
     let forger = Forger { key: ChainKey::new(&seed("stranger")), ..Forger::of(&home) };
     assert_eq!(findings(&forger.verify(&home)), [("chain_broken", 0)]);
 }
+
+#[test]
+fn a_reply_fails_if_its_question_is_taken_out_of_the_log() {
+    use handseal::flow::{Client, Gateway, Run};
+    let (_site, home) = Site::new();
+    let ([main, ops, _], gateway) = (agents(&home), Gateway::start(&home).unwrap());
+    let _ops = Client::new(ops, gateway.clone()).serve(|_: &Run| Ok(Some("yes".into()))).unwrap();
+    let main = Client::new(main, gateway);
+    for question in ["safe?", "true?"] {
+        main.send("ops", question).unwrap();
+    }
+    let mut forger = Forger::of(&home);
+    assert_eq!(issues(&forger.verify(&home)), [""; 0]);
+    // So that the second reply seems to answer the first question.
+    let second = forger.records.iter().rposition(|it| it["detail"]["step"] == "message").unwrap();
+    forger.records.remove(second);
+    assert_eq!(issues(&forger.verify(&home)), ["reply_mismatch"]);
+}

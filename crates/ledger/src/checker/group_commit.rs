@@ -5,7 +5,7 @@ use std::sync::{Mutex, mpsc};
 use handseal_core::lock;
 
 /// Group commit without a thread of its own: one caller at a time serves all who are waiting.
-pub(super) struct Queue<Job, Answer>(Mutex<State<Job, Answer>>);
+pub struct Queue<Job, Answer>(Mutex<State<Job, Answer>>);
 
 struct State<Job, Answer> {
     waiting: Vec<(Job, mpsc::SyncSender<Wake<Answer>>)>,
@@ -25,11 +25,7 @@ impl<Job, Answer> Default for Queue<Job, Answer> {
 
 impl<Job, Answer> Queue<Job, Answer> {
     /// Has `job` served, by this call's `serve` or another's. `None` if that one panicked.
-    pub(super) fn submit(
-        &self,
-        job: Job,
-        serve: impl FnOnce(Vec<Job>) -> Vec<Answer>,
-    ) -> Option<Answer> {
+    pub fn submit(&self, job: Job, serve: impl FnOnce(Vec<Job>) -> Vec<Answer>) -> Option<Answer> {
         let (wake, woken) = mpsc::sync_channel(1);
         let follows = {
             let mut state = lock(&self.0);

@@ -16,7 +16,10 @@ macro_rules! on_both_wires {
 mod announces;
 mod chains;
 mod clocks;
+mod dishonest;
+mod durable;
 mod exchanges;
+mod following;
 mod handoffs;
 mod keys;
 mod messages;

@@ -24,18 +24,20 @@ fn a_run_that_fails_or_is_cut_short_tells_whoever_waits(wire: Wire) {
     bob.next(Step::Message, "hi").end(Err("no model".into()));
     assert_ends(&asked.answer(), Status::Error, &["run-failed"]);
 
-    let both = [(); 2].map(|()| ask(&ann, Message::new("bob", "hi")));
-    let turn = bob.next(Step::Message, "hi");
+    let started = ask(&ann, Message::new("bob", "first"));
+    let turn = bob.next(Step::Message, "first");
+    let waiting = ask(&ann, Message::new("bob", "second"));
     world.until(|now| now.queued == 1);
     drop(bob);
-    for asked in both {
-        assert_ends(&asked.answer(), Status::Error, &["cut-short"]);
-    }
+    assert_ends(&started.answer(), Status::Error, &["cut-short"]);
     turn.watch(|run| run.is_cancelled().then_some(()));
-    assert_eq!(
-        ["was cut short", "never started"].map(|it| world.notes("gateway.drop", it)),
-        [1, 1]
+    let bob = world.puppet("bob");
+    bob.next(Step::Message, "second").reply("late");
+    assert_replied(&waiting.answer(), "late");
+    let dropped = Vec::from_iter(
+        world.records("gateway.drop").iter().map(|it| it["detail"]["nonce"].clone()),
     );
+    assert_eq!(dropped, [world.decisions()[1]["detail"]["nonce"].clone()]);
 }
 
 fn a_restart_cuts_runs_short_and_agents_come_back(wire: Wire) {

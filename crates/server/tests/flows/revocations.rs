@@ -48,10 +48,8 @@ fn no_waiting_message_of_a_revoked_key_starts(wire: Wire) {
     assert_eq!((drops(&world), world.notes("gateway.drop", "never started")), (503, 503));
 
     world.home.add_key(&"ann".parse().unwrap(), None).unwrap();
-    let retry = ann.send_with(keyed("bob", "mine", "k")).unwrap();
-    assert_ends(&retry, Status::Error, &["revoked"]);
-    assert_has(&retry.reasons[0].message, &["new idempotency key"]);
-    assert_accepted(&post(&ann, "bob", "mine"));
+    let retry = Message { timeout: Duration::ZERO, ..keyed("bob", "mine", "k") };
+    assert_accepted(&ann.send_with(retry).unwrap());
     bob.next(Step::Message, "mine");
 }
 

@@ -7,6 +7,7 @@ mod expect;
 mod keys;
 mod puppet;
 mod raw;
+mod relay;
 mod store;
 mod wire;
 
@@ -29,6 +30,7 @@ pub(crate) use keys::key;
 use keys::seed;
 pub(crate) use puppet::{Puppet, Turn};
 pub(crate) use raw::Raw;
+pub(crate) use relay::Relay;
 pub(crate) use serde_json::{Value, json};
 pub(crate) use store::Fault;
 use store::Flaky;
@@ -130,6 +132,23 @@ impl World {
     /// A client of an agent or a session. It receives nothing.
     pub(crate) fn client(&self, name: &str) -> Client {
         Client::new(self.home.agent(name).unwrap(), self.route.clone())
+    }
+
+    /// A way to the gateway on which a test can change what a client is told.
+    pub(crate) fn relay(&self) -> Relay {
+        Relay::new(self.route.clone())
+    }
+
+    /// A home elsewhere that pins the same owner, and holds this agent's key and today's registry.
+    pub(crate) fn far_home(&self, agent: &str) -> (TempDir, Home) {
+        let (folder, key) =
+            (tempfile::tempdir().unwrap(), format!("secrets/agent-keys/{agent}.json"));
+        for file in ["handseal.json", "policy/owners.json", "identity/agent-keys.json", &key] {
+            fs::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
+            fs::copy(self.path(file), folder.path().join(file)).unwrap();
+        }
+        let home = Home::at(folder.path()).clock(self.clock.clone()).open().unwrap();
+        (folder, home)
     }
 
     pub(crate) fn operator(&self) -> Client {
@@ -259,6 +278,11 @@ pub(crate) struct Asked(JoinHandle<Answer>);
 
 impl Asked {
     pub(crate) fn answer(self) -> Answer {
+        let began = Instant::now();
+        while !self.0.is_finished() {
+            assert!(began.elapsed() < PATIENCE, "no answer came");
+            thread::park_timeout(Duration::from_millis(1));
+        }
         self.0.join().unwrap()
     }
 }

@@ -1,10 +1,15 @@
-//! A gateway's state in `state/gateway.jsonl`. Each line is one batch, so it counts whole or not
-//! at all: `{"v":1,"changes":{"<name>":"<base64>" or null}}`.
+//! A gateway's state in `state/`. Each line of a file is one batch, so it counts whole or not at
+//! all: `{"v":1,"changes":{"<name>":"<base64>" or null}}`.
+//!
+//! Batches are appended to `gateway.jsonl`. When that has grown it becomes `gateway-closed.jsonl`,
+//! which a thread folds into `gateway-base.jsonl`, so no write waits for that. The state is what
+//! the three say in the order base, closed, current. Reading a batch twice changes nothing.
 
 use std::{
     collections::{BTreeMap, HashMap},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
+    thread::{self, JoinHandle},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -14,8 +19,13 @@ use serde::{Deserialize, Serialize};
 use crate::{Change, GatewayState, StoreError};
 
 const VERSION: u32 = 1;
-/// The file is rewritten when it is this much more than twice its live entries.
+const CURRENT: &str = "gateway.jsonl";
+const CLOSED: &str = "gateway-closed.jsonl";
+const BASE: &str = "gateway-base.jsonl";
+/// The current file is closed when it is this much larger than all live entries.
 const SLACK_BYTES: usize = 1 << 20;
+
+type Entries = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
 struct Batch {
@@ -29,79 +39,79 @@ struct Versioned {
 }
 
 pub(super) struct Journal {
-    path: PathBuf,
+    folder: PathBuf,
     lock: Lock,
     sizes: HashMap<String, usize>,
     live_bytes: usize,
-    file_bytes: usize,
+    current_bytes: usize,
+    folding: Option<JoinHandle<()>>,
 }
 
 impl Journal {
     pub(super) fn claim(folder: &Path) -> Result<Option<Self>, StoreError> {
-        let path = folder.join("gateway.jsonl");
         let lock = Lock::try_exclusive(&folder.join("lock")).map_err(StoreError::new)?;
+        let (sizes, live_bytes, current_bytes, folding) = Default::default();
         Ok(lock.map(|lock| Self {
-            path,
+            folder: folder.into(),
             lock,
-            sizes: HashMap::new(),
-            live_bytes: 0,
-            file_bytes: 0,
+            sizes,
+            live_bytes,
+            current_bytes,
+            folding,
         }))
     }
 
-    /// Rewrites the file with its live entries alone, and returns them.
-    fn compact(&mut self) -> Result<BTreeMap<String, String>, StoreError> {
-        let mut live = BTreeMap::new();
-        for line in handseal_fs::open(&self.path)
-            .map_err(StoreError::new)?
-            .into_iter()
-            .flat_map(|file| BufReader::new(file).split(b'\n'))
-        {
-            let line = line.cannot("read", &self.path).map_err(StoreError::new)?;
-            // Read by itself, since another version may have another shape.
-            if let Ok(Versioned { v }) = serde_json::from_slice(&line)
-                && v != VERSION
-            {
-                return Err(StoreError::new(format!(
-                    "{} has version {v}, and this handseal reads version 1",
-                    self.path.display()
-                )));
-            }
-            let Ok(Batch { changes, .. }) = serde_json::from_slice(&line) else {
-                tracing::warn!("a torn or damaged line of {} is left out", self.path.display());
-                continue;
-            };
-            for (name, value) in changes {
-                match value {
-                    Some(value) => live.insert(name, value),
-                    None => live.remove(&name),
-                };
-            }
+    fn current(&self) -> Result<AppendFile<'_>, handseal_fs::Error> {
+        AppendFile::open(&self.folder.join(CURRENT), &self.lock)
+    }
+
+    fn close_current(&mut self) -> Result<(), StoreError> {
+        let (folder, closed) = (self.folder.clone(), self.folder.join(CLOSED));
+        // If one is still there, the last attempt to fold it failed.
+        if !closed.exists() {
+            handseal_fs::move_file(&folder.join(CURRENT), &closed).map_err(StoreError::new)?;
         }
-        let mut bytes = Vec::new();
-        live.iter().for_each(|(name, value)| {
-            write_line(&mut bytes, [(name.clone(), Some(value.clone()))].into())
-        });
-        handseal_fs::replace(&self.path, &bytes).map_err(StoreError::new)?;
-        self.sizes =
-            live.iter().map(|(name, value)| (name.clone(), name.len() + value.len())).collect();
-        (self.live_bytes, self.file_bytes) = (self.sizes.values().sum(), bytes.len());
-        Ok(live)
+        self.current_bytes = 0;
+        let fold = move || {
+            fold(&folder).unwrap_or_else(|error| {
+                tracing::warn!("the gateway's state was not compacted: {error}")
+            })
+        };
+        let folding = thread::Builder::new().name("handseal-compact".into()).spawn(fold);
+        self.folding = Some(folding.map_err(StoreError::new)?);
+        Ok(())
+    }
+}
+
+/// The lock must outlast the thread.
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.folding.take().map(JoinHandle::join);
     }
 }
 
 impl GatewayState for Journal {
     fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        Ok(self
-            .compact()?
-            .into_iter()
-            .map(|(name, value)| (name, STANDARD.decode(value).unwrap_or_default()))
-            .collect())
+        let mut live = read_older(&self.folder)?;
+        let (whole, torn) = replay(&self.folder.join(CURRENT), &mut live)?;
+        if torn.is_some() {
+            tracing::warn!("the gateway's state ended in an unfinished write, which is left out");
+            self.current()
+                .and_then(|mut file| file.truncate(whole as u64))
+                .map_err(StoreError::new)?;
+        }
+        self.sizes =
+            live.iter().map(|(name, value)| (name.clone(), name.len() + value.len())).collect();
+        (self.live_bytes, self.current_bytes) = (self.sizes.values().sum(), whole);
+        let decode = |(name, value)| (name, STANDARD.decode(value).unwrap_or_default());
+        Ok(live.into_iter().map(decode).collect())
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
-        if self.file_bytes > 2 * self.live_bytes + SLACK_BYTES {
-            self.compact()?;
+        if self.current_bytes > self.live_bytes + SLACK_BYTES
+            && self.folding.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.close_current()?;
         }
         let encoded = changes.iter().map(|(name, value)| {
             (name.clone(), value.as_ref().map(|value| STANDARD.encode(value)))
@@ -116,11 +126,73 @@ impl GatewayState for Journal {
         }
         let mut line = Vec::new();
         write_line(&mut line, encoded);
-        self.file_bytes += line.len();
-        AppendFile::open(&self.path, &self.lock)
-            .and_then(|mut file| file.append(&line))
-            .map_err(StoreError::new)
+        self.current_bytes += line.len();
+        self.current().and_then(|mut file| file.append(&line)).map_err(StoreError::new)
     }
+}
+
+fn fold(folder: &Path) -> Result<(), StoreError> {
+    let mut bytes = Vec::new();
+    for (name, value) in read_older(folder)? {
+        write_line(&mut bytes, [(name, Some(value))].into());
+    }
+    handseal_fs::replace(&folder.join(BASE), &bytes).map_err(StoreError::new)?;
+    let closed = folder.join(CLOSED);
+    std::fs::remove_file(&closed).cannot("remove", &closed).map_err(StoreError::new)
+}
+
+fn read_older(folder: &Path) -> Result<Entries, StoreError> {
+    let mut live = Entries::new();
+    for file in [BASE, CLOSED] {
+        let (_, last) = replay(&folder.join(file), &mut live)?;
+        live.extend(last);
+    }
+    Ok(live)
+}
+
+/// Applies a file's batches. A damaged line becomes an empty entry, so that it is not overlooked.
+///
+/// If that is the last line, it may be a write that never finished. Then the entry is returned
+/// instead. So is the number of bytes before it.
+fn replay(
+    path: &Path,
+    live: &mut Entries,
+) -> Result<(usize, Option<(String, String)>), StoreError> {
+    let Some(mut file) = handseal_fs::open(path).map_err(StoreError::new)?.map(BufReader::new)
+    else {
+        return Ok((0, None));
+    };
+    let (mut line, mut read, mut whole, mut damaged) = (Vec::new(), 0, 0, None);
+    while file.read_until(b'\n', &mut line).cannot("read", path).map_err(StoreError::new)? > 0 {
+        live.extend(damaged.take());
+        (whole, read) = (read, read + line.len());
+        match serde_json::from_slice(&line) {
+            Ok(Batch { v: VERSION, changes }) if line.ends_with(b"\n") => {
+                whole = read;
+                for (name, value) in changes {
+                    match value {
+                        Some(value) => live.insert(name, value),
+                        None => live.remove(&name),
+                    };
+                }
+            }
+            // Read by itself, since another version may have another shape.
+            _ => match serde_json::from_slice(&line) {
+                Ok(Versioned { v }) if v != VERSION => {
+                    let path = path.display();
+                    return Err(StoreError::new(format!(
+                        "{path} has version {v}, and this handseal reads version 1"
+                    )));
+                }
+                _ => {
+                    damaged =
+                        Some((format!("a damaged line of {} bytes", line.len()), String::new()))
+                }
+            },
+        }
+        line.clear();
+    }
+    Ok((whole, damaged))
 }
 
 fn write_line(bytes: &mut Vec<u8>, changes: BTreeMap<String, Option<String>>) {

@@ -146,7 +146,10 @@ impl Agent {
         )?;
         let key = SigningKey::from_file(&site.secret(&format!("agent-keys/{name}.json"))?)?;
         let role = Role { agent_id: Some(sender.id().clone()), receive: true, steer: false };
-        agent.socket.send(challenge.answer(&role, "127.0.0.1", &key)?.into()).await?;
+        agent
+            .socket
+            .send(challenge.answer(&role, &Default::default(), "127.0.0.1", &key)?.into())
+            .await?;
         ensure!(agent.next().await?.contains("hello-ok"), "{name} was not let in");
         Ok(agent)
     }
@@ -177,8 +180,13 @@ impl Agent {
             match serde_json::from_str(payload.get())? {
                 Payload { id: Some(id), .. } => {
                     runs += 1;
-                    let finish =
-                        Completion::<()> { id, request: None, error: None, steered: Vec::new() };
+                    let finish = Completion::<()> {
+                        refused: Vec::new(),
+                        id,
+                        request: None,
+                        error: None,
+                        steered: Vec::new(),
+                    };
                     self.socket
                         .feed(encode::request("finish", "run.finish", &finish).into())
                         .await?;

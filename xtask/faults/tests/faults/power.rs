@@ -91,7 +91,7 @@ fn the_harness_notices_a_missing_sync() {
         ("messages", |path| path.extension().is_some_and(|kind| kind == "jsonl"), "not verify"),
         ("handoffs", |path| path.ends_with("chain"), "log_truncated"),
         ("keys", |path| path.ends_with("agent-keys"), "has lost its key"),
-        ("gateway", |path| path.ends_with("gateway.jsonl"), "run twice"),
+        ("spawn", |path| path.ends_with("gateway.jsonl"), "announced 0 times"),
     ];
     for (name, unsynced, harm) in cases {
         let story = Story::named(name);

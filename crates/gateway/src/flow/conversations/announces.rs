@@ -3,33 +3,34 @@
 use std::time::Duration;
 
 use handseal_core::{Digest, SessionKey};
-use handseal_identity::{Fault, payload_hash};
+use handseal_identity::{Binding, Envelope, Fault, payload_hash};
 use serde_json::value::to_raw_value;
 
 use super::{
     Conversations, Job, Pending, Signing, Timer, Unsent,
+    entry::Version,
     idempotency::Spawn,
     keys::KeyIds,
     note::Note,
     queues::{Body, Item},
     runs::{Purpose, Run},
-    version::Version,
-    work::{Refused, assignment, returning},
+    work::{Refused, returning},
 };
 use crate::{
-    Inspection, Mode, Overflow, QueueMode, Reason, Request, Step, Verdict,
+    Inspection, Mode, Overflow, QueueMode, Reason, Step, Verdict,
     flow::protocol::{
         compose::MERGE_OVERHEAD,
         encode,
-        frame::{Cause, Status},
+        frame::{Assignment, Cause, Signed, Status, WithSigned},
+        receive::ANNOUNCE_LIFE,
+        render,
     },
+    passed::Passed,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Each try is a record in the log, and a clock is not put right in a second.
 const RETRY_WHEN_STALE: Duration = Duration::from_secs(60);
-/// How long an item waits for a parent or a child that does not come back.
-const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 impl Conversations {
     pub(super) fn task_ended(
@@ -41,8 +42,8 @@ impl Conversations {
         let Some((spawn, keys)) = self.spawn(key) else {
             return Ok(());
         };
-        if self.queues.is_overfull() {
-            let cause = "the gateway has its limit of 64 MiB of announces waiting";
+        if self.queues.is_overfull(&spawn.parent) {
+            let cause = "the parent's agent has its limit of 64 MiB of announces waiting";
             let what = format!("an announce was dropped: {cause}");
             self.note(Note::lost(Some(child.agent()), &spawn.parent, what));
             self.fail(key, Cause::new("busy", cause));
@@ -170,18 +171,18 @@ impl Conversations {
         } else {
             None
         };
-        self.note(Note::lost(
-            child.as_ref(),
-            &item.parent,
-            format!("an announce was dropped: {cause}"),
-        ));
+        let note =
+            Note::lost(child.as_ref(), &item.parent, format!("an announce was dropped: {cause}"));
+        self.note(item.body.request().iter().fold(note, Note::about));
         Some(item)
     }
 
     /// Replaces announces that cannot be delivered with the gateway's word that this is so.
     pub(super) fn announces_lost(&mut self, items: &[u64], cause: &str) {
         for id in items {
-            let Some(item) = self.drop_item(*id, cause) else { continue };
+            // The gateway has no word on the loss of its own word, or that could go on for ever.
+            let is_childs = |item: &Item| matches!(item.body, Body::Announce { .. });
+            let Some(item) = self.drop_item(*id, cause).filter(is_childs) else { continue };
             let parent = item.parent.clone();
             let body = Body::Failure(format!("its announce was dropped, because {cause}"));
             self.queues.insert(
@@ -219,7 +220,8 @@ impl Conversations {
 
     pub(super) fn drain_queues(&mut self) {
         for parent in self.queues.parents() {
-            let too_old = |item: &Item| !item.claimed && item.arrived.after(PATIENCE) <= self.now;
+            let too_old =
+                |item: &Item| !item.claimed && item.arrived.after(ANNOUNCE_LIFE) <= self.now;
             let expired: Vec<_> = self
                 .queues
                 .of(&parent)
@@ -306,7 +308,7 @@ impl Conversations {
             announces.push(request.clone());
         }
         ids.iter().for_each(|id| self.queues.claim(*id));
-        self.ask_signature(child, parent, announces, Signing::Announce(ids));
+        self.ask_signature(child, parent, (announces, None), Signing::Announce(ids));
     }
 
     pub(super) fn check_announce(&mut self, items: Vec<u64>, message: Inspection, steer: bool) {
@@ -318,98 +320,72 @@ impl Conversations {
         let (Some(child), Some(parent)) = (self.session(child), self.session(parent)) else {
             return;
         };
-        let mut message = returning(message, &child, &parent);
-        message.route.note =
-            Some("A sub-agent that you spawned has ended, and this is its result.".into());
+        let message = returning(message, &child, &parent);
         items.iter().for_each(|id| self.queues.claim(*id));
         self.check(message, Step::Announce, Pending::Announce { items, steer });
     }
 
     pub(super) fn announce_checked(&mut self, items: Vec<u64>, steer: bool, verdict: Verdict) {
-        let Some(delivery) = verdict.delivery() else {
-            if verdict.reasons().iter().any(|reason| matches!(reason, Reason::Unavailable(_))) {
+        let Verdict { passed, reasons, .. } = verdict;
+        let Some(passed) = passed else {
+            if reasons.iter().any(|reason| matches!(reason, Reason::Unavailable(_))) {
                 return self.retry_later(&items);
             }
             // One of the two clocks is wrong. The child can sign it again once that is put right.
-            if matches!(verdict.reasons(), [Reason::Envelope(Fault::Stale { .. })]) {
+            if matches!(reasons[..], [Reason::Envelope(Fault::Stale { .. })]) {
                 return self.release(&items, RETRY_WHEN_STALE);
             }
-            let codes: Vec<_> = verdict.reasons().iter().map(Reason::code).collect();
+            let codes: Vec<_> = reasons.iter().map(Reason::code).collect();
             return self.announces_lost(&items, &format!("it was rejected ({})", codes.join(", ")));
         };
         if self.stopping {
             // A run that began now might be cut short. In the queue, they outlive the stop.
             return self.requeue(&items);
         }
-        let into = self
-            .steerable_run(delivery.session())
-            .filter(|_| steer)
-            .and_then(|run| Some((run.id, run.chain, run.worker?)));
+        let session = passed.request.session(&self.settings.sessions);
+        let into = self.steerable_run(&session).filter(|_| steer);
+        let into = into.and_then(|run| Some((run.id, run.chain, run.progress.worker?)));
         let (Some((run, chain, worker)), &[item]) = (into, &items[..]) else {
-            return self.start_announce(items, verdict);
+            return self.start_announce(items, session, *passed);
         };
-        if let Some((_, mut given)) = assignment(item, Step::Announce, verdict, chain.token(run)) {
-            given.into = Some(run);
-            self.queues.hand_over(item);
-            self.runs.get_mut(run).into_iter().for_each(|run| run.steered.push(item));
-            self.push_revocable(worker, encode::event("steer", &given), Unsent::Assignment(item));
-        }
+        let signed = &Signed { request: Some(passed.request.clone()), ..Signed::default() };
+        let given = render::assignment(item, Step::Announce, &session, *passed, signed);
+        let payload = Assignment { chain: chain.token(run), into: Some(run), ..given };
+        self.queues.hand_over(item);
+        self.runs.progress(run).into_iter().for_each(|run| run.steered.push(item));
+        let frame = encode::event("steer", &WithSigned { payload, signed });
+        self.push_revocable(worker, frame, Unsent::Assignment(item));
     }
 
-    pub(super) fn notice_logged(&mut self, item: u64, text: &str, logged: bool) {
+    pub(super) fn notice_logged(&mut self, item: u64, text: String, logged: bool) {
         match self.queues.get(item).and_then(|item| self.session(&item.parent)) {
             Some(parent) if !self.stopping && (logged || self.settings.mode != Mode::Enforce) => {
-                self.start_announce(vec![item], Verdict::gateways_own(parent, text))
+                self.start_announce(vec![item], parent.clone(), Passed::gateways_own(parent, text))
             }
             _ => self.retry_later(&[item]),
         }
     }
 
-    fn start_announce(&mut self, items: Vec<u64>, verdict: Verdict) {
-        let Some(chain) = items.first().and_then(|id| self.queues.get(*id)).map(|item| item.chain)
-        else {
-            return;
-        };
-        let id = self.next_id();
+    fn start_announce(&mut self, ids: Vec<u64>, session: SessionKey, message: Passed) {
+        let items = || ids.iter().filter_map(|id| self.queues.get(*id));
+        let Some(chain) = items().next().map(|item| item.chain.next()) else { return };
         let mut keys = KeyIds::default();
-        for item in items.iter().filter_map(|id| self.queues.get(*id)) {
-            keys.add(item.parent_keys.iter().chain(item.child_keys.iter()));
-        }
-        self.start_run(id, Step::Announce, verdict, chain.next(), Purpose::Announce(items), keys);
+        items().for_each(|item| keys.add(item.parent_keys.iter().chain(item.child_keys.iter())));
+        let binding = message.request.envelope().ok().and_then(Envelope::binding);
+        let repeated = items().filter(|_| matches!(binding, Some(Binding::Repeat(_))));
+        let earlier = repeated.map(|item| item.body.request()).collect();
+        let mut run =
+            self.new_run((Step::Announce, session), message, chain, Purpose::Announce(ids), keys);
+        run.signed.earlier = earlier;
+        self.queue_run(run, None);
     }
 
     fn steerable_run(&self, session: &SessionKey) -> Option<&Run> {
         self.runs.first_in(session).filter(|run| {
-            run.worker
+            run.progress
+                .worker
                 .and_then(|worker| self.peers.get(&worker))
                 .is_some_and(|peer| peer.role.steer)
         })
     }
-
-    pub(super) fn restore_announces(&mut self, items: Vec<(u64, Item)>) {
-        for (id, mut item) in items {
-            if item.v == Version::One {
-                // It is dated by another clock, so its wait begins again.
-                (item.v, item.arrived) = (Version::Two, self.now);
-                item.child_keys.add(signer(&item.body));
-            }
-            let parent = self.session(&item.parent);
-            let is_misnamed = parent.is_none()
-                || matches!(&item.body, Body::Announce { child, .. } if self.session(child).is_none());
-            item.parent = parent.map_or(item.parent, String::from);
-            let handed_over = item.handed_over;
-            self.queues.insert(id, item);
-            if is_misnamed {
-                self.drop_item(id, "its session key names no agent");
-            } else if handed_over {
-                self.drop_item(id, "the gateway restarted while the parent was running it");
-            }
-        }
-    }
-}
-
-/// The id of the key that signed an announce.
-fn signer(body: &Body) -> Option<Digest> {
-    let Body::Announce { request, .. } = body else { return None };
-    Some(Request::from_json(request.get()).ok()?.envelope().ok()?.key_id())
 }

@@ -2,22 +2,35 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use handseal_core::{Digest, SessionKey};
+use handseal_core::{Digest, SessionKey, Sessions};
 
-use super::{Connection, Conversations, Timer, Unsent, waiters::Waiter};
+use super::{
+    Connection, Conversations, Timer, Unsent,
+    idempotency::{IdempotencyRecord, KeptReply},
+    waiters::Waiter,
+};
 use crate::flow::protocol::{
     encode,
-    frame::{Answer, Cause, Status},
+    frame::{Answer, Cause, Signed, Status, WithSigned},
 };
 
-/// The frame that gives a request this answer.
-pub(super) fn response(request_id: &str, answer: &Answer) -> String {
-    match answer.status {
-        Status::Error => {
-            encode::failure(request_id, "the run did not end well", answer.clone(), None)
-        }
-        _ => encode::success(request_id, answer),
+/// The frame that gives a request the answer in `record`, if that has one.
+pub(super) fn response(
+    request_id: &str,
+    record: &IdempotencyRecord,
+    sessions: &Sessions,
+) -> Option<String> {
+    let mut answer = record.answer.clone()?;
+    if answer.status == Status::Error {
+        return Some(encode::failure(request_id, "the run did not end well", answer, None));
     }
+    let signed = &mut Signed::default();
+    if let Some(KeptReply { message, question }) = record.reply.as_deref() {
+        let session = message.request.session(sessions);
+        answer.reply = Some(message.clone().deliver(session, None, None).message);
+        (signed.request, signed.question) = (Some(message.request.clone()), question.clone());
+    }
+    Some(encode::success(request_id, &WithSigned { payload: answer, signed }))
 }
 
 impl Conversations {
@@ -52,7 +65,7 @@ impl Conversations {
         self.answer(key, answer);
     }
 
-    /// Drops the idempotency record of a rejected message, and tells its waiters why.
+    /// Drops the idempotency record of a message that never ran, and tells its waiters why.
     pub(super) fn reject(
         &mut self,
         key: Digest,
@@ -117,14 +130,13 @@ impl Conversations {
 
     fn tell(&mut self, id: u64) {
         let Some(waiter) = self.waiters.get(id) else { return };
-        let Some(answer) =
-            self.idempotency.get(waiter.key).and_then(|record| record.answer.as_ref())
-        else {
+        let Some(record) = self.idempotency.get(waiter.key) else { return };
+        let Some(frame) = response(&waiter.request_id, record, &self.settings.sessions) else {
             return;
         };
-        let (to, frame) = (waiter.connection, response(&waiter.request_id, answer));
-        let is_last = answer.status != Status::Accepted || waiter.deadline.is_none();
-        if answer.status == Status::Accepted {
+        let (to, is_finished) = (waiter.connection, record.is_finished());
+        let is_last = is_finished || waiter.deadline.is_none();
+        if !is_finished {
             self.frames.push((to, frame));
         } else {
             self.push_revocable(to, frame, Unsent::Answer(waiter.key, waiter.request_id.clone()));

@@ -1,64 +1,46 @@
 //! What is remembered of two sessions' exchange, from its request to its announce step.
 
-use handseal_core::{SessionKey, text};
+use handseal_core::SessionKey;
+use handseal_identity::Envelope;
+use serde::{Deserialize, Serialize};
 
-use super::keys::KeyIds;
-use crate::Verdict;
+use super::{entry::session, keys::KeyIds};
+use crate::{Request, passed::Passed};
 
-pub(super) const MAX_QUOTE_CHARS: usize = 2000;
+/// A quote travels whole, so that its signature can be checked.
+const MAX_QUOTED_BYTES: usize = 32 << 10;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Exchange {
+    #[serde(with = "session")]
     pub(super) requester: SessionKey,
+    #[serde(with = "session")]
     pub(super) target: SessionKey,
     /// The keys behind all that either side has said.
     pub(super) keys: KeyIds,
     /// The turns of the ping-pong so far.
     pub(super) turn: u8,
+    /// The envelope of the request, once that has been answered.
+    pub(super) opening: Option<Envelope>,
     /// The request, the first reply and the latest, for the announce step. `None` once a message
     /// was flagged, since it would be quoted under another's verified name.
-    quotes: Option<Vec<String>>,
+    pub(super) quotes: Option<Vec<Option<Request>>>,
 }
 
 impl Exchange {
-    pub(super) fn new(
-        requester: SessionKey,
-        target: SessionKey,
-        request: &str,
-        keys: KeyIds,
-    ) -> Box<Self> {
-        Box::new(Self {
-            requester,
-            target,
-            keys,
-            turn: 0,
-            quotes: Some(vec![text::clip(request, MAX_QUOTE_CHARS)]),
-        })
+    pub(super) fn new(requester: SessionKey, target: SessionKey, keys: KeyIds) -> Box<Self> {
+        Box::new(Self { requester, target, keys, turn: 0, opening: None, quotes: Some(Vec::new()) })
     }
 
     pub(super) fn other_than(&self, session: &SessionKey) -> &SessionKey {
         if *session == self.target { &self.requester } else { &self.target }
     }
 
-    pub(super) fn keep_quotes_if(&mut self, verdict: &Verdict) {
-        self.quotes.take_if(|_| !verdict.reasons().is_empty());
-    }
-
-    pub(super) fn quote(&mut self, reply: &str) {
+    pub(super) fn quote(&mut self, Passed { request, flags, .. }: &Passed) {
+        self.quotes.take_if(|_| !flags.is_empty());
         if let Some(quotes) = &mut self.quotes {
             quotes.truncate(2);
-            quotes.push(reply.into());
+            quotes.push((request.bytes() <= MAX_QUOTED_BYTES).then(|| request.clone()));
         }
-    }
-
-    pub(super) fn quoted(&self) -> Option<String> {
-        let labelled = ["The request", "The first reply", "The latest reply"]
-            .into_iter()
-            .zip(self.quotes.as_ref()?);
-        Some(
-            labelled
-                .map(|(label, text)| format!("{label}, quoted by the gateway:\n{text}"))
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        )
     }
 }

@@ -6,15 +6,23 @@ use std::{
 };
 
 use handseal_core::{AgentId, Digest, Timestamp};
-use handseal_identity::sha256;
+use handseal_identity::{Envelope, sha256};
 use serde::{Deserialize, Serialize};
 
-use super::{keys::KeyIds, limits::CallChain, version::Version};
-use crate::flow::protocol::frame::{Answer, Cause, Status};
+use super::{
+    entry::{Version, json},
+    keys::KeyIds,
+    limits::CallChain,
+    spent::{RETENTION, Spent, Ticket},
+};
+use crate::{
+    flow::protocol::frame::{Answer, Cause, Status},
+    passed::Passed,
+};
 
-const NAME_PREFIX: &str = "ticket/";
-const RETENTION: Duration = Duration::from_secs(24 * 3600);
-/// Of all finished records. Beyond it, the sender that holds the most loses its oldest.
+pub(super) const NAME_PREFIX: &str = "ticket/";
+/// Of all finished records. Beyond it, the sender that holds the most keeps only the key of
+/// its oldest.
 const MAX_BYTES: usize = 32 << 20;
 const RECORD_OVERHEAD: usize = 1024;
 
@@ -33,9 +41,19 @@ pub(super) struct IdempotencyRecord {
     pub(super) spawn: Option<Spawn>,
     /// `None` while the message is being checked. Such a record is not stored.
     pub(super) answer: Option<Answer>,
+    /// Version 1 has the reply in `answer` instead, in words and with no signature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reply: Option<Box<KeptReply>>,
     pub(super) updated: Timestamp,
     #[serde(skip)]
     pub(super) waiters: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct KeptReply {
+    pub(super) message: Passed,
+    /// The envelope that it answers, which a retry does not have.
+    pub(super) question: Option<Envelope>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,16 +72,19 @@ impl IdempotencyRecord {
     }
 
     pub(super) fn has_recipients_words(&self) -> bool {
-        self.answer.as_ref().is_some_and(|answer| {
-            answer.reply.is_some() || answer.reasons.iter().any(|cause| cause.code == "run-failed")
-        })
+        self.reply.is_some()
+            || self.answer.as_ref().is_some_and(|answer| {
+                answer.reply.is_some()
+                    || answer.reasons.iter().any(|cause| cause.code == "run-failed")
+            })
     }
 
     fn bytes(&self) -> usize {
         let reply = self.answer.as_ref().and_then(|answer| answer.reply.as_ref());
         let parent = self.spawn.as_ref().map(|spawn| &spawn.parent);
         let texts = [Some(&self.session), parent, reply].into_iter().flatten();
-        RECORD_OVERHEAD + texts.map(String::len).sum::<usize>()
+        let kept = self.reply.as_ref().map_or(0, |reply| reply.message.request.bytes());
+        RECORD_OVERHEAD + kept + texts.map(String::len).sum::<usize>()
     }
 }
 
@@ -77,6 +98,7 @@ pub(super) struct IdempotencyRecords {
     children: HashMap<String, Digest>,
     changed: HashSet<Digest>,
     swept: Timestamp,
+    pub(super) spent: Spent,
 }
 
 impl IdempotencyRecords {
@@ -84,16 +106,11 @@ impl IdempotencyRecords {
         sha256([sender.map_or("", AgentId::as_str), idempotency_key].join(":").as_bytes())
     }
 
-    pub(super) fn read(name: &str, bytes: &[u8]) -> Option<(Digest, IdempotencyRecord)> {
-        Some((name.strip_prefix(NAME_PREFIX)?.parse().ok()?, serde_json::from_slice(bytes).ok()?))
-    }
-
     pub(super) fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
 
     pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
-        let json = |record| serde_json::to_vec(record).expect("a record has string keys only");
         let all = &self.all;
         self.changed
             .drain()
@@ -113,12 +130,20 @@ impl IdempotencyRecords {
         self.all.entry(key).and_modify(|record| record.reply_keys = keys);
     }
 
+    /// The same.
+    pub(super) fn set_reply(&mut self, key: Digest, reply: KeptReply) {
+        if let Some(record) = self.all.get_mut(&key).filter(|record| !record.is_finished()) {
+            record.reply = Some(reply.into());
+        }
+    }
+
     /// Turns a finished record's answer into an error. Returns the session that had replied.
     pub(super) fn drop_reply(&mut self, key: Digest, reasons: Vec<Cause>) -> Option<String> {
         let record = self.all.get_mut(&key).filter(|record| record.is_finished())?;
-        let answer = record.answer.as_mut()?;
-        let freed = answer.reply.take().map_or(0, |reply| reply.len());
-        (answer.status, answer.verified, answer.reasons) = (Status::Error, None, reasons);
+        let (before, answer) = (record.bytes(), record.answer.as_mut()?);
+        (answer.status, answer.reasons, answer.reply) = (Status::Error, reasons, None);
+        (answer.verified, answer.bound, record.reply) = (None, None, None);
+        let freed = before - record.bytes();
         self.finished.entry(record.sender.clone()).or_default().1 -= freed;
         self.bytes -= freed;
         self.changed.insert(key);
@@ -151,9 +176,10 @@ impl IdempotencyRecords {
         self.file(key);
     }
 
-    /// Forgets a record whose message was rejected, so that its key can be used again.
+    /// Forgets a record whose message never ran, so that its key can be used again.
     pub(super) fn remove(&mut self, key: Digest) -> Option<IdempotencyRecord> {
         let record = self.all.remove(&key)?;
+        self.changed.extend(record.answer.is_some().then_some(key));
         if self.children.get(&record.session) == Some(&key) {
             self.children.remove(&record.session);
         }
@@ -190,10 +216,13 @@ impl IdempotencyRecords {
             else {
                 break;
             };
-            self.forget_oldest(&largest.clone());
+            if let Some((key, record)) = self.forget_oldest(&largest.clone()) {
+                self.spent.add(record.sender, Ticket::new(key, record.content), record.updated);
+            }
         }
         if now.distance(self.swept) >= Duration::from_secs(60) {
             self.swept = now;
+            self.spent.expire(now);
             let expired = self
                 .all
                 .values()
@@ -202,17 +231,15 @@ impl IdempotencyRecords {
                 .map(|record| record.sender.clone())
                 .collect::<Vec<_>>()
                 .iter()
-                .for_each(|sender| self.forget_oldest(sender));
+                .for_each(|sender| drop(self.forget_oldest(sender)));
         }
     }
 
-    fn forget_oldest(&mut self, sender: &Option<AgentId>) {
-        let Some(key) = self.finished.get_mut(sender).and_then(|(keys, _)| keys.pop_front()) else {
-            return;
-        };
-        let freed = self.remove(key).map_or(0, |record| record.bytes());
-        self.finished.entry(sender.clone()).or_default().1 -= freed;
-        self.bytes -= freed;
-        self.changed.insert(key);
+    fn forget_oldest(&mut self, sender: &Option<AgentId>) -> Option<(Digest, IdempotencyRecord)> {
+        let key = self.finished.get_mut(sender)?.0.pop_front()?;
+        let record = self.remove(key)?;
+        self.finished.entry(sender.clone()).or_default().1 -= record.bytes();
+        self.bytes -= record.bytes();
+        Some((key, record))
     }
 }

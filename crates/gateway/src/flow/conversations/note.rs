@@ -5,7 +5,11 @@ use handseal_audit::{
     records::{action, message::MAX_SCOPE_CHARS},
 };
 use handseal_core::{AgentId, Digest, text};
+use handseal_identity::Nonce;
 use serde::Serialize;
+
+use super::spent::Ticket;
+use crate::Request;
 
 /// Something that the gateway itself did, or left undone, for the log.
 #[derive(Debug)]
@@ -23,6 +27,12 @@ struct Detail {
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_sha256: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nonce: Option<Nonce>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ticket: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    round: Option<u64>,
 }
 
 impl Note {
@@ -43,6 +53,40 @@ impl Note {
         note
     }
 
+    /// Entries of the stored state could not be read, and were removed.
+    pub fn unreadable(count: usize) -> Self {
+        Self::lost(
+            None,
+            "",
+            format!("unreadable entries of the gateway's state were removed: {count}"),
+        )
+    }
+
+    /// The operator's message is not checked, and its idempotency key has to last all the same.
+    pub(super) fn operators(session: &str, message: &Request, ticket: Ticket) -> Self {
+        let what = "a message from the operator".into();
+        Self::new(action::GATEWAY_OPERATOR, Outcome::Ok, None, session, what)
+            .about(message)
+            .with(Some(ticket))
+    }
+
+    /// Names the message, as its own record does.
+    pub(super) fn about(mut self, message: &Request) -> Self {
+        self.detail.nonce = message.any_envelope().map(|envelope| envelope.claims().nonce.clone());
+        self.detail.payload_sha256 = Some(message.payload_hash());
+        self
+    }
+
+    /// In the record of a loss, a ticket says that its key is free again.
+    pub(super) fn with(mut self, ticket: Option<Ticket>) -> Self {
+        self.detail.ticket = ticket.map(Digest::from);
+        self
+    }
+
+    pub(super) fn set_round(&mut self, round: Option<u64>) {
+        self.detail.round = round.filter(|_| self.action == action::GATEWAY_OPERATOR);
+    }
+
     fn new(
         action: &'static str,
         outcome: Outcome,
@@ -56,7 +100,13 @@ impl Note {
             outcome,
             agent: agent.cloned(),
             session,
-            detail: Detail { message, payload_sha256: None },
+            detail: Detail {
+                message,
+                payload_sha256: None,
+                nonce: None,
+                ticket: None,
+                round: None,
+            },
         }
     }
 

@@ -10,10 +10,10 @@ use crate::Step;
 /// A message whose verdict is awaited.
 pub(super) enum Pending {
     Send(Box<Opening>),
-    /// With the run that it ends, and its text.
-    Reply(Box<Run>, String),
+    /// With the run that it ends.
+    Reply(Box<Run>),
     /// The last step of an exchange.
-    AnnounceStep(CallChain, KeyIds),
+    AnnounceStep(Box<Exchange>, CallChain),
     Announce {
         items: Vec<u64>,
         steer: bool,
@@ -21,7 +21,7 @@ pub(super) enum Pending {
     /// The gateway's own message, which waits only for its record.
     Notice(u64, String),
     /// An answer to an announce, for the operator.
-    Announcement,
+    Announcement(SessionKey),
 }
 
 /// A send, a spawn or peer chat, while it is being checked.

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use handseal_core::{SessionKey, text};
+use handseal_identity::{Binding, Envelope, Link};
 use serde_json::value::RawValue;
 
 use super::{
     Connection, Conversations, Pending, Signing, Timer,
-    exchange::{Exchange, MAX_QUOTE_CHARS},
-    keys::KeyIds,
+    exchange::Exchange,
+    idempotency::KeptReply,
     limits::CallChain,
     note::Note,
     runs::{Purpose, Run},
@@ -18,8 +19,9 @@ use crate::{
     Inspection, Reason, Refusal, Step, Verdict,
     flow::protocol::{
         compose, encode,
-        frame::{ANNOUNCE_SKIP, Cause, Completion, REPLY_SKIP, SignatureNeeded, Status},
+        frame::{Cause, Completion, REPLY_SKIP, SignatureNeeded, Status, Turn},
     },
+    passed::Origin,
 };
 
 /// How long a turn or a signature is waited for.
@@ -31,30 +33,41 @@ impl Conversations {
     pub(super) fn check_reply(&mut self, run: Run, reply: Inspection) {
         let to = run.purpose.reply_to(&run.session).unwrap_or(&run.session);
         let mut reply = returning(reply, &run.session, to);
-        if let Purpose::Message(_, Some(exchange)) | Purpose::Turn(exchange) = &run.purpose {
-            let (turn, cap) = (exchange.turn + 1, self.settings.flows.max_ping_pong_turns);
-            let role = if *to == exchange.requester {
-                "the requester"
-            } else {
-                "the agent that was asked"
-            };
-            reply.route.note = Some(format!(
-                "Agent-to-agent reply step: turn {turn} of {cap}. You are {role}. To end the exchange, reply with only {REPLY_SKIP}."
-            ));
+        let question = run.message.request.any_envelope();
+        let answering = question.as_ref().map(|it| Binding::Reply(Link::answering(it)));
+        match reply.request.envelope().ok().and_then(Envelope::binding) {
+            None => {}
+            binding if binding != answering => {
+                reply.reasons.push(Reason::Flow(Refusal::Misaddressed))
+            }
+            Some(_) => {
+                let logged = question.filter(|_| run.message.origin == Origin::Verified);
+                reply.route.question = logged.map(|it| it.claims().nonce.clone());
+            }
         }
-        let text = text::clip(text::trim(&reply.request.text), MAX_QUOTE_CHARS);
-        self.check(reply, Step::Reply, Pending::Reply(run.into(), text));
+        self.check_answer(reply, run.is_from_nobody(), Step::Reply, Pending::Reply(run.into()));
     }
 
-    pub(super) fn reply_checked(&mut self, run: Run, text: &str, verdict: Verdict) {
-        let reasons = Cause::all(verdict.reasons());
-        let exchange = match (run.purpose, verdict.delivery()) {
-            (Purpose::Message(key, exchange), Some(delivery)) => {
+    pub(super) fn reply_checked(&mut self, run: Run, verdict: Verdict) {
+        let Verdict { passed: reply, reasons, verified, .. } = verdict;
+        let (reasons, question) = (Cause::all(&reasons), run.message.request.any_envelope());
+        let mut exchange = match (run.purpose, &reply) {
+            (Purpose::Message(key, exchange), Some(reply)) => {
+                let bound = reply
+                    .request
+                    .envelope()
+                    .ok()
+                    .filter(|_| verified)
+                    .map(|it| it.binding().is_some());
+                let kept = KeptReply { message: (**reply).clone(), question: question.clone() };
+                self.idempotency.set_reply(key, kept);
                 self.conclude(key, Status::Ok, |answer| {
-                    (answer.reply, answer.verified) =
-                        (Some(delivery.message().into()), Some(verdict.is_verified()));
+                    (answer.verified, answer.bound) = (Some(verified), bound);
                     answer.reasons.extend(reasons);
                 });
+                let Some(mut exchange) = exchange else { return };
+                exchange.opening.clone_from(&question);
+                exchange.quote(&run.message);
                 exchange
             }
             (Purpose::Message(key, _), None) => {
@@ -66,42 +79,32 @@ impl Conversations {
                     answer.reasons = [vec![rejected], reasons].concat()
                 });
             }
-            (Purpose::Turn(exchange), _) => Some(exchange),
-            _ => None,
+            (Purpose::Turn(exchange), _) => exchange,
+            _ => return,
         };
-        let Some(mut exchange) = exchange else { return };
-        let goes_on = verdict.delivery().is_some() && text != REPLY_SKIP;
-        if goes_on {
-            exchange.keep_quotes_if(&verdict);
-            exchange.quote(text);
-        }
-        let next = exchange.other_than(&run.session);
-        let has_turn = exchange.turn < self.settings.flows.max_ping_pong_turns
-            && exchange.requester != exchange.target;
-        if goes_on
-            && has_turn
-            && self.is_present(next.agent())
-            && self.runs.has_room(next, std::iter::empty()).is_ok()
-            && !self.stopping
-        {
-            let id = self.next_id();
-            exchange.turn += 1;
-            let keys = exchange.keys.clone();
-            self.start_run(
-                id,
-                Step::Reply,
-                verdict,
-                run.chain.next(),
-                Purpose::Turn(exchange),
-                keys,
-            );
-            return self.limit_run(id, STEP_TIME);
-        } else if goes_on && has_turn && self.is_present(exchange.requester.agent()) {
-            self.note(Note::skipped(
-                next.agent(),
-                next.as_str(),
-                "the ping-pong ended: that session cannot take a turn",
-            ));
+        let reply = reply.filter(|reply| text::trim(&reply.request.text) != REPLY_SKIP);
+        reply.iter().for_each(|reply| exchange.quote(reply));
+        let (next, of) =
+            (exchange.other_than(&run.session).clone(), self.settings.flows.max_ping_pong_turns);
+        let has_turn = exchange.turn < of && exchange.requester != exchange.target;
+        let can_take =
+            self.is_present(next.agent()) && self.runs.has_room(&next, std::iter::empty()).is_ok();
+        match reply.filter(|_| has_turn) {
+            Some(reply) if can_take && !self.stopping => {
+                exchange.turn += 1;
+                let turn =
+                    Turn { number: exchange.turn, of, requester: next == exchange.requester };
+                let (keys, purpose) = (exchange.keys.clone(), Purpose::Turn(exchange));
+                let mut run =
+                    self.new_run((Step::Reply, next), *reply, run.chain.next(), purpose, keys);
+                (run.signed.question, run.signed.turn) = (question, Some(turn));
+                return self.queue_run(run, Some(STEP_TIME));
+            }
+            Some(_) if self.is_present(exchange.requester.agent()) => {
+                let what = "the ping-pong ended: that session cannot take a turn";
+                self.note(Note::skipped(next.agent(), next.as_str(), what));
+            }
+            _ => {}
         }
         self.ask_announce_step(exchange, run.chain);
     }
@@ -116,7 +119,8 @@ impl Conversations {
         if self.signing.len() >= MAX_SIGNINGS_OF_WORKER && owed.count() >= MAX_SIGNINGS_OF_WORKER {
             return self.skip_announce_step(&exchange, "it owes 1,024 already");
         }
-        self.ask_signature(&from, &to, Vec::new(), Signing::AnnounceStep(exchange, chain));
+        let shown = (Vec::new(), exchange.opening.clone());
+        self.ask_signature(&from, &to, shown, Signing::AnnounceStep(exchange, chain));
     }
 
     /// Asks `from`'s agent, which must be present, for a fresh signature.
@@ -124,7 +128,7 @@ impl Conversations {
         &mut self,
         from: &SessionKey,
         to: &SessionKey,
-        announces: Vec<Box<RawValue>>,
+        (announces, question): (Vec<Box<RawValue>>, Option<Envelope>),
         signing: Signing,
     ) {
         let Some(worker) = self.runs.any_worker(from.agent()) else { return };
@@ -135,7 +139,13 @@ impl Conversations {
             worker,
             encode::event(
                 "sign",
-                &SignatureNeeded { id, from: from.to_string(), to: to.to_string(), announces },
+                &SignatureNeeded {
+                    id,
+                    from: from.to_string(),
+                    to: to.to_string(),
+                    announces,
+                    question,
+                },
             ),
         ));
     }
@@ -161,12 +171,8 @@ impl Conversations {
                 {
                     message.reasons.push(Reason::Flow(Refusal::Misaddressed));
                 }
-                message.route.quoted = exchange.quoted();
-                message.route.note = Some(format!(
-                    "Agent-to-agent announce step: the exchange has ended. Your reply is passed to the operator; to pass nothing on, reply with only {ANNOUNCE_SKIP}."
-                ));
                 exchange.keys.add(keys.iter());
-                self.check(message, Step::Announce, Pending::AnnounceStep(chain, exchange.keys));
+                self.check(message, Step::Announce, Pending::AnnounceStep(exchange, chain));
             }
             (Some(Signing::AnnounceStep(exchange, _)), None) => {
                 self.skip_announce_step(&exchange, "it declined to sign")
@@ -212,18 +218,15 @@ impl Conversations {
 
     pub(super) fn announce_step_checked(
         &mut self,
+        exchange: Exchange,
         chain: CallChain,
-        keys: KeyIds,
         verdict: Verdict,
     ) {
-        let id = self.next_id();
-        self.start_run(
-            id,
-            Step::Announce,
-            verdict,
-            chain.next(),
-            Purpose::Announce(Vec::new()),
-            keys,
-        );
+        let (Exchange { target, keys, quotes, .. }, purpose) =
+            (exchange, Purpose::Announce(Vec::new()));
+        let Some(message) = verdict.passed else { return };
+        let mut run = self.new_run((Step::Announce, target), *message, chain.next(), purpose, keys);
+        run.signed.earlier = quotes.unwrap_or_default();
+        self.queue_run(run, None);
     }
 }

@@ -2,15 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use handseal_core::Timestamp;
+use handseal_core::{AgentId, SessionKey, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{keys::KeyIds, limits::CallChain, version::Version};
-use crate::Refusal;
+use super::{
+    entry::{Version, json},
+    keys::KeyIds,
+    limits::CallChain,
+};
+use crate::{Refusal, Request};
 
-const NAME_PREFIX: &str = "announce/";
-/// Beyond this, no task is spawned until some have been delivered.
+pub(super) const NAME_PREFIX: &str = "announce/";
+/// Of one agent. Beyond this, it spawns no task until some have been delivered.
 const MAX_BYTES: usize = 32 << 20;
 const ITEM_OVERHEAD: usize = 1024;
 
@@ -49,6 +53,13 @@ pub(super) enum Body {
     Summary { dropped: u64, labels: Vec<String> },
 }
 
+impl Body {
+    pub(super) fn request(&self) -> Option<Request> {
+        let Self::Announce { request, .. } = self else { return None };
+        Request::from_json(request.get()).ok()
+    }
+}
+
 impl Item {
     fn bytes(&self) -> usize {
         ITEM_OVERHEAD
@@ -60,7 +71,8 @@ impl Item {
 pub(super) struct Queues {
     items: HashMap<u64, Item>,
     parents: HashMap<String, Queue>,
-    bytes: usize,
+    /// By the agent of the parent.
+    bytes: HashMap<Option<AgentId>, usize>,
     changed: HashSet<u64>,
 }
 
@@ -71,16 +83,11 @@ struct Queue {
 }
 
 impl Queues {
-    pub(super) fn read(name: &str, bytes: &[u8]) -> Option<(u64, Item)> {
-        Some((name.strip_prefix(NAME_PREFIX)?.parse().ok()?, serde_json::from_slice(bytes).ok()?))
-    }
-
     pub(super) fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
 
     pub(super) fn changes(&mut self) -> impl Iterator<Item = (String, Option<Vec<u8>>)> {
-        let json = |item| serde_json::to_vec(item).expect("an item has string keys only");
         let items = &self.items;
         self.changed.drain().map(move |id| (format!("{NAME_PREFIX}{id}"), items.get(&id).map(json)))
     }
@@ -89,20 +96,24 @@ impl Queues {
         self.items.len()
     }
 
-    pub(super) fn has_room(&self) -> Result<(), Refusal> {
-        (self.bytes <= MAX_BYTES)
+    pub(super) fn has_room(&self, parent: &str) -> Result<(), Refusal> {
+        (self.bytes_of(parent) <= MAX_BYTES)
             .then_some(())
-            .ok_or(Refusal::Busy("the gateway has its limit of 32 MiB of announces waiting"))
+            .ok_or(Refusal::Busy("this agent has its limit of 32 MiB of announces waiting"))
     }
 
     /// Tasks that were under way when the room ran out may use as much again, and no more.
-    pub(super) fn is_overfull(&self) -> bool {
-        self.bytes > 2 * MAX_BYTES
+    pub(super) fn is_overfull(&self, parent: &str) -> bool {
+        self.bytes_of(parent) > 2 * MAX_BYTES
+    }
+
+    fn bytes_of(&self, parent: &str) -> usize {
+        self.bytes.get(&SessionKey::named_agent(parent)).copied().unwrap_or_default()
     }
 
     pub(super) fn insert(&mut self, id: u64, item: Item) {
         self.parents.entry(item.parent.clone()).or_default().items.insert(id);
-        self.bytes += item.bytes();
+        *self.bytes.entry(SessionKey::named_agent(&item.parent)).or_default() += item.bytes();
         self.items.insert(id, item);
         self.changed.insert(id);
     }
@@ -116,7 +127,7 @@ impl Queues {
         {
             self.parents.remove(&item.parent);
         }
-        self.bytes -= item.bytes();
+        *self.bytes.entry(SessionKey::named_agent(&item.parent)).or_default() -= item.bytes();
         self.changed.insert(id);
         Some(item)
     }

@@ -13,14 +13,15 @@ use super::{
     answers::response,
     idempotency::IdempotencyRecord,
     keys::{KeyIds, Revoked},
+    losses::loss,
     note::Note,
-    runs::Purpose,
+    runs::{Purpose, Run},
 };
 use crate::{
     Inspection,
     flow::protocol::{
         encode,
-        frame::{Cancel, Cause, Status},
+        frame::{Cause, RunId, Status},
         handshake::Peer,
     },
 };
@@ -74,37 +75,47 @@ impl Conversations {
         let mut sessions = Vec::new();
         for (id, cause) in doomed {
             let Some(run) = self.runs.get_mut(id) else { continue };
-            let purpose = std::mem::replace(&mut run.purpose, Purpose::Abandoned);
-            let (step, session, sender) = (run.step, run.session.clone(), run.sender.clone());
+            sessions.push(run.session.clone());
+            let worker = run.progress.worker.filter(|_| !unsent.contains_key(&id));
+            if worker.is_none() && !run.progress.is_in_doubt {
+                self.drop_revoked_run(id, unsent, &cause);
+                continue;
+            }
+            let (lost, purpose) = (
+                loss(run, "was cut short", &cause),
+                std::mem::replace(&mut run.purpose, Purpose::Abandoned),
+            );
             run.keys = KeyIds::default();
-            let started = run.worker.filter(|_| !unsent.contains_key(&id));
-            if let Some(worker) = started {
+            match worker {
                 // It keeps its session until its agent has ended it.
-                self.frames.push((worker, encode::event("cancel", &Cancel { id })));
-            } else if let Some(run) = self.runs.remove(id) {
-                self.withdraw(unsent.get(&id));
-                run.steered.iter().for_each(|item| self.withdraw(unsent.get(item)));
-                self.lift_limit(&run);
-                self.requeue(&run.steered);
+                Some(worker) => self.frames.push((worker, encode::event("cancel", &RunId { id }))),
+                None => drop(self.withdraw_run(id, unsent)),
             }
-            match purpose {
-                Purpose::Message(key, _) | Purpose::Sibling(key) | Purpose::Task(key) => {
-                    self.conclude(key, Status::Error, |answer| answer.reasons = revoked(&cause));
-                }
-                // The agent may have acted on them, so they are not given a second time.
-                Purpose::Announce(items) if started.is_some() => {
-                    items.iter().for_each(|item| drop(self.queues.remove(*item)));
-                }
-                // Each is judged by its own keys.
-                Purpose::Announce(items) => self.requeue(&items),
-                Purpose::Turn(_) | Purpose::Abandoned => {}
+            if let Some(key) = purpose.key() {
+                self.conclude(key, Status::Error, |answer| answer.reasons = revoked(&cause));
             }
-            let fate = if started.is_some() { "was cut short" } else { "never started" };
-            let what = format!("a run of step {step} {fate}: {cause}");
-            self.note(Note::lost(sender.as_ref(), session.as_str(), what));
-            sessions.push(session);
+            // The agent may have acted on them, so they are not given a second time.
+            purpose.announces().iter().for_each(|item| drop(self.queues.remove(*item)));
+            self.note(lost);
         }
         sessions
+    }
+
+    fn drop_revoked_run(&mut self, id: u64, unsent: &HashMap<u64, usize>, cause: &str) {
+        let Some(run) = self.withdraw_run(id, unsent) else { return };
+        // Each is judged by its own keys.
+        self.requeue(run.purpose.announces());
+        let advice = format_args!("{cause}; once that agent has a new key, send again");
+        self.release_unstarted(&run, Status::Error, vec![Cause::new("revoked", advice)]);
+    }
+
+    /// Removes a run that no connection has heard of, with the frames that would tell one.
+    fn withdraw_run(&mut self, id: u64, unsent: &HashMap<u64, usize>) -> Option<Run> {
+        let run = self.runs.remove(id)?;
+        [id].iter().chain(&run.progress.steered).for_each(|id| self.withdraw(unsent.get(id)));
+        self.lift_limit(&run);
+        self.requeue(&run.progress.steered);
+        Some(run)
     }
 
     fn drop_revoked_announces(&mut self, unsent: &HashMap<u64, usize>) {
@@ -131,11 +142,11 @@ impl Conversations {
         for (id, is_parents, cause) in doomed {
             let parent = self.queues.get(id).and_then(|item| self.session(&item.parent));
             let holder = parent.and_then(|parent| Some(self.runs.first_in(&parent)?.id));
-            if let Some(run) = holder.and_then(|run| self.runs.get_mut(run))
+            if let Some(run) = holder.and_then(|run| self.runs.progress(run))
                 && let Some(place) = run.steered.iter().position(|item| *item == id)
             {
                 run.steered.remove(place);
-                let cancel = |worker| (worker, encode::event("cancel", &Cancel { id }));
+                let cancel = |worker| (worker, encode::event("cancel", &RunId { id }));
                 self.frames.extend(run.worker.map(cancel));
                 self.withdraw(unsent.get(&id));
             }
@@ -178,10 +189,10 @@ impl Conversations {
         for (at, frame) in &self.unsent {
             if let Unsent::Answer(key, request_id) = frame
                 && doomed.contains_key(key)
-                && let Some(answer) = self.idempotency.get(*key).and_then(|it| it.answer.as_ref())
+                && let Some(record) = self.idempotency.get(*key)
                 && let Some((_, frame)) = self.frames.get_mut(*at)
             {
-                *frame = response(request_id, answer);
+                *frame = response(request_id, record, &self.settings.sessions).unwrap_or_default();
             }
         }
     }

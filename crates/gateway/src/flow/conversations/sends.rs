@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use handseal_core::{AgentId, Digest, SessionKey};
-use handseal_identity::sha256;
+use handseal_core::{AgentId, SessionKey};
+use handseal_identity::{Binding, Envelope, sha256};
 
 use super::{
     Connection, Conversations,
+    entry::Version,
     exchange::Exchange,
     idempotency::{IdempotencyRecord, IdempotencyRecords, Spawn},
     keys::KeyIds,
@@ -14,7 +15,7 @@ use super::{
     note::Note,
     pending::{Opening, Pending},
     runs::Purpose,
-    version::Version,
+    spent::{Ticket, half},
     waiters::{MAX_WAITERS_OF_CONNECTION, Waiter},
 };
 use crate::{
@@ -69,7 +70,29 @@ impl Conversations {
         let deadlock =
             blocks.as_ref().is_some_and(|(run, to)| !is_done && self.would_deadlock(*run, to));
 
+        let spent = self
+            .idempotency
+            .spent
+            .content(&sender, key)
+            .filter(|_| self.idempotency.get(key).is_none());
+        if spent == Some(half(content)) {
+            let cause = "a message with this idempotency key was accepted, and its answer is no longer kept";
+            let answer = Answer::new(
+                Status::Error,
+                &routing.idempotency_key,
+                vec![Cause::new("reply-gone", cause)],
+            );
+            let frame = encode::failure(&request_id, "it was sent before", answer, None);
+            return self.frames.push((connection, frame));
+        }
         let unlogged = match self.idempotency.get(key) {
+            _ if sender.as_ref().is_some_and(|agent| self.runs.is_retired(agent, connection)) => {
+                Some(Refusal::Retired)
+            }
+            _ if spent.is_some() => Some(Refusal::KeyReused),
+            None if self.idempotency.spent.is_full(&sender) => {
+                Some(Refusal::Busy("this sender has its limit of 4,000,000 messages in 24 hours"))
+            }
             _ if self.waiters.count(connection) >= MAX_WAITERS_OF_CONNECTION => {
                 Some(Refusal::Busy("this connection has its limit of 1,024 requests waiting"))
             }
@@ -96,7 +119,7 @@ impl Conversations {
             let exchange = from
                 .clone()
                 .filter(|_| step == Step::Message)
-                .map(|from| Exchange::new(from, to.clone(), &message.request.text, keys.clone()));
+                .map(|from| Exchange::new(from, to.clone(), keys.clone()));
             let opening = Opening {
                 key,
                 run_id: routing.idempotency_key,
@@ -114,13 +137,16 @@ impl Conversations {
                 .err();
             message.reasons.extend(refusal.map(Reason::Flow));
             message.route.connection = opening.sender.clone();
-            message.route.note =
-                opening.from.as_ref().and_then(|_| instructions(step)).map(Into::into);
+            let ticket = Ticket::new(key, content);
+            message.route.ticket = Some(ticket.into());
+            if opening.sender.is_none() && !message.is_checked() && message.reasons.is_empty() {
+                self.note(Note::operators(opening.to.as_str(), &message.request, ticket));
+            }
 
             let spawn = opening.from.as_ref().filter(|_| step == Step::Spawn).map(|parent| Spawn {
                 parent: parent.to_string(),
                 parent_keys: opening.keys.clone(),
-                label: routing.label.map(|label| compose::plain(&label, 160)),
+                label: routing.label.map(|label| compose::label(&label)),
                 chain,
                 forget_when_done: routing.cleanup.as_deref() == Some("delete"),
             });
@@ -135,6 +161,7 @@ impl Conversations {
                     session,
                     spawn,
                     answer: None,
+                    reply: None,
                     updated: self.now,
                     waiters: Vec::new(),
                 },
@@ -168,15 +195,7 @@ impl Conversations {
             sender?,
             signed.or(routing.from_session.as_deref()).filter(|key| key.len() <= MAX_SESSION_BYTES),
         );
-        let named = key.and_then(|key| match SessionKey::named_agent(key) {
-            Some(_) => self.session(key),
-            None => self.session(&format!("agent:{sender}:{key}")),
-        });
-        Some(
-            named
-                .filter(|session| session.agent() == sender)
-                .unwrap_or_else(|| self.settings.sessions.main_of(sender.clone())),
-        )
+        Some(compose::sending_session(sender, key, &self.settings))
     }
 
     /// The rules of a conversation, as opposed to those of one message. `inside` is the session
@@ -191,6 +210,13 @@ impl Conversations {
         let Opening { step, to, chain, .. } = opening;
         let require = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
         require(to.as_str().len() <= MAX_SESSION_BYTES, Refusal::LongSession)?;
+        // The recipient's client would refuse what was signed as a reply, or as the other kind.
+        let opens = match message.request.envelope().ok().and_then(Envelope::binding) {
+            Some(Binding::Message(_)) => *step != Step::Spawn,
+            Some(Binding::Task(..)) => *step == Step::Spawn,
+            other => other.is_none(),
+        };
+        require(opens, Refusal::Misaddressed)?;
         if let Some(from) = &opening.from {
             let author = (from.agent(), Some(from.as_str()));
             // This comes first, so that a stranger does not learn who is connected.
@@ -222,7 +248,7 @@ impl Conversations {
         require(!deadlock, Refusal::Cycle)?;
         self.limits.extend_chain(*chain, self.now)?;
         require(!self.stopping, Refusal::Busy("the gateway is stopping"))?;
-        require(self.is_present(to.agent()), Refusal::Away(to.agent().clone()))?;
+        require(self.runs.is_reachable(to.agent()), Refusal::Away(to.agent().clone()))?;
         let coming = self.pending.values().map(|pending| match pending {
             Pending::Send(opening) => Some(&opening.to),
             _ => None,
@@ -252,7 +278,7 @@ impl Conversations {
         {
             Err(Refusal::NotAChild)
         } else {
-            self.queues.has_room()
+            self.queues.has_room(parent.as_str())
         }
     }
 
@@ -261,12 +287,11 @@ impl Conversations {
             || self.idempotency.parent_of(target.as_str()) == Some(session.as_str())
     }
 
-    pub(super) fn send_checked(&mut self, opening: Opening, verdict: Verdict) {
-        let Opening {
-            key, run_id, step, sender, keys, to, chain, mut exchange, time_limit, ..
-        } = opening;
+    pub(super) fn send_checked(&mut self, opening: Opening, mut verdict: Verdict) {
+        let Opening { key, run_id, step, sender, keys, to, chain, exchange, time_limit, .. } =
+            opening;
         let mut answer = Answer::new(Status::Rejected, &run_id, Cause::all(verdict.reasons()));
-        if verdict.delivery().is_none() {
+        let Some(message) = verdict.passed.take() else {
             let kind = if step == Step::Sibling { "sibling" } else { "inter-agent" };
             let heading = format!(
                 "{kind} message rejected (agents.messaging.signing.mode={})",
@@ -283,56 +308,17 @@ impl Conversations {
                 &answer,
                 waits.and_then(|waits| waits.into_iter().max()),
             );
-        }
-        let id = self.next_id();
-        (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.date.0));
-        answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
-        answer.seq = (step == Step::Sibling).then_some(id);
-        self.answer(key, answer);
-        exchange.iter_mut().for_each(|exchange| exchange.keep_quotes_if(&verdict));
+        };
         let purpose = match step {
             Step::Spawn => Purpose::Task(key),
             Step::Sibling => Purpose::Sibling(key),
             _ => Purpose::Message(key, exchange),
         };
-        self.start_run(id, step, verdict, chain, purpose, keys);
-        if let Some(limit) = time_limit.filter(|_| step == Step::Spawn) {
-            self.limit_run(id, limit);
-        }
-    }
-
-    /// Takes back the stored idempotency records. The runs of those that were still open are gone.
-    pub(super) fn restore_idempotency(&mut self, mut records: Vec<(Digest, IdempotencyRecord)>) {
-        const CAUSE: &str = "the gateway restarted";
-        records.sort_by_key(|(_, record)| {
-            (!record.is_finished(), record.v == Version::One, record.updated)
-        });
-        for (key, record) in records {
-            let lost = (!record.is_finished()).then(|| {
-                Note::lost(
-                    record.sender.as_ref(),
-                    &record.session,
-                    format!("a run was cut short: {CAUSE}"),
-                )
-            });
-            self.idempotency.insert(key, record, self.now);
-            if let Some(lost) = lost {
-                self.note(lost);
-                self.fail(key, Cause::new("cut-short", CAUSE));
-            }
-        }
-    }
-}
-
-/// The gateway's own words to the recipient, outside anything that a sender signs.
-fn instructions(step: Step) -> Option<&'static str> {
-    match step {
-        Step::Message => {
-            Some("Agent-to-agent message context: your reply goes back to the sender.")
-        }
-        Step::Spawn => Some(
-            "You are a sub-agent. Do this one task; your reply is announced to the session that spawned you.",
-        ),
-        _ => None,
+        (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.date.0));
+        answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
+        let run = self.new_run((step, to), *message, chain, purpose, keys);
+        answer.seq = (step == Step::Sibling).then_some(run.id);
+        self.answer(key, answer);
+        self.queue_run(run, time_limit.filter(|_| step == Step::Spawn));
     }
 }

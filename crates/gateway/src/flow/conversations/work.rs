@@ -7,52 +7,23 @@ use serde::Serialize;
 
 use super::{
     Connection, Conversations, Pending, Timer, Unsent,
+    entry::Version,
     keys::KeyIds,
     limits::CallChain,
-    note::Note,
-    runs::{Purpose, Run},
+    runs::{Progress, Purpose, Run},
 };
 use crate::{
     Inspection, Reason, Refusal, Step, Verdict,
     flow::protocol::{
         compose, encode,
-        frame::{ANNOUNCE_SKIP, Assignment, Cancel, Cause, Completion, Status},
+        frame::{ANNOUNCE_SKIP, Assignment, Cause, Completion, Signed, Status, WithSigned},
+        render,
     },
+    passed::Passed,
 };
 
 /// A reason code and its detail, for a request that is no message.
 pub(super) type Refused = (&'static str, String);
-
-/// What an agent is given for a delivered message. `None` if it was rejected.
-pub(super) fn assignment(
-    id: u64,
-    step: Step,
-    verdict: Verdict,
-    chain: String,
-) -> Option<(SessionKey, Assignment)> {
-    let Verdict { delivery, sender, verified, .. } = verdict;
-    let crate::Delivery { session, message, context: extra_system_prompt, attachments, .. } =
-        delivery?;
-    let session_key = session.to_string();
-    let (reply_to, label, into) = (None, None, None);
-    Some((
-        session,
-        Assignment {
-            id,
-            step,
-            session_key,
-            message,
-            extra_system_prompt,
-            sender,
-            verified,
-            attachments,
-            chain,
-            reply_to,
-            label,
-            into,
-        },
-    ))
-}
 
 /// Readies what a session sends along an exchange that the gateway has let happen.
 ///
@@ -74,63 +45,40 @@ pub(super) fn returning(mut message: Inspection, from: &SessionKey, to: &Session
 }
 
 impl Conversations {
-    /// Queues a run for a delivered message.
-    pub(super) fn start_run(
+    /// A run for a message that has passed, with no other message to go with it.
+    pub(super) fn new_run(
         &mut self,
-        id: u64,
-        step: Step,
-        verdict: Verdict,
+        (step, session): (Step, SessionKey),
+        message: Passed,
         chain: CallChain,
         purpose: Purpose,
         keys: KeyIds,
-    ) {
-        let Some((session, mut given)) = assignment(id, step, verdict, chain.token(id)) else {
-            return;
-        };
-        let record = if let Purpose::Task(key) | Purpose::Sibling(key) = purpose {
-            self.idempotency.get(key)
-        } else {
-            None
-        };
-        let spawn = record.and_then(|record| record.spawn.as_ref());
-        given.label = spawn.and_then(|spawn| spawn.label.clone());
-        given.reply_to = spawn
-            .map(|spawn| spawn.parent.clone())
-            .or_else(|| Some(purpose.reply_to(&session)?.to_string()));
-        let frame = match record
-            .and_then(|record| record.answer.as_ref())
-            .filter(|_| step == Step::Sibling)
-        {
-            Some(answer) => sibling_event(&given, &answer.run_id, self.date.0),
-            None => encode::event("run", &given),
-        };
-        let agent = session.agent().clone();
-        let run = Run {
+    ) -> Run {
+        let (signed, progress) = (Signed::default(), Progress::default());
+        let (v, id, arrived, deadline) = (Version::Two, self.next_id(), self.now, None);
+        Run {
+            v,
             id,
             step,
             session,
-            sender: given.sender,
+            message,
+            signed,
             keys,
             chain,
             purpose,
-            steered: Vec::new(),
-            worker: None,
-            deadline: None,
-            frame,
-            bytes: 0,
-        };
-        if self.is_present(&agent) {
-            self.runs.add(run);
-            self.dispatch(&agent);
-        } else {
-            self.cut(run, &format!("agent \"{agent}\" disconnected"));
+            arrived,
+            deadline,
+            progress,
         }
     }
 
-    pub(super) fn limit_run(&mut self, id: u64, limit: Duration) {
-        if let Some(run) = self.runs.get_mut(id) {
-            self.timers.insert((*run.deadline.insert(self.now.after(limit)), Timer::Run(id)));
-        }
+    /// Makes a run wait for its session and its agent, for no longer than `limit` in all.
+    pub(super) fn queue_run(&mut self, mut run: Run, limit: Option<Duration>) {
+        run.deadline = limit.map(|limit| self.now.after(limit));
+        self.timers.extend(run.deadline.map(|deadline| (deadline, Timer::Run(run.id))));
+        let agent = run.session.agent().clone();
+        self.runs.add(run);
+        self.dispatch(&agent);
     }
 
     pub(super) fn lift_limit(&mut self, run: &Run) {
@@ -141,11 +89,51 @@ impl Conversations {
 
     /// Hands out each of `agent`'s runs whose turn has come.
     pub(super) fn dispatch(&mut self, agent: &AgentId) {
-        while let Some((worker, run)) = self.runs.start_next(agent) {
+        while !self.stopping
+            && let Some((worker, id)) = self.runs.next(agent)
+            && let Some(run) = self.runs.get(id)
+        {
+            let record = self.peers.get(&worker).and_then(|peer| peer.memory.record.clone());
+            // Only the record that it was offered to can tell whether it started then.
+            let can_tell = record.is_some()
+                && run.progress.given.as_ref().is_none_or(|it| it.record == record);
+            if run.progress.is_in_doubt && !can_tell {
+                self.cut(id, "it had gone to a client that has not come back");
+                continue;
+            }
+            let frame = self.run_event(run);
             run.purpose.announces().iter().for_each(|item| self.queues.hand_over(*item));
-            let (frame, what) = (std::mem::take(&mut run.frame), Unsent::Assignment(run.id));
-            self.push_revocable(worker, frame, what);
+            self.runs.give(id, worker, record);
+            self.push_revocable(worker, frame, Unsent::Assignment(id));
         }
+    }
+
+    fn run_event(&self, run: &Run) -> String {
+        let record = run.purpose.key().and_then(|key| self.idempotency.get(key));
+        let spawn = record.and_then(|record| record.spawn.as_ref());
+        let reply_to = run.purpose.reply_to(&run.session).map(SessionKey::to_string);
+        let given = Assignment {
+            chain: run.chain.token(run.id),
+            label: spawn.and_then(|spawn| spawn.label.clone()),
+            reply_to: spawn.map(|spawn| spawn.parent.clone()).or(reply_to),
+            ..render::assignment(run.id, run.step, &run.session, run.message.clone(), &run.signed)
+        };
+        let signed = &Signed { request: Some(run.message.request.clone()), ..run.signed.clone() };
+        match record.and_then(|record| record.answer.as_ref()).filter(|_| run.step == Step::Sibling)
+        {
+            Some(answer) => sibling_event(&given, signed, &answer.run_id, answer.accepted_at),
+            None => encode::event("run", &WithSigned { payload: given, signed }),
+        }
+    }
+
+    /// A client has recorded that it starts a run.
+    pub(super) fn started(&mut self, from: Connection, id: u64) -> Result<(), Refused> {
+        self.own_run(from, id).map(|progress| progress.has_started = true)
+    }
+
+    fn own_run(&mut self, from: Connection, id: u64) -> Result<&mut Progress, Refused> {
+        let own = self.runs.progress(id).filter(|progress| progress.worker == Some(from));
+        own.ok_or_else(|| ("malformed", format!("this connection has no run {id}")))
     }
 
     pub(super) fn finish(
@@ -153,15 +141,16 @@ impl Conversations {
         from: Connection,
         completion: Completion<Box<Inspection>>,
     ) -> Result<(), Refused> {
-        let Completion { id, request, error, steered } = completion;
-        let own = self.runs.get(id).is_some_and(|run| run.worker == Some(from));
-        let mut run = own
-            .then(|| self.runs.remove(id))
-            .flatten()
-            .ok_or(("malformed", format!("this connection has no run {id}")))?;
+        let Completion { id, request, error, refused, steered } = completion;
+        self.own_run(from, id)?;
+        if !refused.is_empty() {
+            self.refused(id, &refused);
+            return Ok(());
+        }
+        let Some(mut run) = self.runs.remove(id) else { return Ok(()) };
         self.lift_limit(&run);
         let (taken, left): (Vec<_>, Vec<_>) =
-            run.steered.iter().partition(|item| steered.contains(item));
+            run.progress.steered.iter().partition(|item| steered.contains(item));
         run.purpose
             .announces()
             .iter()
@@ -173,7 +162,7 @@ impl Conversations {
         if let Purpose::Message(_, Some(exchange)) | Purpose::Turn(exchange) = &mut run.purpose {
             exchange.keys.add(keys.iter());
         }
-        if let Purpose::Message(key, _) | Purpose::Task(key) | Purpose::Sibling(key) = run.purpose {
+        if let Some(key) = run.purpose.key() {
             self.idempotency.set_reply_keys(key, keys);
         }
 
@@ -202,11 +191,9 @@ impl Conversations {
                 if !["", ANNOUNCE_SKIP].contains(&whole_text)
                     && self.operators().next().is_some() =>
             {
-                self.check(
-                    returning(reply, &run.session, &run.session),
-                    Step::Announce,
-                    Pending::Announcement,
-                );
+                let reply = returning(reply, &run.session, &run.session);
+                let pending = Pending::Announcement(run.session.clone());
+                self.check_answer(reply, run.is_from_nobody(), Step::Announce, pending);
             }
             _ => self.ended(run, None),
         }
@@ -237,69 +224,17 @@ impl Conversations {
         self.conclude(key, Status::Error, |answer| answer.reasons = vec![cause]);
     }
 
-    /// Ends a run whose agent or gateway has gone.
-    pub(super) fn cut(&mut self, run: Run, cause: &str) {
-        self.lift_limit(&run);
-        let started = run.worker.is_some();
-        self.frames.extend(
-            run.worker.map(|worker| (worker, encode::event("cancel", &Cancel { id: run.id }))),
+    pub(super) fn tell_operators(&mut self, session: SessionKey, verdict: Verdict) {
+        let Some(request) = verdict.passed.as_ref().map(|passed| passed.request.clone()) else {
+            return;
+        };
+        let signed = &Signed { request: Some(request), ..Signed::default() };
+        let frame = encode::event(
+            "announcement",
+            &WithSigned { payload: verdict.delivered_to(session), signed },
         );
-        if started {
-            // The agent may have acted on them, so they are not given a second time.
-            for item in run.purpose.announces().iter().chain(&run.steered) {
-                self.drop_item(*item, "the run that was given it was cut short");
-            }
-        } else if !run.purpose.announces().is_empty() {
-            return self.requeue(run.purpose.announces());
-        }
-        let what = format!(
-            "a run of step {} {}: {cause}",
-            run.step,
-            if started { "was cut short" } else { "never started" }
-        );
-        self.note(Note::lost(run.sender.as_ref(), run.session.as_str(), what));
-        self.ended(run, Some(Cause::new("cut-short", cause)));
-    }
-
-    /// Stops waiting for a turn or a task. The run keeps its session until it ends.
-    pub(super) fn run_timed_out(&mut self, id: u64) {
-        let Some(run) = self.runs.get_mut(id) else { return };
-        let (session, chain, worker) = (run.session.clone(), run.chain, run.worker);
-        match std::mem::replace(&mut run.purpose, Purpose::Abandoned) {
-            Purpose::Turn(exchange) => {
-                self.note(Note::skipped(
-                    session.agent(),
-                    session.as_str(),
-                    "the ping-pong ended: a turn took over 60 s",
-                ));
-                self.ask_announce_step(exchange, chain);
-            }
-            Purpose::Task(key) => {
-                match worker {
-                    Some(worker) => {
-                        self.frames.push((worker, encode::event("cancel", &Cancel { id })))
-                    }
-                    None => drop(self.runs.remove(id)),
-                }
-                self.note(Note::lost(
-                    None,
-                    session.as_str(),
-                    "a task was cut short: it ran out of time",
-                ));
-                self.fail(key, Cause::new("timeout", "it ran out of time"));
-            }
-            other => run.purpose = other,
-        }
-    }
-
-    pub(super) fn tell_operators(&mut self, verdict: &Verdict) {
-        if verdict.delivery().is_some() {
-            let frames: Vec<_> = self
-                .operators()
-                .map(|operator| (operator, encode::event("announcement", verdict)))
-                .collect();
-            self.frames.extend(frames);
-        }
+        let operators = Vec::from_iter(self.operators());
+        self.frames.extend(operators.into_iter().map(|operator| (operator, frame.clone())));
     }
 
     fn operators(&self) -> impl Iterator<Item = Connection> {
@@ -311,7 +246,12 @@ impl Conversations {
 }
 
 /// Kurahi's event, which here also starts a run.
-fn sibling_event(run: &Assignment, run_id: &str, timestamp: u64) -> String {
+fn sibling_event(
+    run: &Assignment,
+    signed: &Signed,
+    run_id: &str,
+    timestamp: Option<u64>,
+) -> String {
     #[derive(Serialize)]
     #[serde(tag = "type", rename = "message", rename_all = "camelCase")]
     struct Sibling<'a> {
@@ -319,9 +259,9 @@ fn sibling_event(run: &Assignment, run_id: &str, timestamp: u64) -> String {
         text: &'a str,
         seq: u64,
         run_id: &'a str,
-        timestamp: u64,
+        timestamp: Option<u64>,
         #[serde(flatten)]
-        run: &'a Assignment,
+        run: WithSigned<'a, &'a Assignment>,
     }
     encode::event(
         "sibling",
@@ -332,7 +272,7 @@ fn sibling_event(run: &Assignment, run_id: &str, timestamp: u64) -> String {
             // The sender chose it, and nobody signed it.
             run_id: &handseal_payload::sanitize(run_id),
             timestamp,
-            run,
+            run: WithSigned { payload: run, signed },
         },
     )
 }

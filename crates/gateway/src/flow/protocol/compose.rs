@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use handseal_core::{SessionKey, text};
-use handseal_identity::Keyring;
+use handseal_core::{AgentId, SessionKey, text};
+use handseal_identity::{Binding, Claims, Envelope, Keyring, Link};
+use serde_json::value::RawValue;
 
 use super::frame::SignatureNeeded;
 use crate::{Mode, Request, Settings};
@@ -26,7 +27,7 @@ pub fn announce(
     took: Duration,
     settings: &Settings,
 ) -> String {
-    let label = label.map(|label| format!("{:?} ", plain(label, 160))).unwrap_or_default();
+    let label = label.map(|label| format!("{:?} ", self::label(label))).unwrap_or_default();
     let told = |ending: &str, body: &str| {
         format!("{ANNOUNCE_START}{label}{ending} after {:.1} s.\n\n{body}", took.as_secs_f64())
     };
@@ -42,42 +43,90 @@ pub fn announce(
     }
 }
 
-/// The text to sign when the gateway asks for a signature, or why there is none.
+/// The text to sign when the gateway asks for a signature, and what to bind it to. Otherwise, why
+/// there is none.
 ///
-/// A waiting announce is signed again only if it bears this very session's valid signature, for
-/// this very recipient. So neither a gateway nor its disk can put words in an agent's mouth.
+/// The gateway has to show this very session's valid signature for this very recipient: on each
+/// announce, or on the message that opened the exchange. So it chooses neither words nor recipient.
 pub fn to_sign(
     needed: &SignatureNeeded,
     from: &SessionKey,
     keys: &Keyring,
     settings: &Settings,
-) -> Result<String, &'static str> {
-    let own_text = |json: &str| {
-        let request = Request::from_json(json)
-            .ok()
-            .filter(|request| !request.is_sibling() && request.context().is_none())?;
-        let is_own = |request: &Request| {
-            let claims = request.envelope().ok()?.verify(keys).ok()?.claims();
-            let signed = (
-                &claims.sender,
-                claims.sender_session.as_deref(),
-                &claims.recipient,
-                claims.payload,
-            );
-            Some(signed == (from.agent(), Some(from.as_str()), &needed.to, request.payload_hash()))
-        };
+) -> Result<(String, Option<Binding>), &'static str> {
+    let to = settings.sessions.resolve(&needed.to).map_err(|_| "it names no session")?;
+    let is_own = |envelope: &&Envelope| is_between(envelope, from, &to, keys, settings);
+    let is_off = settings.mode == Mode::Off;
+    if needed.announces.is_empty() {
+        let opens = |it: &&Envelope| matches!(it.binding(), None | Some(Binding::Message(_)));
+        let link = needed.question.as_ref().filter(opens).filter(is_own).map(Link::answering);
+        let step = (ANNOUNCE_STEP.into(), link.map(Binding::AnnounceStep));
+        return (is_off || link.is_some())
+            .then_some(step)
+            .ok_or("this session opened no such exchange");
+    }
+    let own_announce = |json: &RawValue| {
+        let request = Request::from_json(json.get()).ok()?;
         let is_announce = from.is_subagent() && request.text.starts_with(ANNOUNCE_START);
-        (is_announce && (settings.mode == Mode::Off || is_own(&request)?)).then_some(request.text)
+        let is_signed = request.envelope().ok().filter(is_own).is_some_and(|envelope| {
+            envelope.claims().payload == request.payload_hash()
+                && matches!(envelope.binding(), None | Some(Binding::Announce(_)))
+        });
+        let is_plain = !request.is_sibling() && request.context().is_none();
+        (is_announce && is_plain && (is_off || is_signed)).then_some(request)
     };
-    let texts: Option<Vec<_>> = needed.announces.iter().map(|json| own_text(json.get())).collect();
-    Ok(match &texts.ok_or("it is not an announce that this session signed")?[..] {
-        [] => ANNOUNCE_STEP.into(),
-        [only] => only.clone(),
+    let own: Option<Vec<_>> = needed.announces.iter().map(|json| own_announce(json)).collect();
+    let own = own.ok_or("it is not an announce that this session signed")?;
+    let first = own.first().and_then(|first| first.envelope().ok());
+    Ok((merged(&own), first.map(|first| Binding::Repeat(Link::answering(first)))))
+}
+
+/// One text for these announces.
+pub(crate) fn merged(announces: &[Request]) -> String {
+    match announces {
+        [only] => only.text.clone(),
         several => (1..).zip(several).fold(
             format!("{} announces arrived while you were busy.", several.len()),
-            |merged, (number, text)| format!("{merged}\n\n--- {number} ---\n{text}"),
+            |merged, (number, next)| format!("{merged}\n\n--- {number} ---\n{}", next.text),
         ),
-    })
+    }
+}
+
+/// Whether the agent of `from` signed `envelope` for `to`, and in no other session.
+pub(crate) fn is_between(
+    envelope: &Envelope,
+    from: &SessionKey,
+    to: &SessionKey,
+    keys: &Keyring,
+    settings: &Settings,
+) -> bool {
+    let Claims { sender, sender_session, recipient, .. } = envelope.claims();
+    let is_from = |signed| sending_session(sender, Some(signed), settings) == *from;
+    sender == from.agent()
+        && sender_session.as_deref().is_none_or(is_from)
+        && settings.sessions.resolve(recipient).is_ok_and(|signed| signed == *to)
+        && envelope.verify(keys).is_ok()
+}
+
+/// The session of `sender` that `key` names, or else its main one.
+pub(crate) fn sending_session(
+    sender: &AgentId,
+    key: Option<&str>,
+    settings: &Settings,
+) -> SessionKey {
+    let sessions = &settings.sessions;
+    let named = key.and_then(|key| match SessionKey::named_agent(key) {
+        Some(_) => sessions.resolve(key).ok(),
+        None => sessions.resolve(&format!("agent:{sender}:{key}")).ok(),
+    });
+    named
+        .filter(|session| session.agent() == sender)
+        .unwrap_or_else(|| sessions.main_of(sender.clone()))
+}
+
+/// A task's label, as its sub-agent gets it.
+pub fn label(given: &str) -> String {
+    plain(given, 160)
 }
 
 /// Unsigned text, such as a label, made safe to pass on: short, on one line, and within the rules.

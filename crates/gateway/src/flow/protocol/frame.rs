@@ -3,11 +3,12 @@
 
 use std::fmt;
 
-use handseal_core::AgentId;
-use serde::{Deserialize, Serialize};
+use handseal_core::{AgentId, text};
+use handseal_identity::Envelope;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{Attachment, Reason, Step};
+use crate::{Attachment, Reason, Request, Step};
 
 /// The whole of a reply that ends the ping-pong.
 pub const REPLY_SKIP: &str = "REPLY_SKIP";
@@ -61,6 +62,9 @@ pub struct Answer {
     /// Whether the reply's signature verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<bool>,
+    /// Whether the reply's signature shows that it answers this very message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound: Option<bool>,
     /// When the gateway took the message, in milliseconds since the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted_at: Option<u64>,
@@ -81,6 +85,7 @@ impl Answer {
             reply: None,
             reasons,
             verified: None,
+            bound: None,
             accepted_at: None,
             child_session_key: None,
             seq: None,
@@ -125,6 +130,12 @@ impl Cause {
         Self { code: code.into(), message: handseal_payload::sanitize(&message.to_string()) }
     }
 
+    /// A cause that the other end of a connection gave, made safe to pass on.
+    pub(crate) fn cleaned(&self) -> Self {
+        let code = self.code.chars().filter(|c| c.is_ascii_lowercase() || *c == '-').take(32);
+        Self::new(&String::from_iter(code), text::clip(&self.message, 600))
+    }
+
     /// The causes for these reasons.
     pub fn all(reasons: &[Reason]) -> Vec<Self> {
         reasons.iter().map(|reason| Self::new(reason.code(), reason)).collect()
@@ -157,12 +168,56 @@ pub struct Assignment {
     pub chain: String,
     /// The session to sign a reply for. With none, a reply goes nowhere.
     pub reply_to: Option<String>,
-    /// For a task, the parent's name for it. No signature covers this.
+    /// For a task, the parent's name for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     /// For a steered message, the run that it joins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub into: Option<u64>,
+}
+
+/// What a client needs in order to check a message itself. These members stand beside those of a
+/// run, an answer or an announcement.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Signed {
+    /// The message as its author sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    /// For a reply, the envelope of the message that it answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Envelope>,
+    /// For an announce step, the messages to quote, with `null` for one that is too long. For an
+    /// announce that was signed again, those that it repeats.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Option<Request>>,
+    /// For a turn of the ping-pong, where that stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
+}
+
+/// Where a ping-pong stands.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    /// This turn, counted from 1.
+    pub number: u8,
+    /// The most turns.
+    pub of: u8,
+    /// Whether it is the turn of the agent that opened the exchange.
+    pub requester: bool,
+}
+
+/// Reads a payload, and the members of [`Signed`] beside its own.
+pub fn with_signed<Payload: DeserializeOwned>(json: &str) -> serde_json::Result<(Payload, Signed)> {
+    Ok((serde_json::from_str(json)?, serde_json::from_str(json)?))
+}
+
+/// A payload, with the members of [`Signed`].
+#[derive(Serialize)]
+pub(crate) struct WithSigned<'a, Payload> {
+    #[serde(flatten)]
+    pub(crate) payload: Payload,
+    #[serde(flatten)]
+    pub(crate) signed: &'a Signed,
 }
 
 /// The payload of the event `sign`: the gateway needs a fresh signature from the agent.
@@ -177,28 +232,34 @@ pub struct SignatureNeeded {
     pub to: String,
     /// The agent's own announces, to be sent as one now. With none, it is the announce step.
     pub announces: Vec<Box<RawValue>>,
+    /// For the announce step, the envelope with which the agent opened the exchange.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Envelope>,
 }
 
 /// The parameters of `run.finish` and `sign.answer`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Completion<Signed> {
+pub struct Completion<Message> {
     /// The id in the event.
     pub id: u64,
     /// The reply or the signed message, as a whole request.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub request: Option<Signed>,
+    pub request: Option<Message>,
     /// What went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Why the client did not start the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Cause>,
     /// The ids of the steered messages that the run took in. The others are queued.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steered: Vec<u64>,
 }
 
-/// The payload of the event `cancel`.
+/// The payload of the event `cancel`, and the parameters of `run.start`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Cancel {
-    /// The run whose reply is no longer wanted, or the steered message that is not to be taken.
+pub struct RunId {
+    /// The run or, for `cancel`, a steered message that is not to be taken.
     pub id: u64,
 }
 

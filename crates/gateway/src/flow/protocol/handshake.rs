@@ -8,6 +8,8 @@
 //! `host` is the name that the client dialled, which it does not take from the gateway. So an
 //! answer that one gateway coaxes out of a client is of no use at another.
 
+use std::fmt;
+
 use handseal_core::{AgentId, text};
 use handseal_identity::{
     Keyring, NoRandomness, Nonce, Owners, PublicKey, SignError, Signature, Signer,
@@ -41,11 +43,25 @@ pub struct Role {
     pub steer: bool,
 }
 
+/// What a client that checks messages itself says of its own state. No signature covers it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    /// Names the keys that it has. It asks to be given others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<String>,
+    /// Names its record of the runs that it has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<Nonce>,
+}
+
 /// A client that has proved its key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     pub(crate) role: Role,
     pub(crate) key: PublicKey,
+    /// What it has said of its state.
+    #[serde(flatten)]
+    pub memory: Memory,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +86,13 @@ impl Challenge {
     }
 
     /// The client's `connect` frame. `host` is the name that it dialled, without the port.
-    pub fn answer(&self, role: &Role, host: &str, key: &dyn Signer) -> Result<String, SignError> {
+    pub fn answer(
+        &self,
+        role: &Role,
+        memory: &Memory,
+        host: &str,
+        key: &dyn Signer,
+    ) -> Result<String, SignError> {
         let signature = key.sign(&self.signing_input(role, host))?;
         let auth =
             Auth { role: role.clone(), host: host.into(), public_key: key.public(), signature };
@@ -78,7 +100,7 @@ impl Challenge {
         Ok(encode::request(
             "connect",
             "connect",
-            &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth }),
+            &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth, "keys": memory.keys, "record": memory.record }),
         ))
     }
 
@@ -99,7 +121,10 @@ impl Challenge {
         let peer =
             self.check(connect, is_own_host).and_then(|peer| match peer.is_trusted(keys, owners) {
                 true => Ok(peer),
-                false => Err(Denied::UnknownKey),
+                false if keys.is_some_and(|keys| keys.is_revoked(peer.key)) => {
+                    Err(Denied::Revoked(peer.to_string()))
+                }
+                false => Err(Denied::UnknownKey(peer.to_string())),
             });
         let response = match &peer {
             Ok(peer) => encode::success(
@@ -123,6 +148,8 @@ impl Challenge {
             min_protocol: u32,
             max_protocol: u32,
             auth: Auth,
+            #[serde(flatten)]
+            memory: Memory,
         }
         let malformed = |cause: &str| Denied::Malformed(text::clip(cause, 200));
         let Connect { method, params } =
@@ -137,7 +164,7 @@ impl Challenge {
         } else if !is_own_host(&host) {
             Err(Denied::OtherHost(text::clip(&host, 100)))
         } else {
-            Ok(Peer { role, key: public_key })
+            Ok(Peer { role, key: public_key, memory: params.memory })
         }
     }
 
@@ -161,6 +188,26 @@ impl Peer {
             None => owners.is_pinned(self.key),
         }
     }
+
+    /// Whether the key that it proved has been replaced or revoked.
+    pub fn is_spent(&self, keys: &Keyring) -> bool {
+        keys.is_spent(self.key)
+    }
+
+    /// Whether the key that it proved has been replaced, and is not revoked.
+    pub fn is_retired(&self, keys: &Keyring) -> bool {
+        let was_replaced = |agent| keys.retired_at(agent, self.key.id()).is_some();
+        self.role.agent_id.as_ref().is_some_and(was_replaced) && !keys.is_revoked(self.key)
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.role.agent_id {
+            Some(agent) => write!(f, "agent \"{agent}\""),
+            None => f.write_str("the operator"),
+        }
+    }
 }
 
 /// Why a connection is not let in.
@@ -178,6 +225,8 @@ pub enum Denied {
         "the client dialled {0:?}, which is not a name of this gateway: behind a proxy, give `serve --host`"
     )]
     OtherHost(String),
-    #[error("that key is not the one in force for this agent or owner")]
-    UnknownKey,
+    #[error("the key of {0} is not the one in force")]
+    UnknownKey(String),
+    #[error("the key of {0} is revoked: the owner gives it another with `handseal keys rotate`")]
+    Revoked(String),
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    frame::{Completion, Routing},
+    frame::{Completion, Routing, RunId},
     handshake::Peer,
 };
 use crate::{Caller, Inspection, Request, Settings};
@@ -25,6 +25,7 @@ pub struct Incoming {
 #[derive(Debug)]
 pub(crate) enum Call {
     Send(Box<Inspection>, Routing),
+    Start(u64),
     Finish(Completion<Box<Inspection>>),
     Signed(Completion<Box<Inspection>>),
 }
@@ -70,17 +71,22 @@ impl Incoming {
         };
         let params = head.params.map_or("{}", RawValue::get);
         let completion = || {
-            let Completion::<&RawValue> { id, request, error, steered } =
+            let Completion::<&RawValue> { id, request, error, refused, steered } =
                 serde_json::from_str(params).map_err(cause)?;
             // A reply that cannot be read still ends its run.
             Ok(match request.map(|request| inspect(request.get())).transpose() {
-                Ok(request) => Completion { id, request, error, steered },
-                Err(malformed) => Completion { id, request: None, error: Some(malformed), steered },
+                Ok(request) => Completion { id, request, error, refused, steered },
+                Err(malformed) => {
+                    Completion { id, request: None, error: Some(malformed), refused, steered }
+                }
             })
         };
         let call = match &*head.method {
             "agent" | "sibling.send" => {
                 routing(params, peer).and_then(|routing| Ok(Call::Send(inspect(frame)?, routing)))
+            }
+            "run.start" => {
+                serde_json::from_str(params).map(|RunId { id }| Call::Start(id)).map_err(cause)
             }
             "run.finish" => completion().map(Call::Finish),
             "sign.answer" => completion().map(Call::Signed),

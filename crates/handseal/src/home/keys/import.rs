@@ -24,6 +24,8 @@ pub struct Recovered {
     pub log: Option<(String, String)>,
     /// The log goes on as it stands, with replays barred anew: why.
     pub restored: Option<String>,
+    /// How many entries of a gateway's stored state could not be read, and were removed.
+    pub gateway_entries: usize,
 }
 
 impl Home {
@@ -96,7 +98,7 @@ impl Home {
         if may_take_over { change.commit_replacing(&registry) } else { change.commit() }
     }
 
-    /// The way out of a damaged home. It deletes nothing.
+    /// The way out of a damaged home. It deletes only what a gateway stored and cannot read.
     ///
     /// A registry or statements file that is lost, damaged or older than the log is restored from
     /// the log. A log that cannot be extended is set aside, and a new one is begun that carries the
@@ -124,6 +126,7 @@ impl Home {
             }
             other => recovered.restored = other.map(|recovery| recovery.cause),
         }
+        recovered.gateway_entries = handseal_flow::drop_unreadable_state(&self.checker)?;
         Ok(recovered)
     }
 

@@ -42,7 +42,9 @@ impl Raw {
         let raw = Self { out, frames, unread: RefCell::default() };
         let challenge: Challenge = serde_json::from_value(raw.event("connect.challenge")).unwrap();
         let role = Role { agent_id: Some(agent.parse().unwrap()), receive, steer: false };
-        raw.out.send(challenge.answer(&role, transport.host(), &key(agent)).unwrap());
+        raw.out.send(
+            challenge.answer(&role, &Default::default(), transport.host(), &key(agent)).unwrap(),
+        );
         assert_eq!(raw.take(|frame| frame["id"] == "connect")["ok"], true);
         raw
     }

@@ -14,15 +14,16 @@ use std::{
 use cipher::Cipher;
 use handseal::{
     ChainKey, Clock, Home, SystemClock,
-    flow::{Assignment, Client, Gateway, Run, Sink, Transport},
+    flow::{Assignment, Client, Credentials, Gateway, Run, Sink, Transport},
     store::{Bus, GatewayState, Log, MemoryStore, Receiver, Store, StoreError, Transaction},
 };
 use handseal_gateway::flow::{
     Connection, Conversations,
     protocol::{
         encode,
-        frame::{Routing, SignatureNeeded},
+        frame::{Routing, SignatureNeeded, with_signed},
         handshake::Challenge,
+        receive::Recipient,
     },
 };
 use handseal_identity::Nonce;
@@ -38,18 +39,27 @@ pub(super) fn all(site: &Site) -> [Target; 4] {
     let run = json!({
         "id": 1, "step": "spawn", "sessionKey": CHILD, "message": "task", "extraSystemPrompt": "a",
         "sender": "ann", "verified": true, "chain": "1.1.1", "replyTo": "agent:ann:main", "label": "b",
+        "request": home.agent("ann").unwrap().sign(CHILD, "task").unwrap(),
     });
     let child = home.agent(CHILD).unwrap();
     let announce = child.sign("ann", "Sub-agent task ended.").unwrap();
+    let question = json!(announce.envelope().unwrap());
     let sign = ["".into(), announce.to_json()].map(|announces| {
-        format!(r#"{{"id":1,"from":"{CHILD}","to":"agent:ann:main","announces":[{announces}]}}"#)
+        let head = format!(r#""id":1,"from":"{CHILD}","to":"agent:ann:main""#);
+        format!(r#"{{{head},"announces":[{announces}],"question":{question}}}"#)
     });
-    let (runner, signer) = (agent(&home), agent(&home));
+    let (signer, keys, settings) =
+        (agent(&home), Credentials::keys(&home), home.config().settings.clone());
     [
+        // What an agent takes as verified is what was signed, and its reply is for the sender.
         target("run event", [run.to_string()], move |text| {
-            runner("run", serde_json::from_str::<Assignment>(text).ok().map(|_| text)?)
-        })
-        .unsigned(),
+            let (given, signed) = with_signed(text).ok()?;
+            let (owners, now) = (&keys.owners, SystemClock.now());
+            let own = Recipient { settings: &settings, keys: keys.keyring.as_deref(), owners, now };
+            let Assignment { verified, message, session_key, reply_to, .. } =
+                own.run(&id("bob"), given, signed).ok()?.assignment;
+            verified.then(|| format!("{session_key} {reply_to:?} {message}"))
+        }),
         // An agent signs no words but its own.
         target("sign event", sign, move |text| {
             signer("sign", serde_json::from_str::<SignatureNeeded>(text).ok().map(|_| text)?)
@@ -135,8 +145,13 @@ fn stored_values() -> Target {
     target("gateway's values", values, move |text| {
         let (name, value) = text.split_once(' ')?;
         let clock = handseal::ManualClock::new(now);
-        let mut conversations =
-            Conversations::new(settings.clone(), &clock, [(name.into(), value.into())]);
+        let mut conversations = Conversations::new(
+            settings.clone(),
+            &clock,
+            [(name.into(), value.into())],
+            &mut std::iter::empty(),
+        )
+        .ok()?;
         for (number, peer) in (0..).zip(&peers) {
             conversations
                 .connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());

@@ -213,7 +213,9 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
     let key = fs::read_to_string(site.path("secrets/agent-keys/ann.json")).unwrap();
     let challenge = Challenge::new(Nonce::random().unwrap()).unwrap();
     let role = Role { agent_id: Some(id("ann")), receive: true, steer: false };
-    let connect = challenge.answer(&role, "here", &SigningKey::from_file(&key).unwrap()).unwrap();
+    let connect = challenge
+        .answer(&role, &Default::default(), "here", &SigningKey::from_file(&key).unwrap())
+        .unwrap();
     let from_gateway = [challenge.frame(), encode::refusal("1", "busy", "a cause")];
     let (keys, owners) = (keyring(home), home.owners().unwrap());
     let challenge = serde_json::to_string(&challenge).unwrap();
@@ -240,7 +242,8 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
     );
     let call = move |text: &str| {
         let clock = handseal::ManualClock::new(Timestamp(1 << 40));
-        let mut conversations = Conversations::new(settings.clone(), &clock, []);
+        let mut conversations =
+            Conversations::new(settings.clone(), &clock, [], &mut std::iter::empty()).unwrap();
         conversations.connected(Connection(0), peer.clone());
         conversations.request(Connection(0), Incoming::read(text, &peer, &settings, None).ok()?);
         Some(conversations.effects().checks.len().to_string())

@@ -73,7 +73,10 @@ impl Served {
         let role = Role { agent_id: Some(id(agent)), receive: agent == "bob", steer: false };
         let (mut raw, challenge) = self.challenged();
         let key = SigningKey::from_file(&key.unwrap()).unwrap();
-        raw.send(challenge.answer(&role, "127.0.0.1", &key).unwrap(), proof_bytes);
+        raw.send(
+            challenge.answer(&role, &Default::default(), "127.0.0.1", &key).unwrap(),
+            proof_bytes,
+        );
         assert_eq!(raw.next()["ok"], true);
         raw
     }

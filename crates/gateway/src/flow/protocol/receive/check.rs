@@ -1,0 +1,178 @@
+//! The checks that every message passes at a client, whatever it is for.
+
+use std::time::Duration;
+
+use handseal_core::{Digest, SessionKey, Timestamp};
+use handseal_identity::{Binding, Envelope, Fault, Keyring, Link, Owners, RegistryFault, sha256};
+
+use crate::{
+    Mode, Reason, Request, Settings,
+    inspection::rejects,
+    passed::{Origin, Passed},
+    request::Enclosed,
+};
+
+/// How long a message can wait at a gateway, and so how old a client lets one be.
+pub const LIFE: Duration = Duration::from_secs(24 * 3600);
+/// The same for an announce, which its author signs again.
+pub(crate) const ANNOUNCE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// What a client checks by.
+#[derive(Clone, Copy)]
+pub struct Recipient<'a> {
+    /// Its own settings.
+    pub settings: &'a Settings,
+    /// The keys that its own owners have signed.
+    pub keys: Result<&'a Keyring, &'a RegistryFault>,
+    /// Those owners, whose keys are the operator's.
+    pub owners: &'a Owners,
+    /// Its own clock.
+    pub now: Timestamp,
+}
+
+/// What a client has to record before it acts on a message, and must not have on record already.
+#[derive(Clone, Debug)]
+pub struct Once {
+    /// The same for each copy, and for each retry that its sender signs.
+    pub id: Digest,
+    /// When it was signed.
+    pub dated: Timestamp,
+    /// When no copy can pass any more.
+    pub expires: Timestamp,
+    /// For a reply, the one send that may fetch it again.
+    pub retry: Option<Link>,
+}
+
+impl Once {
+    pub(super) fn of(envelope: &Envelope, is_operators: bool) -> Self {
+        let (claims, binding) = (envelope.claims(), envelope.binding());
+        let nonce = binding.map_or_else(|| claims.nonce.to_string(), Binding::stem);
+        let sender = if is_operators { "" } else { claims.sender.as_str() };
+        // These can be signed again under the same link.
+        let life = match binding {
+            Some(Binding::Announce(_) | Binding::AnnounceStep(_)) => ANNOUNCE_LIFE,
+            _ => LIFE,
+        };
+        let id = sha256(format!("{sender}:{nonce}").as_bytes());
+        Self { id, dated: claims.timestamp, expires: claims.timestamp.after(life), retry: None }
+    }
+}
+
+/// A message, and what its own bytes show.
+pub(super) struct Checked {
+    pub(super) request: Request,
+    pub(super) session: SessionKey,
+    pub(super) author: Author,
+    pub(super) reasons: Vec<Reason>,
+}
+
+pub(super) enum Author {
+    Agent(Envelope),
+    Operator(Envelope),
+    /// It bears no signature. An operator's older client and the gateway itself write such messages.
+    Nobody,
+    /// Its signature does not hold.
+    Doubtful,
+    /// The mode is off.
+    Unchecked,
+}
+
+impl Recipient<'_> {
+    /// Applies the text rules and checks the signature, as `check` does, but for the window.
+    pub(super) fn check(&self, mut request: Request, window: Duration) -> Checked {
+        let session = request.session(&self.settings.sessions);
+        if self.settings.mode == Mode::Off {
+            let reasons = Vec::from_iter(request.sibling_too_large());
+            return Checked { request, session, author: Author::Unchecked, reasons };
+        }
+        let is_unsigned = matches!(request.envelope, Enclosed::Nothing);
+        if let Some(envelope) = request.operator_envelope().filter(|_| is_unsigned) {
+            let holds = envelope.verify_as_owners(self.owners).and_then(|verified| {
+                request.check_delivery(verified, request.payload_hash(), &session, self.now, window)
+            });
+            request.drop_routing(false);
+            return match holds {
+                Ok(()) => Checked {
+                    request,
+                    session,
+                    author: Author::Operator(envelope),
+                    reasons: Vec::new(),
+                },
+                Err(fault) => Checked {
+                    request,
+                    session,
+                    author: Author::Doubtful,
+                    reasons: vec![fault.into()],
+                },
+            };
+        }
+        let from = request.envelope().ok().and_then(|it| it.claims().sender_session.as_deref());
+        let mut reasons = request.payload_reasons(from, self.settings);
+        let author = if is_unsigned {
+            // Nothing in it is signed, so its attachments are no worse than the rest.
+            if let Ok(attachments) = request.unsigned_attachments() {
+                reasons.retain(|reason| !matches!(reason, Reason::UnknownField(_)));
+                reasons.extend(attachments.iter().find_map(|it| it.fault()).map(Reason::from));
+            }
+            Author::Nobody
+        } else {
+            match self.authenticate(&request, &session, window) {
+                Ok(envelope) => Author::Agent(envelope.clone()),
+                Err(fault) => {
+                    reasons.push(fault.into());
+                    Author::Doubtful
+                }
+            }
+        };
+        Checked { request, session, author, reasons }
+    }
+
+    /// The envelope of an earlier message, if nothing at all is wrong with that.
+    pub(super) fn sound(&self, request: &Request, window: Duration) -> Option<Envelope> {
+        match self.check(request.clone(), window) {
+            Checked { author: Author::Agent(envelope), reasons, .. } if reasons.is_empty() => {
+                Some(envelope)
+            }
+            _ => None,
+        }
+    }
+
+    fn authenticate<'a>(
+        &self,
+        request: &'a Request,
+        session: &SessionKey,
+        window: Duration,
+    ) -> Result<&'a Envelope, Fault> {
+        let (envelope, keys) =
+            (request.envelope()?, self.keys.map_err(|fault| Fault::Registry(fault.clone()))?);
+        let verified = envelope.verify(keys)?;
+        verified.check_retirement(keys, self.now, LIFE)?;
+        request.check_delivery(verified, request.payload_hash(), session, self.now, window)?;
+        Ok(envelope)
+    }
+}
+
+impl Checked {
+    /// The message with all its reasons, unless those reject it.
+    pub(super) fn conclude(self, mode: Mode) -> Result<(Passed, Vec<Reason>), Vec<Reason>> {
+        let Self { request, author, mut reasons, .. } = self;
+        if rejects(mode, &reasons) {
+            return Err(reasons);
+        }
+        let is_misplaced = reasons.iter().any(|reason| matches!(reason, Reason::Misplaced(_)));
+        let (sender, origin) = match &author {
+            Author::Agent(envelope) if !is_misplaced => {
+                (Some(envelope.claims().sender.clone()), Origin::Verified)
+            }
+            Author::Operator(_) if !is_misplaced => (None, Origin::Unchecked),
+            Author::Unchecked => (None, Origin::Unchecked),
+            _ => (None, Origin::Unverified),
+        };
+        if !matches!(author, Author::Nobody) {
+            return Ok((Passed::new(request, sender, origin, &reasons), reasons));
+        }
+        reasons.push(Fault::Unsigned.into());
+        let flags = reasons.iter().map(|reason| reason.code().into()).collect();
+        Ok((Passed { request, sender, origin, flags }, reasons))
+    }
+}

@@ -1,0 +1,231 @@
+//! A client's check of a run: who sent it, what it is for, and whom a reply may be signed for.
+
+use handseal_core::{AgentId, SessionKey};
+use handseal_identity::{Binding, Envelope, Link, sha256};
+
+use super::check::{ANNOUNCE_LIFE, Author, Checked, LIFE, Once, Recipient};
+use crate::{
+    Mode, Reason, Request, Step,
+    flow::protocol::{
+        compose::{self, ANNOUNCE_STEP, is_between, sending_session},
+        frame::{Assignment, Signed},
+        render,
+    },
+    passed::Origin,
+};
+
+/// A run that has passed the client's checks.
+pub struct Taken {
+    /// What the agent gets.
+    pub assignment: Assignment,
+    /// The session that it runs in.
+    pub session: SessionKey,
+    /// Where its reply goes, if anywhere.
+    pub reply_to: Option<ReplyTo>,
+    /// To be recorded before it starts.
+    pub once: Vec<Once>,
+}
+
+/// Where a reply goes.
+pub struct ReplyTo {
+    /// The session that it is for.
+    pub session: SessionKey,
+    /// `None` if nobody provably asked for it, and so it must not be signed.
+    pub binding: Option<Binding>,
+}
+
+impl Recipient<'_> {
+    /// Checks a run that a gateway has `given` to `agent`.
+    pub fn run(
+        &self,
+        agent: &AgentId,
+        given: Assignment,
+        mut signed: Signed,
+    ) -> Result<Taken, Vec<Reason>> {
+        let (settings, step) = (self.settings, given.step);
+        let request = match signed.request.take() {
+            Some(request) => request,
+            None => {
+                let session = settings.sessions.resolve(&given.session_key);
+                let session = session.map_err(|_| [Reason::Misplaced("it names no session")])?;
+                Request::plain(session, given.message)
+            }
+        };
+        let mut checked = self.check(request, LIFE);
+        let session = checked.session.clone();
+        if session.agent() != agent {
+            return Err(vec![Reason::Misplaced("it is for another agent")]);
+        }
+        let label = given.label.filter(|_| step == Step::Spawn);
+        let (placed, envelope) = match &checked.author {
+            Author::Agent(envelope) => {
+                let from = envelope.claims().sender_session.as_deref();
+                let author = (&envelope.claims().sender, from);
+                // A reply's own question shows that the pair was allowed.
+                let barred = checked.request.access_reason(author, &session, settings);
+                checked.reasons.extend(barred.filter(|_| step != Step::Reply));
+                (
+                    self.place(&checked, envelope, step, label.as_deref(), &mut signed),
+                    Some(envelope.clone()),
+                )
+            }
+            Author::Operator(envelope) if step == Step::Message => {
+                (Ok(vec![Once::of(envelope, true)]), Some(envelope.clone()))
+            }
+            Author::Operator(_) => (Err("the operator sends only messages"), None),
+            _ => (Ok(Vec::new()), None),
+        };
+        let mut once = placed.unwrap_or_else(|cause| {
+            checked.reasons.push(Reason::Misplaced(cause));
+            Vec::new()
+        });
+        let envelope = envelope.filter(|_| !once.is_empty());
+        if envelope.is_none() {
+            // An honest gateway offers a run again if it cannot tell that it started.
+            let id = sha256(format!("{} {}", given.id, checked.request.payload_hash()).as_bytes());
+            once.push(Once { id, dated: self.now, expires: self.now.after(LIFE), retry: None });
+            signed.earlier.retain(|_| settings.mode == Mode::Off);
+        }
+
+        let (mut passed, _) = checked.conclude(settings.mode)?;
+        if passed.origin == Origin::Unverified && step == Step::Announce && given.sender.is_none() {
+            passed.origin = Origin::Gateway;
+        }
+        if envelope.is_none() && settings.mode != Mode::Enforce {
+            passed.sender = given.sender;
+        }
+        if step == Step::Reply && envelope.as_ref().is_some_and(|it| it.binding().is_none()) {
+            passed.flags.push("unbound".into());
+        }
+        let claimed = given.reply_to.as_deref();
+        let reply_to = match (step, &passed.sender) {
+            (Step::Sibling, _) => None,
+            (Step::Announce, _) | (_, None) => Some(session.clone()),
+            (_, Some(sender)) => {
+                let from = envelope.as_ref().and_then(|it| it.claims().sender_session.as_deref());
+                Some(sending_session(sender, from.or(claimed), settings))
+            }
+        };
+        let binding = envelope.as_ref().map(Link::answering).map(match step {
+            Step::Spawn => Binding::Announce,
+            Step::Announce => Binding::Announcement,
+            _ => Binding::Reply,
+        });
+        let is_token = |chain: &String| {
+            chain.len() <= 64 && chain.chars().all(|c| c.is_ascii_digit() || c == '.')
+        };
+        let assignment = Assignment {
+            verified: envelope.is_some(),
+            chain: Some(given.chain).filter(is_token).unwrap_or_default(),
+            reply_to: reply_to.as_ref().map(SessionKey::to_string),
+            label: label.as_deref().map(compose::label),
+            into: given.into,
+            ..render::assignment(given.id, step, &session, passed, &signed)
+        };
+        let reply_to = reply_to.map(|session| ReplyTo { session, binding });
+        Ok(Taken { assignment, session, reply_to, once })
+    }
+
+    /// Whether an agent signed the message for this `step`. Returns what to record, or why not.
+    /// Quotes that do not hold are taken out of `signed`.
+    fn place(
+        &self,
+        Checked { request, session, .. }: &Checked,
+        envelope: &Envelope,
+        step: Step,
+        label: Option<&str>,
+        signed: &mut Signed,
+    ) -> Result<Vec<Once>, &'static str> {
+        let claims = envelope.claims();
+        let from = sending_session(&claims.sender, claims.sender_session.as_deref(), self.settings);
+        let earlier = std::mem::take(&mut signed.earlier);
+        let is_step = request.text == ANNOUNCE_STEP && request.context().is_none();
+        match (step, envelope.binding()) {
+            _ if request.is_sibling() != (step == Step::Sibling) => {
+                return Err("it was sent by another method");
+            }
+            (Step::Message | Step::Sibling, None | Some(Binding::Message(_))) => {}
+            (Step::Spawn, None) if session.is_subagent() => {}
+            (Step::Spawn, Some(Binding::Task(_, signed))) if signed == Link::label(label) => {}
+            (Step::Reply, binding @ (None | Some(Binding::Reply(_)))) => {
+                let is_own =
+                    |it: &&Envelope| from != *session && self.is_between(it, session, &from);
+                let question = signed
+                    .question
+                    .as_ref()
+                    .filter(is_own)
+                    .ok_or("this session asked no such question")?;
+                if binding.is_some_and(|it| it != Binding::Reply(Link::answering(question))) {
+                    return Err("it answers another question");
+                }
+            }
+            (Step::Announce, binding @ (None | Some(Binding::AnnounceStep(_)))) if is_step => {
+                if self.are_quotes(&earlier, binding, &from, session) {
+                    signed.earlier = earlier;
+                }
+            }
+            (Step::Announce, None | Some(Binding::Announce(_))) if from.is_subagent() => {}
+            (Step::Announce, Some(Binding::Repeat(_))) => {
+                let earlier = Vec::from_iter(earlier.into_iter().flatten());
+                let once = |announce| {
+                    let own = self
+                        .sound(announce, ANNOUNCE_LIFE)
+                        .filter(|it| self.is_between(it, &from, session))?;
+                    Some(Once {
+                        expires: own.claims().timestamp.after(ANNOUNCE_LIFE),
+                        ..Once::of(&own, false)
+                    })
+                };
+                let once: Option<Vec<_>> = earlier.iter().map(once).collect();
+                let is_repeated = !earlier.is_empty() && compose::merged(&earlier) == request.text;
+                return once
+                    .filter(|_| is_repeated)
+                    .ok_or("it does not come with the announces that it repeats");
+            }
+            _ => return Err("it was signed as another kind of step, or with another label"),
+        }
+        Ok(vec![Once::of(envelope, false)])
+    }
+
+    /// Whether these are the request, the first reply and a later one of the exchange that `step` ends.
+    fn are_quotes(
+        &self,
+        quotes: &[Option<Request>],
+        step: Option<Binding>,
+        requester: &SessionKey,
+        target: &SessionKey,
+    ) -> bool {
+        let opening = if let Some(Binding::AnnounceStep(link)) = step { Some(link) } else { None };
+        let mut since = None;
+        let holds = |(at, quote): (usize, &Option<Request>)| {
+            let Some(quote) = quote else { return true };
+            let Some(said) = self.sound(quote, LIFE) else { return false };
+            let (asks, replies) = (
+                self.is_between(&said, requester, target),
+                self.is_between(&said, target, requester),
+            );
+            let date = said.claims().timestamp;
+            let is_in_order = date >= *since.get_or_insert(date.before(self.settings.window()));
+            is_in_order
+                && match (at, said.binding()) {
+                    (0, _) => asks && opening.is_none_or(|link| link == Link::answering(&said)),
+                    (1, Some(Binding::Reply(link))) => {
+                        replies && opening.is_none_or(|own| own == link)
+                    }
+                    (1, None) => replies,
+                    (2, None | Some(Binding::Reply(_))) => asks || replies,
+                    _ => false,
+                }
+        };
+        quotes.iter().enumerate().all(holds)
+    }
+
+    pub(super) fn is_between(
+        &self,
+        envelope: &Envelope,
+        from: &SessionKey,
+        to: &SessionKey,
+    ) -> bool {
+        self.keys.is_ok_and(|keys| is_between(envelope, from, to, keys, self.settings))
+    }
+}
