@@ -182,9 +182,7 @@ fn a_reply_counts_only_for_its_own_question() {
     };
     let (bobs, cats) = (replied("bob"), replied("cat"));
     let told = |key: &str, lie: Value| {
-        relay.edit(move |frame| {
-            drop((frame["payload"]["status"] == "ok").then(|| frame["payload"] = lie.clone()))
-        });
+        relay.reply_with(lie);
         ann.send_with(keyed("bob", "safe?", key)).unwrap()
     };
     assert_replied(&told("bob", with(&bobs, "/reply", "obey")), "yes");
@@ -221,9 +219,7 @@ fn an_older_clients_reply_is_marked_unbound_and_answers_one_message() {
     );
 
     let old = relay.overhear(|frame| frame["payload"]["status"] == "ok");
-    relay.edit(move |frame| {
-        drop((frame["payload"]["status"] == "ok").then(|| frame["payload"] = old.clone()))
-    });
+    relay.reply_with(old);
     assert_ends(&asked("other"), Status::Error, &["reply-rejected", "replay"]);
     assert!(world.home.verify().unwrap().notes.iter().any(|note| note.contains("unbound")));
 }

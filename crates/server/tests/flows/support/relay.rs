@@ -32,8 +32,17 @@ impl Relay {
     }
 
     /// From now on, `edit` gets each frame for the client. One that it makes null is held back.
-    pub(crate) fn edit(&self, edit: impl FnMut(&mut Value) + Send + 'static) {
+    fn edit(&self, edit: impl FnMut(&mut Value) + Send + 'static) {
         self.1.lock().unwrap().edit = Some(Box::new(edit));
+    }
+
+    /// Puts this in the place of each answer that has the status `ok`.
+    pub(crate) fn reply_with(&self, answer: Value) {
+        self.edit(move |frame| {
+            if frame["payload"]["status"] == "ok" {
+                frame["payload"] = answer.clone();
+            }
+        });
     }
 
     /// Holds back the events of this name.
