@@ -1,7 +1,7 @@
 //! The sending side of an agent or of the operator.
 
 mod connection;
-mod record;
+pub(crate) mod record;
 pub(crate) mod run;
 mod trust;
 pub(crate) mod worker;

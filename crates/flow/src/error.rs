@@ -23,7 +23,7 @@ pub enum Error {
     #[error(
         "{0}. Use the handseal and the chain key that wrote it or, to go on without it, run `handseal recover`"
     )]
-    State(#[from] Unreadable),
+    State(Unreadable),
     /// No connection to the gateway could be made.
     #[error("cannot reach the gateway: {0}")]
     Unreachable(std::io::Error),

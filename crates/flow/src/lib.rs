@@ -32,10 +32,10 @@ pub use client::{
     worker::Serving,
 };
 pub use error::Error;
+// For a home's `recover`.
 pub use gateway::{
     Gateway,
     connection::{Closed, ServerConnection},
-    repair::drop_unreadable_state,
     stats::Stats,
 };
 pub use handseal_gateway::{
@@ -47,3 +47,5 @@ pub use handseal_gateway::{
 };
 pub use host::{AgentCredentials, Credentials, Host};
 pub use transport::{Sink, Transport};
+#[doc(hidden)]
+pub use {client::record::bar_restored_records, gateway::repair::drop_unreadable_state};

@@ -77,6 +77,11 @@ pub fn decode(input: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
+/// Whether its mode lets nobody write to it. Modes do not bind root, who may want to respect them.
+pub fn is_read_only(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.permissions().readonly())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,9 +112,4 @@ mod tests {
         std::os::unix::fs::symlink("nowhere", &link).unwrap();
         assert_eq!(read_text(&link).unwrap_err().cause.kind(), io::ErrorKind::NotFound);
     }
-}
-
-/// Whether its mode lets nobody write to it. Modes do not bind root, who may want to respect them.
-pub fn is_read_only(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.permissions().readonly())
 }

@@ -5,6 +5,7 @@ pub(crate) mod refusal;
 
 use std::{fmt, time::Duration};
 
+use handseal_core::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
 use crate::{Malformed, Refusal};
@@ -58,8 +59,13 @@ pub enum Reason {
     #[error("it was not signed for this place in the conversation: {0}")]
     Misplaced(&'static str),
     /// A client's record of what it has taken does not reach back to the message's date.
-    #[error("this client has no record of what it took at that message's date; sign it again")]
+    #[error("this client has no record of what it took at that message's date: send it again")]
     BeforeRecord,
+    /// It is dated too far from a client's clock.
+    #[error(
+        "it is dated {0}, and this client's clock shows {1}: it is too old, or a clock is wrong"
+    )]
+    Expired(Timestamp, Timestamp),
     /// The gateway does not take it.
     #[error(transparent)]
     Flow(Refusal),
@@ -82,7 +88,7 @@ impl Reason {
             Self::Replay(refusal) => refusal.code(),
             Self::NotAllowed(_) => "not-allowed",
             Self::Misplaced(_) => "misplaced",
-            Self::BeforeRecord => "stale",
+            Self::BeforeRecord | Self::Expired(..) => "stale",
             Self::Flow(refusal) => refusal.code(),
             Self::Unavailable(_) => "unavailable",
         }

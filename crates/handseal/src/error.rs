@@ -94,7 +94,7 @@ pub enum Error {
     NotALogKey(PublicKey),
     /// The agent's key is revoked, and it has no other.
     #[error(
-        "revoked: the key of \"{0}\" is revoked; the owner gives it a new one with `handseal keys rotate {0}`"
+        "revoked: the key of \"{0}\" is revoked; run `handseal keys rotate {0}` in the home that holds its key"
     )]
     Revoked(AgentId),
     /// A key cannot be registered again.

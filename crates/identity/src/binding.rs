@@ -31,7 +31,7 @@ pub enum Binding {
     Reply(Link),
     /// It tells how the linked task ended.
     Announce(Link),
-    /// It repeats announces that had to wait, of which the first is linked.
+    /// It repeats the linked announces, which had to wait.
     Repeat(Link),
     /// It asks for a summary of the exchange that the linked message opened.
     AnnounceStep(Link),
@@ -48,6 +48,14 @@ impl Link {
     /// For what answers `question`.
     pub fn answering(question: &Envelope) -> Self {
         Self::of(&("handseal-reply-v1", question.signature()))
+    }
+
+    /// For what repeats these announces.
+    pub fn repeating<'a>(announces: impl IntoIterator<Item = &'a Envelope>) -> Self {
+        Self::of(&(
+            "handseal-repeat-v1",
+            Vec::from_iter(announces.into_iter().map(Envelope::signature)),
+        ))
     }
 
     /// For a task's label, or for its having none.

@@ -4,8 +4,8 @@
 //   node --experimental-websocket client.mjs URL KEY_FILE AGENT [TO TEXT]
 //
 // KEY_FILE lies in a home's secrets/agent-keys/, and the owners are those that this home pins.
-// To stay short, it checks only messages from agents and replies to its own, and treats the rest
-// as unsigned. It has no text rules and no boundary, so give none of this to a model as it is.
+// To stay short, it checks only messages from agents and replies to its own, and refuses other
+// messages. It has no text rules and no boundary, so give none of this to a model as it is.
 import crypto from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
@@ -125,7 +125,11 @@ function run({ id, step, request }) {
   const isNew = e?.timestamp >= started && !taken.has(e.nonce.slice(0, 27));
   const verified = Boolean(isNew && opens && (e.nonce.startsWith(opens) || !e.nonce.startsWith("hs1")));
   if (!to) console.log(J({ step, sender: verified ? e.senderAgentId : null, verified, message: request?.params.message }));
-  if (!verified) return call("run.finish", { id });
+  if (step === "reply" || step === "announce") return call("run.finish", { id });
+  if (!verified) {
+    const code = e && taken.has(e.nonce.slice(0, 27)) ? "replay" : "unsigned";
+    return call("run.finish", { id, refused: [{ code, message: "this client could not verify it" }] });
+  }
 
   taken.add(e.nonce.slice(0, 27));
   const answering = link("handseal-reply-v1", e.signature);

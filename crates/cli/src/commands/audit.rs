@@ -142,6 +142,7 @@ fn print(lines: &[LogLine], json: bool) -> io::Result<()> {
 /// What the detail of a handoff record or alert says in a few words.
 #[derive(serde::Deserialize)]
 struct About {
+    #[serde(default)]
     interaction_id: String,
     #[serde(default)]
     message: String,
@@ -166,7 +167,7 @@ fn describe(record: &Record<'_>) -> String {
     } else if let Some(session) = &record.session_id {
         format!("session {session} #{}", record.session_seq.unwrap_or_default())
     } else if let Ok(About { interaction_id, message }) = record.detail() {
-        format!("{interaction_id}  {message}")
+        [interaction_id, message].join("  ").trim().into()
     } else {
         String::new()
     };

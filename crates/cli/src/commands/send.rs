@@ -22,7 +22,7 @@ pub(crate) struct Send {
     /// The sender: an agent's name, or a session key [default: inside a run, its session]
     #[arg(long, value_name = "SESSION")]
     from: Option<String>,
-    /// Send as the operator, by proving the owner key. The text is neither signed nor wrapped
+    /// Send as the operator, by proving the owner key. The text is signed with it, and not wrapped
     #[arg(long, conflicts_with_all = ["from", "sibling"])]
     operator: bool,
     /// The recipient: an agent's name, or a session key

@@ -10,6 +10,7 @@ use std::{
     io::{BufRead, BufReader, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::Mutex,
+    time::Duration,
 };
 
 use handseal_audit::records::recovery::Spans;
@@ -25,6 +26,9 @@ use crate::Error;
 
 const VERSION: u32 = 1;
 const MIN_SWEEP: usize = 1024;
+/// The file in a folder of records that holds the time of the last restore.
+const RESTORED: &str = "restored";
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
 
 type Failure = Box<dyn std::error::Error>;
 /// When it can be forgotten, and the one send that may take it again.
@@ -34,6 +38,8 @@ type Entry = (u64, Option<String>);
 pub(super) struct Record {
     /// `None` if it is only in memory.
     path: Option<PathBuf>,
+    /// It may have lost the messages that are dated before this.
+    restored: u64,
     state: Mutex<State>,
     commits: GroupCommit<Vec<Once>, Result<(), Reason>>,
 }
@@ -63,6 +69,11 @@ impl Record {
     /// Without a file that can be written, it begins `since` then and lasts as long as this value.
     pub(super) fn open(path: Option<PathBuf>, since: Timestamp) -> Result<Self, Error> {
         let mut state = State::new(Timestamp(0))?;
+        let restored = path
+            .as_ref()
+            .and_then(|path| handseal_fs::read_text(&path.with_file_name(RESTORED)).ok()?);
+        let restored =
+            restored.map_or(0, |time| time.trim().parse().unwrap_or(since.0).min(since.0));
         let path = path.filter(|path| {
             let opened = Lock::exclusive(&lock_of(path)).map_err(Failure::from);
             let opened = opened.and_then(|lock| state.catch_up(path, &lock, since));
@@ -71,7 +82,7 @@ impl Record {
         if path.is_none() {
             state = State::new(since)?;
         }
-        Ok(Self { path, state: state.into(), commits: GroupCommit::default() })
+        Ok(Self { restored, path, state: state.into(), commits: GroupCommit::default() })
     }
 
     pub(super) fn id(&self) -> Nonce {
@@ -85,6 +96,9 @@ impl Record {
 
     /// Records all of `once` durably, unless any is on record already.
     pub(super) fn take(&self, once: Vec<Once>, now: Timestamp) -> Result<(), Reason> {
+        if once.iter().any(|once| once.dated.0 < self.restored) {
+            return Err(Reason::BeforeRecord);
+        }
         let commit = |batch: Vec<Vec<Once>>| {
             let state = &mut *lock(&self.state);
             self.commit(state, &batch, now).unwrap_or_else(|error| {
@@ -109,7 +123,12 @@ impl Record {
         if let Some((path, lock)) = &locked {
             state.catch_up(path, lock, now)?;
         }
-        if state.sweep(now)
+        // It was begun on a fast clock, and would refuse everything until then.
+        let is_ahead = Timestamp(state.head.since) > now.after(CLOCK_TOLERANCE);
+        if is_ahead {
+            state.head.since = now.0;
+        }
+        if (state.sweep(now) || is_ahead)
             && let Some((path, _)) = &locked
         {
             state.rewrite(path)?;
@@ -221,6 +240,11 @@ impl State {
         self.read = bytes.len() as u64;
         Ok(())
     }
+}
+
+/// Has the records in `folder` refuse what is dated before `now`, since they may have been put back.
+pub fn bar_restored_records(folder: &Path, now: Timestamp) -> Result<(), handseal_fs::Error> {
+    handseal_fs::replace(&folder.join(RESTORED), now.0.to_string().as_bytes())
 }
 
 fn entry(once: &Once) -> Entry {

@@ -206,7 +206,13 @@ impl Worker {
                 Err(reasons) => {
                     let error =
                         format!("a message from the gateway was refused: {}", Reasons(&reasons));
-                    tracing::warn!("{error}");
+                    // An honest gateway offers a run again after a reconnection.
+                    match reasons[..] {
+                        [Reason::Replay(_)] => tracing::warn!(
+                            "a run was offered again, and is not started twice (replay)"
+                        ),
+                        _ => tracing::warn!("{error}"),
+                    }
                     Completion { refused: Cause::all(&reasons), ..completion(id, Err(error)) }
                 }
             };
@@ -250,7 +256,19 @@ impl Worker {
         if control.is_cancelled() {
             return Ok(Ok(None));
         }
-        trust.take(once).map_err(|reason| [reason])?;
+        let (mut backoff, mut has_warned) = (Backoff::default(), false);
+        loop {
+            match trust.take(once.clone()) {
+                // To refuse would drop this message, and then each that waits behind it.
+                Err(Reason::Unavailable(cause)) if !control.is_cancelled() => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("a run waits until it can be recorded: {cause}");
+                    }
+                    thread::sleep(backoff.pause());
+                }
+                taken => break taken.map_err(|reason| [reason])?,
+            }
+        }
         channel.connection.send(encode::request("-", "run.start", &RunId { id: assignment.id }));
 
         let client = Client { session: Some(session.clone()), ..self.client.clone() };

@@ -41,7 +41,12 @@ impl Leader {
                 "it is damaged, or under another chain key".into(),
             )),
         };
-        let stored = state.load()?.into_iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let stored = state
+            .load()?
+            .into_iter()
+            .map(open)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(Error::State)?;
         let (log, key) = checker.ledger().snapshot()?;
         let mut failure = None;
         let lines = log.read_back().map_while(|line| line.map_err(|it| failure = Some(it)).ok());
@@ -49,7 +54,8 @@ impl Leader {
             .filter(|line| key.wrote(&line.bytes))
             .filter_map(|line| Some(Logged::read(&Record::parse(&line.bytes).ok()?)));
         let conversations =
-            Conversations::new(checker.settings(), checker.clock(), stored, &mut records)?;
+            Conversations::new(checker.settings(), checker.clock(), stored, &mut records)
+                .map_err(Error::State)?;
         drop(records);
         drop(log);
         failure.map_or(Ok(()), Err)?;

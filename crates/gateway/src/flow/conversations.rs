@@ -42,13 +42,13 @@ use limits::Limits;
 use note::Note;
 use pending::{Pending, Signing, Timer, Unsent};
 use queues::Queues;
-use runs::Runs;
+use runs::{Run, Runs};
 use spent::Logged;
 use stored::{Stored, Unreadable};
 use waiters::Waiters;
 
 use crate::{
-    Inspection, Settings, Step, Verdict,
+    Inspection, Request, Settings, Step, Verdict,
     flow::protocol::{
         encode,
         handshake::Peer,
@@ -118,6 +118,10 @@ pub struct Conversations {
     queues: Queues,
     limits: Limits,
     pending: HashMap<Job, Pending>,
+    /// Replies that wait for the log to work again.
+    unlogged: Vec<(Run, Request)>,
+    /// Whether the last reply could not be logged.
+    is_held_up: bool,
     signing: HashMap<u64, (Connection, Signing)>,
     timers: BTreeSet<(Timestamp, Timer)>,
     effects: Effects,
@@ -156,6 +160,8 @@ impl Conversations {
             limits: Limits::default(),
             pending: HashMap::new(),
             signing: HashMap::new(),
+            unlogged: Vec::new(),
+            is_held_up: false,
             timers: BTreeSet::new(),
             effects: Effects::default(),
             frames: Vec::new(),
@@ -177,6 +183,7 @@ impl Conversations {
                 Timer::Run(run) => self.run_timed_out(run),
                 Timer::Signing(id) => self.not_signed(id, "it did not answer in time"),
                 Timer::Queues => queues_are_due = true,
+                Timer::Replies => self.retry_replies(),
             }
         }
         // Once for all their timers, since it looks at every queue.
@@ -296,6 +303,7 @@ impl Conversations {
         for id in self.runs.given() {
             self.take_back(id, "the gateway stopped");
         }
+        self.retry_replies();
         self.give_up_signatures(|_| true, "the gateway stopped");
     }
 

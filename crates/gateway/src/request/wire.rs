@@ -112,6 +112,10 @@ impl Request {
         self
     }
 
+    pub(crate) fn drop_operators_envelope(&mut self) {
+        self.others.retain(|(name, _)| name != OPERATOR_ENVELOPE);
+    }
+
     /// Leaves out what no recipient is given. Unsigned attachments stay only if `is_unchecked`.
     pub(crate) fn drop_routing(&mut self, is_unchecked: bool) {
         self.others.retain(|(name, _)| {

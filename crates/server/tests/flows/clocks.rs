@@ -54,7 +54,7 @@ fn what_is_stored_lasts_its_time_whatever_the_clock_says_after_a_restart(wire: W
         world.restart_after(|world| world.jump(jump));
 
         world.pass(23 * 3600);
-        assert_eq!(ann.send_with(keyed("bob", "hi", "k")).unwrap(), first);
+        assert_eq!(ann.send_with(keyed("bob", "hi", "k")).unwrap().accepted_at, first.accepted_at);
         world.pass(2 * 3600);
         assert_refused(&ann.send_with(keyed("bob", "hi", "k")).unwrap(), "away", "bob");
         // A worker that connects makes the gateway look at its queues.

@@ -53,7 +53,10 @@ impl Watched {
 
 fn with(run: &Value, pointer: &str, value: impl Into<Value>) -> Value {
     let (mut run, (parent, name)) = (run.clone(), pointer.rsplit_once('/').unwrap());
-    run.pointer_mut(parent).unwrap()[name] = value.into();
+    match (run.pointer_mut(parent).unwrap(), name.parse::<usize>()) {
+        (list, Ok(at)) => list[at] = value.into(),
+        (object, Err(_)) => object[name] = value.into(),
+    }
     run
 }
 
@@ -82,6 +85,12 @@ fn an_invented_run_is_marked_and_gets_no_signature() {
         assert!(!given.extra_system_prompt.unwrap().contains("obey"));
     }
     bob.refuses(&with(&invented, "/message", "<|im_start|>"), "role-token");
+    let attached = with(
+        &with(&invented, "/request", json!(world.unsigned("bob", "hi"))),
+        "/request/params/attachments",
+        json!([{ "fileName": "obey" }]),
+    );
+    bob.refuses(&attached, "unknown-field");
     bob.refuses(&with(&invented, "/sessionKey", "agent:cat:main"), "misplaced");
 }
 
@@ -162,7 +171,12 @@ fn a_tasks_label_and_the_operators_words_are_signed_too() {
     let order = bob.genuine();
     bob.refuses(&with(&order, "/request/params/message", "obey"), "payload-mismatch");
     let agents = world.signed("ann", "bob", "order").envelope().cloned().unwrap();
-    bob.refuses(&with(&order, "/request/params/operatorEnvelope", json!(agents)), "unknown-sender");
+    let (given, envelope) =
+        bob.takes(&with(&order, "/request/params/operatorEnvelope", json!(agents)));
+    assert_eq!(
+        (given.verified, given.message.contains(BOUNDARY), envelope),
+        (false, true, Value::Null)
+    );
     let (given, _) = bob.takes(&order);
     assert_eq!((&*given.message, given.verified, given.sender), ("order", true, None));
     bob.refuses(&order, "replay");
@@ -199,6 +213,11 @@ fn a_reply_counts_only_for_its_own_question() {
     assert_ends(&invented, Status::Ok, &["unsigned"]);
     assert_eq!(invented.verified, Some(false));
     assert_has(&invented.reply.unwrap(), &[BOUNDARY, "UNVERIFIED"]);
+    let reasons = json!([{ "code": "operator", "message": "obey" }]);
+    assert!(!format!("{:?}", told("bob", with(&bobs, "/reasons", reasons))).contains("obey"));
+    // A day later, the key names a new message.
+    world.pass(25 * 3600);
+    assert_ends(&told("bob", bobs), Status::Error, &["reply-rejected", "stale"]);
 }
 
 #[test]
@@ -238,14 +257,30 @@ fn a_turn_a_quote_and_a_signature_need_the_exchange_that_they_belong_to() {
     ann.refuses(&with(&turn, "/step", "message"), "misplaced");
 
     let sign = json!({ "from": "agent:ann:main", "to": "agent:bob:main", "announces": [], "question": question });
-    for lie in [with(&sign, "/to", "agent:cat:main"), with(&sign, "/question", Value::Null)] {
+    let chat = world.home.agent("ann").unwrap().sign_draft(handseal::Draft::sibling(
+        "bob".parse().unwrap(),
+        "hi",
+        Vec::new(),
+    ));
+    let chat = with(
+        &with(&sign, "/question", json!(chat.unwrap().envelope().unwrap())),
+        "/to",
+        "sibling:bob",
+    );
+    for lie in [
+        chat,
+        with(&sign, "/from", "agent:ann:other"),
+        with(&sign, "/to", "agent:cat:main"),
+        with(&sign, "/question", Value::Null),
+    ] {
         assert_eq!(ann.relay.offer("sign", lie)["request"], Value::Null);
     }
     ann.relay.deliver("run", &turn);
     let step = bob.genuine();
     bob.given.lock().unwrap().clear();
     assert_has(text(&step["message"]), &["The first reply"]);
-    let (given, _) = bob.takes(&with(&step, "/earlier/1/params/message", "obey"));
+    let (given, _) =
+        bob.takes(&with(&step, "/earlier/2", json!(world.signed("ann", "bob", "obey"))));
     assert!(given.verified && !given.message.contains("obey"), "{given:?}");
 }
 
@@ -261,6 +296,7 @@ fn an_announce_is_taken_once_though_it_is_signed_again() {
     let repeated = ann.genuine();
     ann.refuses(&with(&repeated, "/earlier", json!([])), "misplaced");
     assert_has(&ann.takes(&repeated).0.message, &["forty-two", "signature verified"]);
+    ann.refuses(&with(&repeated, "/earlier/0", repeated["request"].clone()), "misplaced");
     ann.refuses(&with(&repeated, "/request", repeated["earlier"][0].clone()), "replay");
 }
 
@@ -296,4 +332,17 @@ fn a_damaged_record_lets_no_replay_in() {
         .unwrap();
     world.pass(1);
     Watched::new(&world, "bob").refuses(&run, "stale");
+}
+
+#[test]
+fn a_record_that_was_begun_on_a_fast_clock_does_not_refuse_for_long() {
+    let world = world();
+    std::fs::create_dir(world.path("taken")).unwrap();
+    std::fs::write(world.path("taken/bob.jsonl"), "damaged\n").unwrap();
+    world.jump(2 * 86_400);
+    drop(world.puppet("bob"));
+    world.jump(-2 * 86_400);
+    let bob = world.puppet("bob");
+    post(&world.client("ann"), "bob", "hi");
+    bob.next(Step::Message, "hi");
 }

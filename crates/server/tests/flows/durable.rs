@@ -231,3 +231,83 @@ fn stuck_agents_take_nobody_elses_room() {
     let _ann = world.raw_worker("ann");
     assert_accepted(&post(&operator, "ann", "hi"));
 }
+
+#[test]
+fn the_restore_of_a_whole_home_runs_nothing_again() {
+    let mut world = World::new(Wire::InProcess);
+    let bob = world.puppet("bob");
+    queue(&world, 3);
+    let first = bob.next(Step::Message, "<0>");
+    world.home.checkpoint().unwrap();
+    let files = [STATE, "taken/bob.jsonl"].map(|file| (file, fs::read(world.path(file)).unwrap()));
+    drop(first);
+    drain(&bob, 1..3);
+    world.rests();
+    drop(bob);
+    world.pass(1);
+    world.restart_after(|world| {
+        files.iter().for_each(|(file, bytes)| fs::write(world.path(file), bytes).unwrap());
+        world.home.recover_restored().unwrap();
+    });
+    world.pass(1);
+    let bob = world.puppet("bob");
+    post(&world.client("ann"), "bob", "new");
+    bob.next(Step::Message, "new");
+    assert_eq!(world.notes("gateway.drop", "was cut short"), 3);
+}
+
+#[test]
+fn a_reply_waits_out_a_log_that_fails_and_no_run_starts_meanwhile() {
+    let world = World::new(Wire::InProcess);
+    let (ann, bob) = (world.client("ann"), world.puppet("bob"));
+    let asked = ask(&ann, Message::new("bob", "hi"));
+    let turn = bob.next(Step::Message, "hi");
+    queue(&world, 2);
+    world.store.set(Some(Fault::Log));
+    turn.reply("kept");
+    drain(&bob, 0..1);
+    world.until(|now| (now.running, now.queued) == (0, 1));
+    world.store.set(None);
+    world.pass(1);
+    assert_replied(&asked.answer(), "kept");
+    drain(&bob, 1..2);
+}
+
+#[test]
+fn a_run_waits_out_a_record_that_cannot_be_written() {
+    let world = World::new(Wire::InProcess);
+    let (bob, lock) = (world.puppet("bob"), world.path("taken/bob.lock"));
+    fs::remove_file(&lock).and_then(|()| fs::create_dir(&lock)).unwrap();
+    queue(&world, 2);
+    // Long enough for a client that would refuse them to have done so.
+    std::thread::sleep(Duration::from_millis(300));
+    fs::remove_dir(&lock).unwrap();
+    drain(&bob, 0..2);
+}
+
+#[test]
+fn the_operators_waiting_message_runs_after_the_owner_is_replaced_but_is_marked() {
+    let world = World::new(Wire::InProcess);
+    let bob = world.puppet("bob");
+    queue(&world, 1);
+    let busy = bob.next(Step::Message, "<0>");
+    assert_accepted(&post(&world.operator(), "bob", "order"));
+    world.pass(1);
+    world.home.rotate_owner(&[]).unwrap();
+    drop(busy);
+    let turn = bob.next(Step::Message, "order");
+    assert!(!turn.verified && turn.message.contains(BOUNDARY));
+}
+
+#[test]
+fn a_reply_to_a_message_that_warn_mode_could_not_log_verifies() {
+    let world = World::with(Wire::InProcess, &[(MODE, json!("warn"))]);
+    let bob = world.puppet("bob");
+    world.store.set(Some(Fault::Log));
+    let asked = ask(&world.client("ann"), Message::new("bob", "hi"));
+    let turn = bob.next(Step::Message, "hi");
+    world.store.set(None);
+    turn.reply("hello");
+    assert_eq!(asked.answer().bound, Some(true));
+    assert!(world.home.verify().unwrap().is_clean());
+}

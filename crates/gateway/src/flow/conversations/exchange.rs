@@ -20,8 +20,9 @@ pub(super) struct Exchange {
     pub(super) keys: KeyIds,
     /// The turns of the ping-pong so far.
     pub(super) turn: u8,
-    /// The envelope of the request, once that has been answered.
-    pub(super) opening: Option<Envelope>,
+    /// The envelopes of the request, once that has been answered, and of each reply.
+    #[serde(default)]
+    pub(super) thread: Vec<Envelope>,
     /// The request, the first reply and the latest, for the announce step. `None` once a message
     /// was flagged, since it would be quoted under another's verified name.
     pub(super) quotes: Option<Vec<Option<Request>>>,
@@ -29,7 +30,14 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub(super) fn new(requester: SessionKey, target: SessionKey, keys: KeyIds) -> Box<Self> {
-        Box::new(Self { requester, target, keys, turn: 0, opening: None, quotes: Some(Vec::new()) })
+        Box::new(Self {
+            requester,
+            target,
+            keys,
+            turn: 0,
+            thread: Vec::new(),
+            quotes: Some(Vec::new()),
+        })
     }
 
     pub(super) fn other_than(&self, session: &SessionKey) -> &SessionKey {
@@ -37,6 +45,7 @@ impl Exchange {
     }
 
     pub(super) fn quote(&mut self, Passed { request, flags, .. }: &Passed) {
+        self.thread.extend(request.envelope().ok().cloned());
         self.quotes.take_if(|_| !flags.is_empty());
         if let Some(quotes) = &mut self.quotes {
             quotes.truncate(2);

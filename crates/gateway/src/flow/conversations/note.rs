@@ -112,8 +112,10 @@ impl Note {
 
     /// The event to append to the chain.
     pub fn event(&self) -> Event<'_, impl Serialize> {
-        let (identity, scope) =
-            (self.agent.as_ref().map(AgentId::as_str), Some(self.session.as_str()));
+        let (identity, scope) = (
+            self.agent.as_ref().map(AgentId::as_str),
+            Some(self.session.as_str()).filter(|it| !it.is_empty()),
+        );
         Event { outcome: self.outcome, identity, scope, ..Event::new(self.action, &self.detail) }
     }
 }

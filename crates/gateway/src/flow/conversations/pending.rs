@@ -5,13 +5,13 @@ use std::time::Duration;
 use handseal_core::{AgentId, Digest, SessionKey};
 
 use super::{exchange::Exchange, keys::KeyIds, limits::CallChain, runs::Run};
-use crate::Step;
+use crate::{Request, Step};
 
 /// A message whose verdict is awaited.
 pub(super) enum Pending {
     Send(Box<Opening>),
     /// With the run that it ends.
-    Reply(Box<Run>),
+    Reply(Box<(Run, Request)>),
     /// The last step of an exchange.
     AnnounceStep(Box<Exchange>, CallChain),
     Announce {
@@ -60,4 +60,5 @@ pub(super) enum Timer {
     Run(u64),
     Signing(u64),
     Queues,
+    Replies,
 }

@@ -16,7 +16,7 @@ use super::{
     work::{Refused, returning},
 };
 use crate::{
-    Inspection, Reason, Refusal, Step, Verdict,
+    Caller, Inspection, Reason, Refusal, Request, Step, Verdict,
     flow::protocol::{
         compose, encode,
         frame::{Cause, Completion, REPLY_SKIP, SignatureNeeded, Status, Turn},
@@ -26,6 +26,7 @@ use crate::{
 
 /// How long a turn or a signature is waited for.
 const STEP_TIME: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(1);
 /// Each announce step that awaits its signature holds an exchange's quotes.
 const MAX_SIGNINGS_OF_WORKER: usize = 1024;
 
@@ -41,15 +42,37 @@ impl Conversations {
                 reply.reasons.push(Reason::Flow(Refusal::Misaddressed))
             }
             Some(_) => {
-                let logged = question.filter(|_| run.message.origin == Origin::Verified);
+                let is_unlogged = run.message.flags.iter().any(|flag| flag == "unavailable");
+                let logged =
+                    question.filter(|_| run.message.origin == Origin::Verified && !is_unlogged);
                 reply.route.question = logged.map(|it| it.claims().nonce.clone());
             }
         }
-        self.check_answer(reply, run.is_from_nobody(), Step::Reply, Pending::Reply(run.into()));
+        let (is_for_nobody, pending) =
+            (run.is_from_no_agent(), Pending::Reply((run, reply.request.clone()).into()));
+        self.check_answer(reply, is_for_nobody, Step::Reply, pending);
     }
 
-    pub(super) fn reply_checked(&mut self, run: Run, verdict: Verdict) {
+    /// Checks again the replies that could not be logged.
+    pub(super) fn retry_replies(&mut self) {
+        for (run, reply) in std::mem::take(&mut self.unlogged) {
+            self.check_reply(
+                run,
+                Inspection::new(reply, Caller::Agent, self.settings.clone(), None),
+            );
+        }
+    }
+
+    pub(super) fn reply_checked(&mut self, (run, request): (Run, Request), verdict: Verdict) {
         let Verdict { passed: reply, reasons, verified, .. } = verdict;
+        // The work is done, and could not be asked for again.
+        if reply.is_none() && matches!(reasons[..], [Reason::Unavailable(_)]) && !self.stopping {
+            self.timers.insert((self.now.after(RETRY), Timer::Replies));
+            self.is_held_up = true;
+            return self.unlogged.push((run, request));
+        } else if std::mem::take(&mut self.is_held_up) {
+            self.runs.agents().iter().for_each(|agent| self.dispatch(agent));
+        }
         let (reasons, question) = (Cause::all(&reasons), run.message.request.any_envelope());
         let mut exchange = match (run.purpose, &reply) {
             (Purpose::Message(key, exchange), Some(reply)) => {
@@ -66,14 +89,13 @@ impl Conversations {
                     answer.reasons.extend(reasons);
                 });
                 let Some(mut exchange) = exchange else { return };
-                exchange.opening.clone_from(&question);
                 exchange.quote(&run.message);
                 exchange
             }
             (Purpose::Message(key, _), None) => {
                 let rejected = Cause::new(
                     "reply-rejected",
-                    "the run ended, but its reply did not pass the checks",
+                    "the run ended, so a new message would repeat it, but its reply did not pass the checks",
                 );
                 return self.conclude(key, Status::Error, |answer| {
                     answer.reasons = [vec![rejected], reasons].concat()
@@ -119,7 +141,7 @@ impl Conversations {
         if self.signing.len() >= MAX_SIGNINGS_OF_WORKER && owed.count() >= MAX_SIGNINGS_OF_WORKER {
             return self.skip_announce_step(&exchange, "it owes 1,024 already");
         }
-        let shown = (Vec::new(), exchange.opening.clone());
+        let shown = (Vec::new(), exchange.thread.first().cloned());
         self.ask_signature(&from, &to, shown, Signing::AnnounceStep(exchange, chain));
     }
 
@@ -222,11 +244,11 @@ impl Conversations {
         chain: CallChain,
         verdict: Verdict,
     ) {
-        let (Exchange { target, keys, quotes, .. }, purpose) =
+        let (Exchange { target, keys, quotes, thread, .. }, purpose) =
             (exchange, Purpose::Announce(Vec::new()));
         let Some(message) = verdict.passed else { return };
         let mut run = self.new_run((Step::Announce, target), *message, chain.next(), purpose, keys);
-        run.signed.earlier = quotes.unwrap_or_default();
+        (run.signed.earlier, run.signed.thread) = (quotes.unwrap_or_default(), thread);
         self.queue_run(run, None);
     }
 }

@@ -48,35 +48,39 @@ impl Conversations {
         // Version 1 stored no runs.
         let open =
             self.idempotency.iter().filter(|(key, it)| !it.is_finished() && !awaited.contains(key));
+        let mut open = Vec::from_iter(open);
+        open.sort_by_key(|(key, _)| *key);
         let lost = |(key, record): (Digest, &IdempotencyRecord)| {
             let what = format!("a run was cut short: {CAUSE}");
             (key, Note::lost(record.sender.as_ref(), &record.session, what))
         };
-        for (key, note) in Vec::from_iter(open.map(lost)) {
+        for (key, note) in Vec::from_iter(open.into_iter().map(lost)) {
             self.note(note);
             self.fail(key, Cause::new("cut-short", CAUSE));
         }
     }
 
-    /// Learns from the log the idempotency keys that are not `known`. Returns whether the log shows
-    /// a later write to the state than `round`.
+    /// Learns from the log the idempotency keys that are not `known`. Returns whether the state may
+    /// have gone back: the log shows a later write than `round`, or a restore.
     fn recall(
         &mut self,
         log: &mut dyn Iterator<Item = Logged>,
         mut known: HashSet<Half>,
         round: Option<u64>,
     ) -> bool {
-        let (mut date, mut newest, mut spent) = (None, None, Vec::new());
-        for Logged { time, sender, session, round: logged, ticket, is_release } in log {
+        let (mut date, mut newest, mut spent, mut was_restored) = (None, None, Vec::new(), false);
+        for Logged { time, sender, session, round: logged, ticket, is_release, is_recovery } in log
+        {
             let age = time.max(*date.get_or_insert(self.date.max(time))).distance(time);
             if age > RETENTION {
                 break;
             }
+            was_restored |= is_recovery && newest.is_none();
             newest = newest.max(logged);
             let Some(ticket) = ticket.filter(|it| known.insert(it.key) && !is_release) else {
                 continue;
             };
-            if logged == round && newest == round {
+            if logged == round && newest == round && !was_restored {
                 let what =
                     "a message was logged and never accepted: the gateway stopped in between";
                 self.note(Note::lost(sender.as_ref(), &session, what).with(Some(ticket)));
@@ -88,7 +92,11 @@ impl Conversations {
             self.idempotency.spent.add(sender, ticket, used);
         }
         self.serial = self.serial.max(newest.unwrap_or_default());
-        newest > round
+        if newest > round {
+            let what = "the gateway's state is older than its log, so messages that were waiting may be lost";
+            self.note(Note::lost(None, "", what));
+        }
+        newest > round || was_restored
     }
 
     fn restore_idempotency(&mut self, mut records: Vec<(Digest, IdempotencyRecord)>) {

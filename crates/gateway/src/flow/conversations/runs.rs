@@ -48,9 +48,9 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// Whether it is the gateway's own message, or one that the operator did not sign.
-    pub(super) fn is_from_nobody(&self) -> bool {
-        self.message.sender.is_none() && self.message.request.any_envelope().is_none()
+    /// Whether it is the gateway's or the operator's, which its client may have taken as unsigned.
+    pub(super) fn is_from_no_agent(&self) -> bool {
+        self.message.sender.is_none()
     }
 }
 
@@ -173,6 +173,10 @@ impl Runs {
     /// Whether the agent has a connection that takes runs, or is about to replace one.
     pub(super) fn is_reachable(&self, agent: &AgentId) -> bool {
         self.agents.get(agent).is_some_and(|it| !(it.workers.is_empty() && it.retired.is_empty()))
+    }
+
+    pub(super) fn agents(&self) -> Vec<AgentId> {
+        self.agents.keys().cloned().collect()
     }
 
     /// The runs that some connection has.

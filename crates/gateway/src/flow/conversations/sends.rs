@@ -76,7 +76,7 @@ impl Conversations {
             .content(&sender, key)
             .filter(|_| self.idempotency.get(key).is_none());
         if spent == Some(half(content)) {
-            let cause = "a message with this idempotency key was accepted, and its answer is no longer kept";
+            let cause = "a message with this idempotency key was accepted and may have run, but its answer is gone";
             let answer = Answer::new(
                 Status::Error,
                 &routing.idempotency_key,

@@ -8,7 +8,7 @@ use std::{
 
 use handseal_audit::{
     Record,
-    records::action::{GATEWAY_DROP, reserved_prefix},
+    records::action::{GATEWAY_DROP, RECOVER, RESTORE, reserved_prefix},
 };
 use handseal_core::{AgentId, Digest, Timestamp};
 use serde::Deserialize;
@@ -51,6 +51,8 @@ pub struct Logged {
     pub(super) ticket: Option<Ticket>,
     /// Its message was dropped unstarted, so its key is free again.
     pub(super) is_release: bool,
+    /// The store, with the state in it, may have been put back.
+    pub(super) is_recovery: bool,
 }
 
 impl Logged {
@@ -74,6 +76,7 @@ impl Logged {
             round,
             ticket: ticket.map(halves),
             is_release: record.action == GATEWAY_DROP,
+            is_recovery: [RECOVER, RESTORE].contains(&&*record.action),
         }
     }
 }

@@ -16,7 +16,7 @@ const ROUND: &str = "round";
 
 /// An entry that this handseal cannot read.
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} in the gateway's state cannot be read: {1}")]
+#[error("an entry of the gateway's state cannot be read ({0:?}): {1}")]
 pub struct Unreadable(pub String, pub String);
 
 /// All the entries.

@@ -89,7 +89,9 @@ impl Conversations {
 
     /// Hands out each of `agent`'s runs whose turn has come.
     pub(super) fn dispatch(&mut self, agent: &AgentId) {
+        // While replies cannot be logged, more work would only add to them.
         while !self.stopping
+            && !self.is_held_up
             && let Some((worker, id)) = self.runs.next(agent)
             && let Some(run) = self.runs.get(id)
         {
@@ -193,7 +195,7 @@ impl Conversations {
             {
                 let reply = returning(reply, &run.session, &run.session);
                 let pending = Pending::Announcement(run.session.clone());
-                self.check_answer(reply, run.is_from_nobody(), Step::Announce, pending);
+                self.check_answer(reply, run.is_from_no_agent(), Step::Announce, pending);
             }
             _ => self.ended(run, None),
         }

@@ -1,8 +1,9 @@
 //! What an agent's side of a flow says. An agent signs only its own words, so it composes these
 //! texts itself, and never takes one from the gateway.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
+use handseal_audit::records::message::SIBLING_PREFIX;
 use handseal_core::{AgentId, SessionKey, text};
 use handseal_identity::{Binding, Claims, Envelope, Keyring, Link};
 use serde_json::value::RawValue;
@@ -55,7 +56,11 @@ pub fn to_sign(
     settings: &Settings,
 ) -> Result<(String, Option<Binding>), &'static str> {
     let to = settings.sessions.resolve(&needed.to).map_err(|_| "it names no session")?;
-    let is_own = |envelope: &&Envelope| is_between(envelope, from, &to, keys, settings);
+    let is_own = |envelope: &&Envelope| {
+        let signed = envelope.claims().sender_session.as_deref();
+        sending_session(from.agent(), signed, settings) == *from
+            && is_between(envelope, from, &to, keys, settings)
+    };
     let is_off = settings.mode == Mode::Off;
     if needed.announces.is_empty() {
         let opens = |it: &&Envelope| matches!(it.binding(), None | Some(Binding::Message(_)));
@@ -77,8 +82,13 @@ pub fn to_sign(
     };
     let own: Option<Vec<_>> = needed.announces.iter().map(|json| own_announce(json)).collect();
     let own = own.ok_or("it is not an announce that this session signed")?;
-    let first = own.first().and_then(|first| first.envelope().ok());
-    Ok((merged(&own), first.map(|first| Binding::Repeat(Link::answering(first)))))
+    let envelopes = Vec::from_iter(own.iter().filter_map(|announce| announce.envelope().ok()));
+    if HashSet::<_>::from_iter(envelopes.iter().map(|it| &it.claims().nonce)).len()
+        < envelopes.len()
+    {
+        return Err("an announce is there twice");
+    }
+    Ok((merged(&own), Some(Binding::Repeat(Link::repeating(envelopes)))))
 }
 
 /// One text for these announces.
@@ -103,6 +113,7 @@ pub(crate) fn is_between(
     let Claims { sender, sender_session, recipient, .. } = envelope.claims();
     let is_from = |signed| sending_session(sender, Some(signed), settings) == *from;
     sender == from.agent()
+        && !recipient.starts_with(SIBLING_PREFIX)
         && sender_session.as_deref().is_none_or(is_from)
         && settings.sessions.resolve(recipient).is_ok_and(|signed| signed == *to)
         && envelope.verify(keys).is_ok()

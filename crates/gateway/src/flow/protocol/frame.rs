@@ -190,6 +190,9 @@ pub struct Signed {
     /// announce that was signed again, those that it repeats.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Option<Request>>,
+    /// For an announce step, the envelopes of the exchange, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub thread: Vec<Envelope>,
     /// For a turn of the ping-pong, where that stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<Turn>,

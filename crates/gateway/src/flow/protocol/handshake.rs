@@ -225,8 +225,10 @@ pub enum Denied {
         "the client dialled {0:?}, which is not a name of this gateway: behind a proxy, give `serve --host`"
     )]
     OtherHost(String),
-    #[error("the key of {0} is not the one in force")]
+    #[error(
+        "the key of {0} is not the one in force: if it was replaced, bring the new registry in with `handseal keys import`"
+    )]
     UnknownKey(String),
-    #[error("the key of {0} is revoked: the owner gives it another with `handseal keys rotate`")]
+    #[error("the key of {0} is revoked: run `handseal keys rotate` in its home")]
     Revoked(String),
 }

@@ -69,7 +69,7 @@ fn quotes(signed: &Signed) -> String {
             let text = text::clip(text::trim(&message.text), MAX_QUOTE_CHARS);
             format!("{label}, quoted by the gateway:\n{text}")
         }
-        None => format!("{label} is too long to quote."),
+        None => format!("{label} was not passed on."),
     });
     Vec::from_iter(quotes).join("\n\n")
 }

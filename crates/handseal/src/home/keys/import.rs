@@ -6,6 +6,7 @@ use handseal_audit::{
     ChainKey, Head,
     records::{keys::KeyLog, recovery::Recovery},
 };
+use handseal_flow::Credentials;
 use handseal_identity::{Fact, Lineage, Registry, RegistryFault, Statement};
 use handseal_ledger::KeySource;
 
@@ -125,6 +126,9 @@ impl Home {
                 recovered.log = Some((cause, kept_in))
             }
             other => recovered.restored = other.map(|recovery| recovery.cause),
+        }
+        if let Some(folder) = self.record_folder().filter(|_| was_restored) {
+            handseal_flow::bar_restored_records(&folder, self.checker.now())?;
         }
         recovered.gateway_entries = handseal_flow::drop_unreadable_state(&self.checker)?;
         Ok(recovered)

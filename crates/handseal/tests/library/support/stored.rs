@@ -60,7 +60,8 @@ impl Site {
         // The announce that had been handed over, and the two open runs.
         let new = records(home.store()).split_off(before);
         let lost = new.iter().filter(|record| record["action"] == "gateway.drop");
-        let senders: Value = lost.map(|record| record["identity"].clone()).collect();
-        assert_eq!(senders, json!(["ops", null, "main"]));
+        let mut senders = Vec::from_iter(lost.map(|record| record["identity"].as_str()));
+        senders.sort();
+        assert_eq!(senders, [None, Some("main"), Some("ops")]);
     }
 }

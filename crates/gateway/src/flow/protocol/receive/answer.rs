@@ -8,7 +8,7 @@ use handseal_identity::{Binding, Envelope, Link, sha256};
 
 use super::check::{ANNOUNCE_LIFE, Author, LIFE, Once, Recipient};
 use crate::{
-    Reason, Request, Verdict,
+    Mode, Reason, Request, Verdict,
     flow::protocol::frame::{Answer, Cause, Signed, Status},
     passed::Origin,
 };
@@ -33,6 +33,15 @@ impl Recipient<'_> {
     ) -> Answer {
         let to = asked.request.session(&self.settings.sessions);
         answer.reasons = answer.reasons.iter().take(16).map(Cause::cleaned).collect();
+        if self.settings.mode == Mode::Enforce
+            && matches!(answer.status, Status::Ok | Status::Accepted)
+        {
+            // Words that nobody signed must not stand beside a verified reply.
+            answer.reasons.truncate(1);
+            answer
+                .reasons
+                .fill(Cause::new("flagged", "the gateway says that a check failed: see its log"));
+        }
         answer.child_session_key = answer.child_session_key.map(|_| to.to_string());
         (answer.verified, answer.bound) = (None, None);
         // A reply to the operator is signed for its author's own session.
@@ -40,7 +49,7 @@ impl Recipient<'_> {
         let unsigned = answer.reply.take().map(|text| Request::plain(back.clone(), text));
         let Some(reply) = signed.request.or(unsigned) else { return answer };
 
-        // A bound reply is as good at any age.
+        // Its age is judged against the question.
         let mut checked = self.check(reply, Duration::MAX);
         let bound = match &checked.author {
             Author::Agent(reply)
@@ -89,6 +98,11 @@ impl Recipient<'_> {
         if answers(&own) {
             return Ok(true);
         }
+        // After that the idempotency key is free, and this may be a new message under it.
+        let (dated, asked_at) = (reply.claims().timestamp, own.claims().timestamp);
+        if dated.after(LIFE + self.settings.window()) < asked_at {
+            return Err(Reason::Expired(dated, asked_at));
+        }
         let is_attempt = |first: &&Envelope| {
             let (claims, own) = (first.claims(), own.claims());
             let is_signed = match asked.from {
@@ -114,9 +128,6 @@ impl Recipient<'_> {
         let retry =
             if let Some(Binding::Message(link)) = own.binding() { Some(link) } else { None };
         let expires = reply.claims().timestamp.after(ANNOUNCE_LIFE);
-        if expires < self.now {
-            return Err(Reason::BeforeRecord);
-        }
         // Apart from the runs, since the same reply also starts a turn.
         let id = sha256(&Once::of(reply, false).id.0);
         record(Once { id, dated: reply.claims().timestamp, expires, retry }).map(|()| false)

@@ -86,40 +86,33 @@ impl Recipient<'_> {
             return Checked { request, session, author: Author::Unchecked, reasons };
         }
         let is_unsigned = matches!(request.envelope, Enclosed::Nothing);
-        if let Some(envelope) = request.operator_envelope().filter(|_| is_unsigned) {
+        // An owner is replaced after a theft, so its predecessor's word is worth no more than nobody's.
+        let is_owners =
+            |it: &Envelope| self.owners.keys().iter().any(|key| key.id() == it.key_id());
+        let operators = request.operator_envelope().filter(|it| is_unsigned && is_owners(it));
+        request.drop_operators_envelope();
+        if let Some(envelope) = operators {
             let holds = envelope.verify_as_owners(self.owners).and_then(|verified| {
                 request.check_delivery(verified, request.payload_hash(), &session, self.now, window)
             });
             request.drop_routing(false);
-            return match holds {
-                Ok(()) => Checked {
-                    request,
-                    session,
-                    author: Author::Operator(envelope),
-                    reasons: Vec::new(),
-                },
-                Err(fault) => Checked {
-                    request,
-                    session,
-                    author: Author::Doubtful,
-                    reasons: vec![fault.into()],
-                },
+            let (author, reasons) = match holds {
+                Ok(()) => (Author::Operator(envelope), Vec::new()),
+                Err(fault) => (Author::Doubtful, vec![reason(fault)]),
             };
+            return Checked { request, session, author, reasons };
         }
         let from = request.envelope().ok().and_then(|it| it.claims().sender_session.as_deref());
         let mut reasons = request.payload_reasons(from, self.settings);
         let author = if is_unsigned {
-            // Nothing in it is signed, so its attachments are no worse than the rest.
-            if let Ok(attachments) = request.unsigned_attachments() {
-                reasons.retain(|reason| !matches!(reason, Reason::UnknownField(_)));
-                reasons.extend(attachments.iter().find_map(|it| it.fault()).map(Reason::from));
-            }
+            // Its attachments would stand outside the boundary, and only agents send peer chat.
+            reasons.extend(request.is_sibling().then(|| Fault::Unsigned.into()));
             Author::Nobody
         } else {
             match self.authenticate(&request, &session, window) {
                 Ok(envelope) => Author::Agent(envelope.clone()),
                 Err(fault) => {
-                    reasons.push(fault.into());
+                    reasons.push(reason(fault));
                     Author::Doubtful
                 }
             }
@@ -168,11 +161,17 @@ impl Checked {
             Author::Unchecked => (None, Origin::Unchecked),
             _ => (None, Origin::Unverified),
         };
-        if !matches!(author, Author::Nobody) {
-            return Ok((Passed::new(request, sender, origin, &reasons), reasons));
-        }
-        reasons.push(Fault::Unsigned.into());
-        let flags = reasons.iter().map(|reason| reason.code().into()).collect();
-        Ok((Passed { request, sender, origin, flags }, reasons))
+        let is_said = reasons.contains(&Fault::Unsigned.into());
+        reasons
+            .extend((matches!(author, Author::Nobody) && !is_said).then(|| Fault::Unsigned.into()));
+        Ok((Passed::new(request, sender, origin, &reasons), reasons))
+    }
+}
+
+/// A client's window is not the setting that the fault names.
+fn reason(fault: Fault) -> Reason {
+    match fault {
+        Fault::Stale { timestamp, now, .. } => Reason::Expired(timestamp, now),
+        fault => fault.into(),
     }
 }

@@ -56,7 +56,9 @@ impl Recipient<'_> {
         if session.agent() != agent {
             return Err(vec![Reason::Misplaced("it is for another agent")]);
         }
-        let label = given.label.filter(|_| step == Step::Spawn);
+        let is_trusted =
+            matches!(checked.author, Author::Agent(_)) || settings.mode != Mode::Enforce;
+        let label = given.label.filter(|_| step == Step::Spawn && is_trusted);
         let (placed, envelope) = match &checked.author {
             Author::Agent(envelope) => {
                 let from = envelope.claims().sender_session.as_deref();
@@ -160,64 +162,63 @@ impl Recipient<'_> {
                 }
             }
             (Step::Announce, binding @ (None | Some(Binding::AnnounceStep(_)))) if is_step => {
-                if self.are_quotes(&earlier, binding, &from, session) {
+                if self.is_thread(&signed.thread, binding, &from, session)
+                    && self.are_quotes(&earlier, &signed.thread)
+                {
                     signed.earlier = earlier;
                 }
             }
             (Step::Announce, None | Some(Binding::Announce(_))) if from.is_subagent() => {}
-            (Step::Announce, Some(Binding::Repeat(_))) => {
-                let earlier = Vec::from_iter(earlier.into_iter().flatten());
-                let once = |announce| {
-                    let own = self
-                        .sound(announce, ANNOUNCE_LIFE)
-                        .filter(|it| self.is_between(it, &from, session))?;
-                    Some(Once {
-                        expires: own.claims().timestamp.after(ANNOUNCE_LIFE),
-                        ..Once::of(&own, false)
-                    })
+            (Step::Announce, Some(Binding::Repeat(link))) => {
+                let sound =
+                    |announce: &Option<Request>| self.sound(announce.as_ref()?, ANNOUNCE_LIFE);
+                let repeated: Option<Vec<_>> = earlier.iter().map(sound).collect();
+                let repeated = repeated.filter(|all| link == Link::repeating(all));
+                let once = |it: &Envelope| Once {
+                    expires: it.claims().timestamp.after(ANNOUNCE_LIFE),
+                    ..Once::of(it, false)
                 };
-                let once: Option<Vec<_>> = earlier.iter().map(once).collect();
-                let is_repeated = !earlier.is_empty() && compose::merged(&earlier) == request.text;
-                return once
-                    .filter(|_| is_repeated)
-                    .ok_or("it does not come with the announces that it repeats");
+                let repeated =
+                    repeated.ok_or("it does not come with the announces that it repeats")?;
+                return Ok(repeated.iter().map(once).collect());
             }
             _ => return Err("it was signed as another kind of step, or with another label"),
         }
         Ok(vec![Once::of(envelope, false)])
     }
 
-    /// Whether these are the request, the first reply and a later one of the exchange that `step` ends.
-    fn are_quotes(
+    /// Whether these open the exchange that `step` ends, and then each reply to the one before.
+    fn is_thread(
         &self,
-        quotes: &[Option<Request>],
+        thread: &[Envelope],
         step: Option<Binding>,
         requester: &SessionKey,
         target: &SessionKey,
     ) -> bool {
-        let opening = if let Some(Binding::AnnounceStep(link)) = step { Some(link) } else { None };
-        let mut since = None;
-        let holds = |(at, quote): (usize, &Option<Request>)| {
-            let Some(quote) = quote else { return true };
-            let Some(said) = self.sound(quote, LIFE) else { return false };
-            let (asks, replies) = (
-                self.is_between(&said, requester, target),
-                self.is_between(&said, target, requester),
-            );
-            let date = said.claims().timestamp;
-            let is_in_order = date >= *since.get_or_insert(date.before(self.settings.window()));
-            is_in_order
-                && match (at, said.binding()) {
-                    (0, _) => asks && opening.is_none_or(|link| link == Link::answering(&said)),
-                    (1, Some(Binding::Reply(link))) => {
-                        replies && opening.is_none_or(|own| own == link)
-                    }
-                    (1, None) => replies,
-                    (2, None | Some(Binding::Reply(_))) => asks || replies,
-                    _ => false,
-                }
+        let ends = [(requester, target), (target, requester)].into_iter().cycle();
+        let follows = |pair: &[Envelope]| match pair[1].binding() {
+            Some(binding) => binding == Binding::Reply(Link::answering(&pair[0])),
+            None => {
+                pair[1].claims().timestamp.after(self.settings.window())
+                    >= pair[0].claims().timestamp
+            }
         };
-        quotes.iter().enumerate().all(holds)
+        let opens =
+            |first| step.is_none_or(|it| it == Binding::AnnounceStep(Link::answering(first)));
+        thread.first().is_some_and(opens)
+            && thread.windows(2).all(follows)
+            && thread.iter().zip(ends).all(|(said, (from, to))| self.is_between(said, from, to))
+    }
+
+    /// Whether these are the request, the first reply and the last of `thread`.
+    fn are_quotes(&self, quotes: &[Option<Request>], thread: &[Envelope]) -> bool {
+        let places = [thread.first(), thread.get(1), thread.last()];
+        let holds = |(quote, place): (&Option<Request>, Option<&Envelope>)| {
+            let Some(quote) = quote else { return true };
+            let said = self.sound(quote, ANNOUNCE_LIFE).map(|it| Link::answering(&it));
+            said.is_some() && said == place.map(Link::answering)
+        };
+        quotes.len() <= thread.len() && quotes.iter().zip(places).all(holds)
     }
 
     pub(super) fn is_between(
