@@ -33,7 +33,7 @@ fn a_conversation_a_spawn_and_a_handoff_cross_two_gateways() {
         if grep -q take-job input && test $HANDSEAL_STEP = message; then
             printf task | "$0" handoff ack --as writer job && printf done | "$0" handoff result --as writer job
         fi > /dev/null; echo secret-reply"#;
-    let _writer = b.agent("writer", &at_b, script);
+    let _writer = b.agent("writer --pass-store", &at_b, script);
 
     // Many times what one notification holds.
     let long = "secret-words ".repeat(15_000);

@@ -14,7 +14,7 @@ fn uncovered(machine: &Machine) -> u64 {
 
 #[test]
 fn a_revocation_at_one_machine_holds_at_all() {
-    let [a, b, c] = Database::new().machines();
+    let [a, b, c, unaware] = Database::new().machines();
     let ((_leader, at_b), (_follower, at_c)) = (b.serve(), c.serve());
     let _agents = [b.agent("researcher", &at_b, "true"), c.agent("researcher", &at_c, "true")];
     let _writer = c.agent("writer", &at_c, "true");
@@ -25,9 +25,13 @@ fn a_revocation_at_one_machine_holds_at_all() {
     a.run("keys revoke researcher").exits(0);
     assert_eq!(outcome(&checker.ask(&signed_before)), "revoked");
     until(|| metric(&at_b, "connections 1"));
+    // The other homes learn of it from their agents, and would not even dial.
     for gateway in [&at_b, &at_c] {
         let send = format!("send --gateway {gateway} --from researcher --to writer --json hello");
-        assert_eq!(c.site.run(&send).exits(1).json()["reasons"][0]["code"], "unauthenticated");
+        assert_eq!(
+            unaware.site.run(&send).exits(1).json()["reasons"][0]["code"],
+            "unauthenticated"
+        );
     }
     c.run("keys list").exits(0).prints("revoked");
     assert_eq!(c.verified(), 1);

@@ -98,14 +98,17 @@ fn a_suspended_holder_of_the_logs_lock_is_named_and_then_loses_it() {
     }
     let (id, requests, store) = (holder.id(), [(); 3].map(|()| a.hello()), database.store());
     let signal = |signal| kill_process(Pid::from_raw(id as i32).unwrap(), signal).unwrap();
-    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    // By name, since the others may be waiting too, to sign a checkpoint.
+    let waiting = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'handseal process {id} on %' AND wait_event_type = 'Lock'"
+    );
 
     thread::scope(|scope| {
         // It is suspended while it waits for the lock, and so gets the lock in its sleep.
         let ahead = store.lock().unwrap();
         let (holder, requests) = (&mut holder, &requests);
         let woken = scope.spawn(move || holder.ask(&requests[0]));
-        until(|| database.sql(waiting) == "1");
+        until(|| database.sql(&waiting) == "1");
         signal(Signal::STOP);
         drop(ahead);
 

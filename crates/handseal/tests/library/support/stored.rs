@@ -61,7 +61,8 @@ impl Site {
         let new = records(home.store()).split_off(before);
         let lost = new.iter().filter(|record| record["action"] == "gateway.drop");
         let mut senders = Vec::from_iter(lost.map(|record| record["identity"].as_str()));
-        senders.sort();
+        // Open runs are cut in no particular order.
+        senders.sort_unstable();
         assert_eq!(senders, [None, Some("main"), Some("ops")]);
     }
 }
