@@ -127,3 +127,15 @@ fn keys_that_changed_elsewhere_still_count_while_the_database_is_away() {
     assert_eq!(outcome(&checker.ask(&a.hello())), "unavailable");
     assert_eq!(outcome(&checker.ask(&revoked)), "revoked");
 }
+
+#[test]
+fn an_agent_that_starts_just_after_its_rotation_at_another_machine_is_let_in() {
+    let [a, b, c] = Database::new().machines();
+    let ((_leader, at_b), (_follower, at_c)) = (b.serve(), c.serve());
+    for gateway in [&at_b, &at_c].repeat(4) {
+        a.run("keys rotate writer").exits(0);
+        let _writer = a.agent("writer", gateway, "echo Yes.");
+        let send = format!("send --gateway {gateway} --from researcher --to writer hello");
+        a.run(&send).exits(0).prints("Yes.");
+    }
+}

@@ -84,7 +84,11 @@ impl ServerConnection {
         else {
             return Err(Closed::Ended);
         };
-        let keys = self.shared.keys();
+        let mut keys = self.shared.keys();
+        // Another machine may have registered the key a moment ago.
+        if challenge.proves_unknown_key(frame, keys.keyring.as_deref().ok(), &keys.owners) {
+            keys = self.shared.latest_keys().unwrap_or(keys);
+        }
         let (response, peer) =
             challenge.admit(frame, is_own_host, keys.keyring.as_deref().ok(), &keys.owners);
         let peer = peer.inspect_err(|_| outbox.send(response.clone()))?;

@@ -6,6 +6,7 @@ use std::{
         atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc,
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -28,6 +29,8 @@ use crate::{Error, Sink};
 
 /// How often an idle gateway looks at the keys in force. A busy one does so in every round.
 pub(super) const REFRESH: Duration = Duration::from_millis(200);
+/// How long a client with an unknown key waits for a second look at the log.
+const SECOND_LOOK: Duration = Duration::from_millis(50);
 
 pub(super) enum Input {
     Connected {
@@ -67,6 +70,7 @@ pub(super) struct CachedKeys {
     pub(super) in_force: Arc<KeysInForce>,
     /// Why the log could not be asked, if it could not.
     pub(super) problem: Option<String>,
+    asked: Instant,
     taken: Instant,
 }
 
@@ -108,11 +112,29 @@ impl Shared {
         }
         keys.in_force
     }
+
+    /// The keys with every change that other machines had logged before this call. `None` if there
+    /// can be no such change, or the log cannot be asked.
+    pub(super) fn latest_keys(&self) -> Option<Arc<KeysInForce>> {
+        if !self.checker.store().is_shared() || self.last_keys().problem.is_some() {
+            return None;
+        }
+        let called = Instant::now();
+        // Those who wait share an answer, so strangers cannot keep the store busy.
+        thread::sleep(SECOND_LOOK);
+        let mut keys = self.last_keys();
+        if keys.asked < called {
+            keys = CachedKeys::ask(&self.checker);
+            *lock(&self.keys) = keys.clone();
+        }
+        Some(keys.in_force)
+    }
 }
 
 impl CachedKeys {
     fn ask(checker: &Checker) -> Self {
+        let asked = Instant::now();
         let problem = checker.sync_keys().err().map(|error| error.to_string());
-        Self { in_force: checker.keys_in_force(), problem, taken: Instant::now() }
+        Self { in_force: checker.keys_in_force(), problem, asked, taken: Instant::now() }
     }
 }

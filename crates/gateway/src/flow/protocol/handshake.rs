@@ -136,6 +136,18 @@ impl Challenge {
         (response, peer)
     }
 
+    /// Whether a `connect` frame proves a key that newer keys than these might let in.
+    pub fn proves_unknown_key(
+        &self,
+        connect: &str,
+        keys: Option<&Keyring>,
+        owners: &Owners,
+    ) -> bool {
+        self.check(connect, |_| true).is_ok_and(|peer| {
+            !peer.is_trusted(keys, owners) && !keys.is_some_and(|keys| peer.is_spent(keys))
+        })
+    }
+
     fn check(&self, connect: &str, is_own_host: impl Fn(&str) -> bool) -> Result<Peer, Denied> {
         #[derive(Deserialize)]
         struct Connect {
