@@ -163,3 +163,47 @@ fn no_waiting_message_starts_once_its_key_is_revoked_at_another_machine() {
     assert_eq!(a.run("audit tail --action gateway.drop --json").exits(0).out.lines().count(), 3);
     a.run("verify").exits(0);
 }
+
+#[test]
+fn waiting_messages_pass_to_another_gateway_and_run_in_order() {
+    let [a, b] = Database::new().machines();
+    let ((leader, at_a), (_follower, at_b)) = (a.serve(), b.serve());
+    let _writer = b.agent("writer", &at_b, &format!("grep -o 'text-.' >> runs; {WAIT_FOR_GO}"));
+    let message = |number| format!("--idempotency-key {number} text-{number}");
+    for (number, gateway) in [&at_a, &at_b, &at_a, &at_b].into_iter().enumerate() {
+        send(&b, gateway, &format!("--timeout 0 {}", message(number))).exits(0);
+    }
+    written(&b, "runs");
+    assert_eq!(leader.signal(Signal::KILL), None);
+
+    // No retry until then, since one would run a message that had been dropped.
+    until(|| b.read("runs").contains("text-1"));
+    b.write("go", "");
+    until(|| b.read("runs").contains("text-3"));
+    send(&b, &at_b, &message(0)).exits(1).warns("cut-short");
+    (1..4).for_each(|number| drop(send(&b, &at_b, &message(number)).exits(0)));
+    assert_eq!(b.read("runs"), "text-0\ntext-1\ntext-2\ntext-3\n");
+    b.run("verify").exits(0);
+}
+
+#[test]
+fn a_waiting_announce_arrives_though_its_keys_are_newer_than_the_gateways_registry_file() {
+    const REGISTRY: &str = "home/identity/agent-keys.json";
+    let [a, b, c] = Database::new().machines();
+    for agent in ["researcher", "writer"] {
+        a.run(&format!("keys rotate {agent}")).exits(0);
+    }
+    let (first, at_b) = b.serve();
+    let writer = a.agent("writer", &at_b, "echo Found.");
+    a.run(&format!("spawn --gateway {at_b} --from researcher --agent writer look")).exits(0);
+    until(|| metric(&at_b, "announces_waiting 1"));
+    assert_eq!(first.signal(Signal::TERM), Some(0));
+    drop(writer);
+
+    assert_ne!(c.read(REGISTRY), a.read(REGISTRY));
+    let (_second, at_c) = c.serve();
+    let _writer = a.agent("writer", &at_c, "true");
+    let _researcher = a.agent("researcher", &at_c, "(cat; echo) > part; mv part heard");
+    assert!(written(&a, "heard").contains("Found."));
+    assert_eq!(a.run("audit tail --action gateway.drop --json").exits(0).out, "");
+}

@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     sync::{
         Mutex,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, Ordering::SeqCst},
         mpsc,
     },
     thread,
@@ -17,36 +17,11 @@ use handseal_identity::payload_hash;
 use crate::{
     command::{get, until},
     fleet::{Database, Machine, outcome},
+    load::Load,
     proxy,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-
-/// Work that goes on in other threads, until this is dropped.
-#[derive(Default)]
-struct Load {
-    successes: AtomicUsize,
-    has_ended: AtomicBool,
-}
-
-impl Load {
-    fn goes_on(&self) -> bool {
-        !self.has_ended.load(SeqCst)
-    }
-
-    #[track_caller]
-    fn makes_progress(&self, successes: usize) {
-        let goal = self.successes.load(SeqCst) + successes;
-        until(|| self.successes.load(SeqCst) >= goal);
-    }
-
-    /// Runs `faults`, and then ends the work even if they fail.
-    fn during(&self, faults: impl FnOnce(&Self)) {
-        let ran = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| faults(self)));
-        self.has_ended.store(true, SeqCst);
-        ran.unwrap();
-    }
-}
 
 fn is_healthy(gateway: &str) -> bool {
     get(gateway, "/healthz").starts_with("HTTP/1.1 200")
