@@ -58,6 +58,12 @@ impl Agent {
             self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new));
         match (local, &self.home.checker.keys_in_force().keyring) {
             (Some(key), Ok(keyring)) if keyring.current(self.id()) == Some(key.public()) => Ok(key),
+            // A client may have no way to the log, and needs none to know this.
+            (_, Ok(keyring)) if keyring.is_barred(self.id()) => self
+                .home
+                .enrol(self.id())
+                .map(Arc::new)
+                .map_err(|_| Error::Revoked(self.id().clone())),
             _ => self.home.enrol(self.id()).map(Arc::new),
         }
     }
