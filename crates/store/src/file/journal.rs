@@ -22,8 +22,8 @@ const VERSION: u32 = 1;
 const CURRENT: &str = "gateway.jsonl";
 const CLOSED: &str = "gateway-closed.jsonl";
 const BASE: &str = "gateway-base.jsonl";
-/// The current file is closed when it is this much larger than all live entries.
-const SLACK_BYTES: usize = 1 << 20;
+/// The current file is closed when it is this much more than twice all live entries.
+const SLACK_BYTES: usize = 8 << 20;
 
 type Entries = BTreeMap<String, String>;
 
@@ -108,7 +108,7 @@ impl GatewayState for Journal {
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
-        if self.current_bytes > self.live_bytes + SLACK_BYTES
+        if self.current_bytes > 2 * self.live_bytes + SLACK_BYTES
             && self.folding.as_ref().is_none_or(JoinHandle::is_finished)
         {
             self.close_current()?;
@@ -199,4 +199,37 @@ fn write_line(bytes: &mut Vec<u8>, changes: BTreeMap<String, Option<String>>) {
     serde_json::to_writer(&mut *bytes, &Batch { v: VERSION, changes })
         .expect("a batch has string keys only");
     bytes.push(b'\n');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compacting_keeps_each_live_entry_and_so_does_a_crash_before_its_end() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || {
+            let mut journal = Journal::claim(folder.path()).unwrap().unwrap();
+            let names = Vec::from_iter(journal.load().unwrap().into_iter().map(|(name, _)| name));
+            (journal, names)
+        };
+        let (mut journal, _) = open();
+        let big = || Some(vec![7; SLACK_BYTES]);
+        journal
+            .write(&[
+                ("kept".into(), Some(vec![1])),
+                ("gone".into(), Some(vec![2])),
+                ("big".into(), big()),
+            ])
+            .unwrap();
+        journal.write(&[("big".into(), None)]).unwrap();
+        let closed = std::fs::read(folder.path().join(CURRENT)).unwrap();
+        journal.write(&[("gone".into(), None), ("new".into(), Some(vec![3]))]).unwrap();
+        drop(journal);
+        let files = std::fs::read_dir(folder.path()).unwrap();
+        assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 1000);
+        assert_eq!(open().1, ["kept", "new"]);
+        std::fs::write(folder.path().join(CLOSED), closed).unwrap();
+        assert_eq!(open().1, ["kept", "new"]);
+    }
 }
