@@ -53,6 +53,6 @@ fn the_node_client_believes_no_key_that_its_own_owner_did_not_sign() {
     assert_eq!(node.line(), "ready");
     let sent =
         site.run(&format!("send --gateway {url} --from researcher --to writer --json hello"));
-    assert_eq!(sent.json()["reply"], Value::Null);
+    assert_eq!(sent.exits(1).json()["reasons"][0]["code"], "unsigned");
     assert_eq!(node.line().parse::<Value>().unwrap()["verified"], false);
 }
