@@ -5,6 +5,7 @@
 mod cargo;
 mod faults;
 mod installs;
+mod javascript;
 mod layering;
 mod newest_postgres;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
@@ -97,6 +98,7 @@ fn postgres(filter: &[&str]) -> Result<()> {
 fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
+    javascript::lint()?;
     run(cargo("test --package handseal-cli --test outside").env(python::VARIABLE, python))
 }
 

@@ -6,7 +6,7 @@ usage: cargo xtask TASK
   test             every test that needs only Rust, with doctests and examples
   lint             rustfmt, clippy, rustdoc, the layering of the crates, and import circles
   wasm             checks that the portable crates compile for WebAssembly
-  outside          ruff, mypy, and the tests that need Node, Python or Chromium
+  outside          ruff, mypy, ESLint, and the tests that need Node, Python or Chromium
   postgres [NAME]  the tests that need PostgreSQL and pgbouncer, or those with NAME in their name
   postgres --newest [NAME]
                    the same against the newest PostgreSQL of conda-forge, if micromamba is here
