@@ -367,3 +367,18 @@ fn two_hundred_connections_deliver_each_message_once_within_256_mib() {
         assert!(peak.parse::<u64>().unwrap() < 256 << 10);
     }
 }
+
+#[test]
+fn a_revoked_agent_and_its_gateway_both_say_who_and_why() {
+    let (site, far) = (Site::new(), Site::empty());
+    let copy =
+        std::process::Command::new("cp").arg("-R").args([site.path("home"), far.path("")]).status();
+    assert!(copy.unwrap().success());
+    site.run("keys revoke writer").exits(0);
+    let (_server, url) = site.serve(ANY_PORT);
+    let cause = "is revoked";
+    far.run(&format!("send --gateway {url} --from writer --to researcher hi"))
+        .exits(1)
+        .warns(cause);
+    assert!(site.read("serve.log").lines().any(|it| it.contains("writer") && it.contains(cause)));
+}

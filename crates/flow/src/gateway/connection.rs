@@ -91,6 +91,10 @@ impl ServerConnection {
         }
         let (response, peer) =
             challenge.admit(frame, is_own_host, keys.keyring.as_deref().ok(), &keys.owners);
+        // Not the other refusals, which any stranger could fill the output with.
+        if let Err(denied @ Denied::Revoked(_)) = &peer {
+            tracing::warn!("a client was turned away: {denied}");
+        }
         let peer = peer.inspect_err(|_| outbox.send(response.clone()))?;
         let connection = self.shared.next_connection();
         self.stage = Stage::Admitted(connection, peer.clone());
