@@ -117,6 +117,11 @@ pub enum Error {
         "the registry would be over its limit of 16 MiB, and nothing was changed: register fewer agents, or make room with `handseal keys revoke`"
     )]
     RegistryFull,
+    /// A part of an imported registry could not be logged.
+    #[error(
+        "an entry of that registry is too large for a record of the log, and nothing was changed: have its owner remove what handseal does not read from it, and export again"
+    )]
+    RegistryUnloggable,
     /// The owners file could not be read back.
     #[error(
         "the owners file would be over its limit of 16 MiB, and nothing was changed: give a shorter label, or make room with `handseal owners unpin`"

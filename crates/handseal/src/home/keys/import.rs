@@ -66,7 +66,7 @@ impl Home {
             let mut trial = Head { records: u64::MAX - 1, ..Head::default() };
             trial
                 .append(&ChainKey::new(&[0; 32]), now, &part.event())
-                .map_err(LedgerError::from)?;
+                .map_err(|_| Error::RegistryUnloggable)?;
         }
         let lineage = Lineage::new(owners.clone(), &incoming);
         incoming.retain(|said| lineage.admits(said, said.at()));
