@@ -24,6 +24,18 @@ impl AgentId {
         if well_formed { Ok(Self(id.into())) } else { Err(InvalidAgentId::name(id)) }
     }
 
+    /// The id for a name that a framework displays: `Triage Agent` is `triage-agent`.
+    ///
+    /// Letters are lowercased. Spaces and ASCII punctuation other than `_` and `-` part words, and
+    /// the words are joined by `-`. Any other character is an error, since dropping it would make
+    /// one name into another.
+    pub fn from_display_name(name: &str) -> Result<Self, InvalidAgentId> {
+        let parts_words =
+            |c: char| c.is_whitespace() || (c.is_ascii_punctuation() && !is_id_char(c));
+        let words: Vec<_> = name.split(parts_words).filter(|word| !word.is_empty()).collect();
+        words.join("-").parse().map_err(|_| InvalidAgentId::name(name))
+    }
+
     /// `main`, the default agent of a config that lists none.
     pub fn main() -> Self {
         Self("main".into())
@@ -53,6 +65,12 @@ impl TryFrom<String> for AgentId {
 
     fn try_from(id: String) -> Result<Self, Self::Error> {
         Self::exact(&id)
+    }
+}
+
+impl AsRef<str> for AgentId {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 
@@ -92,6 +110,16 @@ mod tests {
     fn typed_names_are_lowercased_but_signed_ones_are_not() {
         assert_eq!(" Team_B ".parse::<AgentId>().unwrap().as_str(), "team_b");
         assert_eq!(AgentId::exact("Main"), Err(InvalidAgentId::name("Main")));
+    }
+
+    #[test]
+    fn a_display_name_loses_only_its_spaces_and_punctuation() {
+        let id = |name| AgentId::from_display_name(name).map(|id| id.to_string());
+        assert_eq!(id("Triage Agent").unwrap(), "triage-agent");
+        assert_eq!(id(" Q&A (billing_v2) ").unwrap(), "q-a-billing_v2");
+        for name in ["Café Agent", "翻译", "?!", "_private"] {
+            assert_eq!(id(name), Err(InvalidAgentId::name(name)));
+        }
     }
 
     #[test]

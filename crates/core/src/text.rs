@@ -15,6 +15,20 @@ pub fn clip(text: &str, max: usize) -> String {
     }
 }
 
+/// The one of `known` that `typed` is most likely a slip for, if any is close.
+pub fn near_miss<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let typed = typed.to_lowercase();
+    // One edit turns any name of a letter or two into another.
+    let most = (typed.len() / 3).min(2);
+    let edits = |name: &str| match name.len().abs_diff(typed.len()) {
+        gap if gap > most => gap,
+        _ => strsim::osa_distance(&typed, &name.to_lowercase()),
+    };
+    let close = known.into_iter().map(|name| (edits(name.as_ref()), name));
+    let close = close.filter(|(edits, _)| *edits <= most);
+    close.min_by(|a, b| (a.0, a.1.as_ref()).cmp(&(b.0, b.1.as_ref()))).map(|(_, name)| name)
+}
+
 /// Displays text on one line, with everything that could steer a terminal escaped.
 #[derive(Clone, Copy, Debug)]
 pub struct Printable<T>(pub T);
@@ -41,6 +55,15 @@ mod tests {
     #[test]
     fn trimming_takes_a_bom_and_leaves_next_line() {
         assert_eq!(trim("\u{feff} a\u{85}\n"), "a\u{85}");
+    }
+
+    #[test]
+    fn a_near_miss_is_a_slip_and_not_another_word() {
+        let known = ["planner", "tools", "b", "writer"];
+        for (typed, meant) in [("plannr", "planner"), ("tols", "tools"), ("Wirter", "writer")] {
+            assert_eq!(near_miss(typed, known), Some(meant));
+        }
+        assert_eq!(["a", "hooks", "reader"].map(|typed| near_miss(typed, known)), [None; 3]);
     }
 
     #[test]

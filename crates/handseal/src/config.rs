@@ -4,6 +4,8 @@
 mod depth;
 mod flows;
 
+use std::collections::BTreeSet;
+
 use depth::Depth;
 use flows::whole;
 use handseal_core::{
@@ -16,7 +18,7 @@ use handseal_policy::Policy;
 use serde::{Deserialize, Deserializer};
 
 /// A config file, read and validated.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
     /// What the rules are told.
@@ -24,8 +26,15 @@ pub struct Config {
     /// `agents.list`, in order.
     pub agents: Vec<AgentId>,
     /// The agents that may have a key made on their first send.
-    named: Vec<AgentId>,
+    pub(crate) named: BTreeSet<AgentId>,
     mode_is_set: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let named = [AgentId::main()].into();
+        Self { settings: Default::default(), agents: Vec::new(), named, mode_is_set: false }
+    }
 }
 
 impl Config {
@@ -83,8 +92,11 @@ impl Config {
             flows: Flows { siblings: ids.clone(), ..flows },
         };
         let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
-        let named =
-            agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok()).collect();
+        let allowed = agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok());
+        let named = match ids[..] {
+            [] => allowed.chain([AgentId::main()]).collect(),
+            _ => ids.iter().cloned().collect(),
+        };
         Ok(Self {
             settings: settings.into(),
             agents: ids,
@@ -96,10 +108,7 @@ impl Config {
     /// Whether the config knows `agent`: it is in `agents.list` or, with no list, it is `main` or
     /// `tools.agentToAgent.allow` has its very name.
     pub fn lists(&self, agent: &AgentId) -> bool {
-        match self.agents[..] {
-            [] => *agent == AgentId::main() || self.named.contains(agent),
-            _ => self.agents.contains(agent),
-        }
+        self.named.contains(agent)
     }
 
     /// What is unsafe about the mode, unless it is set to enforce.

@@ -41,11 +41,25 @@ pub enum Error {
     /// Exported keys were read, and failed their check.
     #[error(transparent)]
     KeysRefused(RegistryFault),
-    /// The config does not list an agent that has no registered key.
+    /// Neither the config nor the registry has this agent.
     #[error(
-        "agent \"{0}\" has no key, and agents.list does not name it: check the name, or run `handseal keys add {0}`"
+        "agent \"{agent}\" has no key, and agents.list does not name it: {}, or run `handseal keys add {agent}`",
+        near.as_ref().map_or("check the name".into(), |near| format!("write \"{near}\" if you meant that"))
     )]
-    Unlisted(AgentId),
+    Unlisted {
+        /// The name that was given.
+        agent: AgentId,
+        /// The agent that it may be a slip for.
+        near: Option<AgentId>,
+    },
+    /// No rule admits a recipient, whose name looks like a slip.
+    #[error("there is no agent \"{agent}\" to send to: write \"{near}\" if you meant that")]
+    UnknownRecipient {
+        /// The name that was given.
+        agent: AgentId,
+        /// The agent that it may be a slip for.
+        near: AgentId,
+    },
     /// An agent's key is here, but only an owner elsewhere can register it.
     #[error(
         "the key of \"{agent}\" is not registered, and no owner key is here. The owner runs `handseal keys add {agent} --public {key}` and `handseal keys export`; take the result in with `handseal keys import`"
@@ -156,7 +170,8 @@ impl Error {
         match self {
             Self::AgentId(_) | Self::WeakKey => Code::Malformed,
             Self::KeysRefused(_) | Self::ImportTakesOver(_) => Code::Refused("registry"),
-            Self::Unlisted(_) | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
+            Self::Unlisted { .. } | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
+            Self::UnknownRecipient { .. } => Code::Refused("not-allowed"),
             Self::Revoked(_) => Code::Refused("revoked"),
             Self::Time(_) => Code::Refused("malformed"),
             Self::Text(fault) => Code::Refused(fault.code()),

@@ -47,6 +47,7 @@ pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Keys,
     StreamError, Tail, VerdictOutput,
 };
+pub use handseal_payload::clean;
 pub use handseal_policy::Policy;
 pub use handseal_store as store;
 pub use handseal_verify::{Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Verifier};

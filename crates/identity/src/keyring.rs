@@ -85,6 +85,11 @@ impl Keyring {
         self.current.get(agent).is_none_or(|(current, _)| *current != key_id).then_some(*at)
     }
 
+    /// The agents that have a registered key or had one revoked, in no order.
+    pub fn agents(&self) -> impl Iterator<Item = &AgentId> {
+        self.current.keys().chain(self.revoked.values().map(|(holder, _)| holder))
+    }
+
     /// Whether any key is revoked.
     pub fn has_revocations(&self) -> bool {
         !self.revoked.is_empty()

@@ -64,7 +64,7 @@
 //! - Notation that happens to have a delimiter's shape: `<|psi|>`, `f <|arg|> g`, `table[inst]`,
 //!   `<<sys>>`. Writing about a delimiter is refused just as using it is.
 //! - An innocent `user:` line that follows a byte-order mark or a direction mark.
-//! - Terminal output that still has its colour escapes or form feeds.
+//! - Terminal output that still has its colour escapes or form feeds. [`clean`] removes them.
 //!
 //! # Gaps
 //!
@@ -88,9 +88,11 @@ mod role_marker;
 mod role_token;
 mod rules;
 mod scan;
+mod terminal;
 
 pub use content::Content;
 pub use fault::{Fault, Field};
 pub use name::rewrite as rewrite_markers;
 pub use provenance::{Provenance, Trust};
 pub use rules::{DEFAULT_MAX_BYTES, sanitize, validate, validate_fields, validate_verbatim};
+pub use terminal::clean;

@@ -19,6 +19,7 @@ from ._hashed import Hashed
 from ._home import Home
 from ._records import Payload, Record
 from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
+from ._text import clean
 from ._verdict import Reason, Verdict
 
 __version__ = _native.VERSION
@@ -41,6 +42,7 @@ __all__ = [
     "StoreError",
     "Verdict",
     "Work",
+    "clean",
     "verify",
 ]
 

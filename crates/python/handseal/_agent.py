@@ -23,7 +23,7 @@ class Agent:
 
     def __init__(self, home: "Home", name: str) -> None:
         self.home, self._home = home, home._native
-        self.name, self.session = self._home.session(exact(name))
+        self.name, self.session = self._home.agent(exact(name))
 
     def __repr__(self) -> str:
         return f"<handseal.Agent {self.session!r}>"

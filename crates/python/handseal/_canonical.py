@@ -28,11 +28,11 @@ def plain(value: object) -> object:
 
 
 def canonical(value: object, convert: Callable[[object], object] = plain) -> bytes:
-    """Compact JSON in UTF-8, with sorted keys."""
+    """Compact JSON in UTF-8, with sorted keys. A lone surrogate stands as its JSON escape."""
     try:
         return json.dumps(
             value, default=convert, ensure_ascii=False, separators=(",", ":"), sort_keys=True
-        ).encode()
+        ).encode(errors="backslashreplace")
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"a value cannot be signed: {error}", "malformed") from error
 

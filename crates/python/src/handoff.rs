@@ -50,12 +50,13 @@ pub(crate) fn request(
     terms: Terms,
 ) -> PyResult<Signed> {
     home.with(py, move |home| {
-        let mut opening = Opening::new(home.session(to)?.agent().clone(), task.hash()?);
+        let agent = home.agent(from)?;
+        let mut opening = Opening::new(agent.recipient(to)?.agent().clone(), task.hash()?);
         opening.id = terms.id.map(|id| id.parse()).transpose()?;
         opening.deadline = terms.deadline.as_deref().map(parse_deadline).transpose()?;
         opening.parent = terms.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
         opening.hops = terms.hops;
-        signed(&home.agent(from)?.request_with(&opening)?)
+        signed(&agent.request_with(&opening)?)
     })
 }
 

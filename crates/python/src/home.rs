@@ -52,12 +52,22 @@ impl Home {
         })
     }
 
-    /// The agent and the session key that a name means.
-    fn session(&self, py: Python<'_>, name: &str) -> PyResult<(String, String)> {
+    /// The id and the session key of the agent that a name means.
+    fn agent(&self, py: Python<'_>, name: &str) -> PyResult<(String, String)> {
         self.with(py, |home| {
-            let session = home.session(name)?;
-            Ok((session.agent().to_string(), session.into()))
+            let agent = home.agent(name)?;
+            Ok((agent.id().to_string(), agent.session().clone().into()))
         })
+    }
+
+    /// Fails unless the agent can sign here.
+    fn check_signer(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        self.with(py, |home| Ok(home.agent(name)?.public_key().map(drop)?))
+    }
+
+    /// Fails unless the rules let one agent hand work to the other.
+    fn check_edge(&self, py: Python<'_>, from: &str, to: &str) -> PyResult<()> {
+        self.with(py, |home| Ok(home.agent(from)?.may_request(to)?))
     }
 
     fn sign(
@@ -69,15 +79,17 @@ impl Home {
         context: Option<String>,
     ) -> PyResult<String> {
         self.with(py, |home| {
-            let draft = Draft::with_context(home.session(to)?, message, context);
-            Ok(home.agent(from)?.sign_draft(draft)?.to_json())
+            let agent = home.agent(from)?;
+            let draft = Draft::with_context(agent.recipient(to)?, message, context);
+            Ok(agent.sign_draft(draft)?.to_json())
         })
     }
 
     fn sign_sibling(&self, py: Python<'_>, from: &str, to: &str, text: &str) -> PyResult<String> {
         self.with(py, |home| {
-            let draft = Draft::sibling(home.session(to)?.agent().clone(), text, Vec::new());
-            Ok(home.agent(from)?.sign_draft(draft)?.to_json())
+            let agent = home.agent(from)?;
+            let draft = Draft::sibling(agent.recipient(to)?.agent().clone(), text, Vec::new());
+            Ok(agent.sign_draft(draft)?.to_json())
         })
     }
 

@@ -7,6 +7,7 @@ mod evidence;
 mod handoff;
 mod home;
 mod slot;
+mod text;
 
 use std::{ffi::OsString, io::Write};
 
@@ -32,6 +33,7 @@ mod _native {
         handoff::{read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         run,
+        text::{agent_id, check_role_tokens, clean},
     };
 
     #[pymodule_export]

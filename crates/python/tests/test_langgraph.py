@@ -441,7 +441,7 @@ def test_values_are_hashed_alike_before_and_after_a_checkpoint(home):
     assert handoffs(home) == ONE
 
 
-@pytest.mark.parametrize("value", [object(), iter("ab"), "\ud800"], ids=["object", "iter", "text"])
+@pytest.mark.parametrize("value", [object(), iter("ab")], ids=["object", "iter"])
 def test_a_value_with_no_exact_bytes_is_refused(home, value):
     graph = guard(build(researcher=lambda state: {"notes": value}, writer=never).compile(), home)
     with pytest.raises(handseal.Refused, match="cannot be signed"):

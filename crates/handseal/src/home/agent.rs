@@ -2,11 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal_core::{AgentId, SessionKey, Timestamp};
+use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
-use handseal_gateway::{Draft, Request, Settings};
-use handseal_identity::{Signer, SigningKey};
+use handseal_gateway::{Draft, Mode, Request, Settings};
+use handseal_identity::{PublicKey, RegistryFault, Signer, SigningKey};
 use handseal_ledger::KeysInForce;
+use handseal_policy::Party;
 
 use super::{Home, layout::read_key, watched::Watched};
 use crate::Error;
@@ -21,10 +22,39 @@ pub struct Agent {
 
 impl Home {
     /// The agent with this name, or in this session: `writer` or `agent:writer:review`.
+    ///
+    /// Fails if the home does not know the agent, unless the mode is off and nothing is signed.
     pub fn agent(&self, name: &str) -> Result<Agent, Error> {
         let session = self.session(name)?;
+        if self.settings().mode != Mode::Off && !self.knows(session.agent()) {
+            return Err(self.unlisted(session.agent()));
+        }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent())]));
         Ok(Agent { home: self.clone(), session, key })
+    }
+
+    /// Whether the config, a key file or the registry has `agent`.
+    fn knows(&self, agent: &AgentId) -> bool {
+        let is_in = |keys: &KeysInForce| match &keys.keyring {
+            Ok(keyring) => keyring.current(agent).is_some() || keyring.is_barred(agent),
+            // A registry that fails its check is reported when the agent signs.
+            Err(fault) => *fault != RegistryFault::Missing,
+        };
+        self.config().lists(agent)
+            || self.files.layout.agent_key(agent).exists()
+            || is_in(&self.checker.keys_in_force())
+            // Another process may have logged its key just now.
+            || self.checker.ledger().read_keys_in_force().is_ok_and(|keys| is_in(&keys))
+    }
+
+    fn near_miss(&self, agent: &AgentId) -> Option<AgentId> {
+        let (config, keys) = (self.config(), self.checker.keys_in_force());
+        let registered = keys.keyring.iter().flat_map(|keyring| keyring.agents());
+        text::near_miss(agent.as_str(), config.named.iter().chain(registered)).cloned()
+    }
+
+    pub(super) fn unlisted(&self, agent: &AgentId) -> Error {
+        Error::Unlisted { agent: agent.clone(), near: self.near_miss(agent) }
     }
 }
 
@@ -43,12 +73,31 @@ impl Agent {
     ///
     /// An agent that the config lists gets its key, and its place in the registry, on first use.
     pub fn sign(&self, to: &str, message: impl Into<String>) -> Result<Request, Error> {
-        self.sign_draft(Draft::new(self.home.session(to)?, message))
+        self.sign_draft(Draft::new(self.recipient(to)?, message))
     }
 
     /// The same for a message with a context, or for peer chat.
     pub fn sign_draft(&self, draft: Draft) -> Result<Request, Error> {
         Ok(<dyn Credentials>::sign(self, self.session.clone(), draft)?)
+    }
+
+    /// The session that a typed recipient means. Fails if the name looks like a slip, and the
+    /// rules would refuse it anyway.
+    pub fn recipient(&self, to: &str) -> Result<SessionKey, Error> {
+        let (to, settings) = (self.home.session(to)?, self.home.settings());
+        if settings.mode == Mode::Enforce
+            && settings.policy.check(Party::session(&self.session), Party::session(&to)).is_err()
+            && !self.home.knows(to.agent())
+            && let Some(near) = self.home.near_miss(to.agent())
+        {
+            return Err(Error::UnknownRecipient { agent: to.agent().clone(), near });
+        }
+        Ok(to)
+    }
+
+    /// The public half of the key that it signs with. Fails if it cannot sign in this home.
+    pub fn public_key(&self) -> Result<PublicKey, Error> {
+        Ok(self.key()?.public())
     }
 
     /// The agent's key, which is the registered one.

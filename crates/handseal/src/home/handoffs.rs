@@ -5,6 +5,7 @@ use handseal_handoff::{
     Violation,
 };
 use handseal_ledger::Family;
+use handseal_policy::Party;
 
 use crate::{Agent, Error, Home, LedgerError};
 
@@ -89,7 +90,14 @@ impl Home {
 impl Agent {
     /// Asks another agent to do `task`. The access policy must let this agent message that one.
     pub fn request(&self, to: &str, task: impl Into<Payload>) -> Result<Record> {
-        self.request_with(&Opening::new(self.home.session(to)?.agent().clone(), task))
+        self.request_with(&Opening::new(self.recipient(to)?.agent().clone(), task))
+    }
+
+    /// Whether the access policy lets this agent ask that one. Nothing is signed or logged.
+    pub fn may_request(&self, to: &str) -> Result<()> {
+        let (to, policy) = (self.recipient(to)?, &self.home.config().settings.policy);
+        let allowed = policy.check(Party::agent(self.id()), Party::agent(to.agent()));
+        Ok(allowed.map_err(LedgerError::NotAllowed)?)
     }
 
     /// [`request`](Self::request) with an id, a parent, a deadline or a hop budget.

@@ -231,7 +231,7 @@ impl Home {
         match read_key(&layout.agent_key(agent))? {
             _ if keyring.is_barred(agent) => return Err(Error::Revoked(agent.clone())),
             Some(local) if owner_is_elsewhere => return unregistered(local.public()),
-            _ if !self.config().lists(agent) => return Err(Error::Unlisted(agent.clone())),
+            _ if !self.config().lists(agent) => return Err(self.unlisted(agent)),
             _ => {}
         }
         let change = self.change_keys()?;

@@ -26,7 +26,7 @@ fn a_first_send_makes_a_key_only_for_an_agent_that_the_config_names() {
         let home = site.restart();
         match send(&home, agent) {
             Ok(request) if enrolled => assert_delivered(&home.check(request)),
-            Err(Error::Unlisted(_)) if !enrolled => {}
+            Err(Error::Unlisted { .. }) if !enrolled => {}
             other => panic!("{agent} under [{list}] and [{allow}]: {other:?}"),
         }
         assert_eq!(home.keys().unwrap().len(), usize::from(enrolled));
