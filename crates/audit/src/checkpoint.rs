@@ -145,5 +145,7 @@ fn key_id(name: &str, key: PublicKey) -> [u8; 4] {
 
 /// Text that is not a checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this is not a checkpoint: {0}")]
+#[error(
+    "this is not a checkpoint: {0}. E-mail, chat and editors wrap long lines and change encodings, so copy it as a file"
+)]
 pub struct InvalidCheckpoint(&'static str);

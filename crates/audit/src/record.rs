@@ -109,7 +109,10 @@ impl<'a> Record<'a> {
             return Err(Malformed::TooLarge);
         } else if line.trim_ascii().is_empty() {
             return Err(Malformed::Blank);
-        } else if line.ends_with(b"\r") || line.starts_with("\u{feff}".as_bytes()) {
+        } else if matches!(
+            line,
+            [.., b'\r'] | [0xEF, 0xBB, 0xBF, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]
+        ) {
             return Err(Malformed::Converted);
         }
         let record: Self = serde_json::from_slice(line).map_err(Malformed::from)?;
@@ -135,11 +138,11 @@ pub enum Malformed {
     #[error("the line is over the limit of 1 MiB")]
     TooLarge,
     /// It is empty.
-    #[error("the line is blank")]
+    #[error("the line is blank, so the file was probably edited: copy the log byte for byte")]
     Blank,
     /// An editor or a transfer changed its bytes.
     #[error(
-        "the line has a CRLF ending or a byte order mark, so the file was converted as text: copy the log byte for byte"
+        "the line has a CRLF ending or a byte order mark, so the file was saved again as text, perhaps as UTF-16: copy the log byte for byte"
     )]
     Converted,
     /// It is of a later format.

@@ -36,16 +36,31 @@ pub(crate) fn exported_keys(file: &Path) -> Result<String> {
         .ok_or_else(|| handseal::Error::NotFound(file.into()))?)
 }
 
-/// The text given, or else standard input. That is cut once it is too large for any gateway.
-pub(crate) fn message(given: Option<String>, home: &Home) -> Result<String> {
+/// Whether a text is cleaned before it is signed.
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Cleaning {
+    /// First remove a terminal's colours and other escapes, which a receiver refuses
+    #[arg(long)]
+    clean: bool,
+}
+
+impl Cleaning {
+    pub(crate) fn apply(self, text: &str) -> String {
+        if self.clean { handseal::clean(text).into() } else { text.into() }
+    }
+}
+
+/// The text given, or else standard input. That is cut once it is too large for any gateway, and
+/// then not cleaned, so that it is still refused.
+pub(crate) fn message(given: Option<String>, cleaning: Cleaning, home: &Home) -> Result<String> {
     if let Some(text) = given {
-        return Ok(text);
+        return Ok(cleaning.apply(&text));
     }
     let (limit, mut bytes) = (home.config().settings.max_frame_bytes(), Vec::new());
     if io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Ok(String::from_utf8_lossy(&bytes).into());
     }
-    String::from_utf8(bytes).context("the message is not UTF-8 text")
+    Ok(cleaning.apply(str::from_utf8(&bytes).context("the message is not UTF-8 text")?))
 }
 
 /// Leaves an empty path to a check of our own. Clap would blame the option for an empty variable, even

@@ -11,6 +11,7 @@
 
 mod args;
 mod commands;
+mod dashes;
 mod evidence;
 mod input;
 mod network;
@@ -18,14 +19,16 @@ mod output;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use commands::{Cli, Command};
 use handseal::Location;
 use output::Exit;
 
 /// Runs the command with these arguments, the first being its name. Returns the exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
-    let exit = match Cli::try_parse_from(args) {
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    let matches = dashes::matches(Cli::command(), &args);
+    let exit = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(Cli { location, command }) => {
             match command {
                 Command::Serve(_) => output::show_log(),
@@ -43,8 +46,6 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     /// The command that an example runs, as `handseal keys add`.

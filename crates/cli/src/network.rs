@@ -81,6 +81,9 @@ pub(crate) fn explain(answer: &Answer) {
     for Cause { code, message } in &answer.reasons {
         let heading = if heading == code { String::new() } else { format!("{heading}: ") };
         output::remark(format_args!("{heading}{code}: {message}"));
+        if answer.status == Status::Rejected {
+            output::hint(code);
+        }
     }
 }
 

@@ -69,8 +69,18 @@ pub(crate) fn fail(error: &anyhow::Error) -> Exit {
         remark(format_args!("error: {error:#}"));
     }
     match error.chain().find_map(Error::code_of) {
-        Some(Code::Refused(_)) => Exit::Failed,
+        Some(Code::Refused(code)) => {
+            hint(code);
+            Exit::Failed
+        }
         _ => Exit::CouldNotRun,
+    }
+}
+
+/// Names the option that gets round a refusal, if one does.
+pub(crate) fn hint(code: &str) {
+    if code == "control-chars" {
+        remark("If those are a terminal's colours, give --clean.");
     }
 }
 

@@ -1,12 +1,14 @@
 //! Reading files and listing folders, with limits on size.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use rustix::fs::StatVfsMountFlags;
 
 use crate::{Context, Error};
 
@@ -27,6 +29,8 @@ pub fn open(path: &Path) -> Result<Option<File>, Error> {
 }
 
 /// The files in `folder` with this extension, sorted by name. A missing folder has none.
+///
+/// Hidden ones are left out, such as the `._NAME` that a Mac puts beside each file.
 pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     let mut paths: Vec<_> = match folder.read_dir() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -34,7 +38,11 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
             .and_then(|all| all.map(|entry| Ok(entry?.path())).collect())
             .cannot("list", folder)?,
     };
-    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+    paths.retain(|path| {
+        path.extension().is_some_and(|found| found == extension)
+            && !path.file_name().is_some_and(is_hidden)
+    });
     paths.sort();
     Ok(paths)
 }
@@ -80,6 +88,11 @@ pub fn decode(input: impl Read) -> impl Read {
 /// Whether its mode lets nobody write to it. Modes do not bind root, who may want to respect them.
 pub fn is_read_only(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.permissions().readonly())
+}
+
+/// Whether it lies where not even root can change it or its mode.
+pub fn is_on_read_only_mount(path: &Path) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 #[cfg(test)]

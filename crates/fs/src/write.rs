@@ -7,25 +7,43 @@ use std::{
     path::Path,
 };
 
+use rustix::fs::OFlags;
 use tempfile::NamedTempFile;
 
-use crate::{Context, Error, hook, op::DiskOp};
+use crate::{Context, Error, hook, op::DiskOp, owner};
 
 /// Makes a private folder and those above it, durably. An existing folder is left as it is.
+///
+/// The new ones belong to the caller, even if that is root and the folder above is a user's.
+pub fn create_own_folder(path: &Path) -> Result<(), Error> {
+    make_folders(path, &|_| Ok(()))
+}
+
 fn create_folder(path: &Path) -> Result<(), Error> {
+    make_folders(path, &|made| {
+        // The folder above is somebody else's, who could have put a link in its place.
+        let flags = OFlags::NOFOLLOW | OFlags::DIRECTORY;
+        owner::adopt(
+            &File::options().read(true).custom_flags(flags.bits() as i32).open(made)?,
+            made,
+        )
+    })
+}
+
+fn make_folders(path: &Path, finish: &dyn Fn(&Path) -> io::Result<()>) -> Result<(), Error> {
     // Nothing is put in a folder before its name is synced, so only an empty one is in doubt.
     if path.read_dir().map_or_else(|_| path.is_dir(), |mut entries| entries.next().is_some()) {
         return Ok(());
     }
     let parent = folder_of(path);
     if parent != path {
-        create_folder(parent)?;
+        make_folders(parent, finish)?;
     }
     match DiskOp::Make(path).run(|| DirBuilder::new().mode(0o700).create(path)) {
         Err(_) if path.is_dir() => {}
-        made => made.cannot("create", path)?,
+        made => made.and_then(|()| finish(path)).cannot("create", path)?,
     }
-    sync_folder(parent)
+    sync_name(path)
 }
 
 /// Makes a private file, whole or not at all. Returns false, changing nothing, if it exists.
@@ -102,6 +120,7 @@ fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {
     let folder = folder_of(path);
     create_folder(folder)?;
     let staged = DiskOp::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
+    owner::inherit(staged.as_file(), path).cannot("write", path)?;
     write(&staged, bytes, path)?;
     Ok(staged)
 }
@@ -126,10 +145,14 @@ pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
 
 /// Makes the file, and its folder, if need be.
 pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, Error> {
-    let open = |may_make| OpenOptions::new().append(true).create(may_make).mode(0o600).open(path);
+    let open = |make| OpenOptions::new().append(true).create_new(make).mode(0o600).open(path);
     open(false).or_else(|_| {
         create_folder(folder_of(path))?;
-        DiskOp::Make(path).run(|| open(true)).cannot(action, path)
+        match DiskOp::Make(path).run(|| open(true)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(false),
+            made => made.and_then(|file| owner::adopt(&file, path).map(|()| file)),
+        }
+        .cannot(action, path)
     })
 }
 

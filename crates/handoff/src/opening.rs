@@ -58,6 +58,13 @@ impl Opening {
                 return Ok(Next::Repeat(first.clone()));
             }
         }
+        if let Some(Deadline::At(deadline)) = self.deadline
+            && deadline < now
+        {
+            return Err(Error::Malformed(format!(
+                "the deadline {deadline} is in the past: it is now {now}, and a date alone means the start of that day"
+            )));
+        }
         let step = self.step(parent, now);
         if step
             .terms()

@@ -1,12 +1,12 @@
 //! `handseal.json`. Sections that handseal does not use are ignored, so that a whole Kurahi
-//! config can be given. In the sections that guard messages, a misspelt key is an error.
+//! config can be given. In the sections that guard messages, a misspelt key is an error; elsewhere,
+//! one that is close to a key of ours gets a warning.
 
-mod depth;
 mod flows;
+mod outline;
 
 use std::collections::BTreeSet;
 
-use depth::Depth;
 use flows::whole;
 use handseal_core::{
     AgentId, Sessions,
@@ -15,7 +15,7 @@ use handseal_core::{
 };
 use handseal_gateway::{Flows, Mode, Settings};
 use handseal_policy::Policy;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 /// A config file, read and validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,24 +28,30 @@ pub struct Config {
     /// The agents that may have a key made on their first send.
     pub(crate) named: BTreeSet<AgentId>,
     mode_is_set: bool,
+    /// A sentence on each key or name that is valid, but probably not what was meant.
+    pub(crate) slips: Vec<String>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         let named = [AgentId::main()].into();
-        Self { settings: Default::default(), agents: Vec::new(), named, mode_is_set: false }
+        Self {
+            settings: Default::default(),
+            agents: Vec::new(),
+            named,
+            mode_is_set: false,
+            slips: Vec::new(),
+        }
     }
 }
 
 impl Config {
     /// Reads JSON5.
     pub fn parse(text: &str) -> Result<Self, InvalidConfig> {
-        json5::Deserializer::from_str(text).deserialize_any(Depth(0)).map_err(
-            |error| match text.trim() {
-                "" => InvalidConfig("the file is empty; write {} for the defaults".into()),
-                _ => InvalidConfig(text::clip(&error.to_string(), 400)),
-            },
-        )?;
+        let mut slips = outline::slips(text).map_err(|error| match text.trim() {
+            "" => InvalidConfig("the file is empty; write {} for the defaults".into()),
+            _ => InvalidConfig(text::clip(&error.to_string(), 400)),
+        })?;
         let Object(file): Object<File> =
             json5::from_str(text).map_err(|error| explain(text, &error))?;
         let File { agents, tools: Tools { agent_to_agent }, session, messages } = file;
@@ -93,15 +99,24 @@ impl Config {
         };
         let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
         let allowed = agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok());
-        let named = match ids[..] {
-            [] => allowed.chain([AgentId::main()]).collect(),
+        let named: BTreeSet<_> = match ids[..] {
+            [] => allowed.clone().chain([AgentId::main()]).collect(),
             _ => ids.iter().cloned().collect(),
         };
+        let allowed: BTreeSet<_> = allowed.collect();
+        let left_out: Vec<_> = named.difference(&allowed).collect();
+        for id in allowed.difference(&named) {
+            slips.extend(text::near_miss(id.as_str(), &left_out).map(|meant| {
+                format!("tools.agentToAgent.allow has \"{id}\", which is not in agents.list: write \"{meant}\" if you meant that")
+            }));
+        }
+        slips.dedup();
         Ok(Self {
             settings: settings.into(),
             agents: ids,
             named,
             mode_is_set: signing.mode.is_some(),
+            slips,
         })
     }
 

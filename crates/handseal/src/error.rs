@@ -120,9 +120,17 @@ pub enum Error {
     /// A revocation cannot wait.
     #[error("{0} is in the future, and a revocation takes effect at once")]
     FutureRevocation(handseal_core::Timestamp),
-    /// A file or folder is neither an export nor a proof.
-    #[error("{} is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed", .0.display())]
-    NotEvidence(PathBuf),
+    /// A file or folder cannot be read as an export or a proof.
+    #[error("{} cannot be read, so nothing was verified: {cause}", path.display())]
+    Unreadable {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is the matter with it.
+        cause: handseal_verify::Unreadable,
+    },
+    /// An export has no file with a name that `export` gives.
+    #[error("{} was probably renamed: an export's first file is 0000000000000000.jsonl, so copy the folder as it was", .0.display())]
+    Renamed(PathBuf),
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),

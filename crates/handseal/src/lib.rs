@@ -50,7 +50,9 @@ pub use handseal_ledger::{
 pub use handseal_payload::clean;
 pub use handseal_policy::Policy;
 pub use handseal_store as store;
-pub use handseal_verify::{Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Verifier};
+pub use handseal_verify::{
+    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,
+};
 pub use home::{
     Home, HomeOptions,
     agent::Agent,

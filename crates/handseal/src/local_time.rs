@@ -2,31 +2,33 @@
 //!
 //! Stored and signed times never depend on a zone. [`Timestamp`]'s own `FromStr` reads those.
 
-use handseal_core::{Timestamp, text::clip};
+use handseal_core::{Clock, SystemClock, Timestamp, parse_duration, text::clip};
 use handseal_handoff::Deadline;
 use jiff::{
     ZonedDateTime, civil,
+    fmt::temporal::DateTimeParser,
     tz::{AmbiguousOffset, TimeZone},
 };
 
 use crate::Error;
 
-/// Reads a date, or a date and time, such as `2026-09-21 16:20`. Without an offset it is local.
+/// Reads a time that has passed: a span such as `1h` or `2 days ago` counts back from now.
 ///
-/// A local time that a change of the clocks skips or repeats is an error.
+/// A day is a date, `today`, `yesterday` or `tomorrow`. A time of day may follow, and then `UTC`, an
+/// offset or a zone such as `Asia/Tokyo`; without one it is local. A local time that a change of the
+/// clocks skips or repeats is an error.
 pub fn parse(typed: &str) -> Result<Timestamp, Error> {
-    read(typed.trim())?.ok_or_else(|| {
-        let forms = "2026-09-21, 2026-09-21 16:20 or 2026-09-21T16:20:54Z, from 1970 on";
-        Error::Time(format!("{:?} is not a time: write it as {forms}", clip(typed, 40)))
-    })
+    let span = typed.trim().to_ascii_lowercase();
+    match parse_duration(span.trim_start_matches('-').trim_end_matches(" ago")) {
+        Some(span) => Ok(SystemClock.now().before(span)),
+        None => moment(typed),
+    }
 }
 
-/// Reads a span such as `10m`, or a time as [`parse`] does.
+/// Reads a span from now such as `10m`, or a time as [`parse`] does.
 pub fn parse_deadline(typed: &str) -> Result<Deadline, Error> {
-    match read(typed.trim())? {
-        Some(time) => Ok(Deadline::At(time)),
-        None => Ok(typed.parse()?),
-    }
+    parse_duration(typed)
+        .map_or_else(|| moment(typed).map(Deadline::At), |span| Ok(Deadline::In(span)))
 }
 
 /// `time` in the system's zone, as `2026-09-21 16:20:54 +09:00`.
@@ -39,16 +41,51 @@ pub fn display(time: Timestamp) -> String {
     }
 }
 
+fn moment(typed: &str) -> Result<Timestamp, Error> {
+    let time = read(typed.trim())?.and_then(|time| time.as_millisecond().try_into().ok());
+    time.map(Timestamp).ok_or_else(|| {
+        let forms =
+            "2026-09-21, 2026-09-21 16:20, 2026-09-21 16:20 UTC, today or a span such as 10m";
+        Error::Time(format!("{:?} is not a time: write it as {forms}", clip(typed, 40)))
+    })
+}
+
 /// `None` if it is no time at all.
-fn read(typed: &str) -> Result<Option<Timestamp>, Error> {
-    let time = match (typed.parse::<jiff::Timestamp>(), typed.parse::<civil::DateTime>()) {
-        (Ok(time), _) => Some(time),
+fn read(typed: &str) -> Result<Option<jiff::Timestamp>, Error> {
+    if typed.eq_ignore_ascii_case("now") {
+        return Ok(Some(jiff::Timestamp::now()));
+    } else if let Ok(time) = typed.parse() {
+        return Ok(Some(time));
+    } else if typed.contains('[') {
         // The civil parser would pass over a zone's name in brackets.
-        (_, Ok(_)) if typed.contains('[') => in_named_zone(typed)?,
-        (_, Ok(local)) => in_zone(local, &system_zone()?, typed)?,
-        _ => None,
-    };
-    Ok(time.and_then(|time| time.as_millisecond().try_into().ok()).map(Timestamp))
+        return in_named_zone(typed);
+    }
+    let mut words: Vec<_> = typed.split_whitespace().map(String::from).collect();
+    let named = words.last().filter(|_| words.len() > 1).and_then(|last| zone(last));
+    words.truncate(words.len() - usize::from(named.is_some()));
+    let zone = named.map_or_else(system_zone, Ok)?;
+    if let Some(day) = words.first_mut() {
+        let today = jiff::Timestamp::now().to_zoned_datetime(zone.clone()).date();
+        let days = [
+            ("yesterday", today.yesterday()),
+            ("today", Ok(today)),
+            ("tomorrow", today.tomorrow()),
+        ];
+        if let Some((_, Ok(date))) = days.iter().find(|(name, _)| name.eq_ignore_ascii_case(day)) {
+            *day = date.to_string();
+        }
+    }
+    let local = words.join(" ");
+    local.parse().map_or(Ok(None), |time| in_zone(time, &zone, &local))
+}
+
+/// An abbreviation such as `CST` or `IST` means several zones, and so names none.
+fn zone(word: &str) -> Option<TimeZone> {
+    if ["UTC", "GMT", "Z"].iter().any(|name| name.eq_ignore_ascii_case(word)) {
+        return Some(TimeZone::UTC);
+    }
+    let is_one = word.starts_with(['+', '-']) || word.contains('/');
+    is_one.then(|| DateTimeParser::new().parse_time_zone(word).ok())?
 }
 
 fn in_named_zone(typed: &str) -> Result<Option<jiff::Timestamp>, Error> {

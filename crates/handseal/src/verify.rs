@@ -5,22 +5,36 @@ use std::path::Path;
 use handseal_fs::{Context, MAX_BUNDLE_BYTES};
 use handseal_store::{FileStore, Store};
 
-use crate::{Error, Report, Verifier};
+use crate::{Error, Report, Unreadable, Verifier};
 
 /// Verifies a folder that [`Home::export`](crate::Home::export) wrote, or a file that holds a
 /// [proof](crate::Home::prove).
 pub fn verify_path(verifier: Verifier<'_>, path: &Path) -> Result<Report, Error> {
-    let not_evidence = || Error::NotEvidence(path.into());
+    let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
     if !path.is_dir() {
         let file = handseal_fs::open(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
         let bytes = handseal_fs::read_bytes_up_to(file, MAX_BUNDLE_BYTES).cannot("read", path)?;
         // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
-        return verifier.verify_proof(&String::from_utf8_lossy(&bytes)).ok_or_else(not_evidence);
+        return verifier.verify_proof(&String::from_utf8_lossy(&bytes)).map_err(unreadable);
     }
     let export = FileStore::exported(path);
     let log = export.snapshot()?;
-    if log.read(0).next().is_none() && log.checkpoint().is_none() {
-        return Err(not_evidence());
+    let mut others = handseal_fs::list(path, "jsonl")?;
+    others.retain(|file| !FileStore::is_log_file(file));
+    match (log.read(0).next(), others.first()) {
+        (None, Some(other)) if log.checkpoint().is_some() => {
+            return Err(Error::Renamed(other.clone()));
+        }
+        (None, _) if log.checkpoint().is_none() => return Err(unreadable(Unreadable::NotEvidence)),
+        _ => {}
     }
-    Ok(verifier.verify(&*log)?)
+    let mut report = verifier.verify(&*log)?;
+    if let Some(cause) = Unreadable::export(&*log, &report) {
+        return Err(unreadable(cause));
+    }
+    let unread = others.iter().filter_map(|file| file.file_name());
+    report.notes.extend(
+        unread.map(|name| format!("{} is no part of the log, and was not read.", name.display())),
+    );
+    Ok(report)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handseal_audit::{Log, LogLine, Outcome, Record};
+use handseal_audit::{Lines, Log, LogLine, Outcome, Record};
 use handseal_core::{AgentId, Timestamp};
 
 use crate::{
@@ -26,11 +26,11 @@ pub struct Filter {
     pub since: Option<Timestamp>,
 }
 
-/// The cursor of the log's last line, and the last matching lines, newest first.
-type Newest = (Option<u64>, Vec<LogLine>);
+/// The log's last line, and the last matching lines, newest first.
+type Newest = (Option<LogLine>, Vec<LogLine>);
 
-fn last_cursor(log: &dyn Log) -> Result<Option<u64>, Error> {
-    Ok(log.read_back().next().transpose()?.map(|line| line.cursor))
+fn last_line(log: &dyn Log) -> Result<Option<LogLine>, Error> {
+    Ok(log.read_back().next().transpose()?)
 }
 
 impl Filter {
@@ -39,10 +39,11 @@ impl Filter {
             .read_back()
             .take(depth)
             .filter(|line| line.as_ref().map_or(true, |line| self.admits(line)));
-        Ok((last_cursor(log)?, matching.take(count).collect::<Result<_, _>>()?))
+        Ok((last_line(log)?, matching.take(count).collect::<Result<_, _>>()?))
     }
 
-    fn last_by_index(&self, lookup: &mut Lookup<'_>, count: usize) -> Result<Newest, Error> {
+    /// Where each block starts that may hold a match, the last first.
+    fn blocks(&self, lookup: &mut Lookup<'_>) -> Result<Vec<u64>, Error> {
         let terms = [
             self.agent.as_ref().map(Term::Agent),
             self.action.as_deref().map(Term::Action),
@@ -51,8 +52,12 @@ impl Filter {
         ];
         let candidates = terms.into_iter().flatten().map(|term| lookup.cursors(term));
         let fewest = candidates.collect::<Result<Vec<_>, _>>()?.into_iter().min_by_key(Vec::len);
+        Ok(fewest.unwrap_or(vec![0]))
+    }
+
+    fn last_by_index(&self, lookup: &mut Lookup<'_>, count: usize) -> Result<Newest, Error> {
         let (mut lines, mut read_from) = (Vec::new(), u64::MAX);
-        for cursor in fewest.unwrap_or_default() {
+        for cursor in self.blocks(lookup)? {
             if lines.len() >= count {
                 break;
             }
@@ -67,7 +72,7 @@ impl Filter {
             read_from = cursor;
         }
         lines.truncate(count);
-        Ok((last_cursor(lookup.log)?, lines))
+        Ok((last_line(lookup.log)?, lines))
     }
 
     fn admits(&self, line: &LogLine) -> bool {
@@ -87,8 +92,8 @@ impl Filter {
 pub struct Tail {
     index: Arc<Index>,
     filter: Filter,
-    /// The cursor of the last line looked at.
-    seen: Option<u64>,
+    /// The last line looked at.
+    seen: Option<LogLine>,
 }
 
 impl Tail {
@@ -113,14 +118,68 @@ impl Tail {
         Ok(lines)
     }
 
-    /// The matching lines added since the last call.
-    pub fn more(&mut self) -> Result<Vec<LogLine>, Error> {
-        let (log, mut lines) = (self.index.ledger.own_log()?, Vec::new());
-        for line in log.read(self.seen.unwrap_or(0)).skip(usize::from(self.seen.is_some())) {
-            let line = line?;
-            self.seen = Some(line.cursor);
-            lines.extend(self.filter.admits(&line).then_some(line));
+    /// Shows every matching line, oldest first, and holds none in memory.
+    pub fn all<E: From<Error>>(
+        &mut self,
+        show: impl FnMut(&LogLine) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let index = self.index.clone();
+        let log = index.ledger.own_log()?;
+        self.seen = last_line(&*log)?;
+        let blocks = index.look_up(|lookup| self.filter.blocks(lookup));
+        // Without an index, as in `last`, the whole log is read.
+        match blocks.map_or(Some(0), |mut blocks| blocks.pop()) {
+            Some(first) => self.show(log.read(first), show),
+            None => Ok(()),
         }
+    }
+
+    /// The matching lines added since the last call, also if the log was recovered meanwhile.
+    pub fn more(&mut self) -> Result<Vec<LogLine>, Error> {
+        let (index, mut lines) = (self.index.clone(), Vec::new());
+        let log = index.ledger.own_log()?;
+        let mut rest = log.read(self.seen.as_ref().map_or(0, |seen| seen.cursor));
+        if let Some(seen) = &self.seen
+            && rest.next().transpose()?.as_ref() != Some(seen)
+        {
+            let Some(first) = first_after(seen, &*log)? else {
+                self.seen = last_line(&*log)?;
+                return Ok(lines);
+            };
+            rest = log.read(first);
+        }
+        self.show(rest, |line| {
+            lines.push(line.clone());
+            Ok::<_, Error>(())
+        })?;
         Ok(lines)
     }
+
+    fn show<E: From<Error>>(
+        &mut self,
+        lines: Lines<'_>,
+        mut show: impl FnMut(&LogLine) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for line in lines {
+            let line = self.seen.insert(line.map_err(Error::from)?);
+            if self.filter.admits(line) {
+                show(line)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first line that is later than `seen`, in a log that no longer holds that.
+fn first_after(seen: &LogLine, log: &dyn Log) -> Result<Option<u64>, Error> {
+    let time = |line: &LogLine| Record::parse(&line.bytes).ok().map(|record| record.time);
+    let (last_seen, mut first) = (time(seen), None);
+    for line in log.read_back() {
+        let line = line?;
+        if time(&line) <= last_seen {
+            break;
+        }
+        first = Some(line.cursor);
+    }
+    Ok(first)
 }

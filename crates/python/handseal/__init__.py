@@ -14,18 +14,21 @@ from . import _native
 from ._agent import Agent, Work
 from ._errors import Error, HomeError, Refused, StoreError
 from ._events import Session
-from ._evidence import Report, verify
+from ._evidence import verify
 from ._hashed import Hashed
 from ._home import Home
 from ._records import Payload, Record
+from ._report import Finding, Report
 from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
 from ._text import clean
-from ._verdict import Reason, Verdict
+from ._verdict import Delivered, Reason, Rejected, Verdict
 
 __version__ = _native.VERSION
 __all__ = [
     "Agent",
+    "Delivered",
     "Error",
+    "Finding",
     "HandoffDetails",
     "HandoffFamily",
     "HandoffSummary",
@@ -36,6 +39,7 @@ __all__ = [
     "Reason",
     "Record",
     "Refused",
+    "Rejected",
     "Report",
     "RevokedStep",
     "Session",

@@ -1,23 +1,10 @@
-"""Verification of a log, an export or a proof, and its report."""
+"""Verification of an export or a proof."""
 
-import json
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, Literal
 
 from . import _native
-
-
-class Report(dict[str, Any]):
-    """What `handseal verify --json` prints. It is false if verification failed."""
-
-    def __init__(self, text: str, severity: Literal["warn", "fail"] | None) -> None:
-        super().__init__(json.loads(text))
-        self.severity = severity
-        """That of the worst finding."""
-
-    def __bool__(self) -> bool:
-        return self.severity != "fail"
+from ._report import Report
 
 
 def verify(

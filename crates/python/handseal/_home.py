@@ -8,11 +8,12 @@ from typing import Any, TypeAlias, cast
 from . import _native
 from ._agent import Agent
 from ._events import Session, encode
-from ._evidence import Report, one_or_more
+from ._evidence import one_or_more
 from ._records import Record, exact, read_record, reference
+from ._report import Report
 from ._summaries import HandoffDetails, HandoffSummary
 from ._threads import in_thread
-from ._verdict import Verdict, read_verdict
+from ._verdict import Delivered, Rejected, read_verdict
 
 Place: TypeAlias = str | PathLike[str] | None
 
@@ -58,7 +59,7 @@ class Home:
         """The agent with this name, or in this session: `writer` or `agent:writer:review`."""
         return Agent(self, name)
 
-    def check(self, request: dict[str, Any] | str | bytes) -> Verdict:
+    def check(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
         if not isinstance(request, str | bytes):
             request = json.dumps(request, ensure_ascii=False, separators=(",", ":"))

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +42,34 @@ class Verdict:
         return self.decision != "reject"
 
 
-def read_verdict(text: str, recipient: str | None) -> Verdict:
+@final
+@dataclass(frozen=True, slots=True)
+class Delivered(Verdict):
+    """A verdict that is true: the request reaches its recipient."""
+
+    decision: Literal["deliver", "pass"]
+    message: str
+    recipient: str
+    session: str
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class Rejected(Verdict):
+    """A verdict that is false."""
+
+    decision: Literal["reject"]
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+def read_verdict(text: str, recipient: Any) -> Delivered | Rejected:
     members = json.loads(text)
-    return Verdict(
+    return (Rejected if members["decision"] == "reject" else Delivered)(
         decision=members["decision"],
         verified=members["verified"],
         sender=members["sender"],

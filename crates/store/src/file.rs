@@ -77,8 +77,7 @@ impl FileStore {
 
     /// Whether a file is named as those of a log or an export are.
     pub fn is_log_file(path: &Path) -> bool {
-        let start = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
-        start.is_some_and(|start| path.ends_with(file_name(start)))
+        segments::is_log_file(path)
     }
 
     /// Moves on to a new file once one has this many bytes. The default is 32 MiB.

@@ -8,7 +8,7 @@
 //! # let home = handseal::Home::init(folder.path(), ["researcher", "writer"])?;
 //! # let request = home.agent("researcher")?.request("writer", "Summarise")?;
 //! # let (proof, owners, now) = (home.prove(request.id())?, home.owners()?, request.body().time);
-//! let report = handseal_verify::Verifier::new(owners, now).verify_proof(&proof).ok_or("no proof")?;
+//! let report = handseal_verify::Verifier::new(owners, now).verify_proof(&proof)?;
 //! assert!(report.integrity.valid && report.handoffs.handoffs_open == 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -24,8 +24,10 @@ mod parsed_line;
 mod passes;
 mod payload_search;
 mod proof;
+mod unreadable;
 mod verifier;
 
 pub use observer::{Observer, Seen};
 pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use unreadable::Unreadable;
 pub use verifier::Verifier;

@@ -13,36 +13,38 @@ use handseal_identity::{
 };
 
 use crate::{
-    Seen, Verifier,
+    Seen, Unreadable, Verifier,
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     options::VerifyOptions,
 };
 
 impl Verifier<'_> {
-    /// Verifies the text of a proof. `None` if it is not meant as one.
-    pub fn verify_proof(mut self, proof: &str) -> Option<Report> {
-        let read = serde_json::from_str::<Proof>(proof)
-            .map_err(|error| text::clip(&error.to_string(), 200));
-        let read =
-            read.and_then(|proof| match (&*proof.format, proof.version, &proof.records[..]) {
-                (FORMAT, 1..=VERSION, [_, ..]) => Ok(proof),
-                _ => Err("it is not of version 1 or 2, or has no records".into()),
-            });
-        let mut report = match read {
-            Ok(proof) => self.judge(&proof),
-            Err(cause) if proof.contains(FORMAT) || proof.contains("\"hashes\"") => {
+    /// Verifies the text of a proof.
+    pub fn verify_proof(mut self, text: &str) -> Result<Report, Unreadable> {
+        let proof = match serde_json::from_str::<Proof>(text) {
+            Ok(proof) if proof.format == FORMAT && proof.version > VERSION => {
+                return Err(Unreadable::Version(proof.version));
+            }
+            Ok(proof) => proof,
+            Err(cause) if text.contains(FORMAT) || text.contains("\"hashes\"") => {
+                return Err(Unreadable::Proof(text::clip(&cause.to_string(), 200)));
+            }
+            Err(_) => return Err(Unreadable::NotEvidence),
+        };
+        let mut report =
+            if let (FORMAT, 1.., [_, ..]) = (&*proof.format, proof.version, &proof.records[..]) {
+                self.judge(&proof)
+            } else {
                 let damaged = Finding::fail(
                     "malformed_record",
                     0,
-                    format_args!("the proof is damaged: {cause}"),
+                    "the proof has no records, or no known format",
                 );
                 Report { integrity: IntegrityPass::new(0, vec![damaged]), ..Report::default() }
-            }
-            Err(_) => return None,
-        };
+            };
         report.notes.push(checked_with(&self.options));
-        Some(report)
+        Ok(report)
     }
 
     fn judge(&mut self, proof: &Proof) -> Report {

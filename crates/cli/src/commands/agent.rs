@@ -21,10 +21,10 @@ use crate::{
 /// Connect as an agent, and run a command for each message that is delivered to it
 #[derive(clap::Args)]
 #[command(after_help = "\
-COMMAND gets the message on standard input. What it prints is the reply, and any exit status but 0
-fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED, HANDSEAL_SESSION, HANDSEAL_STEP,
-HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself call
-`handseal send --to NAME TEXT`. What it leaves running in its process group is killed when it exits.
+COMMAND gets the message on standard input. What it prints, less a terminal's colours, is the reply,
+and any exit status but 0 fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED,
+HANDSEAL_SESSION, HANDSEAL_STEP, HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself
+call `handseal send --to NAME TEXT`. What it leaves running in its process group is killed when it exits.
 
 Example:
   handseal agent writer --gateway ws://127.0.0.1:18789 -- echo \"Noted.\"")]

@@ -22,9 +22,10 @@ use serde_json::value::RawValue;
 
 use crate::{
     Exit, Location,
-    output::{line, say},
+    output::{self, line, say},
 };
 
+const DEFAULT_COUNT: usize = 20;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Read the log, or add an application's event to it
@@ -85,9 +86,9 @@ impl Append {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  handseal audit tail --outcome denied --since 2026-09-21")]
 pub(crate) struct Tail {
-    /// How many records
-    #[arg(short = 'n', value_name = "N", default_value_t = 20)]
-    count: usize,
+    /// How many records [default: 20, or with --since all]
+    #[arg(short = 'n', value_name = "N")]
+    count: Option<usize>,
     /// Print the stored lines
     #[arg(long)]
     json: bool,
@@ -103,7 +104,7 @@ pub(crate) struct Tail {
     /// Only ok, flagged or denied
     #[arg(long, value_parser = outcome)]
     outcome: Option<Outcome>,
-    /// Only from this date or time on, which is local unless it has an offset
+    /// Only from then on: 1h, yesterday, or a date or time, which is local unless it names a zone
     #[arg(long, value_name = "TIME", value_parser = handseal::local_time::parse)]
     since: Option<Timestamp>,
 }
@@ -116,27 +117,42 @@ impl Tail {
     fn run(self, location: &Location) -> Result<Exit> {
         let Self { count, json, follow, agent, action, outcome, since } = self;
         let mut tail = location.open_to_read()?.tail(Filter { agent, action, outcome, since });
-        print(&tail.last(count)?, json)?;
-        if follow {
-            loop {
-                thread::sleep(FOLLOW_INTERVAL);
-                print(&tail.more()?, json)?;
+        let mut out = BufWriter::new(io::stdout().lock());
+        match (count, since) {
+            (None, Some(_)) => tail.all(|line| anyhow::Ok(print(&mut out, line, json)?))?,
+            (Some(count), _) => {
+                tail.last(count)?.iter().try_for_each(|line| print(&mut out, line, json))?
+            }
+            (None, None) => {
+                let mut lines = tail.last(DEFAULT_COUNT + 1)?;
+                if lines.len() > DEFAULT_COUNT {
+                    lines.remove(0);
+                    output::remark(format_args!(
+                        "These are the last {DEFAULT_COUNT}. For more, give -n or --since."
+                    ));
+                }
+                lines.iter().try_for_each(|line| print(&mut out, line, json))?;
             }
         }
-        Ok(Exit::Done)
+        loop {
+            out.flush()?;
+            if !follow {
+                return Ok(Exit::Done);
+            }
+            thread::sleep(FOLLOW_INTERVAL);
+            tail.more()?.iter().try_for_each(|line| print(&mut out, line, json))?;
+        }
     }
 }
 
-fn print(lines: &[LogLine], json: bool) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    for LogLine { bytes, .. } in lines {
-        match Record::parse(bytes) {
-            _ if json => out.write_all(&[bytes, &b"\n"[..]].concat())?,
-            Ok(record) => line(&mut out, describe(&record).trim_end())?,
-            Err(damage) => line(&mut out, format_args!("{:>6}  {damage}", "?"))?,
-        }
+fn print(out: &mut impl Write, LogLine { bytes, .. }: &LogLine, json: bool) -> io::Result<()> {
+    if json {
+        return out.write_all(bytes).and_then(|()| out.write_all(b"\n"));
     }
-    out.flush()
+    match Record::parse(bytes) {
+        Ok(record) => line(out, describe(&record).trim_end()),
+        Err(damage) => line(out, format_args!("{:>6}  {damage}", "?")),
+    }
 }
 
 /// What the detail of a handoff record or alert says in a few words.

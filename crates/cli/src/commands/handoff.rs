@@ -77,7 +77,7 @@ pub(crate) struct Request {
     /// The handoff that this one is a part of
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
-    /// When the result is due: a span such as 10m, or a time, which is local unless it has an offset
+    /// When the result is due: a span such as 10m, or a time, which is local unless it names a zone
     #[arg(long, value_name = "WHEN", value_parser = handseal::local_time::parse_deadline)]
     deadline: Option<Deadline>,
     /// How many more times the task may be handed on
@@ -151,7 +151,8 @@ impl Handoff {
 impl Request {
     fn run(self, location: &Location) -> Result<()> {
         let home = location.open()?;
-        let (from, to) = (home.agent(&self.from)?, home.session(&self.to)?.agent().clone());
+        let from = home.agent(&self.from)?;
+        let to = from.recipient(&self.to)?.agent().clone();
         let mut opening = Opening::new(to, payload(self.file.as_deref())?);
         opening.parent = self.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
         (opening.id, opening.deadline, opening.hops) = (self.id, self.deadline, self.hops);

@@ -69,7 +69,7 @@ pub(crate) enum Keys {
         /// An earlier key's id, or its first 8 digits or more [default: the current key]
         #[arg(long, value_name = "ID")]
         key: Option<String>,
-        /// `verify` fails what the key signed that was logged after this date or time, which is local unless it has an offset [default: now]
+        /// `verify` fails what the key signed that was logged after then: 1h, yesterday, or a date or time, which is local unless it names a zone [default: now]
         #[arg(long, value_name = "TIME", value_parser = local_time::parse)]
         since: Option<Timestamp>,
     },

@@ -43,6 +43,8 @@ pub(crate) struct Send {
     /// Print {"status","runId","reply","reasons","verified","bound"}
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    cleaning: input::Cleaning,
     /// The message [default: standard input, byte for byte]
     text: Option<String>,
 }
@@ -52,14 +54,16 @@ impl Send {
         let (home, socket) = (location.open()?, self.remote.socket()?);
         let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
         let message = Message {
-            context: self.context,
+            context: self.context.map(|context| self.cleaning.apply(&context)),
             sibling: self.sibling.then(Vec::new),
             timeout: self.timeout,
             idempotency_key: self.idempotency_key,
-            ..Message::new(self.to, input::message(self.text, &home)?)
+            ..Message::new(&self.to, input::message(self.text, self.cleaning, &home)?)
         };
         let client = match from {
-            Some(from) => home.agent(&from).map(|agent| Client::new(agent, socket)),
+            Some(from) => home
+                .agent(&from)
+                .and_then(|agent| agent.recipient(&self.to).map(|_| Client::new(agent, socket))),
             None => Ok(Client::operator(home, socket)),
         };
         let answer = network::answered(

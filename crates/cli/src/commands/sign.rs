@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use anyhow::{Context, Result};
 use handseal::{Agent, Draft, Reason, SessionKey, gateway::Unsendable};
 
-use crate::{Exit, Location, output};
+use crate::{Exit, Location, input, output};
 
 /// Sign a message, and print it as a request on one line
 #[derive(clap::Args)]
@@ -26,6 +26,8 @@ pub(crate) struct Sign {
     /// Sign each line of standard input as a message, skipping blank ones
     #[arg(long, conflicts_with = "text")]
     lines: bool,
+    #[command(flatten)]
+    cleaning: input::Cleaning,
     /// The message [default: standard input, byte for byte]
     text: Option<String>,
 }
@@ -42,12 +44,8 @@ impl Sign {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
         let limit = home.config().settings.max_request_bytes();
-        let signer = Signer {
-            args: &self,
-            agent: home.agent(&self.from)?,
-            to: home.session(&self.to)?,
-            limit,
-        };
+        let agent = home.agent(&self.from)?;
+        let signer = Signer { args: &self, to: agent.recipient(&self.to)?, agent, limit };
         if self.lines {
             return signer.sign_lines();
         }
@@ -98,10 +96,15 @@ impl Signer<'_> {
     fn sign(&self, message: &[u8]) -> Result<String> {
         self.fits(message)?;
         let text = str::from_utf8(message).context("the message is not UTF-8 text")?;
+        let clean = |text: &str| self.args.cleaning.apply(text);
         let draft = if self.args.sibling {
-            Draft::sibling(self.to.agent().clone(), text, Vec::new())
+            Draft::sibling(self.to.agent().clone(), &clean(text), Vec::new())
         } else {
-            Draft::with_context(self.to.clone(), text, self.args.context.clone())
+            Draft::with_context(
+                self.to.clone(),
+                clean(text),
+                self.args.context.as_deref().map(clean),
+            )
         };
         let request = self.agent.sign_draft(draft)?.to_json();
         self.fits(request.as_bytes())?;

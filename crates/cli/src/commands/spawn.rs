@@ -38,6 +38,8 @@ pub(crate) struct Spawn {
     /// Print {"status","runId","childSessionKey","reasons"}
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    cleaning: input::Cleaning,
     /// What to do [default: standard input, byte for byte]
     task: Option<String>,
 }
@@ -50,7 +52,7 @@ impl Spawn {
             label: self.label,
             timeout: self.run_timeout,
             idempotency_key: self.idempotency_key,
-            ..Task::new(self.agent, input::message(self.task, &home)?)
+            ..Task::new(self.agent, input::message(self.task, self.cleaning, &home)?)
         };
         let answer = network::answered(
             parent.and_then(|parent| Ok(network::in_run(Client::new(parent, socket)).spawn(task)?)),

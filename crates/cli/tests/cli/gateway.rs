@@ -96,7 +96,7 @@ fn each_way_that_a_command_can_end_reaches_the_sender() {
     with("echo words; exit 7").exits(1).warns("run-failed: the command ended with exit status: 7");
     with("yes").exits(1).warns("over the limit of 262144 bytes");
     with(r"printf '\377'").exits(1).warns("not UTF-8");
-    with(r"printf '\033[2J'").exits(1).warns("control-chars");
+    with(r"printf 'a\000b'").exits(1).warns("control-chars");
     with(r"printf 'a\rb\nc'").exits(0).prints("a\\rb\nc\n");
 }
 

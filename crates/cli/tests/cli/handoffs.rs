@@ -80,7 +80,7 @@ fn bad_input_is_refused_with_its_cause() {
 #[test]
 fn list_and_show_name_what_is_overdue_and_draw_the_children() {
     let site = Site::new();
-    step(&site, &format!("{REQUEST} --id job --deadline 2001-01-01"), "");
+    step(&site, &format!("{REQUEST} --id job --deadline 1ms"), "");
     step(&site, "handoff ack --as writer job", "");
     step(&site, "handoff request --from writer --to researcher --id part --parent job", "");
     site.run("handoff decline --as researcher part --reason \x1b[2J").exits(1).warns("U+001B");

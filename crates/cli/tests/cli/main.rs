@@ -13,6 +13,7 @@ mod load;
 mod local_time;
 mod manual;
 mod messages;
+mod ordinary_input;
 mod places;
 mod programs;
 mod report;

@@ -1,6 +1,6 @@
 //! Finds what is wrong with a home, and says what to do about it.
 
-use std::{cmp::Reverse, fmt::Display, os::unix::fs::PermissionsExt, path::Path};
+use std::{cmp::Reverse, fmt::Display, os::unix::fs::MetadataExt, path::Path};
 
 use handseal_audit::Severity;
 use handseal_identity::{Fact, RegistryFault};
@@ -36,6 +36,9 @@ impl HomeOptions {
         };
         if let Some(weakness) = config.as_ref().and_then(Config::weak_mode) {
             found.warn(WEAK_MODE, weakness, "set agents.messaging.signing.mode to \"enforce\"");
+        }
+        for slip in config.iter().flat_map(|config| &config.slips) {
+            found.warn("config.near-miss", slip, "correct the config");
         }
         let home = self.open_with(config.unwrap_or_default());
         // The home's warnings would repeat the findings, in words meant for a running service.
@@ -249,7 +252,7 @@ impl Home {
 
 /// In a sticky folder, such as a mounted volume, nobody can replace another's file.
 fn is_sticky(folder: &Path) -> bool {
-    folder.metadata().is_ok_and(|folder| folder.permissions().mode() & 0o1000 != 0)
+    folder.metadata().is_ok_and(|folder| folder.mode() & 0o1000 != 0)
 }
 
 struct Found(Vec<Diagnosis>);
@@ -287,14 +290,22 @@ impl Found {
     }
 
     fn mode(&mut self, path: &Path, forbidden: u32, problem: &str, chmod: &str) {
-        let mode = path.metadata().map_or(0, |file| file.permissions().mode() & 0o777);
-        if mode & forbidden != 0 {
-            let path = path.display();
-            self.warn(
-                "files.mode",
-                format_args!("{path} {problem} (mode {mode:o})"),
-                format_args!("chmod {chmod} {path}"),
-            );
+        let Ok(file) = path.metadata() else { return };
+        let (mode, shown) = (file.mode() & 0o777, path.display().to_string());
+        if mode & forbidden == 0 {
+            return;
         }
+        let fix = if handseal_fs::is_on_read_only_mount(path) {
+            format!(
+                "it is mounted read-only, so change it where the mount comes from, to mode {:o}: in Kubernetes, by the volume's defaultMode",
+                mode & !forbidden
+            )
+        } else {
+            format!(
+                "as its owner or as root: chmod {chmod} {}",
+                shlex::try_quote(&shown).unwrap_or_default()
+            )
+        };
+        self.warn("files.mode", format_args!("{shown} {problem} (mode {mode:o})"), fix);
     }
 }

@@ -41,11 +41,24 @@ impl Files {
         }
     }
 
+    fn warn_of_slips(&self, config: &Config) {
+        config
+            .slips
+            .iter()
+            .for_each(|slip| tracing::warn!("{}: {slip}", self.layout.config().display()));
+    }
+
     pub(super) fn config(&self) -> Arc<Config> {
         let reread = |last: Option<(Arc<Config>, Option<Arc<str>>)>| {
+            let is_first = last.is_none();
             let (last, reported) = last.unwrap_or_else(|| (self.at_start.clone(), None));
             match self.layout.read_config_file() {
-                Ok(config) => (Arc::new(config), None),
+                Ok(config) => {
+                    if is_first || config.slips != last.slips {
+                        self.warn_of_slips(&config);
+                    }
+                    (Arc::new(config), None)
+                }
                 Err(crate::Error::NotFound(_)) if *last == Config::default() => (last, None),
                 Err(error) => {
                     let problem = Some(error.to_string().into());

@@ -36,6 +36,7 @@ impl HomeOptions {
         if !fits(&Registry::sign(entries, &stand_in, now).to_json()) {
             return Err(Error::RegistryFull);
         }
+        handseal_fs::create_own_folder(&layout.home)?;
         let _lock = layout.lock()?;
         if layout.owners().exists() || layout.registry().exists() {
             return Err(Error::HomeExists(layout.home.clone()));

@@ -96,10 +96,9 @@ fn any_changed_byte_of_an_export_or_a_proof_fails() {
     for (evidence, file) in
         [("out", "out/0000000000000000.jsonl"), ("out", "out/checkpoint"), ("proof", "proof")]
     {
-        let verify = || {
-            handseal::verify_path(outsider(key("owner").public()), &site.path(evidence)).unwrap()
-        };
-        assert!(verify().is_clean());
+        let verify =
+            || handseal::verify_path(outsider(key("owner").public()), &site.path(evidence));
+        assert!(verify().unwrap().is_clean());
         let whole = site.read(file).into_bytes();
         // Every fifth keeps this quick, and still reaches each member.
         for at in (0..whole.len()).rev().step_by(5) {
@@ -107,7 +106,11 @@ fn any_changed_byte_of_an_export_or_a_proof_fails() {
             changed[at] = if whole[at] == b'1' { b'2' } else { b'1' };
             site.write(file, changed);
             let before = String::from_utf8_lossy(&whole[at.saturating_sub(40)..=at]);
-            assert!(fails(&verify()), "{file} passes with the end of {before:?} changed");
+            let is_unreadable = |error| matches!(error, handseal::Error::Unreadable { .. });
+            assert!(
+                verify().map_or_else(is_unreadable, |report| fails(&report)),
+                "{file} passes with the end of {before:?} changed"
+            );
         }
         site.write(file, whole);
     }

@@ -1,4 +1,4 @@
-//! A folder of `*.jsonl` files, read as one run of bytes. A cursor is an offset into that run.
+//! A folder of numbered files, read as one run of bytes. A cursor is an offset into that run.
 
 use std::{
     fs::File,
@@ -20,6 +20,11 @@ const MAX_LINE_BYTES: u64 = MAX_RECORD_BYTES as u64 + 1;
 
 const LINES_BETWEEN_PROGRESS: u64 = 64;
 
+pub(super) fn is_log_file(path: &Path) -> bool {
+    let number = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
+}
+
 #[derive(Debug)]
 pub(super) struct Segments {
     folder: PathBuf,
@@ -39,7 +44,12 @@ pub(super) struct Segment {
 impl Segments {
     /// Lists the files as they are now. A missing folder is an empty log.
     pub(super) fn list(folder: &Path) -> Result<Self, Error> {
-        Self::after(folder, Vec::new(), || handseal_fs::list(folder, "jsonl"))
+        Self::after(folder, Vec::new(), || {
+            Ok(handseal_fs::list(folder, "jsonl")?
+                .into_iter()
+                .filter(|path| is_log_file(path))
+                .collect())
+        })
     }
 
     /// Lists them again, given that none was added or removed. Only the last can have grown.

@@ -127,9 +127,11 @@ impl Program {
 
     /// A child of the command may keep the pipe open, so its end is not waited for.
     async fn collect(&self, child: &mut Child) -> Result<String> {
-        let (limit, mut output) = (self.home.config().settings.max_payload_bytes, Vec::new());
+        let (settings, mut output) = (self.home.config().settings.clone(), Vec::new());
+        // Colours can take several times the room of their text.
+        let (limit, with_escapes) = (settings.max_payload_bytes, settings.max_frame_bytes());
         let stdout = child.stdout.take().context("the command has no standard output")?;
-        let mut stdout = stdout.take(limit as u64 + 2);
+        let mut stdout = stdout.take(with_escapes as u64 + 1);
         tokio::select! {
             read = stdout.read_to_end(&mut output) => read.map(drop)?,
             exited = child.wait() => exited.map(drop)?,
@@ -139,10 +141,14 @@ impl Program {
             let pipe = File::from(stdout.get_ref().as_fd().try_clone_to_owned()?);
             let _ = pipe.take(stdout.limit()).read_to_end(&mut output);
         }
-        output.pop_if(|last| *last == b'\n');
-        ensure!(output.len() <= limit, "the command printed over the limit of {limit} bytes");
+        let too_much = || format!("the command printed over the limit of {limit} bytes");
+        ensure!(output.len() <= with_escapes, too_much());
         let status = child.wait().await?;
         ensure!(status.success(), "the command ended with {status}");
-        String::from_utf8(output).context("the command's output is not UTF-8 text")
+        let printed = str::from_utf8(&output).context("the command's output is not UTF-8 text")?;
+        let plain = handseal::clean(printed);
+        let reply = plain.strip_suffix('\n').unwrap_or(&plain);
+        ensure!(reply.len() <= limit, too_much());
+        Ok(reply.into())
     }
 }

@@ -121,8 +121,10 @@ fn evidence(site: &Site, home: &Home, records: &[Record]) -> Vec<Target> {
     let owners = home.owners().unwrap();
     let proved = move |text: &str| {
         let mut valid = Valid::default();
-        let report =
-            Verifier::new(owners.clone(), Timestamp(0)).observe(&mut valid).verify_proof(text)?;
+        let report = Verifier::new(owners.clone(), Timestamp(0))
+            .observe(&mut valid)
+            .verify_proof(text)
+            .ok()?;
         passes(&report).then_some(valid.0)
     };
     let sound = proved(&proof).unwrap();

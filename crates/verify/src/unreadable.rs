@@ -1,0 +1,45 @@
+//! Tells evidence that was spoilt on its way from evidence that fails.
+
+use handseal_audit::{Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Report, Severity};
+
+/// A copy that cannot be read. That says nothing of the log, for it or against it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unreadable {
+    /// The text was never a proof.
+    #[error(
+        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed"
+    )]
+    NotEvidence,
+    /// A proof does not parse, for this reason.
+    #[error(
+        "the proof was probably wrapped or cut short on its way, as e-mail and chat do to long lines: ask for it as an attachment ({0})"
+    )]
+    Proof(String),
+    /// A proof is of a later format.
+    #[error("the proof has version {0}, which needs a newer handseal")]
+    Version(u32),
+    /// An export's file was saved again as text.
+    #[error("at record {0}, {1}")]
+    Line(u64, Malformed),
+    /// An export's checkpoint does not parse.
+    #[error("its file `checkpoint`: {0}")]
+    Checkpoint(InvalidCheckpoint),
+}
+
+impl Unreadable {
+    /// What a copy did to an export, if that is the first failure in its `report`.
+    ///
+    /// An edit that comes before it stays a failure.
+    pub fn export(log: &dyn Log, report: &Report) -> Option<Self> {
+        let first = report.integrity.issues.iter().find(|it| it.severity == Severity::Fail)?;
+        let line = log.read(0).nth(first.record.try_into().ok()?).and_then(Result::ok);
+        if let Some(Err(cause @ (Malformed::Converted | Malformed::Blank))) =
+            line.map(|line| Record::parse(&line.bytes).map(drop))
+        {
+            return Some(Self::Line(first.record, cause));
+        }
+        let note = log.checkpoint().filter(|_| first.issue == "checkpoint_invalid")?;
+        Checkpoint::parse(&String::from_utf8_lossy(note)).err().map(Self::Checkpoint)
+    }
+}
