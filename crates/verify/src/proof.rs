@@ -22,27 +22,23 @@ use crate::{
 impl Verifier<'_> {
     /// Verifies the text of a proof.
     pub fn verify_proof(mut self, text: &str) -> Result<Report, Unreadable> {
-        let proof = match serde_json::from_str::<Proof>(text) {
-            Ok(proof) if proof.format == FORMAT && proof.version > VERSION => {
-                return Err(Unreadable::Version(proof.version));
-            }
-            Ok(proof) => proof,
-            Err(cause) if text.contains(FORMAT) || text.contains("\"hashes\"") => {
-                return Err(Unreadable::Proof(text::clip(&cause.to_string(), 200)));
-            }
-            Err(_) => return Err(Unreadable::NotEvidence),
+        let damaged = |cause: &str| {
+            let finding =
+                Finding::fail("malformed_record", 0, format_args!("the proof is damaged: {cause}"));
+            Report { integrity: IntegrityPass::new(0, vec![finding]), ..Report::default() }
         };
-        let mut report =
-            if let (FORMAT, 1.., [_, ..]) = (&*proof.format, proof.version, &proof.records[..]) {
-                self.judge(&proof)
-            } else {
-                let damaged = Finding::fail(
-                    "malformed_record",
-                    0,
-                    "the proof has no records, or no known format",
-                );
-                Report { integrity: IntegrityPass::new(0, vec![damaged]), ..Report::default() }
-            };
+        let mut report = match serde_json::from_str::<Proof>(text) {
+            Ok(proof) => match (&*proof.format, proof.version, &proof.records[..]) {
+                (FORMAT, 1..=VERSION, [_, ..]) => self.judge(&proof),
+                (FORMAT, later, _) if later > VERSION => return Err(Unreadable::Version(later)),
+                _ => damaged("it has no records, or no known format"),
+            },
+            Err(_) if !text.contains(FORMAT) && !text.contains("\"hashes\"") => {
+                return Err(Unreadable::NotEvidence);
+            }
+            Err(cause) if cause.is_data() => damaged(&text::clip(&cause.to_string(), 200)),
+            Err(cause) => return Err(Unreadable::Proof(cause.to_string())),
+        };
         report.notes.push(checked_with(&self.options));
         Ok(report)
     }

@@ -11,9 +11,9 @@ pub enum Unreadable {
         "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed"
     )]
     NotEvidence,
-    /// A proof does not parse, for this reason.
+    /// A proof is not JSON, for this reason.
     #[error(
-        "the proof was probably wrapped or cut short on its way, as e-mail and chat do to long lines: ask for it as an attachment ({0})"
+        "the proof is not JSON ({0}). It was probably wrapped or cut short, or gained text around it, in an e-mail or a chat: ask for it as an attachment"
     )]
     Proof(String),
     /// A proof is of a later format.

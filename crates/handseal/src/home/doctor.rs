@@ -93,7 +93,7 @@ impl Home {
             found.warn(
                 "watermark.unusable",
                 message,
-                "let handseal write to identity/, and remove the file if it is damaged",
+                "let handseal write to identity/, by a volume of its own if the home is mounted read-only, and remove the file if it is damaged",
             );
         }
         // A log that cannot be read is a finding of its own.
