@@ -14,8 +14,11 @@ use handseal_core::{
     text,
 };
 use handseal_gateway::{Flows, Mode, Settings};
-use handseal_policy::Policy;
+use handseal_policy::{Policy, Rule};
 use serde::Deserialize;
+
+/// Each of so many unlisted names is compared with each of so many unused ones, at every start.
+const MAX_SLIPS: usize = 32;
 
 /// A config file, read and validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +60,8 @@ impl Config {
         let File { agents, tools: Tools { agent_to_agent }, session, messages } = file;
         let (signing, defaults) = (agents.messaging.signing, Settings::default());
 
-        let mut policy = Policy::default();
+        let rules = agents.messaging.rules.into_iter().map(|Object(rule)| rule);
+        let mut policy = rules.fold(Policy::default(), Policy::rule);
         if agent_to_agent.enabled {
             policy = policy.allow(&agent_to_agent.allow);
         }
@@ -98,16 +102,17 @@ impl Config {
             flows: Flows { siblings: ids.clone(), ..flows },
         };
         let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
-        let allowed = agent_to_agent.allow.iter().filter_map(|pattern| pattern.parse().ok());
+        let in_rules = settings.policy.rules().iter().flat_map(Rule::patterns);
+        let patterns = agent_to_agent.allow.iter().map(String::as_str).chain(in_rules);
+        let allowed: BTreeSet<AgentId> = patterns.filter_map(|name| name.parse().ok()).collect();
         let named: BTreeSet<_> = match ids[..] {
-            [] => allowed.clone().chain([AgentId::main()]).collect(),
+            [] => allowed.iter().cloned().chain([AgentId::main()]).collect(),
             _ => ids.iter().cloned().collect(),
         };
-        let allowed: BTreeSet<_> = allowed.collect();
-        let left_out: Vec<_> = named.difference(&allowed).collect();
-        for id in allowed.difference(&named) {
+        let left_out: Vec<_> = named.difference(&allowed).take(MAX_SLIPS).collect();
+        for id in allowed.difference(&named).take(MAX_SLIPS) {
             slips.extend(text::near_miss(id.as_str(), &left_out).map(|meant| {
-                format!("tools.agentToAgent.allow has \"{id}\", which is not in agents.list: write \"{meant}\" if you meant that")
+                format!("the access rules name \"{id}\", which is not in agents.list: write \"{meant}\" if you meant that")
             }));
         }
         slips.dedup();
@@ -121,7 +126,7 @@ impl Config {
     }
 
     /// Whether the config knows `agent`: it is in `agents.list` or, with no list, it is `main` or
-    /// `tools.agentToAgent.allow` has its very name.
+    /// the access rules have its very name.
     pub fn lists(&self, agent: &AgentId) -> bool {
         self.named.contains(agent)
     }
@@ -223,6 +228,7 @@ struct Subagents {
 struct Messaging {
     #[serde(deserialize_with = "object")]
     signing: Signing,
+    rules: Vec<Object<Rule>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -313,7 +319,7 @@ mod tests {
 
         let allowing = "{tools:{agentToAgent:{enabled:true,allow:['翻译','翻*','my agent']}}}";
         let policy = &Config::parse(allowing).unwrap().settings.policy;
-        assert!(!["main", "my-agent"].iter().any(|id| policy.is_peer(&id.parse().unwrap())));
+        assert!(!["main", "my-agent"].iter().any(|id| policy.mentions(&id.parse().unwrap())));
     }
 
     #[test]

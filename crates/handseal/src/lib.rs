@@ -48,7 +48,7 @@ pub use handseal_ledger::{
     StreamError, Tail, VerdictOutput,
 };
 pub use handseal_payload::clean;
-pub use handseal_policy::Policy;
+pub use handseal_policy::{Party, Policy, Rule};
 pub use handseal_store as store;
 pub use handseal_verify::{
     Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,

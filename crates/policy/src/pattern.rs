@@ -1,15 +1,17 @@
-//! Matches agent ids against the patterns of an allow list.
+//! Matches a name against a pattern.
 
 use std::sync::OnceLock;
 
-use handseal_core::{AgentId, text};
+use handseal_core::text;
 use regex::Regex;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// On text this short, an array is searched faster than a lone `char`.
 const STAR: [char; 1] = ['*'];
 
-/// A pattern over a whole agent id, in which `*` is any run and all else is literal.
-#[derive(Clone, Debug)]
+/// A pattern over a whole name, in which `*` is any run and all else is literal.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
 pub(crate) struct Pattern {
     text: String,
     /// Finds the pieces between the outer stars. Boxed, because few patterns ever need it.
@@ -17,12 +19,16 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
+    /// For agents' ids, which have no upper case.
     pub(crate) fn new(pattern: &str) -> Self {
-        Self { text: text::trim(pattern).to_ascii_lowercase(), middle: OnceLock::new() }
+        text::trim(pattern).to_ascii_lowercase().into()
     }
 
-    pub(crate) fn matches(&self, id: &AgentId) -> bool {
-        let id = id.as_str();
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn matches(&self, id: &str) -> bool {
         let Some((first, rest)) = self.text.split_once(STAR) else { return self.text == id };
         let (middle, last) = rest.rsplit_once(STAR).unwrap_or(("", rest));
         let Some(inner) = id.strip_prefix(first).and_then(|id| id.strip_suffix(last)) else {
@@ -34,12 +40,24 @@ impl Pattern {
         }
         let pieces = || middle.split(STAR).filter(|piece| !piece.is_empty());
         let compile = || {
-            let source = pieces().map(regex::escape).collect::<Vec<_>>().join("[[:ascii:]]*");
-            Box::new(Regex::new(&source).expect("pieces that fit in an id make a small regex"))
+            let source = pieces().map(regex::escape).collect::<Vec<_>>().join("(?s:.)*");
+            Box::new(Regex::new(&source).expect("an id, or a tool's pattern, makes a small regex"))
         };
         pieces().all(|piece| inner.contains(piece))
             && pieces().map(str::len).sum::<usize>() <= inner.len()
             && self.middle.get_or_init(compile).is_match(inner)
+    }
+}
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        Self { text, middle: OnceLock::new() }
+    }
+}
+
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
     }
 }
 
@@ -70,8 +88,8 @@ mod tests {
             (&"*a".repeat(1_000_000), "aaa", false),
             (&"*".repeat(1_000_000), "a", true),
         ] {
-            let (used, id) = (Pattern::new(pattern), id.parse().unwrap());
-            assert_eq!(used.matches(&id), matches, "{pattern:.20} {id}");
+            let used = Pattern::new(pattern);
+            assert_eq!(used.matches(id), matches, "{pattern:.20} {id}");
             assert_eq!(used, Pattern::new(pattern));
         }
     }

@@ -199,7 +199,7 @@ fn tell(added: Added, done: &str, command: &str) -> io::Result<()> {
 pub(super) fn hint_at_config(home: &Home, agent: &AgentId) -> io::Result<()> {
     let config = home.config();
     let unlisted = !config.agents.is_empty() && !config.lists(agent);
-    let barred = !config.settings.policy.is_peer(agent);
+    let barred = !config.settings.policy.mentions(agent);
     if unlisted || barred {
         say!("To let {agent} talk to other agents, add to the config:")?;
     }
