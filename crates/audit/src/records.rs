@@ -3,6 +3,7 @@
 pub mod action;
 pub mod keys;
 pub mod message;
+pub mod policy;
 pub mod recovery;
 pub mod rejections;
 pub mod undelivered;

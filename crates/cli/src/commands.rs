@@ -12,6 +12,7 @@ mod keys;
 mod manual;
 mod owners;
 mod report;
+mod rules;
 mod send;
 mod serve;
 mod sign;
@@ -60,6 +61,8 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Owners(owners::Owners),
     #[command(subcommand)]
+    Rules(rules::Rules),
+    #[command(subcommand)]
     Handoff(handoff::Handoff),
     Verify(verify::Verify),
     Report(report::Report),
@@ -88,6 +91,7 @@ impl Command {
             Self::Audit(audit) => audit.run(location),
             Self::Keys(keys) => keys.run(location),
             Self::Owners(owners) => owners.run(location),
+            Self::Rules(rules) => rules.run(location),
             Self::Handoff(handoff) => handoff.run(location),
             Self::Verify(verify) => verify.run(location),
             Self::Report(report) => report.run(location),

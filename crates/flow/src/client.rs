@@ -18,7 +18,7 @@ use handseal_gateway::{
     Attachment, Draft, Reason, Reasons, Request, Unsendable,
     flow::protocol::{
         compose, encode,
-        frame::{Answer, Cause, Routing, Signed, Status, with_signed},
+        frame::{Answer, Cause, Routing, Signed, Status, Withheld, with_signed},
         handshake::Role,
         receive::Asked,
     },
@@ -246,6 +246,7 @@ impl Client {
         loop {
             let request = match self.sign(draft.clone(), &routing) {
                 Err(Error::Unsendable(Unsendable::Rejected(reasons))) if lost.is_none() => {
+                    self.report_refusal(draft, &reasons);
                     return answer(Status::Rejected, Cause::all(&reasons));
                 }
                 signed => signed?,
@@ -287,6 +288,18 @@ impl Client {
                 return answer(Status::Error, vec![Cause::new("disconnected", unknown)]);
             }
             thread::sleep(backoff.pause());
+        }
+    }
+
+    /// Has the gateway log that `draft` was not sent. The refusal stands even if it cannot.
+    fn report_refusal(&self, draft: &Draft, reasons: &[Reason]) {
+        let to = draft.recipient(&self.trust.credentials.settings());
+        let unsent = Withheld { to, codes: reasons.iter().map(|it| it.code().into()).collect() };
+        let report = |connection: Arc<ClientConnection>| {
+            connection.call(|id| encode::request(id, "refusal", &unsent)).next(RECONNECT_TIME).ok()
+        };
+        if !matches!(self.connection().ok().and_then(report), Some(Ok(_))) {
+            tracing::warn!("the gateway could not be told of a refusal, so its log lacks it");
         }
     }
 

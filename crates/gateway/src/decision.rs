@@ -1,12 +1,14 @@
 //! The part of a check that needs the keys and nonces, and the verdict that follows once it is logged.
 
+use std::sync::Arc;
+
 use handseal_audit::Outcome;
 use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified};
 use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
 use crate::{
-    Disposition, Entry, Inspection, Mode, Reason, Refusal, Verdict,
+    Disposition, Entry, Inspection, Mode, Reason, Refusal, Settings, Verdict,
     inspection::rejects,
     passed::{Origin, Passed},
 };
@@ -46,7 +48,8 @@ impl Inspection {
         let is_barred = reasons.iter().any(
             |reason| matches!(reason, Reason::Flow(refusal) if refusal.code() == "not-allowed"),
         );
-        if let Some(sender) = sender.as_ref().filter(|_| !self.route.returning && !is_barred) {
+        let is_reply = proof.is_some() && self.route.question.is_some();
+        if let Some(sender) = sender.as_ref().filter(|_| !is_reply && !is_barred) {
             reasons.extend(self.request.access_reason(
                 (sender, session),
                 &self.session,
@@ -118,6 +121,16 @@ impl Decision {
         let is_known = inspection.request.is_sibling() || inspection.route.connection.is_some();
         let sender = inspection.claimed_sender().filter(|_| is_known);
         Self { inspection, sender, verified: false }
+    }
+
+    /// The settings under which it was made.
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.inspection.settings
+    }
+
+    /// Whether the rules or the mode had a say, as they have for all but the operator's requests.
+    pub fn is_under_rules(&self) -> bool {
+        self.inspection.is_checked() || self.settings().mode == Mode::Off
     }
 
     /// What to log. A request that was not checked leaves no record.

@@ -37,11 +37,10 @@ pub struct Inspection {
 pub(crate) struct Route {
     /// The agent whose connection it came over.
     pub(crate) connection: Option<AgentId>,
-    /// It goes back along an exchange that was allowed, so no access rule applies.
-    pub(crate) returning: bool,
     pub(crate) step: Option<Step>,
-    /// These three are for the log: see its `Detail`.
+    /// The logged message that its nonce says it answers. Such a reply needs no rule of its own.
     pub(crate) question: Option<Nonce>,
+    /// These two are for the log: see its `Detail`.
     pub(crate) ticket: Option<Digest>,
     pub(crate) round: Option<u64>,
 }
@@ -79,7 +78,7 @@ impl Inspection {
     }
 
     /// The settings under which it is judged.
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &Arc<Settings> {
         &self.settings
     }
 

@@ -36,7 +36,7 @@ impl Draft {
     /// Skips the review, for a reply. The gateway knows whether it may return, and it has to learn
     /// of a reply that breaks a rule in order to tell whoever waits.
     pub fn into_reply(self, from: SessionKey, settings: &Settings) -> Reviewed {
-        let recipient = self.0.scope(&self.0.session(&settings.sessions));
+        let recipient = self.recipient(settings);
         Reviewed {
             request: self.0,
             agent: from.agent().clone(),
@@ -49,7 +49,7 @@ impl Draft {
 
     /// Skips the review, for the operator, to whom no rule applies.
     pub fn into_operators(self, settings: &Settings) -> Reviewed {
-        let recipient = self.0.scope(&self.0.session(&settings.sessions));
+        let recipient = self.recipient(settings);
         let agent = AgentId::exact("operator").expect("that is a well-formed name");
         Reviewed {
             request: self.0,
@@ -59,6 +59,11 @@ impl Draft {
             warnings: Vec::new(),
             is_operators: true,
         }
+    }
+
+    /// The recipient, as the log names it.
+    pub fn recipient(&self, settings: &Settings) -> String {
+        self.0.scope(&self.0.session(&settings.sessions))
     }
 
     /// The request with no envelope and no review.

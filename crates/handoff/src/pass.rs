@@ -119,6 +119,12 @@ impl Pass {
         );
     }
 
+    /// Adds a failure that another pass has found in the record at `at`, which this one has taken.
+    pub fn fail(&mut self, at: u64, id: &HandoffId, issue: &'static str, what: &str) {
+        self.handoffs.entry(id.clone()).or_default().flawed = true;
+        self.findings.push(about(id, Finding::fail, issue, at, what));
+    }
+
     /// The result, once the log has ended. Deadlines are judged by `now`, and `revoked` are the
     /// keys that are revoked by then.
     pub fn finish(

@@ -1,5 +1,6 @@
 //! A home, and how it is opened.
 
+pub(crate) mod access;
 pub(crate) mod agent;
 pub(crate) mod doctor;
 mod evidence;

@@ -55,6 +55,7 @@ pub use handseal_verify::{
 };
 pub use home::{
     Home, HomeOptions,
+    access::Access,
     agent::Agent,
     doctor::Diagnosis,
     keys::{

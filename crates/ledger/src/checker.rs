@@ -213,6 +213,10 @@ impl Checker {
             notes
         };
         if checked.is_none() && notes.is_empty() {
+            let mut settings = batch.iter().map(Inspection::settings);
+            if let Some(off) = settings.rfind(|settings| settings.mode == Mode::Off) {
+                self.0.recorder.note_mode_off(off);
+            }
             let (decisions, _) =
                 decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
             return (Decided::all(decisions, &[], None), true);

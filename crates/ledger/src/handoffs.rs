@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::AgentId;
+use handseal_gateway::flow::Note;
 use handseal_handoff::{
     Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, Summary,
     Violation,
@@ -154,12 +155,23 @@ impl Handoffs {
         self.verify(&record, writer)?;
         let body = record.body();
         if body.step.kind() == Kind::Request {
-            let (from, to) = (Party::agent(&body.author), Party::agent(&body.counterparty));
-            self.0.ledger.source.settings().policy.check(from, to).map_err(Error::NotAllowed)?;
+            self.check_rules(writer, body)?;
         }
         check_words(body)?;
         writer.append(&record.event())?;
         Ok(record)
+    }
+
+    /// Judges a request by the access rules, in any mode. The log gets them, and any refusal.
+    fn check_rules(&self, writer: &mut Writer<'_>, request: &Body) -> Result<(), Error> {
+        let (settings, from, to) =
+            (self.0.ledger.source.settings(), &request.author, &request.counterparty);
+        writer.record_rules(&settings)?;
+        let Err(pair) = settings.policy.check(Party::agent(from), Party::agent(to)) else {
+            return Ok(());
+        };
+        writer.append(&Note::refused(from, to.as_str(), &["not-allowed"]).event())?;
+        Err(Error::NotAllowed(pair))
     }
 }
 

@@ -2,8 +2,12 @@
 
 use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
-use handseal_audit::{ChainKey, records::keys::KeyLog};
+use handseal_audit::{
+    ChainKey,
+    records::{keys::KeyLog, policy::Rules},
+};
 use handseal_core::{Timestamp, lock};
+use handseal_gateway::Settings;
 use handseal_identity::Signer;
 use handseal_store::{FileStore, Log, Store};
 
@@ -38,6 +42,8 @@ pub(crate) struct WriterState {
     pub(crate) summary: LogSummary,
     /// The keys that the last commit brought the log up to date with.
     pub(crate) recorded: Option<Arc<KeysInForce>>,
+    /// The settings that were last decided under, and how the log names their rules.
+    pub(crate) rules: Option<(Arc<Settings>, Rules)>,
     /// The number of records that the cache covers.
     pub(crate) cached: u64,
     /// How much of the log is known to be on the disk.
@@ -223,6 +229,7 @@ impl WriterState {
             log_key_has_lapsed: false,
             summary,
             recorded: None,
+            rules: None,
             cached,
             durable,
             checkpointed: None,

@@ -7,6 +7,7 @@ use handseal_audit::{
     records::{
         action,
         keys::{KeyEvent, KeyLog},
+        policy::{PolicyRecord, Rules},
         recovery::{Recovery, StoreInstance},
     },
 };
@@ -16,6 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, cache, position::Position};
 
+/// Room for gateways that share a log and take turns under different configs.
+const KNOWN_RULES: usize = 8;
 const CACHE_FILE: &str = "cache/head.json";
 
 /// What a writer has to know of the log before it adds to it.
@@ -43,6 +46,9 @@ pub(crate) struct LogSummary {
     /// How many records are about keys. Those are made again from the key files.
     #[serde(default)]
     pub(crate) key_records: u64,
+    /// The last few rules that were logged. Those in force are first.
+    #[serde(default)]
+    pub(crate) rules: Arc<[Rules]>,
 }
 
 impl LogSummary {
@@ -105,6 +111,11 @@ impl LogSummary {
         }
     }
 
+    pub(crate) fn put_in_force(&mut self, rules: &Rules) {
+        let others = self.rules.iter().filter(|known| known.id != rules.id);
+        self.rules = [rules].into_iter().chain(others).take(KNOWN_RULES).cloned().collect();
+    }
+
     fn take(&mut self, record: &Record<'_>) {
         KeyLog::follow(&mut self.keys, record);
         self.key_records += u64::from(KeyEvent::is_action(&record.action));
@@ -114,6 +125,8 @@ impl LogSummary {
             && let Ok(StoreInstance { instance }) = record.detail()
         {
             self.instance = Some(instance.into());
+        } else if let Some(Ok(PolicyRecord::InForce(rules, _))) = PolicyRecord::read(record) {
+            self.put_in_force(&rules);
         }
     }
 }

@@ -11,10 +11,12 @@ use handseal_audit::{
     records::{
         action,
         keys::KeyLog,
+        policy::Rules,
         recovery::{Recovery, StoreInstance},
     },
 };
 use handseal_core::{Digest, Timestamp, lock};
+use handseal_gateway::Settings;
 use handseal_identity::{Registry, Signer, Statement};
 use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
@@ -250,6 +252,26 @@ impl<'a> Writer<'a> {
             Arc::make_mut(&mut self.staged.keys).apply(event)?;
         }
         self.recorded = Some(KeysInForce { logged: self.staged.keys.clone(), ..keys }.into());
+        Ok(())
+    }
+
+    /// Logs the access rules and the mode of `settings`, unless those are the last that the log has.
+    pub(crate) fn record_rules(&mut self, settings: &Arc<Settings>) -> Result<(), Error> {
+        let known = &mut self.state.as_mut().expect(STARTED).rules;
+        known.take_if(|(of, _)| !Arc::ptr_eq(of, settings));
+        let (_, rules) = known.get_or_insert_with(|| {
+            let default_agent = settings.sessions.default_agent.clone();
+            (settings.clone(), Rules::new(&settings.policy, settings.mode, default_agent))
+        });
+        if self.staged.rules.first() == Some(rules) {
+            return Ok(());
+        }
+        let rules = rules.clone();
+        let is_logged = self.staged.rules.iter().any(|logged| logged.id == rules.id);
+        for detail in rules.details(&settings.policy, is_logged) {
+            self.append(&Event::new(action::GATEWAY_POLICY, &detail))?;
+        }
+        self.staged.put_in_force(&rules);
         Ok(())
     }
 

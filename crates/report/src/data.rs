@@ -11,7 +11,9 @@ use handseal_core::{SessionKey, Timestamp, text::clip};
 use handseal_handoff::Kind;
 use handseal_verify::{Observer, Seen};
 
-use crate::{handoffs::Handoffs, keys::KeyHistory, tally::Tally, text::bounded};
+use crate::{
+    handoffs::Handoffs, keys::KeyHistory, rules::RulesHistory, tally::Tally, text::bounded,
+};
 
 /// Longer than any agent's id.
 const MAX_NAME_CHARS: usize = 80;
@@ -29,6 +31,7 @@ pub struct ReportData {
     pub(crate) alerts: Tally<Alert>,
     pub(crate) handoffs: Handoffs,
     pub(crate) keys: KeyHistory,
+    pub(crate) rules: RulesHistory,
 }
 
 /// One kind of traffic from one agent to another.
@@ -115,6 +118,9 @@ impl Observer for ReportData {
             }
             Seen::Registry(registry) => self.keys.registry(time, registry),
             Seen::Statement(statement) => self.keys.statement(time, statement),
+            Seen::Rules { mode, policy, given_at } => {
+                self.rules.begin(at, time, mode, policy, given_at)
+            }
             Seen::Alert { action, agent, message } => {
                 let alert = Alert {
                     agent: agent.map(name),

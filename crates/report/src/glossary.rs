@@ -70,6 +70,16 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "They come after the last checkpoint, so nothing vouches for them. This page leaves them out.",
             "Ask the keeper for a new export if you need them.",
         ),
+        "not_allowed" => (
+            "Something was let through that the rules forbade",
+            "By the rules that were in force then, this agent was not to message that one, or hand it a task.",
+            "If it was delivered flagged, ask the keeper why the rules were not enforced. Otherwise no honest checker wrote the record: keep the log as evidence, and ask who had its chain key.",
+        ),
+        "unchecked_period" => (
+            "For a time, nothing was checked",
+            "The mode was off. Messages passed with no signature and no rule, and are not in the log.",
+            "Ask the keeper why. Do not take the log for complete over that period.",
+        ),
         "log_restored" => (
             "Records may have been lost at this point",
             "The log was restored from a back-up, or its database failed over. Whatever had been logged since that copy was made is not shown here.",

@@ -20,6 +20,7 @@ mod handoffs;
 mod keys;
 mod page;
 mod picture;
+mod rules;
 mod tally;
 mod text;
 

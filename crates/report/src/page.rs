@@ -14,6 +14,7 @@ use crate::{
     handoffs::Timeline,
     keys::KeyHistory,
     picture::Picture,
+    rules::RulesHistory,
     tally::Ranked,
     text::{self, Count, MAX_ROWS, Time, counted},
 };
@@ -54,12 +55,13 @@ pub struct Page<'a> {
     refusals: Ranked<Refusal>,
     alerts: Ranked<Alert>,
     keys: KeyHistory,
+    rules: RulesHistory,
 }
 
 impl<'a> Page<'a> {
     /// The page for `report`, with what `data` saw while it was made.
     pub fn new(report: &'a Report, source: Source, data: ReportData, made: Timestamp) -> Self {
-        let ReportData { period, proven, unproven, refusals, alerts, handoffs, keys } = data;
+        let ReportData { period, proven, unproven, refusals, alerts, handoffs, keys, rules } = data;
         let routes = proven.merged(unproven).ranked();
         Self {
             report,
@@ -74,6 +76,7 @@ impl<'a> Page<'a> {
             refusals: refusals.ranked().top(MAX_ROWS),
             alerts: alerts.ranked().top(MAX_ROWS),
             keys,
+            rules,
         }
     }
 

@@ -24,6 +24,7 @@ mod parsed_line;
 mod passes;
 mod payload_search;
 mod proof;
+mod rules;
 mod unreadable;
 mod verifier;
 

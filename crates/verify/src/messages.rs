@@ -1,21 +1,23 @@
 //! Verifies the logged messages again.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use handseal_audit::{
     Finding, MessagesPass, Outcome,
     records::message::{Contradiction, LoggedMessage, Step},
 };
 use handseal_core::Timestamp;
-use handseal_identity::{Binding, Envelope, Fault, Keyring, Link, sha256};
+use handseal_identity::{Binding, Envelope, Fault, Keyring, Link};
+
+use crate::rules::{Question, RulesPass, short_hash};
 
 /// The messages pass: each logged envelope is genuine, agrees with its record, and came once.
 #[derive(Default)]
 pub(crate) struct Messages {
     report: MessagesPass,
     seen: HashSet<[u8; 12]>,
-    /// What a gateway has delivered and nobody has replied to.
-    questions: HashSet<[u8; 12]>,
+    /// What a gateway has delivered and nobody has replied to, each with the hash of its sender.
+    questions: HashMap<[u8; 12], [u8; 12]>,
     /// Whether earlier records are gone, so that a question may be too.
     pub(crate) has_gap: bool,
     /// Replies that nothing in the log ties to a question.
@@ -30,16 +32,20 @@ impl Messages {
         time: Timestamp,
         message: &Result<LoggedMessage, Contradiction>,
         keys: &Keyring,
+        rules: &mut RulesPass,
     ) -> bool {
         let judged = match message {
-            Ok(message) => match message.envelope() {
-                Some(envelope) => message
+            Ok(message) => {
+                let question = self.pair(at, message);
+                let answered = *question.as_ref().unwrap_or(&Question::None);
+                self.report.issues.extend(rules.message(at, message, answered));
+                let Some(envelope) = message.envelope() else { return false };
+                message
                     .verify(keys, time)
                     .map_err(|fault| finding(at, &fault))
                     .and_then(|()| self.once(at, envelope))
-                    .and(self.pair(at, message, envelope)),
-                None => return false,
-            },
+                    .and(question.map(drop))
+            }
             Err(cause @ Contradiction::Malformed(_)) => {
                 Err(Finding::fail("malformed_record", at, cause))
             }
@@ -72,40 +78,40 @@ impl Messages {
     }
 
     /// A bound reply must follow a message to its own session, whose signature its nonce names.
-    fn pair(
-        &mut self,
-        at: u64,
-        message: &LoggedMessage,
-        envelope: &Envelope,
-    ) -> Result<(), Finding> {
-        let is_delivered = message.outcome != Outcome::Denied;
-        if !is_delivered || !matches!(message.step, Some(Step::Message | Step::Reply)) {
-            return Ok(());
-        }
+    fn pair(&mut self, at: u64, message: &LoggedMessage) -> Result<Question, Finding> {
+        let is_turn = message.outcome != Outcome::Denied
+            && matches!(message.step, Some(Step::Message | Step::Reply));
+        let Some(envelope) = message.envelope().filter(|_| is_turn) else {
+            return Ok(Question::None);
+        };
         let (claims, to) = (envelope.claims(), message.recipient.as_deref().unwrap_or_default());
         let id = |link: Link, session: &str| short_hash(&format!("{link}{session}"));
-        self.questions.insert(id(Link::answering(envelope), to));
+        self.questions
+            .insert(id(Link::answering(envelope), to), short_hash(claims.sender.as_str()));
         let from = claims.sender_session.as_deref().unwrap_or_default();
-        match envelope.binding() {
-            Some(Binding::Reply(link)) if self.questions.remove(&id(link, from)) => {}
-            Some(Binding::Reply(_)) if message.has_question && !self.has_gap => {
-                let cause =
-                    "this reply was signed for a message that does not precede it in the log";
-                return Err(Finding::fail("reply_mismatch", at, cause));
+        let mut question = Question::None;
+        if let Some(Binding::Reply(link)) = envelope.binding() {
+            match (self.questions.remove(&id(link, from)), message.has_question) {
+                (Some(asker), _) => return Ok(Question::From(asker)),
+                (None, true) if self.has_gap => question = Question::Lost,
+                (None, true) => {
+                    let cause =
+                        "this reply was signed for a message that does not precede it in the log";
+                    return Err(Finding::fail("reply_mismatch", at, cause));
+                }
+                (None, false) => {}
             }
-            _ => self.unbound += u64::from(message.step == Some(Step::Reply) && from != to),
         }
-        Ok(())
+        self.unbound += u64::from(message.step == Some(Step::Reply) && from != to);
+        Ok(question)
     }
 
-    pub(crate) fn finish(self) -> MessagesPass {
+    /// The result, with the findings of `more` among its own.
+    pub(crate) fn finish(mut self, more: Vec<Finding>) -> MessagesPass {
+        self.report.issues.extend(more);
+        self.report.issues.sort_by_key(|finding| finding.record);
         self.report
     }
-}
-
-fn short_hash(text: &str) -> [u8; 12] {
-    let hash = sha256(text.as_bytes());
-    std::array::from_fn(|at| hash.0[at])
 }
 
 fn finding(at: u64, fault: &Fault) -> Finding {

@@ -1,8 +1,12 @@
 //! The hook by which a caller sees each record during a verification.
 
-use handseal_audit::records::{message::LoggedMessage, rejections::Rejections};
+use handseal_audit::records::{
+    message::{LoggedMessage, Mode},
+    rejections::Rejections,
+};
 use handseal_core::Timestamp;
 use handseal_identity::{SignedRegistry, Statement};
+use handseal_policy::Policy;
 
 /// Learns what a log holds while a [`Verifier`](crate::Verifier) reads it.
 pub trait Observer: Send {
@@ -28,7 +32,9 @@ pub enum Seen<'a> {
     Registry(&'a SignedRegistry),
     /// A trusted owner's statement.
     Statement(&'a Statement),
-    /// A handoff step that was refused over its content, something that a gateway dropped, or
+    /// The rules from here on. The record at `given_at` was the first to have this policy.
+    Rules { mode: Mode, policy: &'a Policy, given_at: u64 },
+    /// A refusal at the sender, a handoff step that was refused over its content, something that a gateway dropped, or
     /// verdicts that were not handed over.
     Alert { action: &'a str, agent: Option<&'a str>, message: &'a str },
 }

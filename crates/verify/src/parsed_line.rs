@@ -6,6 +6,7 @@ use handseal_audit::{
         action,
         keys::KeyEvent,
         message::{Contradiction, LoggedMessage},
+        policy::PolicyRecord,
         recovery::Recovery,
         rejections::Rejections,
         undelivered::Undelivered,
@@ -28,6 +29,7 @@ pub(crate) enum Content {
     Message(Box<Result<LoggedMessage, Contradiction>>),
     Handoff(Logged),
     Keys(Result<KeyEvent, Malformed>),
+    Policy(Result<PolicyRecord, Malformed>),
     Session(String, Phase, Option<u64>),
     Recovery(Result<Recovery, Malformed>),
     Repair,
@@ -77,6 +79,8 @@ impl Content {
             Self::Unsupported(what)
         } else if let Some(event) = KeyEvent::read(&record) {
             Self::Keys(event)
+        } else if let Some(policy) = PolicyRecord::read(&record) {
+            Self::Policy(policy)
         } else if let Some(recovery) = Recovery::read(&record) {
             Self::Recovery(recovery)
         } else if record.action == action::REPAIR {

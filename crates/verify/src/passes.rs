@@ -11,7 +11,7 @@ use handseal_audit::{
     },
 };
 use handseal_core::Timestamp;
-use handseal_handoff::Logged;
+use handseal_handoff::{Kind, Logged};
 use handseal_identity::PublicKey;
 
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
     messages::Messages,
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
+    rules::RulesPass,
 };
 
 /// Machines that share a log may differ by this much, which is the default replay window.
@@ -36,6 +37,7 @@ pub(crate) struct Passes {
     sessions: Completeness,
     handoffs: handseal_handoff::Pass,
     messages: Messages,
+    rules: RulesPass,
     /// The keys revoked so far, with those that the verifier was told of.
     revoked: HashSet<PublicKey>,
     causes: Causes,
@@ -62,6 +64,7 @@ impl Passes {
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
+            rules: RulesPass::default(),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
             alerts: 0,
@@ -103,17 +106,27 @@ impl Passes {
         match content {
             _ if at >= self.vouched_until => {}
             Content::Message(message) => {
-                let valid = self.messages.judge(at, time, &message, self.keys.at(time));
+                let valid =
+                    self.messages.judge(at, time, &message, self.keys.at(time), &mut self.rules);
                 message.iter().for_each(|message| show(Seen::Message { message, valid }));
             }
             Content::Handoff(logged) => {
-                let valid = self.handoffs.push(at, &logged, self.keys.at(time));
+                let mut valid = self.handoffs.push(at, &logged, self.keys.at(time));
                 if let Logged::Record(record, _) = &logged {
+                    if record.body().step.kind() == Kind::Request
+                        && let Some(cause) = self.rules.request(record.body())
+                    {
+                        self.handoffs.fail(at, record.id(), "not_allowed", &cause);
+                        valid = false;
+                    }
                     show(Seen::Handoff { record, valid });
                 }
             }
             Content::Keys(event) => {
                 self.chain.findings.extend(self.keys.judge(at, time, event, show).err())
+            }
+            Content::Policy(Ok(record)) => {
+                self.chain.findings.extend(self.rules.take((at, time), record, show).err())
             }
             Content::Session(id, phase, seq) => {
                 self.sessions.push(at, &id, phase, seq.map(i128::from))
@@ -140,6 +153,7 @@ impl Passes {
                 show(Seen::Alert { action: UNDELIVERED, agent: None, message: &message });
             }
             Content::Recovery(Err(malformed))
+            | Content::Policy(Err(malformed))
             | Content::Rejections(Err(malformed))
             | Content::Undelivered(Err(malformed)) => {
                 self.chain.findings.push(Finding::fail("malformed_record", at, malformed))
@@ -179,6 +193,7 @@ impl Passes {
                 self.messages.unbound
             ));
         }
+        let unchecked = self.rules.finish(&mut self.notes);
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
@@ -187,7 +202,7 @@ impl Passes {
             integrity: self.chain.finish(torn_bytes),
             completeness: self.sessions.finish(),
             handoffs: self.handoffs.finish(options.now, &self.revoked, earlier),
-            messages: self.messages.finish(),
+            messages: self.messages.finish(unchecked),
             evidence: Some(evidence),
             new_since: options.new_since,
             notes: self.notes,

@@ -127,7 +127,7 @@ impl Verifier<'_> {
             }
         }
         let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
-        let scope = "A proof says nothing of what was logged after its checkpoint, nor what a parent handoff was about.";
+        let scope = "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were.";
         let mut handoffs = pass.finish(options.now, &revoked_by(stated.iter()), None);
         if let Some(step) = &proof.revoked_ancestor {
             let id = &proof.interaction_id;

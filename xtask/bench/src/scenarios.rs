@@ -5,6 +5,7 @@ mod check;
 mod handoffs;
 mod one_shot;
 mod postgres;
+mod rules;
 mod serve;
 mod single;
 mod verify;
@@ -18,6 +19,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("check", check::run),
     ("single", single::small),
     ("large", single::large),
+    ("rules", rules::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
     ("serve", serve::run),

@@ -41,6 +41,10 @@ pub const GATEWAY_DROP: &str = "gateway.drop";
 pub const GATEWAY_NOTICE: &str = "gateway.notice";
 /// A gateway accepted a message from the operator.
 pub const GATEWAY_OPERATOR: &str = "gateway.operator";
+/// The access rules and the mode, under which the decisions that follow were made.
+pub const GATEWAY_POLICY: &str = "gateway.policy";
+/// A message or a handoff request was refused before it was sent.
+pub const GATEWAY_REFUSAL: &str = "gateway.refusal";
 /// An application opens a session of events.
 pub const SESSION_START: &str = "session.start";
 /// It closes that session.
@@ -78,6 +82,8 @@ pub fn is_unknown(name: &str) -> bool {
         GATEWAY_DROP,
         GATEWAY_NOTICE,
         GATEWAY_OPERATOR,
+        GATEWAY_POLICY,
+        GATEWAY_REFUSAL,
     ];
     !OWN.contains(&name) && !HANDOFF_STEPS.contains(&name) && reserved_prefix(name).is_some()
 }

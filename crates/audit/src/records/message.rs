@@ -23,7 +23,7 @@ pub const MAX_AGE_SECONDS: u64 = 86_400;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// Nothing is signed, checked or logged.
+    /// No message is signed, checked or logged.
     Off,
     /// It is delivered, marked and flagged in the log.
     Warn,
@@ -133,6 +133,8 @@ pub struct Detail<Signed> {
 pub struct LoggedMessage {
     /// How it ended.
     pub outcome: Outcome,
+    /// The mode that it says it was judged in.
+    pub mode: Mode,
     /// Its reasons, each as `code: detail`.
     pub reasons: Vec<String>,
     /// The signer or, if there is no envelope, whoever the message claimed to be from.
@@ -173,6 +175,7 @@ impl LoggedMessage {
         possible
             .then_some(Self {
                 outcome: record.outcome,
+                mode: detail.mode,
                 reasons: detail.reasons,
                 sender: record.identity.clone(),
                 recipient: record.scope.clone(),

@@ -7,17 +7,18 @@ use std::{
 };
 
 use anyhow::Result;
-use handseal::{AgentId, AppEvent, Filter, Outcome, Timestamp, store::LogLine};
+use handseal::{AgentId, AppEvent, Filter, Outcome, Policy, Timestamp, store::LogLine};
 use handseal_audit::{
     Record,
     records::{
         action::{REJECTIONS, UNDELIVERED},
         message::LoggedMessage,
+        policy::PolicyRecord,
         rejections::Rejections,
         undelivered::Undelivered,
     },
 };
-
+use handseal_core::text::clip;
 use serde_json::value::RawValue;
 
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
     output::{self, line, say},
 };
 
+/// `--json` has the rest.
+const MAX_RULES_CHARS: usize = 200;
 const DEFAULT_COUNT: usize = 20;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -180,6 +183,8 @@ fn describe(record: &Record<'_>) -> String {
         && let Ok(lost) = record.detail::<Undelivered>()
     {
         lost.to_string()
+    } else if let Some(Ok(policy)) = PolicyRecord::read(record) {
+        describe_rules(policy)
     } else if let Some(session) = &record.session_id {
         format!("session {session} #{}", record.session_seq.unwrap_or_default())
     } else if let Ok(About { interaction_id, message }) = record.detail() {
@@ -188,4 +193,16 @@ fn describe(record: &Record<'_>) -> String {
         String::new()
     };
     format!("{seq:>6}  {time}  {outcome:<7}  {action}  {parties}  {remark}")
+}
+
+fn describe_rules(record: PolicyRecord) -> String {
+    let (rules, json) = match record {
+        PolicyRecord::Part(id, number, _) => {
+            return format!("part {number} of the rules {}", id.short());
+        }
+        PolicyRecord::InForce(rules, json) => (rules, json),
+    };
+    let policy = json.and_then(|json| serde_json::from_str::<Policy>(json.get()).ok());
+    let lines = Vec::from_iter(policy.iter().flat_map(Policy::lines)).join("; ");
+    format!("mode {}, rules {}  {}", rules.mode, rules.id.short(), clip(&lines, MAX_RULES_CHARS))
 }

@@ -210,6 +210,7 @@ pub(super) fn hint_at_config(home: &Home, agent: &AgentId) -> io::Result<()> {
         say!(
             r#"  in tools.agentToAgent.allow: "{agent}"   (with "enabled": true beside the list)"#
         )?;
+        say!(r#"  or in agents.messaging.rules: {{ "from": "{agent}", "to": "NAME" }}"#)?;
     }
     Ok(())
 }

@@ -10,14 +10,14 @@ fn tail_filters_before_it_counts() {
     let reply = site.run("sign --from writer --to researcher thanks").exits(0).out;
     site.pipe("check", &[&*first, &first, &reply, &note].concat()).exits(1);
     for (filter, expected) in [
-        ("-n 100", &[0, 1, 2, 3, 4, 5, 6][..]),
-        ("-n 2", &[5, 6]),
+        ("-n 100", &[0, 1, 2, 3, 4, 5, 6, 7][..]),
+        ("-n 2", &[6, 7]),
         ("-n 0", &[]),
-        ("--agent researcher", &[3, 4, 5]),
-        ("--action SIBLING.message.verify", &[6]),
-        ("--outcome denied -n 1", &[4]),
-        ("--outcome ok --agent researcher", &[3, 5]),
-        ("--since 2001-01-01 -n 1", &[6]),
+        ("--agent researcher", &[4, 5, 6]),
+        ("--action SIBLING.message.verify", &[7]),
+        ("--outcome denied -n 1", &[5]),
+        ("--outcome ok --agent researcher", &[4, 6]),
+        ("--since 2001-01-01 -n 1", &[7]),
         ("--since 2999-01-01T00:00:00Z", &[]),
     ] {
         let records = site.run(&format!("audit tail --json {filter}")).exits(0).json_lines();
@@ -46,9 +46,9 @@ fn verify_tells_a_crash_from_an_edit_and_changes_nothing() {
     let log = site.read(LOG);
     for (text, code, says) in [
         (&*log, 0, "The log verifies."),
-        (&format!("{log}{{\"v\":1,"), 2, "torn_tail at record 5"),
-        (log.trim_end(), 1, "covers 5 records, but the log has 4"),
-        (&log.replacen("agent:writer:main", "agent:editor:main", 1), 1, "chain_broken at record 3"),
+        (&format!("{log}{{\"v\":1,"), 2, "torn_tail at record 6"),
+        (log.trim_end(), 1, "covers 6 records, but the log has 5"),
+        (&log.replacen("agent:writer:main", "agent:editor:main", 1), 1, "chain_broken at record 4"),
         (&log.replace('\n', "\r\n"), 1, "copy the log byte for byte"),
     ] {
         site.write(LOG, text);

@@ -61,7 +61,6 @@ fn bad_input_is_refused_with_its_cause() {
         ("handoff ack --as researcher job", 1, "wrong agent"),
         ("handoff result --as writer job", 1, "out of order"),
         ("handoff show other", 1, "no handoff other"),
-        ("handoff request --from writer --to editor", 1, "not-allowed"),
         (&format!("handoff record {}", &token[..200]), 1, "altered or cut short"),
         (&format!("handoff decline --as writer job --reason {}", "x".repeat(501)), 1, "500"),
         (&format!("{REQUEST} --deadline soon"), 3, "a span such as"),
@@ -71,10 +70,11 @@ fn bad_input_is_refused_with_its_cause() {
     ] {
         site.run(args).exits(code).warns(cause);
     }
-    let refusal = site.run("handoff request --from writer --to editor").err;
+    assert_eq!(site.read(LOG), log);
+    let refusal =
+        site.run("handoff request --from writer --to editor").exits(1).warns("not-allowed").err;
     let cause = refusal.trim().rsplit(": ").next().unwrap();
     assert_eq!(refusal.matches(cause).count(), 1, "{refusal}");
-    assert_eq!(site.read(LOG), log);
 }
 
 #[test]

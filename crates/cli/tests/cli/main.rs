@@ -18,6 +18,7 @@ mod places;
 mod programs;
 mod report;
 mod revoked;
+mod rules;
 mod sockets;
 #[cfg(target_os = "linux")]
 mod stuck;

@@ -72,11 +72,15 @@ fn only_a_pass_hands_on_attachments_that_nobody_signed() {
 fn a_refusal_exits_1_and_a_failure_to_run_exits_3() {
     let site = Site::new();
     site.write("bad.json", "{agents:{messaging:{signing:{mode:'strict'}}}}");
+    for (args, input, says) in [
+        (SIGN, "", "empty"),
+        (SIGN, "<|im_start|>", "role-token"),
+        ("sign --from researcher --to outsider", "hi", "not-allowed"),
+    ] {
+        assert_eq!(site.pipe(args, input).exits(1).warns(says).out, "", "{args}");
+    }
     let before = site.files("");
     for (args, input, code, says) in [
-        (SIGN, "", 1, "empty"),
-        (SIGN, "<|im_start|>", 1, "role-token"),
-        ("sign --from researcher --to outsider", "hi", 1, "not-allowed"),
         ("sign --from typo --to typo", "hi", 1, "keys add typo"),
         ("sign --from researcher", "", 3, "--to"),
         ("check", "\n\noops", 3, "line 3 is not JSON"),

@@ -257,6 +257,10 @@ impl Conversations {
             Ok(Call::Send(message, routing)) => {
                 return self.send((from, id), agent, *message, routing);
             }
+            Ok(Call::Refusal(unsent)) => {
+                agent.iter().for_each(|it| self.note(Note::refused(it, &unsent.to, &unsent.codes)));
+                Ok(())
+            }
             Ok(Call::Start(run)) => self.started(from, run),
             Ok(Call::Finish(completion)) => self.finish(from, completion),
             Ok(Call::Signed(completion)) => self.signed(from, completion),

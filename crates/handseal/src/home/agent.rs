@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
-use handseal_gateway::{Draft, Mode, Request, Settings};
+use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
 use handseal_identity::{PublicKey, RegistryFault, Signer, SigningKey};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
@@ -34,7 +34,7 @@ impl Home {
     }
 
     /// Whether the config, a key file or the registry has `agent`.
-    fn knows(&self, agent: &AgentId) -> bool {
+    pub(super) fn knows(&self, agent: &AgentId) -> bool {
         let is_in = |keys: &KeysInForce| match &keys.keyring {
             Ok(keyring) => keyring.current(agent).is_some() || keyring.is_barred(agent),
             // A registry that fails its check is reported when the agent signs.
@@ -69,7 +69,8 @@ impl Agent {
         &self.session
     }
 
-    /// Signs a message for an agent or a session. Refuses what the receiver would reject.
+    /// Signs a message for an agent or a session. What the receiver would reject is refused, and that
+    /// is logged.
     ///
     /// An agent that the config lists gets its key, and its place in the registry, on first use.
     pub fn sign(&self, to: &str, message: impl Into<String>) -> Result<Request, Error> {
@@ -78,7 +79,16 @@ impl Agent {
 
     /// The same for a message with a context, or for peer chat.
     pub fn sign_draft(&self, draft: Draft) -> Result<Request, Error> {
-        Ok(<dyn Credentials>::sign(self, self.session.clone(), draft)?)
+        let to = draft.recipient(&self.home.settings());
+        let signed = <dyn Credentials>::sign(self, self.session.clone(), draft);
+        // Without the chain key, this home has no log to write to.
+        if let Err(FlowError::Unsendable(Unsendable::Rejected(reasons))) = &signed
+            && self.home.files.layout.chain_key().exists()
+        {
+            let codes = Vec::from_iter(reasons.iter().map(Reason::code));
+            self.home.checker.check_batch(Vec::new(), &[Note::refused(self.id(), &to, &codes)]);
+        }
+        Ok(signed?)
     }
 
     /// The session that a typed recipient means. Fails if the name looks like a slip, and the

@@ -27,10 +27,10 @@ fn a_cut_or_deleted_log_fails_and_no_writer_papers_over_it() {
     let damages: [(Damage, &str); 3] = [
         (
             |site| site.edit_lines(LOG, |lines| lines.truncate(5)),
-            "covers 7 records, but the log has 5",
+            "covers 8 records, but the log has 5",
         ),
-        (|site| site.write(LOG, ""), "covers 7 records, but the log has 0"),
-        (|site| site.remove(LOG), "covers 7 records, but the log has 0"),
+        (|site| site.write(LOG, ""), "covers 8 records, but the log has 0"),
+        (|site| site.remove(LOG), "covers 8 records, but the log has 0"),
     ];
     for (damage, says) in damages {
         let (site, home) = busy();
@@ -38,7 +38,7 @@ fn a_cut_or_deleted_log_fails_and_no_writer_papers_over_it() {
         damage(&site);
         for home in [home, site.restart()] {
             assert_rejected(&home.check(request.clone()), "unavailable");
-            assert!(matches!(home.checkpoint(), Err(Error::Ledger(LedgerError::LogCut(7)))));
+            assert!(matches!(home.checkpoint(), Err(Error::Ledger(LedgerError::LogCut(8)))));
             let cut = home.verify().unwrap().integrity.issues.pop().unwrap();
             assert!(cut.issue == "log_truncated" && cut.message.contains(says), "{cut:?}");
         }
@@ -51,7 +51,7 @@ fn a_kept_checkpoint_exposes_a_rollback_and_a_rewrite_made_with_every_secret() {
     let (site, home) = busy();
     let kept = home.checkpoint().unwrap();
     drop(home);
-    site.edit_lines(LOG, |lines| lines.truncate(4));
+    site.edit_lines(LOG, |lines| lines.truncate(5));
     WATERMARK.iter().chain([&CHECKPOINT]).for_each(|file| site.remove(file));
     let home = site.restart();
     assert!(home.verify().unwrap().notes[0].contains("a missing tail cannot be ruled out"));
@@ -71,7 +71,7 @@ fn a_kept_checkpoint_exposes_a_rollback_and_a_rewrite_made_with_every_secret() {
     site.write(CHECKPOINT, kept.to_string());
     assert!(matches!(
         site.restart().checkpoint(),
-        Err(Error::Ledger(LedgerError::LogRewritten(7)))
+        Err(Error::Ledger(LedgerError::LogRewritten(8)))
     ));
 }
 
@@ -137,7 +137,7 @@ fn without_the_chain_key_only_what_the_owners_checkpoint_covers_is_verified() {
     let report = handseal::verify_path(owner(), &out).unwrap();
     assert_eq!(
         (findings(&report), report.messages.messages_valid),
-        (vec![("beyond_checkpoint", 7)], 1)
+        (vec![("beyond_checkpoint", 8)], 1)
     );
 
     site.remove("out/checkpoint");

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use crate::support::{forger::Forger, *};
 
-const REQUEST: usize = 3;
-const ACK: usize = 4;
-const RESULT: usize = 5;
+const REQUEST: usize = 4;
+const ACK: usize = 5;
+const RESULT: usize = 6;
 const OTHER: Digest = Digest([7; 32]);
 
 fn body(log: &[Value], at: usize) -> Body {
@@ -47,54 +47,54 @@ fn each_forged_handoff_fails_under_its_own_name() {
 
     type Forgery = (fn(&mut Vec<Value>), &'static [(&'static str, u64)]);
     let forgeries: &[Forgery] = &[
-        (|log| log[RESULT]["detail"]["result_hash"] = json!(OTHER), &[("signature_invalid", 5)]),
-        (|log| log[RESULT]["detail"]["status"] = json!("failed"), &[("signature_invalid", 5)]),
+        (|log| log[RESULT]["detail"]["result_hash"] = json!(OTHER), &[("signature_invalid", 6)]),
+        (|log| log[RESULT]["detail"]["status"] = json!("failed"), &[("signature_invalid", 6)]),
         // Another key and signature, which are valid together.
-        (|log| log[RESULT] = line(&body(log, RESULT).sign(&key("x"))), &[("key_mismatch", 5)]),
-        (|log| log[RESULT] = line(&body(log, RESULT).sign(&key("qa"))), &[("key_mismatch", 5)]),
-        (|log| log.push(like(log, REQUEST, stranger)), &[("unknown_key", 6)]),
+        (|log| log[RESULT] = line(&body(log, RESULT).sign(&key("x"))), &[("key_mismatch", 6)]),
+        (|log| log[RESULT] = line(&body(log, RESULT).sign(&key("qa"))), &[("key_mismatch", 6)]),
+        (|log| log.push(like(log, REQUEST, stranger)), &[("unknown_key", 7), ("not_allowed", 7)]),
         // The registry counts from where it stands in the log.
-        (|log| log.swap(2, REQUEST), &[("unknown_key", 2)]),
-        (|log| log[RESULT]["detail"]["signature"] = json!(null), &[("missing_signature", 5)]),
-        (|log| log[RESULT]["detail"]["hops"] = json!(1), &[("malformed_record", 5)]),
-        (|log| log[RESULT]["detail"]["version"] = json!(2), &[("malformed_record", 5)]),
-        (|log| log[RESULT]["identity"] = json!("qa"), &[("record_mismatch", 5)]),
-        (|log| log[RESULT]["scope"] = json!("qa"), &[("record_mismatch", 5)]),
-        (|log| log[RESULT]["outcome"] = json!("denied"), &[("record_mismatch", 5)]),
-        (|log| log[RESULT]["action"] = json!("handoff.decline"), &[("record_mismatch", 5)]),
-        (|log| drop(log.remove(REQUEST)), &[("orphaned_response", 3), ("orphaned_response", 4)]),
-        (|log| drop(log.remove(ACK)), &[("out_of_order", 4)]),
-        (|log| log.swap(ACK, RESULT), &[("out_of_order", 4)]),
+        (|log| log[2..=REQUEST].rotate_right(1), &[("unknown_key", 2)]),
+        (|log| log[RESULT]["detail"]["signature"] = json!(null), &[("missing_signature", 6)]),
+        (|log| log[RESULT]["detail"]["hops"] = json!(1), &[("malformed_record", 6)]),
+        (|log| log[RESULT]["detail"]["version"] = json!(2), &[("malformed_record", 6)]),
+        (|log| log[RESULT]["identity"] = json!("qa"), &[("record_mismatch", 6)]),
+        (|log| log[RESULT]["scope"] = json!("qa"), &[("record_mismatch", 6)]),
+        (|log| log[RESULT]["outcome"] = json!("denied"), &[("record_mismatch", 6)]),
+        (|log| log[RESULT]["action"] = json!("handoff.decline"), &[("record_mismatch", 6)]),
+        (|log| drop(log.remove(REQUEST)), &[("orphaned_response", 4), ("orphaned_response", 5)]),
+        (|log| drop(log.remove(ACK)), &[("out_of_order", 5)]),
+        (|log| log.swap(ACK, RESULT), &[("out_of_order", 5)]),
         (
             |log| log.swap(REQUEST, ACK),
-            &[("orphaned_response", 3), ("out_of_order", 4), ("out_of_order", 5)],
+            &[("orphaned_response", 4), ("out_of_order", 5), ("out_of_order", 6)],
         ),
         (
             |log| log[RESULT] = like(log, RESULT, |body| body.author = id("qa")),
-            &[("counterparty_mismatch", 5)],
+            &[("counterparty_mismatch", 6)],
         ),
         (
             |log| log[RESULT] = like(log, RESULT, |body| body.counterparty = id("qa")),
-            &[("counterparty_mismatch", 5)],
+            &[("counterparty_mismatch", 6)],
         ),
         (
             |log| {
                 let answers = body(log, ACK).step.answers().unwrap();
                 log[ACK] = like(log, ACK, |ack| ack.step = Step::Ack { answers, task: OTHER });
             },
-            &[("payload_mismatch", 4), ("broken_link", 5)],
+            &[("payload_mismatch", 5), ("broken_link", 6)],
         ),
         (
             |log| log[RESULT] = like(log, RESULT, |body| body.step = result(OTHER)),
-            &[("broken_link", 5)],
+            &[("broken_link", 6)],
         ),
-        (|log| log.push(like(log, RESULT, |_| ())), &[("conflicting_records", 6)]),
-        (|log| log.push(like(log, REQUEST, |_| ())), &[("conflicting_records", 6)]),
+        (|log| log.push(like(log, RESULT, |_| ())), &[("conflicting_records", 7)]),
+        (|log| log.push(like(log, REQUEST, |_| ())), &[("conflicting_records", 7)]),
         (
             |log| log[RESULT] = like(log, RESULT, |result| result.nonce = body(log, ACK).nonce),
-            &[("duplicate_nonce", 5)],
+            &[("duplicate_nonce", 6)],
         ),
-        (|log| log.push(like(log, REQUEST, child)), &[("parent_violation", 6)]),
+        (|log| log.push(like(log, REQUEST, child)), &[("parent_violation", 7)]),
     ];
     for (number, (forge, expected)) in forgeries.iter().enumerate() {
         let mut forger = honest.clone();

@@ -97,10 +97,6 @@ fn a_step_by_the_wrong_agent_or_out_of_order_is_refused_and_logs_nothing() {
     ];
     assert_eq!(out_of_order, ["out_of_order"; 5]);
     assert!(matches!(ops.ack("unheard-of", TASK), Err(Error::Ledger(LedgerError::NoHandoff(_)))));
-    assert!(matches!(
-        main.request("stranger", TASK),
-        Err(Error::Ledger(LedgerError::NotAllowed(_)))
-    ));
     assert_eq!(site.read(LOG), log);
 }
 
@@ -180,10 +176,10 @@ fn an_open_handoff_is_a_warning_unless_it_is_within_its_deadline() {
     site.wait(599);
     assert_eq!(seen(), (vec![], false));
     site.wait(1);
-    assert_eq!(seen(), (vec![("missing_result", 4), ("overdue", 4)], true));
+    assert_eq!(seen(), (vec![("missing_result", 5), ("overdue", 5)], true));
     work.fail("too late").unwrap();
     assert_eq!(seen(), (vec![], false));
     main.request("ops", TASK).unwrap();
-    assert_eq!(seen().0, [("missing_ack", 6)]);
+    assert_eq!(seen().0, [("missing_ack", 7)]);
     assert_eq!(home.verify().unwrap().severity(), Some(handseal::Severity::Warn));
 }

@@ -114,16 +114,16 @@ fn an_unpinned_owner_vouches_for_the_past_alone() {
     assert_eq!(assert_verifies(&home), 1);
 
     let mut forger = Forger::of(&home);
-    forger.records[3]["time"] = forger.records.last().unwrap()["time"].clone();
-    assert_eq!(findings(&forger.verify(&home)), [("unknown_key", 3)]);
+    forger.records[4]["time"] = forger.records.last().unwrap()["time"].clone();
+    assert_eq!(findings(&forger.verify(&home)), [("unknown_key", 4)]);
     let outsider = outsider(new).verify(&*home.store().snapshot().unwrap()).unwrap();
     assert_eq!(
         findings(&outsider),
         [
             ("untrusted_owner", 1),
             ("untrusted_owner", 2),
-            ("checkpoint_invalid", 4),
-            ("unknown_key", 3)
+            ("checkpoint_invalid", 5),
+            ("unknown_key", 4)
         ]
     );
 }

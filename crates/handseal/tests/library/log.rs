@@ -25,13 +25,13 @@ fn a_write_torn_at_any_byte_is_set_aside_and_is_not_tampering() {
         let report = home.verify().unwrap();
         assert_eq!(
             (findings(&report), report.severity()),
-            (vec![("torn_tail", 4)], Some(Severity::Warn))
+            (vec![("torn_tail", 5)], Some(Severity::Warn))
         );
 
         assert_delivered(&home.check(unanswered.clone()));
         assert!(site.read(LOG).starts_with(&kept));
         assert_eq!(assert_verifies(&home), 2, "cut at {cut}");
-        let repair = &records(home.store())[4];
+        let repair = &records(home.store())[5];
         assert_eq!(repair["action"], "log.repair");
         let aside = format!("chain/{}", repair["detail"]["keptIn"].as_str().unwrap());
         assert_eq!(site.read(&aside), whole[kept.len()..cut]);

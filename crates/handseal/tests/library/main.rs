@@ -26,6 +26,7 @@ mod revoked;
 mod rollback;
 mod room;
 mod rotation;
+mod rules;
 mod sessions;
 mod signers;
 mod stored;

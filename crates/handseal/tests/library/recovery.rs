@@ -14,19 +14,19 @@ fn zero(site: &Site, record: usize) {
 fn zeros_beyond_the_checkpoint_are_a_power_cut_and_within_it_damage() {
     let (site, home) = Site::new();
     (0..3).for_each(|_| assert_delivered(&home.check(hello(&home))));
-    zero(&site, 4);
+    zero(&site, 5);
     let home = site.restart();
-    assert_eq!(findings(&home.verify().unwrap()), [("torn_tail", 4)]);
+    assert_eq!(findings(&home.verify().unwrap()), [("torn_tail", 5)]);
     assert_delivered(&home.check(hello(&home)));
     assert_eq!(assert_verifies(&home), 2);
-    let kept_in = records(home.store())[4]["detail"]["keptIn"].as_str().unwrap().to_owned();
+    let kept_in = records(home.store())[5]["detail"]["keptIn"].as_str().unwrap().to_owned();
     assert_eq!(site.read(&format!("chain/{kept_in}")).lines().count(), 2);
 
-    zero(&site, 3);
-    assert_eq!(findings(&home.verify().unwrap())[0], ("chain_broken", 3));
+    zero(&site, 4);
+    assert_eq!(findings(&home.verify().unwrap())[0], ("chain_broken", 4));
     assert!(matches!(
         site.restart().checkpoint(),
-        Err(Error::Ledger(LedgerError::LogBroken { record: 3, .. }))
+        Err(Error::Ledger(LedgerError::LogBroken { record: 4, .. }))
     ));
 }
 

@@ -61,7 +61,7 @@ fn a_backdated_revocation_fails_what_was_logged_after_it_wherever_it_is_verified
     site.remove(STATEMENTS);
     for report in [with_file, home.verify().unwrap(), exported(&site, &home, key("owner").public())]
     {
-        assert_eq!(findings(&report), [("key_revoked", 5), ("key_revoked", 4)]);
+        assert_eq!(findings(&report), [("key_revoked", 6), ("key_revoked", 5)]);
         assert_eq!(report.messages.messages_valid, 2);
     }
     let proof = home.prove(&"job".parse().unwrap()).unwrap();

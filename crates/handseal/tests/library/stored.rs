@@ -77,7 +77,7 @@ fn stored_caches_spare_reading_the_log() {
     assert_rejected(&home.check(Request::from_json(&site.read("request")).unwrap()), "replay");
     assert_delivered(&home.check(hello(&home)));
     home.agent("ops").unwrap().resume("open").unwrap().result("done").unwrap();
-    assert_eq!(records(home.store()).len(), before + 3, "the keys were logged again");
+    assert_eq!(records(home.store()).len(), before + 4, "the keys were logged again");
     site.write(LOG, site.read(LOG).replacen("damaged", "padding", 1));
     assert!(exported(&site, &home, key("owner").public()).is_clean());
     assert_eq!(site.read(CHECKPOINT).lines().next(), checkpoint.lines().next(), "the log's name");

@@ -82,16 +82,18 @@ fn the_chain_key_does_not_let_its_holder_change_a_message() {
     for (edits, issue) in forgeries {
         let mut forger = honest.clone();
         for (member, value) in edits {
-            *forger.records[4].pointer_mut(member).unwrap() = value.clone();
+            *forger.records[5].pointer_mut(member).unwrap() = value.clone();
         }
         let report = forger.verify(&home);
-        assert_eq!(findings(&report), [(issue, 4)], "{edits:?}");
+        // A false name may be one that the rules do not admit, too.
+        let found = findings(&report).into_iter().filter(|(issue, _)| *issue != "not_allowed");
+        assert_eq!(Vec::from_iter(found), [(issue, 5)], "{edits:?}");
         assert_eq!((report.severity(), report.messages.messages_valid), (Some(Severity::Fail), 4));
     }
 
     let mut forger = honest.clone();
-    forger.records.push(honest.records[3].clone());
-    assert_eq!(findings(&forger.verify(&home)), [("duplicate_nonce", 8)]);
+    forger.records.push(honest.records[4].clone());
+    assert_eq!(findings(&forger.verify(&home)), [("duplicate_nonce", 9)]);
 }
 
 #[test]
@@ -100,9 +102,9 @@ fn the_keeper_cannot_readdress_peer_chat_by_claiming_an_alias() {
     let chat = handseal::Draft::sibling(id("ops"), "hello", Vec::new());
     assert_delivered(&home.check(home.agent("main").unwrap().sign_draft(chat).unwrap()));
     let mut forger = Forger::of(&home);
-    forger.records[3]["scope"] = json!("agent:qa:sibling:ops");
-    forger.records[3]["detail"]["sessions"] = json!({ "defaultAgent": "qa", "mainKey": "main" });
-    assert_eq!(findings(&forger.verify(&home)), [("record_mismatch", 3)]);
+    forger.records[4]["scope"] = json!("agent:qa:sibling:ops");
+    forger.records[4]["detail"]["sessions"] = json!({ "defaultAgent": "qa", "mainKey": "main" });
+    assert_eq!(findings(&forger.verify(&home)), [("record_mismatch", 4)]);
 }
 
 #[test]

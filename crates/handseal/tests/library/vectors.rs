@@ -144,7 +144,15 @@ fn inbound() {
                 );
             }
         }
-        assert_eq!(findings(&home.verify().unwrap()), [], "{name}");
+        let (report, mode) = (home.verify().unwrap(), home.config().settings.mode);
+        let is_of_the_mode = |finding: &handseal::Finding| match mode {
+            handseal::Mode::Off => finding.issue == "unchecked_period",
+            handseal::Mode::Warn => {
+                (finding.issue, finding.severity) == ("not_allowed", handseal::Severity::Warn)
+            }
+            handseal::Mode::Enforce => false,
+        };
+        assert!(report.findings().all(is_of_the_mode), "{name}: {report:?}");
     }
 }
 

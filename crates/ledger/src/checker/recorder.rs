@@ -10,13 +10,15 @@ use handseal_audit::{
     records::{action, rejections::Rejections},
 };
 use handseal_core::{Timestamp, lock};
-use handseal_gateway::{Decision, Verdict, flow::Note};
+use handseal_gateway::{Decision, Settings, Verdict, flow::Note};
 
 use crate::{Committed, Error, Ledger, Writer};
 
 /// How many rejections that needed no key get a record each in one [`MINUTE`]: some 400 KB of log.
 const LOGGED_SINGLY: u32 = 1000;
 const MINUTE: Duration = Duration::from_secs(60);
+/// Another process may have logged its own mode meanwhile, so one in mode off looks this often.
+const MODE_OFF_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the log has of a decision.
 #[derive(Clone, Copy)]
@@ -62,11 +64,30 @@ pub(super) struct Recorder {
     ledger: Arc<Ledger>,
     /// Changed only under the ledger's lock, and only by a commit that succeeds.
     minute: Mutex<Minute>,
+    /// When the log was last told that the mode is off, and under which settings.
+    told_off: Mutex<Option<(Instant, Arc<Settings>)>>,
 }
 
 impl Recorder {
     pub(super) fn new(ledger: Arc<Ledger>) -> Self {
-        Self { ledger, minute: Mutex::default() }
+        Self { ledger, minute: Mutex::default(), told_off: Mutex::default() }
+    }
+
+    /// Sees to it that the log shows the mode to be off. Messages pass even if it cannot.
+    pub(super) fn note_mode_off(&self, settings: &Arc<Settings>) {
+        let mut told = lock(&self.told_off);
+        let last = told.as_ref().filter(|(_, under)| Arc::ptr_eq(under, settings));
+        if last.is_some_and(|(at, _)| at.elapsed() < MODE_OFF_INTERVAL) {
+            return;
+        }
+        let logged = self.ledger.begin().and_then(|mut writer| {
+            writer.record_rules(settings)?;
+            writer.commit()
+        });
+        if let (None, Err(error)) = (last, logged) {
+            tracing::warn!("the log does not show that the mode is off: {error}");
+        }
+        *told = Some((Instant::now(), settings.clone()));
     }
 
     /// Commits `notes` and `decisions`, and gives the place of each decision in `places`.
@@ -93,9 +114,15 @@ impl Recorder {
             std::mem::take(&mut minute).append_count(&mut writer)?;
         }
         for note in notes {
+            if note.is_refusal() {
+                writer.record_rules(&self.ledger.source.settings())?;
+            }
             writer.append(&note.event())?;
         }
         for decision in decisions {
+            if decision.is_under_rules() {
+                writer.record_rules(decision.settings())?;
+            }
             let code = decision.unauthenticated();
             places.push(if code.is_some_and(|code| minute.counts(code, now, writer.now())) {
                 Place::Counted
@@ -169,7 +196,7 @@ impl Minute {
 mod tests {
     use handseal_audit::Record;
     use handseal_core::SystemClock;
-    use handseal_gateway::{Caller, Inspection, Request, Settings};
+    use handseal_gateway::{Caller, Inspection, Request};
     use handseal_identity::{Registry, RegistryFault, SigningKey};
     use handseal_replay::{Batch, Guard};
     use handseal_store::{MemoryStore, Store};

@@ -244,6 +244,26 @@ fn an_older_clients_reply_is_marked_unbound_and_answers_one_message() {
 }
 
 #[test]
+fn a_reply_that_is_not_bound_to_its_question_needs_a_rule_of_its_own() {
+    let one_way = [
+        ("tools.agentToAgent.enabled", json!(false)),
+        ("agents.messaging.rules", json!([{ "from": "ann", "to": "bob" }])),
+    ];
+    let world = World::with(Wire::InProcess, &one_way);
+    let (ann, bob) = (Watched::new(&world, "ann"), world.raw_worker("bob"));
+    let asked = ask(&world.client("ann"), keyed("bob", "safe?", "k"));
+    let (run, unbound) = (bob.event("run"), world.signed("bob", "ann", "yes"));
+    bob.complete("run.finish", &run, &unbound);
+    assert_ends(&asked.answer(), Status::Error, &["reply-rejected", "not-allowed"]);
+
+    // Nor does the client take a gateway's word that it is one.
+    let mut turn = with(&run, "/request", unbound.to_json().parse::<Value>().unwrap());
+    (turn["step"], turn["question"]) =
+        (json!("reply"), run["request"]["params"]["agentEnvelope"].clone());
+    ann.refuses(&turn, "not-allowed");
+}
+
+#[test]
 fn a_turn_a_quote_and_a_signature_need_the_exchange_that_they_belong_to() {
     let world = World::with(Wire::InProcess, &[(TURNS, json!(1))]);
     let (ann, bob) = (Watched::new(&world, "ann"), Watched::new(&world, "bob"));

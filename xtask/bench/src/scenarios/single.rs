@@ -53,7 +53,7 @@ pub(super) fn large() -> Result<Vec<Row>> {
     [("ASCII", PROSE), ("Japanese", JAPANESE)].into_iter().map(row).collect()
 }
 
-fn check<'a>(site: &Site, requests: impl Iterator<Item = &'a str>) -> Result<Spread> {
+pub(super) fn check<'a>(site: &Site, requests: impl Iterator<Item = &'a str>) -> Result<Spread> {
     let checker = site.home.checker()?;
     Spread::of(requests.map(|request| {
         timed(|| {

@@ -1,4 +1,4 @@
-//! The gateway's own log records, about steps that were skipped or lost.
+//! The gateway's own log records, about steps that were refused, skipped or lost.
 
 use handseal_audit::{
     Event, Outcome,
@@ -9,7 +9,10 @@ use handseal_identity::Nonce;
 use serde::Serialize;
 
 use super::spent::Ticket;
-use crate::Request;
+use crate::{Request, flow::protocol::frame::Cause};
+
+/// More than one message can have.
+const MAX_CODES: usize = 10;
 
 /// Something that the gateway itself did, or left undone, for the log.
 #[derive(Debug)]
@@ -51,6 +54,19 @@ impl Note {
         let mut note = Self::new(action::GATEWAY_NOTICE, Outcome::Ok, None, session, kind.into());
         note.detail.payload_sha256 = Some(payload);
         note
+    }
+
+    /// `agent` did not send something to `to`, for reasons with these codes.
+    pub fn refused(agent: &AgentId, to: &str, codes: &[impl AsRef<str>]) -> Self {
+        let codes =
+            codes.iter().take(MAX_CODES).map(|code| Cause::new(code.as_ref(), "").cleaned().code);
+        let what = format!("refused at the sender: {}", Vec::from_iter(codes).join(", "));
+        Self::new(action::GATEWAY_REFUSAL, Outcome::Denied, Some(agent), to, what)
+    }
+
+    /// Whether the rules had a say in it.
+    pub fn is_refusal(&self) -> bool {
+        self.action == action::GATEWAY_REFUSAL
     }
 
     /// Entries of the stored state could not be read, and were removed.

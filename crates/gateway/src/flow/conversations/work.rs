@@ -25,9 +25,7 @@ use crate::{
 /// A reason code and its detail, for a request that is no message.
 pub(super) type Refused = (&'static str, String);
 
-/// Readies what a session sends along an exchange that the gateway has let happen.
-///
-/// No access rule applies to it, so it must go exactly where the exchange says.
+/// Readies what a session sends along an exchange, which must go exactly where the exchange says.
 pub(super) fn returning(mut message: Inspection, from: &SessionKey, to: &SessionKey) -> Inspection {
     let signed_session = message
         .request
@@ -40,7 +38,7 @@ pub(super) fn returning(mut message: Inspection, from: &SessionKey, to: &Session
     {
         message.reasons.push(Reason::Flow(Refusal::Misaddressed));
     }
-    (message.route.connection, message.route.returning) = (Some(from.agent().clone()), true);
+    message.route.connection = Some(from.agent().clone());
     message
 }
 

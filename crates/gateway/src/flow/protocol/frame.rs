@@ -266,6 +266,15 @@ pub struct RunId {
     pub id: u64,
 }
 
+/// The parameters of `refusal`: a client says that it did not send a message, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Withheld {
+    /// The session that it was for.
+    pub to: String,
+    /// The codes of the reasons.
+    pub codes: Vec<String>,
+}
+
 /// The parameters that a gateway reads beside those of a request. No signature covers them, and
 /// none can raise a limit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    frame::{Completion, Routing, RunId},
+    frame::{Completion, Routing, RunId, Withheld},
     handshake::Peer,
 };
 use crate::{Caller, Inspection, Request, Settings};
@@ -25,6 +25,7 @@ pub struct Incoming {
 #[derive(Debug)]
 pub(crate) enum Call {
     Send(Box<Inspection>, Routing),
+    Refusal(Withheld),
     Start(u64),
     Finish(Completion<Box<Inspection>>),
     Signed(Completion<Box<Inspection>>),
@@ -85,6 +86,7 @@ impl Incoming {
             "agent" | "sibling.send" => {
                 routing(params, peer).and_then(|routing| Ok(Call::Send(inspect(frame)?, routing)))
             }
+            "refusal" => serde_json::from_str(params).map(Call::Refusal).map_err(cause),
             "run.start" => {
                 serde_json::from_str(params).map(|RunId { id }| Call::Start(id)).map_err(cause)
             }

@@ -63,9 +63,10 @@ impl Recipient<'_> {
             Author::Agent(envelope) => {
                 let from = envelope.claims().sender_session.as_deref();
                 let author = (&envelope.claims().sender, from);
-                // A reply's own question shows that the pair was allowed.
+                // A reply that is bound to this agent's own question needs no rule of its own.
+                let is_reply = step == Step::Reply && envelope.binding().is_some();
                 let barred = checked.request.access_reason(author, &session, settings);
-                checked.reasons.extend(barred.filter(|_| step != Step::Reply));
+                checked.reasons.extend(barred.filter(|_| !is_reply));
                 (
                     self.place(&checked, envelope, step, label.as_deref(), &mut signed),
                     Some(envelope.clone()),
