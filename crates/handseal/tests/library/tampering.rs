@@ -50,7 +50,7 @@ fn the_chain_key_does_not_let_its_holder_change_a_message() {
     let honest = Forger::of(&home);
     assert_eq!(findings(&honest.verify(&home)), []);
 
-    let other = |member: &str| honest.records[3]["detail"]["envelope"][member].clone();
+    let other = |member: &str| honest.records[4]["detail"]["envelope"][member].clone();
     let qa_key = json!(key("qa").public().id());
     let forgeries: [(&[(&str, Value)], &str); 11] = [
         (&[("/identity", json!("qa"))], "record_mismatch"),
