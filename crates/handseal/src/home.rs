@@ -16,7 +16,7 @@ use files::Files;
 use handseal_core::{AgentId, Clock, SessionKey, SystemClock};
 use handseal_gateway::{Request, Verdict};
 use handseal_ledger::KeySource;
-use handseal_payload::{Content, Provenance, Trust};
+use handseal_payload::{Enclosure, Provenance, Trust};
 use handseal_store::{FileStore, Store};
 use layout::Layout;
 use serde::Serialize;
@@ -156,17 +156,19 @@ impl Home {
     /// Applies the text rules and the boundary to a text that `signer` is known to have signed in
     /// some other way than as a message, such as a handoff's task.
     pub fn enclose(&self, signer: &str, text: &str) -> Result<String, Error> {
-        let (signer, limit) = (signer.parse::<AgentId>()?, self.files.settings().max_payload_bytes);
-        if let Some(fault) = handseal_payload::validate(text, None, limit).into_iter().next() {
-            return Err(fault.into());
-        }
+        Ok(self.enclosure(signer)?.finish(text)?)
+    }
+
+    /// [`enclose`](Self::enclose) for a text that arrives in chunks.
+    pub fn enclosure(&self, signer: &str) -> Result<Enclosure, Error> {
+        let signer = signer.parse::<AgentId>()?;
         let origin = Provenance {
             sender: Some(signer.as_str()),
             session: None,
             trust: Trust::Verified,
             flags: &[],
         };
-        Ok(origin.wrap(&Content::new(text, None)))
+        Ok(Enclosure::new(&origin, self.files.settings().max_payload_bytes))
     }
 
     /// Logs an event, with `detail` as it is given. Returns its position in the log.

@@ -3,7 +3,7 @@
 //! A signature says who wrote a message, not that a model can safely read it. [`validate`] finds
 //! text that could pass for the structure of a conversation. [`Provenance::wrap`] puts what is
 //! delivered between two markers that the text cannot imitate. Neither does any I/O, and both take
-//! time linear in the input.
+//! time linear in the input. An [`Enclosure`] does both for a text that arrives in chunks.
 //!
 //! ```
 //! use handseal_payload::{Content, DEFAULT_MAX_BYTES, Provenance, Trust, validate};
@@ -80,6 +80,7 @@
 //!   than Unicode 16.
 
 mod content;
+mod enclosure;
 mod fault;
 mod name;
 mod provenance;
@@ -91,8 +92,9 @@ mod scan;
 mod terminal;
 
 pub use content::Content;
+pub use enclosure::Enclosure;
 pub use fault::{Fault, Field};
 pub use name::rewrite as rewrite_markers;
 pub use provenance::{Provenance, Trust};
 pub use rules::{DEFAULT_MAX_BYTES, sanitize, validate, validate_fields, validate_verbatim};
-pub use terminal::clean;
+pub use terminal::{clean, clean_chunk};

@@ -18,23 +18,60 @@ const REPLACEMENT: &str = "[[MARKER_SANITIZED]]";
 /// Replaces each spelling of the boundary's name, and borrows `text` if it has none.
 #[must_use]
 pub fn rewrite(text: &str) -> Cow<'_, str> {
-    let mut reader = Reader::default();
     let mut rewritten = String::new();
     let mut done = 0;
-    for at in suspects(text, may_be_first_underscore) {
-        if at >= done
-            && let Some(name) = name_around(&text[done..], at - done, &mut reader)
-        {
-            rewritten.push_str(&text[done..done + name.start]);
-            done += name.end;
-            // Beside a tilde, the brackets could complete the delimiter `[e~[` or `]~b]`.
-            let gap =
-                |next: Option<(usize, char)>| if matches!(next, Some((_, '~'))) { " " } else { "" };
-            let (before, after) = (visible(&rewritten).next_back(), visible(&text[done..]).next());
-            rewritten.extend([gap(before), REPLACEMENT, gap(after)]);
-        }
+    for name in spellings(text) {
+        rewritten.push_str(&text[done..name.start]);
+        done = name.end;
+        // Beside a tilde, the brackets could complete the delimiter `[e~[` or `]~b]`.
+        let gap =
+            |next: Option<(usize, char)>| if matches!(next, Some((_, '~'))) { " " } else { "" };
+        let (before, after) = (visible(&rewritten).next_back(), visible(&text[done..]).next());
+        rewritten.extend([gap(before), REPLACEMENT, gap(after)]);
     }
     if done == 0 { Cow::Borrowed(text) } else { Cow::Owned(rewritten + &text[done..]) }
+}
+
+/// How many bytes of `text` are rewritten in the same way whatever follows it.
+pub(crate) fn settled(text: &str) -> usize {
+    let last = spellings(text).last().unwrap_or_default();
+    let rest = &text[last.end..];
+    if last.end > 0 && visible(rest).next().is_none() {
+        // A tilde may come next.
+        return last.start;
+    }
+    let starts = Order::BOTH.into_iter().filter_map(|order| start_of_unfinished(rest, order));
+    last.end + starts.min().unwrap_or(rest.len())
+}
+
+/// Where the longest end of `text` starts that reads as a beginning of the name.
+fn start_of_unfinished(text: &str, order: Order) -> Option<usize> {
+    let (mut reader, mut start) = (Reader::default(), None);
+    let (mut end, mut free) = ([0; NAME.len()], NAME.len());
+    for (at, c) in visible(text).rev() {
+        for &byte in reader.read(c, order).iter().rev() {
+            if free == 0 || !NAME.as_bytes().contains(&byte) {
+                return start;
+            }
+            free -= 1;
+            end[free] = byte;
+            if NAME.as_bytes().starts_with(&end[free..]) {
+                start = Some(at);
+            }
+        }
+    }
+    start
+}
+
+/// The bytes of each spelling, from left to right.
+fn spellings(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let (mut reader, mut done) = (Reader::default(), 0);
+    suspects(text, may_be_first_underscore).filter_map(move |at| {
+        let name = name_around(&text[done..], at.checked_sub(done)?, &mut reader)?;
+        let name = done + name.start..done + name.end;
+        done = name.end;
+        Some(name)
+    })
 }
 
 /// Whether two bytes of UTF-8 could start an underscore that a `u` follows.

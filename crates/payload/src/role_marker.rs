@@ -1,12 +1,13 @@
 //! Finds role labels that an invisible character hides from simpler filters.
 
-use std::iter;
+use std::{iter, mem};
 
 use unicode_normalization::UnicodeNormalization;
 
 use crate::scan;
 
 const ROLES: [&str; 5] = ["system", "assistant", "developer", "user", "tool"];
+const LONGEST_LABEL: &str = "[assistant]:";
 const LINE_ENDS: [char; 4] = ['\n', '\r', '\u{2028}', '\u{2029}'];
 
 /// The first invisible that hides a role label, and its byte position.
@@ -23,6 +24,32 @@ pub(crate) fn find(text: &str) -> Option<(usize, char)> {
         }
         from += end;
     }
+}
+
+/// A short text that [`find`] judges as it would the last line of `text`, whatever is added to both.
+pub(crate) fn context(text: &str) -> String {
+    let line = text.rsplit(LINE_ENDS).next().unwrap_or(text);
+    let (mut kept, mut is_hidden, mut spaces, mut letters) = (String::new(), false, Vec::new(), 0);
+    // One invisible counts as many do, and so does one of each kind of space in a run.
+    for c in line.chars() {
+        if scan::is_invisible(c) {
+            if mem::replace(&mut is_hidden, true) {
+                continue;
+            }
+        } else if spaces.contains(&c) {
+            continue;
+        } else if c.is_whitespace() {
+            spaces.push(c);
+        } else {
+            spaces.clear();
+            letters += 1;
+        }
+        kept.push(c);
+        if letters == LONGEST_LABEL.len() {
+            break;
+        }
+    }
+    kept
 }
 
 /// If `line` opens with a role label, the byte position of the character that gives its colon.

@@ -56,6 +56,15 @@ pub(crate) fn find(text: &str) -> Option<(usize, char)> {
     scan::visible(text).nth(shown[..at].chars().count())
 }
 
+/// As much of the end of `text` as could belong to a delimiter that later text completes.
+pub(crate) fn context(text: &str) -> String {
+    let longest = NAME_LENGTH.end() + "<||>".len();
+    let start = scan::visible(text).rev().take(longest).last().map_or(text.len(), |(at, _)| at);
+    // Every delimiter starts with one of these.
+    let end = text[start..].trim_start_matches(|c| !matches!(c, '<' | '[' | ']' | '｜'));
+    end.split(scan::is_invisible).collect()
+}
+
 /// Where the first delimiter starts in text that has no invisibles.
 fn position(text: &str) -> Option<usize> {
     // The full-width bar is `EF BD 9C` in UTF-8.

@@ -13,6 +13,15 @@ static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"\x1B(?:{sequence}|{string}|[ -/]*[0-~])")).expect("the pattern is valid")
 });
 
+/// The start of such a sequence, at the end of a text.
+static UNFINISHED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\x1B(?:\[[0-?]*[ -/]*|[\]PX^_][^\a\x1B\n]*\x1B?|[ -/]*)$")
+        .expect("the pattern is valid")
+});
+
+/// Room for a link's target. It bounds how often a byte is read again.
+const MAX_UNFINISHED_BYTES: usize = 2048;
+
 /// Removes colours, cursor movements, link targets and the other escapes of a terminal.
 ///
 /// A bell goes too, a backspace takes back the character before it on its line, and a form feed or
@@ -37,6 +46,16 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         }
     }
     plain.into()
+}
+
+/// [`clean`] for a text that may go on. It also returns an escape that the chunk's end has cut,
+/// which belongs in front of the next chunk.
+#[must_use]
+pub fn clean_chunk(chunk: &str) -> (Cow<'_, str>, &str) {
+    let cut = chunk.contains('\x1B').then(|| UNFINISHED.find(chunk)).flatten();
+    let cut = cut.filter(|escape| escape.len() <= MAX_UNFINISHED_BYTES);
+    let (whole, unfinished) = chunk.split_at(cut.map_or(chunk.len(), |escape| escape.start()));
+    (clean(whole), unfinished)
 }
 
 #[cfg(test)]

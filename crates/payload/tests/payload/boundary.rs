@@ -98,7 +98,7 @@ fn spelling() -> impl Strategy<Value = String> {
     PIECES.split(' ').map(piece).collect::<Vec<_>>().prop_map(|pieces| pieces.concat())
 }
 
-fn hostile_text() -> impl Strategy<Value = String> {
+pub(crate) fn hostile_text() -> impl Strategy<Value = String> {
     let fragment = (0..NAME.len(), any::<bool>())
         .prop_map(|(at, head)| if head { &NAME[..at] } else { &NAME[at..] }.to_owned());
     vec(prop_oneof![spelling(), fragment, noise()], 0..5).prop_map(|parts| parts.concat())

@@ -1,6 +1,7 @@
 //! Tests of the public interface.
 
 mod boundary;
+mod chunks;
 mod plain;
 mod provenance;
 mod rules;
