@@ -2,6 +2,7 @@
 //! users see are in `../handseal`.
 
 mod call;
+mod claim;
 mod error;
 mod evidence;
 mod handoff;
@@ -29,11 +30,12 @@ mod _native {
     #[pymodule_export]
     use super::{
         call::{pause, resume},
+        claim::claim,
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         run,
-        text::{agent_id, check_role_tokens, clean},
+        text::{Enclosure, agent_id, check_role_tokens, clean, clean_chunk, unverified_note},
     };
 
     #[pymodule_export]

@@ -4,8 +4,9 @@ A server uses `SignedRequestHandler` in place of `DefaultRequestHandler`, and a 
 `Signer` to its interceptors.
 """
 
+from ._call import Caller, caller
 from ._client import Signer
-from ._server import Caller, SignedRequestHandler, caller, declare
+from ._server import SignedRequestHandler, declare
 from ._wire import EXTENSION
 
 __all__ = ["EXTENSION", "Caller", "SignedRequestHandler", "Signer", "caller", "declare"]

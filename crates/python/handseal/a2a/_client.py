@@ -1,38 +1,55 @@
 """The calling side of A2A: signs requests and checks answers."""
 
 import asyncio
+import copy
+import functools
+from contextlib import nullcontext
 from datetime import timedelta
+from typing import Any
 
 from a2a.client import ClientCallContext, ClientCallInterceptor
 from a2a.client.interceptors import AfterArgs, BeforeArgs
 from a2a.client.service_parameters import with_a2a_extensions
 from a2a.server.events import Event
 from a2a.types import (
-    ListTasksResponse,
     Message,
     SendMessageRequest,
     SendMessageResponse,
     StreamResponse,
     Task,
+    TaskArtifactUpdateEvent,
 )
+from google.protobuf import json_format
+from google.protobuf.message import Message as Body
 
+from .. import _native
+from .._adapter import Enforcement, Mode
 from .._agent import Agent
 from .._errors import Refused
 from .._hashed import Hashed, Keep, discard
+from .._records import exact
 from . import _wire
-from ._wire import EXTENSION, HEADER, Exchange
+from ._content import content, ends_turn, follow, is_final, outcome
+from ._text import Boundaries, Cleaner
+from ._wire import EXTENSION, HEADER, Exchange, Seal
+
+_STREAMS = ("send_message_streaming", "subscribe")
 
 
 class _Call(Exchange):
-    opens = False
     seen: Task
+    boundaries: Boundaries
+    opens = False
+    guarded = False
+    """False once warn mode has let a step of this call fail."""
 
 
 class Signer(ClientCallInterceptor):
     """Signs each call for the agent `to`, and raises `Refused` for a reply that it did not sign.
 
-    Make it the last interceptor. Replies' text arrives inside the untrusted-content boundary,
-    unless `boundary` is false: for text that no model will read. `deadline` is each handoff's.
+    Make it the last interceptor. `to` is an agent's id or its display name. Replies' text arrives
+    inside the untrusted-content boundary, unless `boundary` is false: for text that no model will
+    read. `deadline` is each handoff's.
     """
 
     def __init__(
@@ -43,79 +60,137 @@ class Signer(ClientCallInterceptor):
         keep: Keep = discard,
         boundary: bool = True,
         deadline: str | timedelta | None = None,
+        mode: Mode = "enforce",
     ) -> None:
-        self._agent, self._home, self._to = agent, agent.home, agent.home.agent(to).name
+        self._agent, self._home, self._to = agent, agent.home, to
         self._keep, self._boundary, self._deadline = keep, boundary, deadline
+        self._step = functools.partial(Enforcement(agent.home, "a2a", mode).step, to)
+        with self._step():
+            self._to = self._home.agent(_native.agent_id(exact(to))).name
+            self._home._native.check_edge(agent.name, self._to)
+            self._home._native.check_edge(self._to, agent.name)
+            _wire.sign(agent, self._to, "a trial")
 
     async def before(self, args: BeforeArgs) -> None:
-        call = _Call(self._agent, self._keep, _wire.named_task(args.input))
-        call.seen = Task()
+        call = self._call(_wire.handoff_id(self._agent.name, self._to, args.input))
         # A copy, as the caller may use one context for many calls at once.
         given = args.context or ClientCallContext()
         headers = dict(given.service_parameters or {})
-        with_a2a_extensions([EXTENSION])(headers)
-        if isinstance(args.input, SendMessageRequest):
-            await asyncio.to_thread(self._sign_message, call, args.input)
-        else:
-            headers[HEADER] = await asyncio.to_thread(call.seal, args.input, self._to, [])
+        await asyncio.to_thread(self._sign, call, args, headers)
         state = {**given.state, EXTENSION: call}
         args.context = given.model_copy(update={"state": state, "service_parameters": headers})
 
     async def after(self, args: AfterArgs) -> None:
-        if args.context is None:
-            raise Refused("another interceptor dropped the call's context", "unsigned")
-        call, reply = args.context.state[EXTENSION], args.result
-        if isinstance(reply, SendMessageResponse | StreamResponse):
-            kind = reply.WhichOneof("payload")
-            if kind is None:
-                raise Refused("the reply is empty", "unsigned")
-            await asyncio.to_thread(self._receive, call, getattr(reply, kind))
-        elif isinstance(reply, Task):
-            await asyncio.to_thread(self._receive, call, reply)
-        elif isinstance(reply, ListTasksResponse):
-            for task in reply.tasks:
-                call.handoff = task.id
-                await asyncio.to_thread(self._receive, call, task, listed=True)
+        call = args.context.state.get(EXTENSION) if args.context else None
+        if args.result is not None:
+            await asyncio.to_thread(self._receive, call, args.result, args.method in _STREAMS)
 
-    def _sign_message(self, call: _Call, request: SendMessageRequest) -> None:
+    async def check_notification(self, body: bytes | str) -> StreamResponse:
+        """The event in the JSON that a webhook got, checked and enclosed as a reply is.
+
+        Each notification stands alone, so each chunk has a boundary of its own.
+        """
+        try:
+            event = json_format.Parse(body, StreamResponse(), ignore_unknown_fields=True)
+        except (json_format.ParseError, ValueError) as error:
+            raise Refused("the notification is not an A2A event", "malformed") from error
+        await asyncio.to_thread(self._receive_notification, event)
+        return event
+
+    def _call(self, handoff: str) -> _Call:
+        call = _Call(self._agent, self._keep, handoff)
+        call.seen = Task()
+        call.boundaries = Boundaries(self._home, self._to, self._step, self._boundary)
+        return call
+
+    def _sign(self, call: _Call, args: BeforeArgs, headers: dict[str, str]) -> None:
+        with self._step():
+            interfaces = args.agent_card.supported_interfaces
+            _wire.check_protocol([interface.protocol_version for interface in interfaces])
+            notes = {} if self._boundary else {"boundary": False}
+            if isinstance(args.input, SendMessageRequest):
+                args.input = self._sealed(call, copy.deepcopy(args.input), notes)
+            else:
+                headers[HEADER] = call.seal(args.input, self._to, [], **notes)
+            with_a2a_extensions([EXTENSION])(headers)
+            call.guarded = True
+
+    def _sealed(self, call: _Call, request: SendMessageRequest, notes: Any) -> SendMessageRequest:
         message, tokens = request.message, []
         if not message.message_id:
             raise Refused("the message has no message_id", "malformed")
+        # A message that is passed on may bring its last seal.
+        _wire.take_seal(message)
+        Cleaner().clean(request)
         # What the receiver's text rules would refuse is not signed.
-        self._home._enclose(self._agent.name, [part.text for part in _wire.text_parts(request)])
+        Boundaries(self._home, self._agent.name, nullcontext, wraps=False).enclose(request)
         if EXTENSION not in message.extensions:
             message.extensions.append(EXTENSION)
-        call.handoff = _wire.handoff_id(self._agent.name, self._to, request)
         call.opens = not message.task_id
         if call.opens:
-            task = _wire.content(request)
+            task = content(request)
             opened = self._agent.handoff_request(
                 self._to, task, id=call.handoff, deadline=self._deadline
             )
             self._keep(Hashed(call.handoff, "task", task))
             tokens.append(opened.token)
-        message.metadata[EXTENSION] = call.seal(request, self._to, tokens)
+        _wire.put_seal(message, call.seal(request, self._to, tokens, **notes))
+        return request
 
-    def _receive(self, call: _Call, event: Event, *, listed: bool = False) -> None:
-        verdict, tokens = call.check(event, _wire.take_seal(event))
+    def _receive(self, call: _Call | None, reply: Body, streams: bool) -> None:
+        body = _payload(reply)
+        seal = _wire.take_seal(body)
+        with self._step():
+            if call is None:
+                raise Refused("another interceptor dropped the call's context", "unsigned")
+            if call.guarded:
+                call.guarded = False
+                self._check(call, body, seal)
+                call.guarded = True
+        if call and call.guarded:
+            self._deliver(call, body, seal, streams)
+        elif call and isinstance(body, TaskArtifactUpdateEvent):
+            call.boundaries.release(body.artifact)
+
+    def _receive_notification(self, reply: StreamResponse) -> None:
+        body = _payload(reply)
+        seal = _wire.take_seal(body)
+        call = self._call(getattr(body, "task_id", None) or getattr(body, "id", ""))
+        with self._step():
+            self._check(call, body, seal)
+            call.boundaries.enclose(body)
+
+    def _check(self, call: _Call, body: Body, seal: Seal) -> None:
+        verdict = call.check(body, seal)
         if verdict.sender != self._to:
             problem = f'the reply is from "{verdict.sender}", and not from "{self._to}"'
             raise Refused(problem, "wrong-sender")
-        for token in tokens:
+        for token in seal.tokens:
             self._home.handoff_record(token)
-        parts = list(_wire.text_parts(event))
-        enclosed = self._home._enclose(self._to, [part.text for part in parts])
 
-        _wire.follow(call.seen, event)
-        if isinstance(event, Message) and call.opens:
-            self._accept(call, _wire.content(event))
-        elif _wire.is_final(event) and not listed:
-            self._accept(call, _wire.outcome(call.seen))
+    def _deliver(self, call: _Call, body: Body, seal: Seal, streams: bool) -> None:
+        result = None
+        if isinstance(body, Event) and "added" not in seal.notes:
+            follow(call.seen, body)
+            if isinstance(body, Message) and call.opens:
+                result = content(body)
+            elif is_final(body):
+                whole = str(seal.notes.get("result", "")).encode(errors="surrogatepass")
+                result = whole or outcome(call.seen)
+        # With no boundary to close, the rules can look across every join.
+        continues = streams and ("open" in seal.notes or not self._boundary)
+        call.boundaries.enclose(body, continues=continues)
+        with self._step():
+            if self._boundary and ends_turn(body) and call.boundaries.open:
+                raise Refused("the turn ends with a boundary left open", "malformed")
+            if result is not None:
+                self._keep(Hashed(call.handoff, "result", result))
+                self._agent.handoff_accept(call.handoff, result)
 
-        if self._boundary:
-            for part, text in zip(parts, enclosed, strict=True):
-                part.text = text
 
-    def _accept(self, call: _Call, result: bytes) -> None:
-        self._keep(Hashed(call.handoff, "result", result))
-        self._agent.handoff_accept(call.handoff, result)
+def _payload(reply: Body) -> Body:
+    """What carries the seal. An empty reply stands for an empty message, which has none."""
+    if not isinstance(reply, SendMessageResponse | StreamResponse):
+        return reply
+    kind = reply.WhichOneof("payload")
+    return getattr(reply, kind) if kind else Message()

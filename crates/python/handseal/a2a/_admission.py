@@ -1,0 +1,142 @@
+"""The server's checks on a call."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from a2a.server.agent_execution import RequestContext
+from a2a.server.context import ServerCallContext
+from a2a.types import (
+    ListTasksRequest,
+    ListTasksResponse,
+    SendMessageRequest,
+    Task,
+)
+from a2a.utils.constants import VERSION_HEADER
+from google.protobuf.message import Message as Body
+
+from .._errors import Refused
+from .._hashed import Hashed
+from .._records import Record
+from . import _wire
+from ._call import Call, Caller, Service, as_a2a_errors
+from ._content import content
+from ._text import Boundaries
+from ._wire import EXTENSION, HEADER, Seal
+
+
+class Admission(Service):
+    """Decides which calls run."""
+
+    def admit(self, body: Body, context: ServerCallContext) -> Call | None:
+        """Checks a call, and encloses its text. Nothing here stops a retry from running."""
+        if isinstance(body, SendMessageRequest):
+            seal = _wire.take_seal(body.message)
+        else:
+            seal = Seal.read(next(iter(_headers(context, HEADER)), None))
+        with self._step():
+            _wire.check_protocol(_headers(context, VERSION_HEADER.lower()))
+            # The sender is only a claim so far, but the check passes only if it is true.
+            handoff = _wire.handoff_id(seal.sender, self._agent.name, body)
+            call = Call(self._agent, self._keep, handoff)
+            verdict = call.check(body, seal)
+            call.caller = Caller(str(verdict.sender), str(verdict.context))
+            call.wraps = seal.notes.get("boundary") is not False
+            if isinstance(body, SendMessageRequest) and not body.message.task_id:
+                call.task = content(body)
+                self._record_request(call, seal.tokens)
+            elif handoff and self._owners.of_task(handoff) != call.caller.name:
+                raise Refused(f'"{call.caller.name}" has no such task', "no-task")
+            with self._step(), self._declining(call):
+                Boundaries(self._home, call.caller.name, nullcontext, wraps=True).enclose(body)
+            return call
+        return None
+
+    async def start(self, call: Call, request: RequestContext, *, names_context: bool) -> bool:
+        """Takes on a message that nothing else can refuse. False if it is to run unguarded."""
+        context, earlier = request.call_context, list[Task]()
+        if names_context and call.task:
+            # A context in the store may be older than the log's claims.
+            query = ListTasksRequest(context_id=request.context_id, page_size=1)
+            if not await asyncio.to_thread(self._is_claimed, query.context_id):
+                earlier += (await self._store.list(query, context)).tasks
+        stored = await self._stored(call, context)
+        await asyncio.to_thread(self._start, call, request, stored, earlier)
+        return call.started
+
+    async def page(self, request: ListTasksRequest, context: ServerCallContext) -> Any:
+        call: Call | None = context.state.get(EXTENSION)
+        if call and not self._enforcement.warns:
+            with as_a2a_errors():
+                return await self._owners.page(call.caller.name, request, context)
+        page: ListTasksResponse = await self._store.list(request, context)
+        if call:
+            await asyncio.to_thread(self._visible, call, list(page.tasks))
+        return page
+
+    @contextmanager
+    def _declining(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            if call.task and not self._enforcement.warns:
+                self._agent.handoff_decline(call.handoff, str(refusal))
+            raise
+
+    def _record_request(self, call: Call, tokens: list[str]) -> None:
+        # Any other id could be one that another caller will need.
+        wanted = (call.handoff, "request", call.caller.name, self._agent.name)
+        records = [Record.claimed_by(token) for token in tokens]
+        if [(r.interaction_id, r.kind, r.author, r.counterparty) for r in records] != [wanted]:
+            raise Refused("the message has no handoff request of its sender's", "no-handoff")
+        self._home.handoff_record(tokens[0])
+        state = self._home.handoff_show(call.handoff)["state"]
+        if state in ("declined", "cancelled"):
+            raise Refused(f"its handoff {call.handoff} was {state}", state)
+        if state not in ("requested", "acknowledged"):
+            raise _duplicate(call)
+
+    def _is_claimed(self, context: str) -> bool:
+        with self._step():
+            return self._owners.of_context(context) is not None
+        return False
+
+    def _start(
+        self, call: Call, request: RequestContext, stored: Task | None, earlier: list[Task]
+    ) -> None:
+        id, name = request.message.message_id if request.message else "", call.caller.name
+        with self._step():
+            if stored and (call.task or id in [old.message_id for old in stored.history]):
+                raise _duplicate(call)
+            request.related_tasks[:] = self._visible(call, request.related_tasks)
+            if call.task:
+                with self._step(), self._declining(call):
+                    first = self._owners.of_task(earlier[0].id) if earlier else None
+                    if self._owners.of_context(str(request.context_id), first or name) != name:
+                        raise Refused("the context is another caller's", "foreign-context")
+                self._keep(Hashed(call.handoff, "task", call.task))
+                self._agent.handoff_ack(call.handoff, call.task)
+            # Last, as every step before it can be repeated.
+            if not self._owners.claim_message(call.handoff, id):
+                raise _duplicate(call)
+            call.started = True
+
+    def _visible(self, call: Call, tasks: list[Task]) -> list[Task]:
+        """The caller's own, or in warn mode all."""
+        with self._step():
+            own = self._owners.only(call.caller.name, tasks)
+            if len(own) == len(tasks) or not self._enforcement.warns:
+                return own
+            raise Refused(f'"{call.caller.name}" is shown tasks of others', "no-task")
+        return tasks
+
+
+def _duplicate(call: Call) -> Refused:
+    return Refused(f"it was accepted earlier, as task {call.handoff}", "duplicate")
+
+
+def _headers(context: ServerCallContext, name: str) -> list[str]:
+    grpc = context.state.get("grpc_context")
+    headers = grpc.invocation_metadata() if grpc else context.state.get("headers", {}).items()
+    return [value for key, value in headers if key == name]
