@@ -23,14 +23,14 @@ from .._hashed import Hashed, Keep
 from .._verdict import Verdict
 from ._content import content
 
-EXTENSION = "urn:handseal:a2a:v2"
+EXTENSION = "urn:handseal:a2a:v1"
 """The extension's URI, and the metadata key of a seal."""
 
 HEADER = "handseal-seal"
 """Carries the seal of a call that has no message."""
 
-# Stored tasks have ids that are made from this, so it outlasts the wire's version.
-_ID_DOMAIN = "urn:handseal:a2a:v1"
+# Signed cards, tasks' ids and tasks' hashes hold the URI, so seals have a version of their own.
+_FORMAT = "handseal-a2a-seal-v2"
 
 # These replies have no metadata, so the seal is the first line of a string field.
 _SEAL_FIELDS: dict[type, str] = {
@@ -99,7 +99,7 @@ class Exchange:
     def _statement(self, body: Body, hashed: bytes, tokens: Sequence[str], notes: object) -> bytes:
         subject = {"type": body.DESCRIPTOR.name, "sha256": sha256(hashed)}
         extras = {"tokens": tokens, "notes": sha256(canonical(notes))}
-        return canonical({"format": EXTENSION, **subject, "after": self._last, **extras})
+        return canonical({"format": _FORMAT, **subject, "after": self._last, **extras})
 
     def _passed(self, hashed: bytes, statement: bytes, envelope: Any) -> None:
         self._last = envelope["signature"]
@@ -152,7 +152,7 @@ def handoff_id(sender: str, to: str, request: Any) -> str:
     """
     if isinstance(request, SendMessageRequest):
         message = request.message
-        return message.task_id or derived_id(_ID_DOMAIN, sender, to, message.message_id)
+        return message.task_id or derived_id(EXTENSION, sender, to, message.message_id)
     return str(getattr(request, "task_id", None) or getattr(request, "id", ""))
 
 
