@@ -52,7 +52,7 @@ def writers_card(url: str) -> AgentCard:
 async def main(home: handseal.Home) -> None:
     listener = socket.create_server(("127.0.0.1", 0))
     card = writers_card(f"http://127.0.0.1:{listener.getsockname()[1]}/")
-    handler = SignedRequestHandler(home.agent("writer"), Writer(), InMemoryTaskStore(), card)
+    handler = SignedRequestHandler(home, Writer(), InMemoryTaskStore(), card)
     app = Starlette(routes=create_jsonrpc_routes(handler, "/"))
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     serving = asyncio.create_task(server.serve([listener]))

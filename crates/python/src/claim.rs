@@ -22,15 +22,29 @@ pub(crate) fn claim(
     contender: Option<&str>,
 ) -> PyResult<Option<String>> {
     home.with(py, |home| {
-        let action = format!("adapter.claim.{name}");
-        let mut tail = home.tail(Filter { action: Some(action.clone()), ..Filter::default() });
+        let mut tail = home.tail(Filter { action: Some(action(name)), ..Filter::default() });
         let mut claims = tail.last(MAX_CONTENDERS)?;
         if let (true, Some(contender)) = (claims.is_empty(), contender) {
-            home.append_event(AppEvent::new(&action), &json!({ "holder": contender }))?;
+            append(&home, name, contender)?;
             claims = tail.more()?;
         }
         claims.first().map(|line| holder(&line.bytes)).transpose()
     })
+}
+
+/// Claims a name that has just been drawn, so that the log need not be searched for it.
+#[pyfunction]
+pub(crate) fn claim_new(py: Python<'_>, home: &Home, name: &str, holder: &str) -> PyResult<()> {
+    home.with(py, |home| append(&home, name, holder))
+}
+
+fn action(name: &str) -> String {
+    format!("adapter.claim.{name}")
+}
+
+fn append(home: &handseal::Home, name: &str, holder: &str) -> Result<()> {
+    home.append_event(AppEvent::new(&action(name)), &json!({ "holder": holder }))?;
+    Ok(())
 }
 
 fn holder(line: &[u8]) -> Result<String> {

@@ -30,7 +30,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         call::{pause, resume},
-        claim::claim,
+        claim::{claim, claim_new},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{read_token, record, reply, request, show, summaries},
         home::{Home, Session},

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import inspect
 import json
 import re
 from pathlib import Path
@@ -13,6 +14,7 @@ from a2a.client import A2ACardResolver, ClientCallContext
 from a2a.helpers import (
     get_stream_response_text,
 )
+from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import (
     BasePushNotificationSender,
     InMemoryPushNotificationConfigStore,
@@ -222,8 +224,8 @@ async def test_a_wrong_clock_is_refused_as_such(homes, serve, monkeypatch, minut
 async def test_a_full_replay_store_lets_no_old_message_in_after_a_restart(homes, serve):
     homes["writer"] = configured("writer", agents=signing(maxNonces=2))
     server, relay = await serve("writer"), Relay()
-    id = (await send(server.client(), "ask"))[0].task.id
-    await send(server.client(relay=relay), "ask again", task_id=id)
+    id = (await send(server.client(), "ask", context_id="chat"))[0].task.id
+    await send(server.client(relay=relay), "ask again", task_id=id, context_id="chat")
     for number in range(8):
         await send(server.client(), f"task {number}")
     homes["writer"].close()
@@ -371,14 +373,14 @@ async def test_a_reply_for_people_can_do_without_the_boundary(server):
 async def test_a_task_of_several_turns_is_one_handoff_across_a_restart(
     homes, serve, server, streaming
 ):
-    id = (await send(server.client(streaming), "ask"))[0].task.id
+    id = (await send(server.client(streaming), "ask", context_id="chat"))[0].task.id
     server = await serve("writer", server.tasks)
     client = server.client(streaming)
-    await send(client, "ask again", task_id=id)
+    await send(client, "ask again", task_id=id, context_id="chat")
     with pytest.raises(InvalidParamsError, match="duplicate"):
-        await send(client, "ask again", task_id=id)
+        await send(client, "ask again", task_id=id, context_id="chat")
     assert states(server.home) == ["acknowledged"]
-    await send(client, "answer", task_id=id)
+    await send(client, "answer", task_id=id, context_id="chat")
     assert (states(homes["researcher"]), states(server.home)) == (["accepted"], ["done"])
 
 
@@ -410,14 +412,14 @@ async def test_the_result_is_signed_though_nobody_waits(server):
 
 
 async def test_only_the_requester_can_read_continue_or_cancel(homes, server):
-    id = (await send(server.client(), "ask"))[0].task.id
+    id = (await send(server.client(), "ask", context_id="chat"))[0].task.id
     for sender, error in [(None, InvalidParamsError), ("editor", TaskNotFoundError)]:
         client = server.client(True, sender=sender)
         for call in [
             client.get_task(GetTaskRequest(id=id)),
             client.cancel_task(CancelTaskRequest(id=id)),
             anext(client.subscribe(SubscribeToTaskRequest(id=id))),
-            send(client, "answer", task_id=id),
+            send(client, "answer", task_id=id, context_id="chat"),
         ]:
             with pytest.raises(error):
                 await call
@@ -431,6 +433,8 @@ async def test_only_the_requester_can_read_continue_or_cancel(homes, server):
 @both_ways
 @pytest.mark.parametrize("script", ["crash", "silent"])
 async def test_a_failure_is_signed_as_one(server, streaming, script):
+    if script == "silent" and "no events" not in inspect.getsource(DefaultRequestHandler):
+        pytest.skip("this SDK waits for ever for an executor that gives no event")
     with pytest.raises(A2AError):
         await send(server.client(streaming), script)
     assert states(server.home) == ["failed"]
@@ -538,7 +542,7 @@ async def test_push_notifications_their_configs_and_the_extended_card_are_signed
         "writer", push_config_store=configs, push_sender=sender, extended_agent_card=card
     )
     client = server.client(binding=binding)
-    task = (await send(client, "ask"))[0].task.id
+    task = (await send(client, "ask", context_id="chat"))[0].task.id
     config = TaskPushNotificationConfig(task_id=task, id="c", url=f"{server.url}/hook", token="t")
     assert await client.create_task_push_notification_config(config) == config
     get = GetTaskPushNotificationConfigRequest(task_id=task, id="c")
@@ -551,7 +555,7 @@ async def test_push_notifications_their_configs_and_the_extended_card_are_signed
             relay=Relay(back=swap(b"/hook", b"/hole"))
         ).get_task_push_notification_config(get)
 
-    await send(client, "answer", task_id=task)
+    await send(client, "answer", task_id=task, context_id="chat")
     signer, post = Signer(homes["researcher"].agent("researcher"), "writer"), await posts.get()
     for body, code in [
         (post.replace(b"Working", b"Resting"), "payload-mismatch"),

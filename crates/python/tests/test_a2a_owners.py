@@ -51,6 +51,15 @@ async def test_a_context_belongs_to_its_first_caller(server, replica, binding, s
     assert states(server.home) == ["done", "declined", "declined", "done"]
 
 
+async def test_a_later_turn_cannot_name_another_context(server):
+    await send(server.client(), context_id="chat")
+    editor = server.client(sender="editor")
+    [own] = await send(editor, "ask")
+    with pytest.raises(InvalidParamsError, match="foreign-context|does not match context"):
+        await send(editor, "answer", task_id=own.task.id, context_id="chat")
+    assert len(server.agent.got) == 2
+
+
 async def test_of_two_callers_that_name_a_context_at_once_one_gets_it(server, replica):
     other = await replica()
     for context in "abcd":
@@ -78,9 +87,13 @@ class Meeting(InMemoryTaskStore):
 async def test_of_two_replicas_that_get_a_message_at_once_one_runs_it(replica, turn):
     tasks = Meeting()
     servers = [await replica(tasks), await replica(tasks)]
-    id = (await send(servers[0].client(), "ask"))[0].task.id if turn == "later" else ""
+    id = (
+        (await send(servers[0].client(), "ask", context_id="chat"))[0].task.id
+        if turn == "later"
+        else ""
+    )
     tasks.waiting = []
-    sends = [send(server.client(), "ask once", task_id=id) for server in servers]
+    sends = [send(server.client(), "ask once", task_id=id, context_id="chat") for server in servers]
     answers = await asyncio.gather(*sends, return_exceptions=True)
     assert sum("handseal: duplicate" in str(answer) for answer in answers) == 1
     ran = [message.message_id for server in servers for _, message in server.agent.got]

@@ -82,5 +82,5 @@ async def test_a_stored_task_resumes(homes, serve, command, version):
         await send(stranger, context_id="chat")
     with pytest.raises(InvalidParamsError, match="duplicate"):
         await send(server.client(sender="main"), "ask", context_id="chat")
-    await send(server.client(True, sender="main"), "answer", task_id=task.id)
+    await send(server.client(True, sender="main"), "answer", task_id=task.id, context_id="chat")
     assert states(homes["main"]) == ["accepted", "declined"] and homes["main"].verify()

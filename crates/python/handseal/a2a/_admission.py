@@ -55,14 +55,13 @@ class Admission(Service):
 
     async def start(self, call: Call, request: RequestContext, *, names_context: bool) -> bool:
         """Takes on a message that nothing else can refuse. False if it is to run unguarded."""
-        context, earlier = request.call_context, list[Task]()
-        if names_context and call.task:
+        context, id = request.call_context, str(request.context_id)
+        if call.task and names_context and not await asyncio.to_thread(self._owns, call, id):
             # A context in the store may be older than the log's claims.
-            query = ListTasksRequest(context_id=request.context_id, page_size=1)
-            if not await asyncio.to_thread(self._is_claimed, query.context_id):
-                earlier += (await self._store.list(query, context)).tasks
+            page = await self._store.list(ListTasksRequest(context_id=id, page_size=1), context)
+            await asyncio.to_thread(self._check_context, call, id, list(page.tasks))
         stored = await self._stored(call, context)
-        await asyncio.to_thread(self._start, call, request, stored, earlier)
+        await asyncio.to_thread(self._start, call, request, stored, names_context)
         return call.started
 
     async def page(self, request: ListTasksRequest, context: ServerCallContext) -> Any:
@@ -97,24 +96,31 @@ class Admission(Service):
         if state not in ("requested", "acknowledged"):
             raise _duplicate(call)
 
-    def _is_claimed(self, context: str) -> bool:
+    def _owns(self, call: Call, context: str) -> bool:
         with self._step():
-            return self._owners.of_context(context) is not None
+            return self._owners.of_context(context) == call.caller.name
         return False
 
+    def _check_context(self, call: Call, context: str, tasks: list[Task]) -> None:
+        with self._step(), self._declining(call):
+            first = self._owners.of_task(tasks[0].id) if tasks else None
+            if self._owners.of_context(context, first or call.caller.name) != call.caller.name:
+                raise Refused("the context is another caller's", "foreign-context")
+
     def _start(
-        self, call: Call, request: RequestContext, stored: Task | None, earlier: list[Task]
+        self, call: Call, request: RequestContext, stored: Task | None, names_context: bool
     ) -> None:
         id, name = request.message.message_id if request.message else "", call.caller.name
         with self._step():
             if stored and (call.task or id in [old.message_id for old in stored.history]):
                 raise _duplicate(call)
+            # Not every release of the SDK compares the two.
+            if stored and names_context and stored.context_id != request.context_id:
+                raise Refused("the context is not its task's", "foreign-context")
             request.related_tasks[:] = self._visible(call, request.related_tasks)
             if call.task:
-                with self._step(), self._declining(call):
-                    first = self._owners.of_task(earlier[0].id) if earlier else None
-                    if self._owners.of_context(str(request.context_id), first or name) != name:
-                        raise Refused("the context is another caller's", "foreign-context")
+                if not names_context:
+                    self._owners.give_context(str(request.context_id), name)
                 self._keep(Hashed(call.handoff, "task", call.task))
                 self._agent.handoff_ack(call.handoff, call.task)
             # Last, as every step before it can be repeated.

@@ -25,7 +25,7 @@ class Owners:
     """The owners of what `agent` serves."""
 
     def __init__(self, agent: Agent, store: Any) -> None:
-        self._agent, self._store = agent, store
+        self._agent, self._log, self._store = agent, agent.home._native, store
         # A handoff's parties never change. One that is not found raises, and is not remembered.
         self._parties = functools.lru_cache(_REMEMBERED_TASKS)(self._read_parties)
 
@@ -41,12 +41,16 @@ class Owners:
 
     def of_context(self, id: str, contender: str | None = None) -> str | None:
         """If it has no owner yet, `contender` tries for it."""
-        return self._claim(["context", id], contender)
+        return _native.claim(self._log, self._name("context", id), contender)
+
+    def give_context(self, id: str, owner: str) -> None:
+        """For an id that the server has just drawn."""
+        _native.claim_new(self._log, self._name("context", id), owner)
 
     def claim_message(self, task: str, id: str) -> bool:
         """True for exactly one of all the calls that bring this message."""
         attempt = secrets.token_hex(16)
-        return self._claim(["message", task, id], attempt) == attempt
+        return _native.claim(self._log, self._name("message", task, id), attempt) == attempt
 
     def only(self, owner: str, tasks: Any) -> list[Task]:
         return [task for task in tasks if self.of_task(task.id) == owner]
@@ -79,9 +83,8 @@ class Owners:
         handoff = self._agent.home.handoff_show(id)
         return handoff["from"], handoff["to"]
 
-    def _claim(self, name: list[str], contender: str | None) -> str | None:
-        key = derived_id("a2a", self._agent.name, *name)
-        return _native.claim(self._agent.home._native, key, contender)
+    def _name(self, *facts: str) -> str:
+        return derived_id("a2a", self._agent.name, *facts)
 
 
 def _position(task: Task) -> tuple[int, str]:
