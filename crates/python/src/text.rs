@@ -18,8 +18,10 @@ impl Enclosure {
     }
 
     fn push(&mut self, py: Python<'_>, parts: Vec<String>, last: bool) -> PyResult<Vec<String>> {
-        let parts = Vec::from_iter(parts.iter().map(String::as_str));
-        call(py, || Ok(self.0.push_parts(&parts, last).map_err(Error::from)?))
+        call(py, move || {
+            let parts = Vec::from_iter(parts.iter().map(String::as_str));
+            Ok(self.0.push_parts(&parts, last).map_err(Error::from)?)
+        })
     }
 
     fn held(&self) -> &str {

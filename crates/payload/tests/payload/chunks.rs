@@ -59,8 +59,10 @@ proptest! {
     }
 
     #[test]
-    fn parts_join_to_the_whole(text in hostile_text(), cuts in vec(any::<bool>(), 1..9)) {
-        prop_assume!(first_fault(&text, DEFAULT_MAX_BYTES).is_none());
+    fn parts_join_to_the_whole(
+        text in hostile_text().prop_filter("refused", |it| first_fault(it, usize::MAX).is_none()),
+        cuts in vec(any::<bool>(), 1..9),
+    ) {
         let (parts, mut enclosure) = (split(&text, &cuts), Enclosure::new(&SCOUT, DEFAULT_MAX_BYTES));
         let (early, late) = parts.split_at(parts.len() / 2);
         let texts = [enclosure.push_parts(early, false)?, enclosure.push_parts(late, true)?];
