@@ -4,16 +4,27 @@ import base64
 import dataclasses
 import hashlib
 import json
+import sys
 from collections.abc import Callable, Iterator
+from datetime import date, time
+from enum import Enum
+from functools import partial
+from types import BuiltinFunctionType, FunctionType
+from typing import Literal
+from uuid import UUID
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from ._errors import Refused
 
+_dumps = partial(json.dumps, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
 
 def plain(value: object) -> object:
     """One step from a value that JSON lacks towards one that it has."""
+    if isinstance(value, type | FunctionType | BuiltinFunctionType):
+        return {"name": f"{value.__module__}.{value.__qualname__}"}
     if isinstance(value, BaseModel):
         return dict(value)
     if dataclasses.is_dataclass(value):
@@ -24,17 +35,70 @@ def plain(value: object) -> object:
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, Iterator):
         raise TypeError("reading an iterator would use it up")
-    return to_jsonable_python(value)
-
-
-def canonical(value: object, convert: Callable[[object], object] = plain) -> bytes:
-    """Compact JSON in UTF-8, with sorted keys. A lone surrogate stands as its JSON escape."""
+    # A program that has an array has imported NumPy.
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        data = value.tolist() if value.dtype.hasobject else value.tobytes()
+        return {"dtype": value.dtype.str, "shape": value.shape, "data": data}
     try:
-        return json.dumps(
-            value, default=convert, ensure_ascii=False, separators=(",", ":"), sort_keys=True
-        ).encode(errors="backslashreplace")
+        return to_jsonable_python(value)
+    except ValueError:
+        return _reduced(value)
+
+
+def _reduced(value: object) -> object:
+    """What `copy` would rebuild an object from. Unlike a pickle, it is the same for a copy."""
+    recipe = value.__reduce_ex__(2)
+    if isinstance(recipe, str):
+        return {"name": recipe}
+    return {"object": [list(part) if isinstance(part, Iterator) else part for part in recipe]}
+
+
+def canonical(
+    value: object,
+    convert: Callable[[object], object] = plain,
+    surrogates: Literal["backslashreplace", "replace"] = "backslashreplace",
+) -> bytes:
+    """Compact JSON in UTF-8, with sorted keys. A lone surrogate stands as its JSON escape.
+
+    A dict whose keys JSON cannot write or sort stands as `{"pairs": [[KEY, VALUE], ...]}`.
+    """
+
+    def paired(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return [paired(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if len(renamed := {_stored_key(key): item for key, item in value.items()}) == len(value):
+            value = renamed
+        try:
+            _dumps(dict.fromkeys(value))
+        except TypeError:
+            keys = sorted(value, key=lambda key: canonical(key, convert, surrogates))
+            return {"pairs": [[key, paired(value[key])] for key in keys]}
+        return {key: paired(item) for key, item in value.items()}
+
+    try:
+        try:
+            text = _dumps(value, default=convert)
+        except TypeError:
+            text = _dumps(paired(value), default=lambda value: paired(convert(value)))
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"a value cannot be signed: {error}", "malformed") from error
+    return text.encode(errors=surrogates)
+
+
+def _stored_key(key: object) -> object:
+    """A dict's key as JSON and MessagePack give it back."""
+    match key:
+        case Enum():
+            return _stored_key(key.value)
+        case UUID():
+            return str(key)
+        case date() | time():
+            return key.isoformat()
+        case tuple():
+            return tuple(map(_stored_key, key))
+    return key
 
 
 def sha256(content: bytes) -> str:
