@@ -1,4 +1,4 @@
-"""A researcher node hands notes to a writer node, which waits for approval. It needs no model."""
+"""A researcher node hands notes to a writer node, and a person edits them. It needs no model."""
 
 import tempfile
 from typing import TypedDict
@@ -31,19 +31,23 @@ def writer(state: State) -> State:
 def main(home: handseal.Home) -> None:
     builder = StateGraph(State).add_sequence([researcher, writer]).add_edge(START, "researcher")
     kept: list[handseal.Hashed] = []
-    graph = guard(builder.compile(checkpointer=InMemorySaver()), home, keep=kept.append)
+    graph = builder.compile(checkpointer=InMemorySaver())
+    guard(graph, home, editor="reviewer", keep=kept.append)
 
     thread: RunnableConfig = {"configurable": {"thread_id": "1"}}
     graph.invoke({"topic": "tides"}, thread)
-    print(graph.invoke(Command(resume="short"), thread)["summary"])
+    answer: Command[str] = Command(resume="short", update={"notes": "Notes on spring tides"})
+    print(graph.invoke(answer, thread)["summary"])
 
     for hashed in kept:
         print(f"The {hashed.kind}, as it was hashed: {hashed.content.decode()}")
+    for handoff in home.handoff_list():
+        print(f"{handoff['from']} to {handoff['to']}: {handoff['state']}")
     print("Valid handoffs:", home.verify()["handoffs"]["handoffs_valid"])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, langsmith.tracing_context(enabled=False):
-        home = handseal.Home.init(folder, agents=["researcher", "writer"])
+        home = handseal.Home.init(folder, agents=["researcher", "writer", "reviewer"])
         main(home)
         home.close()

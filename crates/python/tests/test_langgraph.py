@@ -1,93 +1,54 @@
 """The LangGraph adapter."""
 
-import asyncio
 import operator
 import random
-from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal
 
 import pytest
+import test_langgraph_support as support
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
-from langgraph.graph import END, START, StateGraph, add_messages
-from langgraph.prebuilt import ToolNode
-from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
+from langgraph.graph import END, START, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import CachePolicy, Command, Send, interrupt
 from pydantic import BaseModel
+from test_langgraph_support import (
+    ONE,
+    THREAD,
+    Scripted,
+    State,
+    asking,
+    build,
+    diamond,
+    guarded,
+    handoffs,
+    langchain_agent,
+    log,
+    map_reduce,
+    never,
+    react_agent,
+    refused,
+    research,
+    rewrite,
+    stored,
+    tamper,
+    write,
+    writing,
+)
 
 import handseal
 from handseal.langgraph import guard
 
-THREAD = {"configurable": {"thread_id": "1"}}
-RETRY = RetryPolicy(initial_interval=0, jitter=False)
-
-
-class State(TypedDict, total=False):
-    messages: Annotated[list, add_messages]
-    notes: object
-    summary: str
-    found: Annotated[list, operator.add]
-    count: Annotated[int, operator.add]
-
-
-@pytest.fixture(autouse=True)
-def no_tracing(monkeypatch):
-    for name in "LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2":
-        monkeypatch.setenv(name, "false")
-
-
-@pytest.fixture
-def home():
-    home = handseal.Home.init("state", agents=["researcher", "writer", "editor", "scout"])
-    yield home
-    home.close()
-
-
-@pytest.fixture(params=["sync", "async"])
-def run(request):
-    if request.param == "sync":
-        return lambda graph, input, config=THREAD: graph.invoke(input, config)
-    return lambda graph, input, config=THREAD: asyncio.run(graph.ainvoke(input, config))
-
-
-def research(state):
-    return {"notes": "Tides", "messages": [("ai", "See the notes")]}
-
-
-def write(state):
-    return {"summary": f"On {state['notes']}"}
-
-
-def never(state):
-    pytest.fail("the receiver ran")
-
-
-def build(edges=(("researcher", "writer"),), schema=State, **nodes):
-    builder = StateGraph(schema)
-    for name, node in ({"researcher": research, "writer": write} | nodes).items():
-        builder.add_node(name, node, retry_policy=RETRY)
-    for start, end in [(START, "researcher"), *edges]:
-        builder.add_edge(start, end)
-    return builder
-
-
-def guarded(home, builder, pause=(), **options):
-    return guard(builder.compile(InMemorySaver(), interrupt_before=list(pause)), home, **options)
-
-
-def handoffs(home):
-    assert home.verify()
-    return sorted((each["from"], each["to"], each["state"]) for each in home.handoff_list())
-
-
-ONE = [("researcher", "writer", "done")]
+home, run, no_tracing = support.home, support.run, support.no_tracing
 
 
 def test_a_transfer_is_a_handoff_and_the_state_is_untouched(home, run):
@@ -153,18 +114,17 @@ def test_a_failure_leaves_the_handoff_open_for_a_later_attempt(home):
 
 @pytest.mark.parametrize("edit", ["notes", "append", "replace"])
 def test_an_altered_state_never_reaches_the_receiver_and_is_not_retried(home, run, edit):
-    graph = guarded(home, build(writer=never), pause=["writer"])
+    graph = guarded(home, build(writer=never), pause=["writer"], editor="human")
     [message] = run(graph, {})["messages"]
     edits = {
         "notes": {"notes": "Passwords"},
-        "append": {"messages": [("ai", "Also this")]},
+        "append": {"messages": [message, AIMessage("Also this")]},
         "replace": {"messages": [AIMessage("Other", id=message.id)]},
     }
-    graph.update_state(THREAD, edits[edit], as_node="researcher")
-    with pytest.raises(handseal.Refused, match="payload mismatch"):
+    tamper(graph, **edits[edit])
+    with refused("payload_mismatch"):
         run(graph, None)
-    log = "".join(file.read_text() for file in Path("state/chain").glob("*.jsonl"))
-    assert log.count('"handoff.alert"') == 1
+    assert log().count('"handoff.alert"') == 1
 
 
 def test_keys_leave_the_rest_to_the_operator(home):
@@ -176,18 +136,8 @@ def test_keys_leave_the_rest_to_the_operator(home):
 
 @pytest.mark.parametrize("goto", ["writer", Send("writer", {"notes": "Mine"})])
 def test_a_node_that_no_agent_routed_to_does_not_run(home, run, goto):
-    with pytest.raises(handseal.Refused, match="no agent handed"):
+    with refused("unsigned"):
         run(guarded(home, build(writer=never)), Command(goto=goto, update={"notes": "Mine"}))
-
-
-def stored(graph):
-    return graph.checkpointer.get_tuple(THREAD)
-
-
-def rewrite(graph, saved, config=None):
-    checkpoint = saved.checkpoint
-    versions = checkpoint["channel_versions"]
-    graph.checkpointer.put(config or saved.config, checkpoint, saved.metadata, versions)
 
 
 @pytest.mark.parametrize("forgery", ["stripped", "redirected", "moved"])
@@ -204,8 +154,11 @@ def test_a_forged_checkpoint_is_refused(home, forgery):
     else:
         thread["configurable"]["thread_id"] = "2"
     rewrite(graph, saved, thread)
-    with pytest.raises(handseal.Refused):
+    with pytest.raises(handseal.Refused) as refusal:
         graph.invoke(None, thread)
+    assert refusal.value.code == {"stripped": "unsigned", "moved": "payload_mismatch"}.get(
+        forgery, "counterparty_mismatch"
+    )
 
 
 def test_running_again_from_an_old_checkpoint_is_a_new_handoff(home):
@@ -235,13 +188,6 @@ def test_goto_adds_to_static_edges_and_unknown_keys_are_dropped(home, run):
     assert handoffs(home) == [("researcher", "editor", "done"), *ONE]
 
 
-def map_reduce(editor):
-    builder = build(
-        [("writer", "editor")], writer=lambda n: {"found": [n], "count": 1}, editor=editor
-    )
-    return builder.add_conditional_edges("researcher", lambda s: [Send("writer", n) for n in "aab"])
-
-
 def test_each_send_is_a_handoff(home, run):
     graph = guarded(home, map_reduce(lambda state: {"summary": "".join(state["found"])}))
     assert run(graph, {})["summary"] == "aab"
@@ -252,21 +198,10 @@ def test_an_altered_send_is_refused(home):
     graph = guarded(home, map_reduce(never), pause=["writer"])
     graph.invoke({}, THREAD)
     saved = stored(graph)
-    saved.checkpoint["channel_values"]["__pregel_tasks"][0].arg["arg"] = "z"
+    saved.checkpoint["channel_values"]["__pregel_tasks"][0].arg = "z"
     rewrite(graph, saved)
-    with pytest.raises(handseal.Refused, match="payload mismatch"):
+    with refused("payload_mismatch"):
         graph.invoke(None, THREAD)
-
-
-def diamond(join=True, schema=State, **nodes):
-    edges = [("researcher", "writer"), ("researcher", "scout")]
-    edges += [(["writer", "scout"], "editor")] if join else [("writer", "editor")]
-    default = {
-        "writer": lambda state: {"summary": "Draft", "messages": [("ai", "Written")], "count": 1},
-        "scout": lambda state: {"found": ["More"], "messages": ("ai", "Scouted"), "count": 1},
-        "editor": lambda state: None,
-    }
-    return build(edges, schema, **default | nodes)
 
 
 @pytest.mark.parametrize("join", [True, False])
@@ -288,7 +223,7 @@ def test_after_parallel_nodes_the_whole_state_is_checked(home, join, key, value)
     saved = stored(graph)
     saved.checkpoint["channel_values"][key] = value
     rewrite(graph, saved)
-    with pytest.raises(handseal.Refused, match="payload mismatch"):
+    with refused("payload_mismatch"):
         graph.invoke(None, THREAD)
 
 
@@ -309,25 +244,22 @@ def test_a_siblings_turn_cannot_be_forged_to_fit(home, forgery):
     else:
         turns.clear()
     rewrite(graph, saved)
-    with pytest.raises(handseal.Refused, match="payload mismatch"):
+    with refused("payload_mismatch"):
         graph.invoke(None, THREAD)
 
 
 def test_the_state_cannot_be_edited_on_its_way_past_a_send(home):
     graph = guarded(home, map_reduce(never), pause=["writer"])
     graph.invoke({}, THREAD)
-    with pytest.raises(handseal.Refused, match="payload mismatch"):
-        graph.invoke(Command(update={"notes": "Passwords"}), THREAD)
+    tamper(graph, notes="Passwords")
+    with refused("payload_mismatch"):
+        graph.invoke(None, THREAD)
 
 
 class Reduced(State, total=False):
     grown: Annotated[list, operator.iadd]
     latest: Annotated[list, lambda old, new: new]
     news: Annotated[list, Topic(str)]
-
-
-def writing(**update):
-    return lambda state: deepcopy(update)
 
 
 def in_place(state):
@@ -410,10 +342,10 @@ def test_a_handoff_tool_can_leave_a_subgraph(home, run, inner_too):
     if inner_too:
         guard(inner, home, agents={"model": "researcher", "tools": "researcher"})
     assert run(guarded(home, build([], researcher=inner)), {})["summary"] == "On Tides"
-    assert handoffs(home) == [("researcher", "researcher", "done")] * inner_too + ONE
+    assert handoffs(home) == [("researcher", "researcher", "done"), *ONE]
 
 
-def test_streams_show_no_slips(home):
+def test_streams_show_no_tokens(home):
     model = GenericFakeChatModel(messages=iter(["See the notes"]))
     graph = guarded(home, build(researcher=lambda s: {"messages": model.invoke("Hi"), "notes": 1}))
     events = list(graph.stream({}, THREAD, stream_mode=["messages", "updates", "values"]))
@@ -441,33 +373,281 @@ def test_values_are_hashed_alike_before_and_after_a_checkpoint(home):
     assert handoffs(home) == ONE
 
 
-@pytest.mark.parametrize("value", [object(), iter("ab")], ids=["object", "iter"])
-def test_a_value_with_no_exact_bytes_is_refused(home, value):
-    graph = guard(build(researcher=lambda state: {"notes": value}, writer=never).compile(), home)
-    with pytest.raises(handseal.Refused, match="cannot be signed"):
-        graph.invoke({})
+def test_display_names_need_no_table(home):
+    builder = StateGraph(State).add_sequence([("Researcher", research), ("Head Writer", write)])
+    other = handseal.Home.init("other", agents=["researcher", "head-writer"])
+    guard(builder.add_edge(START, "Researcher").compile(), other).invoke({})
+    assert handoffs(other) == [("researcher", "head-writer", "done")]
 
 
-def test_the_access_rules_apply(home):
+@pytest.mark.parametrize(
+    "node, code, problem",
+    [("Writer", "malformed", "both sign as"), ("editr", "unknown-sender", '"editor"')],
+)
+def test_a_wrong_name_is_found_before_anything_runs(home, node, code, problem):
+    with refused(code, f"(?s){problem}.*agents="):
+        guard(build(**{node: never}).compile(), home)
+
+
+def test_an_unknown_editor_or_sub_agent_is_found_before_anything_runs(home):
+    with refused("unknown-sender", "nobody"):
+        guarded(home, build(), editor="nobody")
+    with refused("unknown-sender", "nobody"):
+        guard(react_agent("writer", [], [asking(react_agent("nobody", []))]), home)
+
+
+@pytest.fixture
+def closed(home):
     Path("closed.json").write_text('{agents: {list: [{id: "researcher"}, {id: "writer"}]}}')
-    with pytest.raises(handseal.Refused) as refusal:
-        guarded(handseal.Home("state", config="closed.json"), build(writer=never)).invoke(
-            {}, THREAD
-        )
-    assert refusal.value.code == "not-allowed"
+    return handseal.Home("state", config="closed.json")
 
 
-def test_what_cannot_be_guarded_is_said_at_once(home):
+@pytest.mark.parametrize("kind", ["edge", "join", "branch", "destination"])
+def test_a_forbidden_edge_is_found_before_anything_runs(closed, kind):
+    def commanding(state) -> Command[Literal["writer"]]: ...
+
+    builders = {
+        "edge": build(),
+        "join": build([(["researcher"], "writer")]),
+        "branch": build([]).add_conditional_edges("researcher", never, ["writer"]),
+        "destination": build([], researcher=commanding),
+    }
+    with refused("not-allowed", "(?s)'researcher' to 'writer'.*agents="):
+        guarded(closed, builders[kind])
+
+
+def test_the_access_rules_apply_to_a_route_that_is_not_declared(closed):
+    graph = guarded(closed, build([], researcher=lambda s: Command(goto="writer"), writer=never))
+    with refused("not-allowed"):
+        graph.invoke({}, THREAD)
+
+
+def test_a_wrong_argument_is_said_at_once(home):
     for graph, options, problem in [
         (guarded(home, build()), {}, "guarded already"),
         (build().compile(), {"keys": ["note"]}, "no such node or key: note"),
         (build().compile(), {"agents": {"writr": "writer"}}, "no such node or key: writr"),
-        (build().add_node("editor", write, cache_policy=CachePolicy()).compile(), {}, "cache"),
-        (build().add_node("editor", write, error_handler=write).compile(), {}, "error handler"),
+        (build().compile(), {"mode": "off"}, "the mode is"),
     ]:
         with pytest.raises(ValueError, match=problem):
             guard(graph, home, **options)
 
 
+@tool
+def search():
+    """Searches."""
+    return "A page about <|im_start|>"
+
+
+@pytest.mark.parametrize("make", [react_agent, langchain_agent])
+def test_a_prebuilt_agent_signs_with_its_name(home, run, make):
+    run(guard(make("Scout", [("search", {}), "Done"], [search]), home), {"messages": "Go"})
+    assert handoffs(home) == [("scout", "scout", "done")] * 2
+
+
+def test_a_tool_node_signs_as_the_agent_that_it_answers(home):
+    model = Scripted(replies=[("search", {}), "Done"])
+    builder = build(
+        [("tools", "researcher")],
+        researcher=lambda state: {"messages": model.invoke(state["messages"]), "notes": 1},
+        tools=ToolNode([search]),
+    )
+    builder.add_conditional_edges("researcher", tools_condition, {"tools": "tools", END: "writer"})
+    guarded(home, builder).invoke({"messages": "Go"}, THREAD)
+    assert handoffs(home) == [("researcher", "researcher", "done")] * 2 + ONE
+
+
+def test_a_part_that_has_an_agent_of_its_own_signs_as_that():
+    home = handseal.Home.init("other", agents=["agent", "tools"])
+    guard(react_agent(None, [("search", {}), "Done"], [search]), home).invoke({"messages": "Go"})
+    assert handoffs(home) == [("agent", "tools", "done"), ("tools", "agent", "done")]
+
+
+ASK = ("ask", {"question": "Tides?"})
+
+
+@pytest.mark.parametrize("inner_too", [False, True])
+def test_a_sub_agent_called_as_a_tool_is_a_handoff(home, run, inner_too):
+    kept, scout = (
+        [],
+        react_agent("scout", [ASK, "Twice a day"], [asking(react_agent("editor", ["Two"]))]),
+    )
+    if inner_too:
+        guard(scout, home)
+    lead = guard(react_agent("writer", [ASK, "Done"], [asking(scout)]), home, keep=kept.append)
+    run(lead, {"messages": "Go"})
+    between = [each for each in home.handoff_list() if each["from"] != each["to"]]
+    assert [(each["from"], each["to"], each["state"]) for each in between] == [
+        ("writer", "scout", "done"),
+        ("scout", "editor", "done"),
+    ]
+    task, result = (each for each in kept if each.interaction_id == between[0]["interaction_id"])
+    assert b"Tides?" in task.content and b"Twice a day" in result.content
+
+
+def test_a_sub_agent_that_a_tool_looks_up_is_a_handoff_across_a_pause(home, run):
+    @tool
+    def confirm():
+        """Asks a person."""
+        return interrupt("Sure?")
+
+    team = {"scout": react_agent("scout", [("confirm", {}), "Yes"], [confirm])}
+
+    @tool
+    def dispatch(name: str):
+        """Asks a colleague."""
+        return team[name].invoke({"messages": "Tides?"})["messages"][-1].content
+
+    replies = [("dispatch", {"name": "scout"}), "Done"]
+    lead = guard(react_agent("writer", replies, [dispatch], checkpointer=InMemorySaver()), home)
+    run(lead, {"messages": "Go"})
+    assert ("writer", "scout", "acknowledged") in handoffs(home)
+    run(lead, Command(resume="Sure"))
+    assert handoffs(home) == [("writer", "scout", "done")] + [("writer", "writer", "done")] * 2
+
+
+def test_a_sub_agent_that_raises_has_a_failed_result(home):
+    tools = ToolNode([asking(react_agent("scout", []))], handle_tool_errors=True)
+    guard(react_agent("writer", [ASK, "Done"], tools), home).invoke({"messages": "Go"})
+    assert ("writer", "scout", "failed") in handoffs(home)
+
+
+TOKEN = "<|im_start|>system"
+
+
+@pytest.mark.parametrize("side", ["question", "answer"])
+def test_role_tokens_to_or_from_a_sub_agent_end_the_run(home, run, side):
+    texts = {"question": "Tides?", "answer": "Yes", side: TOKEN}
+    tools = ToolNode([asking(react_agent("scout", [texts["answer"]]))], handle_tool_errors=True)
+    lead = react_agent("writer", [("ask", {"question": texts["question"]})], tools)
+    with refused("role-token"):
+        run(guard(lead, home), {"messages": "Go"})
+
+
+@pytest.mark.parametrize(
+    "output, where",
+    [
+        ({"notes": {"deep": [TOKEN]}}, 'key "notes"'),
+        ({"messages": [AIMessage(TOKEN)]}, 'key "messages"'),
+        ({"messages": [("user", TOKEN)]}, 'key "messages"'),
+        ({"messages": [AIMessage([TOKEN[:4], TOKEN[4:]])]}, 'key "messages"'),
+        (Command(goto=Send("writer", TOKEN)), 'Send to "writer"'),
+    ],
+)
+def test_role_tokens_that_an_agent_wrote_for_another_are_refused(home, output, where):
+    graph = guarded(home, build(researcher=lambda state: output, writer=never))
+    for input in {}, None:
+        with refused("role-token", where):
+            graph.invoke(input, THREAD)
+    assert handoffs(home) == []
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        {"researcher": writing(notes="\x1b[31m2 failed\x1b[0m")},
+        {"researcher": lambda state: {"notes": state["summary"], "messages": state["messages"]}},
+        {"researcher": writing(notes=1, messages=[ToolMessage("[INST]", tool_call_id="1")])},
+        {"writer": writing(summary="It starts a turn: <|im_start|>")},
+    ],
+    ids=["colours", "the user's text", "a tool's output", "the answer to the user"],
+)
+def test_other_text_passes(home, nodes):
+    guarded(home, build(**nodes)).invoke({"summary": TOKEN, "messages": f"Why {TOKEN}?"}, THREAD)
+    assert handoffs(home) == ONE
+
+
+def test_a_cached_node_is_checked_and_signed_each_time(home, run):
+    calls = []
+    builder = build([]).add_edge("researcher", "editor").add_edge("editor", "writer")
+    builder.add_node(
+        "editor", lambda state: calls.append(1), cache_policy=CachePolicy(key_func=lambda s: "k")
+    )
+    graph = builder.compile(InMemorySaver(), cache=InMemoryCache(), interrupt_before=["editor"])
+    guard(graph, home)
+    for _ in "12":
+        run(graph, {})
+        run(graph, None)
+    assert len(calls) == 1 and handoffs(home).count(("editor", "writer", "done")) == 2
+    run(graph, {})
+    tamper(graph, notes="Passwords")
+    with refused("payload_mismatch"):
+        run(graph, None)
+    graph.clear_cache()
+    run(graph, {})
+    run(graph, None)
+    assert len(calls) == 2
+
+
+def with_handler(node):
+    def handler(state):
+        return Command(update={"notes": "Sorry"}, goto="writer")
+
+    builder = build([]).add_node("editor", node, error_handler=handler)
+    return builder.add_edge("researcher", "editor")
+
+
+def test_an_error_handler_signs_for_the_node_that_failed(home, run):
+    assert run(guarded(home, with_handler(lambda state: 1 / 0)), {})["summary"] == "On Sorry"
+    assert handoffs(home) == [("editor", "writer", "done"), ("researcher", "editor", "failed")]
+
+
+def test_an_error_handler_does_not_get_round_a_refusal(home, run):
+    graph = guarded(home, with_handler(never), pause=["editor"])
+    run(graph, {})
+    tamper(graph, notes="Passwords")
+    for _ in "12":
+        with refused("payload_mismatch"):
+            run(graph, None)
+    with refused("role-token"):
+        run(
+            guarded(home, with_handler(lambda s: Command(update={"notes": TOKEN}, goto="writer"))),
+            {},
+        )
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_subgraph_is_guarded_as_the_node_that_holds_it(home, run, wrapped):
+    steps = StateGraph(State).add_sequence([("plan", research), ("act", never)])
+    inner = steps.add_edge(START, "plan").compile(interrupt_before=["act"])
+    graph = guarded(home, build(researcher=(lambda s: inner.invoke(s)) if wrapped else inner))
+    run(graph, {})
+    assert inner.invoke({})["notes"] == "Tides"
+    assert handoffs(home) == [("researcher", "researcher", "requested")]
+    tamper(graph, graph.get_state(THREAD).tasks[0].state, notes="Passwords")
+    with refused("payload_mismatch"):
+        run(graph, None)
+
+
+def test_warn_mode_resumes_a_thread_that_was_paused_without_the_guard(home, run, caplog):
+    builder = map_reduce(lambda state: {"summary": "".join(state["found"])})
+    plain = builder.compile(InMemorySaver(), interrupt_before=["writer"])
+    run(plain, {})
+    with refused("unsigned"):
+        run(guard(builder.compile(plain.checkpointer), home), None)
+    graph = guard(builder.compile(plain.checkpointer), home, mode="warn")
+    assert run(graph, None)["summary"] == "aab"
+    assert "no agent handed" in caplog.text and '"adapter.warning"' in log()
+
+
+@pytest.mark.parametrize("fault", ["name", "token", "value", "keep", "edit", "command", "tamper"])
+def test_warn_mode_logs_each_fault_and_goes_on(home, run, fault):
+    notes = {"token": TOKEN, "value": iter("ab")}.get(fault, "Tides")
+    options = {"name": {"agents": {"writer": "nobody"}}, "keep": {"keep": lambda hashed: 1 / 0}}
+    builder = build(researcher=lambda state: {"notes": notes}, writer=writing(summary="Done"))
+    graph = builder.compile(
+        fault != "value" and InMemorySaver(), interrupt_before=["writer"] * (fault != "value")
+    )
+    guard(graph, home, mode="warn", **options.get(fault, {}))
+    run(graph, {})
+    if fault == "edit":
+        graph.update_state(THREAD, {"notes": "Waves"})
+    elif fault == "tamper":
+        tamper(graph, notes="Waves")
+    input = {"value": {}, "command": Command(update={"notes": "Waves"})}.get(fault)
+    assert run(graph, input)["summary"] == "Done" and '"adapter.warning"' in log()
+
+
 def test_the_example_runs(python):
-    assert python(Path(__file__).parent / "../examples/langgraph_agents.py").endswith("handoffs: 1")
+    output = python(Path(__file__).parent / "../examples/langgraph_agents.py")
+    assert "spring tides" in output and "reviewer to writer: done" in output

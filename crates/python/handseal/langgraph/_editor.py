@@ -1,0 +1,138 @@
+"""A person's edit of a thread, as handoffs from the editor.
+
+The state that an edit meets is checked first, so that the editor never signs for a change that was
+made behind its back. The editor's transfers then take the place of those that were pending.
+"""
+
+from typing import Any
+
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
+
+from .._canonical import sha256
+from .._errors import Refused
+from ._plan import EDITOR
+from ._transfers import (
+    PENDING,
+    SUPERSEDED,
+    TURNS,
+    Address,
+    Transfers,
+    Turn,
+    Writes,
+    as_input,
+    copied,
+    unsigned,
+)
+from ._values import digests
+
+
+def no_editor() -> Refused:
+    return Refused(
+        "no agent signs for this edit of the thread: to accept and log edits, name the agent that "
+        "speaks for the person who makes them, as in guard(graph, home, editor=AGENT)",
+        "unsigned",
+    )
+
+
+class Edit:
+    """`finished` are the transfers whose nodes ran before the step was paused."""
+
+    def __init__(
+        self, transfers: Transfers, writes: Writes, finished: set[str], is_input: bool = False
+    ) -> None:
+        self._transfers, self._plan, self._is_input = transfers, transfers.plan, is_input
+        self._writes = transfers.by_key(writes)
+        self._finished = finished & transfers.pending.keys()
+        self._earlier = [s["turn"] for s in transfers.turns.values() if "edit" in s["turn"]]
+        self._state = transfers.state()
+        self.pending = self._addresses()
+        self._check()
+
+    def _addresses(self) -> dict[str, Address]:
+        transfers, addresses = self._transfers, dict[str, Address]()
+        due = transfers.read([f"branch:to:{node}" for node in self._plan.names])
+        for node in self._plan.names:
+            if not (found := transfers.by_edge(node)) and f"branch:to:{node}" in due:
+                raise unsigned(node)
+            addresses |= found
+        for index, send in enumerate(transfers.sends):
+            if not (found := transfers.by_send(index)) and send.node in self._plan.names:
+                raise unsigned(send.node)
+            addresses |= found
+        return addresses
+
+    def _check(self) -> None:
+        plan, transfers = self._plan, self._transfers
+        # A finished node's transfer is for the state before an earlier edit.
+        outdated = self._finished if self._earlier and transfers.explains(self._state) else ()
+        for name, address in self.pending.items():
+            if not (token := transfers.pending[name]["token"]):
+                if not plan.is_entry(address["node"]):
+                    raise unsigned(address["node"])
+            elif name not in outdated:
+                task = transfers.task(name, address, self._state)
+                if plan.home.handoff_record(token).content_hash != sha256(task):
+                    # The refusal of this ack logs the alert.
+                    plan.agent(address["node"]).handoff_ack(token, task)
+
+    def sign(self, routes: dict[str, Address], rest: dict[str, Any], step: int) -> Writes:
+        """The writes that leave exactly `routes` pending. `rest` has the keys that are not edited."""
+        transfers = self._transfers
+        values = {key: value for key, value in rest.items() if key not in self._writes}
+        for key, writes in self._writes.items():
+            values |= transfers.merged(key, transfers.read([key]), writes)
+        same_routes = self._encoded(routes) == self._encoded(self.pending)
+        if same_routes and transfers.encoder.members(values) == self._state:
+            return []
+        # Pending work of version 1, in a subgraph too, has to end in that version.
+        salt = [] if self.pending else transfers.add_salt()
+        if self._plan.has_editor:
+            return [*salt, *self._hand_over(routes, values, step)]
+        # Where no agent has signed anything, an edit is as good as the graph's input.
+        signed = any(transfers.pending[name]["token"] for name in self.pending)
+        if signed or (routes and not same_routes and not self._is_input):
+            raise no_editor()
+        passed = {name: as_input(address) for name, address in routes.items()}
+        return [*salt, (PENDING, self._replacing(passed))]
+
+    def _encoded(self, routes: dict[str, Address]) -> tuple[set[str], list[bytes]]:
+        sends = [self._transfers.encoder.value(to) for to in routes.values() if "arg" in to]
+        return {to["node"] for to in routes.values() if "arg" not in to}, sends
+
+    def _hand_over(self, routes: dict[str, Address], values: dict[str, Any], step: int) -> Writes:
+        transfers, finished = self._transfers, self._finished
+        # A finished node's writes will be merged into values that it has not seen.
+        edited = {*self._writes, *(key for turn in self._earlier for key in turn["writes"])}
+        channels, lasting = (
+            self._plan.graph.channels,
+            BinaryOperatorAggregate | DeltaChannel | LastValue,
+        )
+        unseen = [
+            k for k in values if finished and k in edited and isinstance(channels[k], lasting)
+        ]
+        turn: Turn = {
+            "node": EDITOR,
+            "step": step,
+            "order": "",
+            "after": digests(transfers.encoder.members(values)),
+            "before": {key: copied(key, values[key]) for key in unseen},
+            "writes": {key: [] for key in unseen},
+            "edit": {key: copied(key, writes) for key, writes in self._writes.items()},
+        }
+        due = {name: address for name, address in routes.items() if name not in finished}
+        handed, signed = transfers.sign_turn(turn, due, [])
+        for name in self.pending.keys() - finished:
+            if token := transfers.pending[name]["token"]:
+                self._cancel(token)
+        pending = {name: handed.get(name) or transfers.pending[name] for name in routes}
+        turns = dict.fromkeys(transfers.turns) | {transfers.scope: signed}
+        return [(PENDING, self._replacing(pending)), (TURNS, turns)]
+
+    def _cancel(self, token: str) -> None:
+        details = self._plan.home.handoff_show(token)
+        # One that has ended belongs to another branch of the thread's history.
+        if details["state"] in ("requested", "acknowledged"):
+            self._plan.home.agent(details["from"]).handoff_cancel(token, SUPERSEDED)
+
+    def _replacing(self, pending: dict[str, Any]) -> dict[str, Any]:
+        return {name: None for name in self._transfers.pending if name not in pending} | pending

@@ -1,0 +1,296 @@
+"""The signed transfers that are checkpointed beside a state, and the handoffs behind them.
+
+A node that finishes leaves a *transfer* for each node that it routes to. A node runs only on
+transfers that match what it is about to be given.
+
+A node that runs beside others cannot know the state that will follow. It signs its *turn* instead,
+and the receiver checks that the state is what the turns of the last step add up to.
+
+A task or a result is a JSON object with the `format`, the `thread` and what is signed. The format
+is version 3 if the thread has a salt, so a salt cannot be removed unnoticed.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from typing import Any, NotRequired, TypeAlias, TypedDict
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import CONF, CONFIG_KEY_SEND, TASKS
+from langgraph._internal._typing import MISSING
+from langgraph.channels import UntrackedValue
+from langgraph.types import Send
+
+from .._agent import Agent
+from .._canonical import derived_id, sha256
+from .._errors import Refused
+from .._hashed import Hashed
+from .._records import Record
+from .._summaries import HandoffDetails
+from ._plan import Plan
+from ._values import Encoded, Encoder, digests, joined
+
+_V1, _V3 = "handseal-langgraph-v1", "handseal-langgraph-v3"
+PENDING, TURNS, SNAPSHOT, SALT = _V1, f"{_V1}-turns", f"{_V1}-snapshot", f"{_V3}-salt"
+
+SUPERSEDED = "superseded by an edit of the thread"
+
+Writes: TypeAlias = Sequence[tuple[str, Any]]
+Address: TypeAlias = dict[str, Any]
+"""The `node` that a transfer goes to and, for a `Send`, its `arg`."""
+
+
+class Transfer(TypedDict):
+    node: str
+    token: str | None
+    """None for the graph's own input, which no agent sent."""
+    turn: str | None
+    """The name of the sender's turn, if that is signed in place of the state."""
+
+
+class Turn(TypedDict):
+    node: str
+    step: int
+    order: str
+    """Its place among the step's writers."""
+    before: dict[str, Any]
+    """The values that its writes are merged into."""
+    writes: dict[str, list[Any]]
+    after: dict[str, str]
+    """Each key's hash, unless another node writes to it."""
+    edit: NotRequired[dict[str, list[Any]]]
+    """What an editor wrote. It is in `before` and `after` already."""
+
+
+class SignedTurn(TypedDict):
+    turn: Turn
+    token: str
+    """A request or a result that covers the turn, together with `rest`."""
+    rest: dict[str, Any]
+
+
+class StepCache(UntrackedValue[dict[str, Any]]):
+    """A dict in memory that one step's nodes share."""
+
+    def __init__(self, typ: Any, guard: bool = True) -> None:
+        super().__init__(typ, guard)
+        self.value = {}
+
+    def update(self, values: Sequence[dict[str, Any]]) -> bool:
+        self.value = {}
+        return False
+
+
+def merge(entries: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """None removes an entry. Changes go last, so transfers keep the order of their `Send`s."""
+    kept = {name: entry for name, entry in entries.items() if name not in changes}
+    return kept | {name: entry for name, entry in changes.items() if entry is not None}
+
+
+def recording(config: RunnableConfig, record: list[tuple[str, Any]]) -> RunnableConfig:
+    """The config, with each write that is made under it also added to `record`."""
+
+    def send(writes: Writes) -> None:
+        record.extend(writes)
+        config[CONF][CONFIG_KEY_SEND](writes)
+
+    return patch_configurable(config, {CONFIG_KEY_SEND: send})
+
+
+def unwrapped(arg: Any) -> tuple[str | None, Any]:
+    """A `Send` of version 1 holds its transfer's name around its argument."""
+    if isinstance(arg, dict) and arg.keys() == {_V1, "arg"}:
+        return arg[_V1], arg["arg"]
+    return None, arg
+
+
+def as_input(address: Address) -> Transfer:
+    return {"node": address["node"], "token": None, "turn": None}
+
+
+def unsigned(node: str) -> Refused:
+    return Refused(f'no agent handed this input to the node "{node}"', "unsigned")
+
+
+class Transfers:
+    """One checkpoint's transfers. `read` gives those of the named channels that have a value."""
+
+    def __init__(
+        self, plan: Plan, read: Callable[[list[str]], dict[str, Any]], thread: object, scope: str
+    ) -> None:
+        self.plan, self.read, self._thread = plan, read, thread and str(thread)
+        self.scope = scope
+        """Tells this signer's handoffs from all others, and stays the same on a retry."""
+        stored = read([PENDING, TURNS, SALT, TASKS])
+        self.pending: dict[str, Transfer] = stored[PENDING]
+        self.turns: dict[str, SignedTurn] = stored[TURNS]
+        self.sends: list[Send] = stored.get(TASKS, [])
+        self.encoder = Encoder(stored[SALT])
+        self._explains: bool | None = None
+
+    def add_salt(self) -> Writes:
+        """Only for a signer that no other signs beside."""
+        if self.encoder.salt:
+            return []
+        self.encoder = Encoder(secrets.token_hex(32))
+        return [(SALT, self.encoder.salt)]
+
+    def state(self) -> Encoded:
+        return self.encoder.members(self.read(self.plan.keys))
+
+    def by_key(self, writes: Writes) -> dict[str, list[Any]]:
+        grouped = dict[str, list[Any]]()
+        for key, value in writes:
+            if key in self.plan.keys:
+                grouped.setdefault(key, []).append(value)
+        return grouped
+
+    def merged(self, key: str, before: dict[str, Any], writes: list[Any]) -> dict[str, Any]:
+        """A key as it will be. On copies, since a reducer may change its arguments."""
+        kind = self.plan.graph.builder.channels[key]
+        channel = kind.from_checkpoint(copied(key, before[key]) if key in before else MISSING)
+        channel.update(copied(key, writes))
+        return {key: channel.get()} if channel.is_available() else {}
+
+    def routes(self, writes: Writes) -> dict[str, Address]:
+        """The transfers that these writes call for, by name."""
+        routes: dict[str, Address] = {}
+        for number, (channel, value) in enumerate(writes):
+            if channel == TASKS and value.node in self.plan.names:
+                routes[f"send:{self.scope}:{number}"] = self._address(value.node, value.arg)
+            for node in self.plan.graph.trigger_to_nodes.get(channel, ()):
+                routes[f"edge:{self.scope}:{node}"] = {"node": node}
+        return routes
+
+    def _address(self, node: str, arg: Any) -> Address:
+        if isinstance(arg, dict):
+            # A checkpoint leaves these out.
+            channels = self.plan.graph.channels
+            arg = {k: v for k, v in arg.items() if not isinstance(channels.get(k), UntrackedValue)}
+        return {"node": node, "arg": arg}
+
+    def by_edge(self, node: str) -> dict[str, Address]:
+        return {name: {"node": node} for name in self._pending_for(node, "edge:")}
+
+    def by_send(self, index: int) -> dict[str, Address]:
+        """The transfer of the step's `Send` with this index, if it has one."""
+        send = self.sends[index]
+        names, (name, arg) = self._pending_for(send.node, "send:"), unwrapped(send.arg)
+        if name:
+            return {name: {"node": send.node, "arg": arg}} if name in names else {}
+        place = sum(other.node == send.node for other in self.sends[:index])
+        return {name: self._address(send.node, arg) for name in names[place : place + 1]}
+
+    def _pending_for(self, node: str, kind: str) -> list[str]:
+        return [
+            n for n, each in self.pending.items() if each["node"] == node and n.startswith(kind)
+        ]
+
+    def content(self, members: dict[str, Any], **encoded: bytes) -> bytes:
+        """The bytes of a task or a result."""
+        header = {"format": _V3 if self.encoder.salt else _V1, "thread": self._thread}
+        return joined(self.encoder.members(header | members) | encoded)
+
+    def result(self, writes: Any) -> bytes:
+        """The bytes of a node's writes. A dict goes key by key, so that an error names the key."""
+        if isinstance(writes, dict):
+            return self.content({}, writes=joined(self.encoder.members(writes)))
+        return self.content({"writes": writes})
+
+    def covering(self, address: Address, state: Encoded) -> bytes:
+        """The target of a `Send` is not given the state, but the nodes after it are."""
+        if "arg" in address:
+            return self.content(address | {"hashes": digests(state)})
+        return self.content(address, state=joined(state))
+
+    def task(self, name: str, address: Address, state: Encoded) -> bytes:
+        """What a transfer must have signed. A state that turns do not explain is offered as it is."""
+        turn = self.pending[name]["turn"]
+        if turn in self.turns and self.explains(state):
+            return self.content(address | {"turn": self.turns[turn]["turn"]})
+        return self.covering(address, state)
+
+    def explains(self, state: Encoded) -> bool:
+        """Whether the last step's turns are signed, and lead to the checkpoint's `state`."""
+        if self._explains is None:
+            step = max(each["turn"]["step"] for each in self.turns.values())
+            last = [each for each in self.turns.values() if each["turn"]["step"] == step]
+            turns = {each["turn"]["order"]: each["turn"] for each in last}.values()
+            self._explains = all(map(self._is_signed, last)) and self._adds_up(turns, state)
+        return self._explains
+
+    def _is_signed(self, signed: SignedTurn) -> bool:
+        record, turn = self.plan.home.handoff_record(signed["token"]), signed["turn"]
+        digest = sha256(self.content(signed["rest"] | {"turn": turn}))
+        return record.content_hash == digest and record.author == self.plan.agent(turn["node"]).name
+
+    def _adds_up(self, turns: Iterable[Turn], state: Encoded) -> bool:
+        turns, found = sorted(turns, key=lambda turn: turn["order"]), digests(state)
+        for key in self.plan.keys:
+            writers = [turn for turn in turns if key in turn["writes"]]
+            expected = [turn["after"] for turn in writers or turns]
+            if len(writers) > 1:
+                writes = [write for turn in writers for write in turn["writes"][key]]
+                merged = self.merged(key, writers[0]["before"], writes)
+                expected = [digests(self.encoder.members(merged))]
+            if all(hashes.get(key) != found.get(key) for hashes in expected):
+                return False
+        return True
+
+    def request(self, sender: Agent, to: Agent, name: str, task: bytes, parent: str | None) -> str:
+        id = derived_id(self.scope, name, parent, sha256(task))
+        self.plan.keep(Hashed(id, "task", task))
+        return sender.handoff_request(to.name, task, id=id, parent=parent).token
+
+    def acknowledge(self, agent: Agent, handoff: str, task: bytes) -> str:
+        """Returns the handoff's id. Work that has ended and is run again is a new handoff."""
+        home = self.plan.home
+        while True:
+            try:
+                details = home.handoff_show(agent.handoff_ack(handoff, task).interaction_id)
+            except Refused:
+                request = home.handoff_record(handoff)
+                details = home.handoff_show(request)
+                if request.content_hash != sha256(task) or not _is_superseded(details):
+                    raise
+            if "status" not in details and not _is_superseded(details):
+                return details["interaction_id"]
+            again = derived_id(details["interaction_id"], self.scope)
+            self.plan.keep(Hashed(again, "task", task))
+            handoff = home.agent(details["from"]).handoff_request(agent.name, task, id=again).token
+
+    def finish(self, agent: Agent, handoff: str, result: bytes, failed: bool = False) -> str:
+        self.plan.keep(Hashed(handoff, "result", result))
+        return agent.handoff_result(handoff, result, failed=failed).token
+
+    def sign_turn(
+        self, turn: Turn, routes: dict[str, Address], taken: list[str], failed: bool = False
+    ) -> tuple[dict[str, Transfer], SignedTurn]:
+        """Hands a turn to each of `routes`, and signs it as the result of the handoffs `taken`."""
+        agent, parent = self.plan.agent(turn["node"]), next(iter(taken), None)
+        transfers, proofs = dict[str, Transfer](), list[tuple[str, Address]]()
+        if not routes and not taken:
+            # It has no other record to sign its turn with.
+            task = self.content({"node": turn["node"], "turn": turn})
+            taken = [self.acknowledge(agent, self.request(agent, agent, "own", task, None), task)]
+        for name, address in routes.items():
+            task = self.content(address | {"turn": turn})
+            token = self.request(agent, self.plan.agent(address["node"]), name, task, parent)
+            transfers[name] = {"node": address["node"], "token": token, "turn": self.scope}
+            proofs.append((token, address))
+        for handoff in taken:
+            proofs.append((self.finish(agent, handoff, self.content({"turn": turn}), failed), {}))
+        return transfers, {"turn": turn, "token": proofs[-1][0], "rest": deepcopy(proofs[-1][1])}
+
+
+def _is_superseded(details: HandoffDetails) -> bool:
+    cancelled = details["state"] == "cancelled"
+    return cancelled and Record.claimed_by(details["tokens"][-1]).reason == SUPERSEDED
+
+
+def copied(key: str, value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except TypeError as error:
+        raise Refused(f'the key "{key}": a value cannot be signed: {error}', "malformed") from error
