@@ -15,6 +15,8 @@ use crate::{
 };
 
 const INSTALL: &str = "pip install --quiet --disable-pip-version-check --no-index";
+const OLDEST: &str = "pip install --quiet --disable-pip-version-check --no-deps --ignore-installed -r xtask/oldest-frameworks.txt";
+const ADAPTERS: &str = "test_a2a or test_langgraph or test_openai_agents";
 const EXTRAS: &str = "[a2a,langgraph,openai-agents]";
 
 pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
@@ -29,9 +31,18 @@ pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
 
     // Only now come pytest and the frameworks, whose pinned versions must satisfy the extras.
     fs::write(Path::new(&packages(&python)?).join("tools.pth"), packages(&tools)?)?;
-    run(module(&python, INSTALL).arg(format!("{}{EXTRAS}", wheel.display())))?;
+    let with_extras = format!("{}{EXTRAS}", wheel.display());
+    run(module(&python, INSTALL).arg(&with_extras))?;
     let server = postgres::Server::start(&std::env::temp_dir())?;
-    run(module(&python, "pytest").args(pytest_args).env(postgres::VARIABLE, server.url()))
+    run(module(&python, "pytest").args(pytest_args).env(postgres::VARIABLE, server.url()))?;
+
+    // The environment's own packages come before those of `tools.pth`.
+    run(&mut module(&python, OLDEST))?;
+    run(module(&python, INSTALL).arg(&with_extras))?;
+    run(module(&python, "pytest -k")
+        .arg(ADAPTERS)
+        .args(pytest_args)
+        .env(postgres::VARIABLE, server.url()))
 }
 
 fn build(python: &Path, folder: &Path) -> Result<PathBuf> {
