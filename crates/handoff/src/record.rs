@@ -99,6 +99,8 @@ impl Record {
         if token.len() > MAX_TOKEN_BYTES {
             return Err(Error::Malformed("the token is over the limit of 1 MiB".into()));
         }
+        // E-mail and terminals wrap a line this long.
+        let token = token.replace(|c: char| c.is_ascii_whitespace(), "");
         let encoded = token
             .strip_prefix(TOKEN_PREFIX)
             .ok_or_else(|| damaged(&"it does not start with hs1."))?;

@@ -23,7 +23,7 @@ pub enum Fault {
     #[error("agent \"{0}\" is not in the registry: the owner adds it with `handseal keys add {0}`")]
     UnknownSender(AgentId),
     /// The registry lists another key for the sender.
-    #[error("key {} is not the one registered for agent \"{agent}\"", key_id.short())]
+    #[error("key {} is not the one registered for agent \"{agent}\": if it was rotated elsewhere, take in the new keys with `handseal keys import`", key_id.short())]
     UnknownKey {
         /// The claimed sender.
         agent: AgentId,

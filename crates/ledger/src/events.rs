@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use handseal_audit::{
-    Event, InSession, Phase, Record,
+    Event, InSession, Outcome, Phase, Record,
     records::action::{SESSION_END, SESSION_START, reserved_prefix},
 };
 use handseal_core::{AgentId, lock, text};
@@ -29,12 +29,15 @@ pub struct AppEvent<'a> {
     pub session: Option<&'a str>,
     /// Its number in the session. Without one it gets the next, and a lost write cannot show.
     pub seq: Option<u64>,
+    /// Logs it with the outcome `flagged`, so that `verify` counts it and the report shows its
+    /// `message`. It must then be of no session.
+    pub flagged: bool,
 }
 
 impl<'a> AppEvent<'a> {
     /// An event of no agent and no session.
     pub fn new(action: &'a str) -> Self {
-        Self { action, agent: None, session: None, seq: None }
+        Self { action, agent: None, session: None, seq: None, flagged: false }
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -59,6 +62,9 @@ impl<'a> AppEvent<'a> {
             {
                 Err("it needs a session id".into())
             }
+            None if self.flagged && self.session.is_some() => {
+                Err("a flagged one has no session".into())
+            }
             None => Ok(()),
         }
     }
@@ -78,6 +84,7 @@ impl Events {
             let session =
                 event.session.map(|session_id| InSession { session_id, session_seq: seq });
             writer.append(&Event {
+                outcome: if event.flagged { Outcome::Flagged } else { Outcome::Ok },
                 identity: event.agent.map(AgentId::as_str),
                 session,
                 ..Event::new(event.action, &detail)

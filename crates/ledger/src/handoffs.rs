@@ -8,7 +8,7 @@ use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::AgentId;
 use handseal_gateway::flow::Note;
 use handseal_handoff::{
-    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, Summary,
+    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, State, Summary,
     Violation,
 };
 use handseal_identity::{Keyring, Signer};
@@ -67,6 +67,22 @@ impl Handoffs {
                 let (kind, next) = (reply.kind(), handoff.prepare(author, reply, writer.now()));
                 let next = alert_on(next, writer, Some(&handoff), author, kind)?;
                 self.take(next, key, writer)
+            },
+        )
+    }
+
+    /// Fails unless a result could be logged now, so that work need not be done in vain.
+    pub fn check_open(&self, id: &HandoffId) -> Result<(), Error> {
+        self.0.look_up_and_write(
+            |lookup| find(lookup, id, &self.revocations()),
+            |found, _| {
+                let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
+                let (kind, state) = (Kind::Result, handoff.state());
+                handoff.check_keys(kind)?;
+                match state {
+                    State::Acknowledged => Ok(()),
+                    _ => Err(Violation::OutOfOrder { kind, state }.into()),
+                }
             },
         )
     }

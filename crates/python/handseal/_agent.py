@@ -86,6 +86,10 @@ class Agent:
         """Withdraws a request that has no result. The reason is logged as text."""
         return self._close("cancel", handoff, reason)
 
+    def handoff_check_open(self, handoff: str | Record) -> None:
+        """Raises unless this agent could sign a result now. Call it before paused work goes on."""
+        _native.check_open(self._home, self.name, reference(handoff))
+
     def working_on(self, handoff: str | Record, task: Payload) -> "Work":
         """A `with` or `async with` block: the ack on entry, and the result or failure on exit."""
         return Work(self, handoff, task)
@@ -97,6 +101,7 @@ class Agent:
     handoff_decline_async = in_thread(handoff_decline)
     handoff_result_async = in_thread(handoff_result)
     handoff_accept_async = in_thread(handoff_accept)
+    handoff_check_open_async = in_thread(handoff_check_open)
     handoff_cancel_async = in_thread(handoff_cancel)
 
     def _answer(self, step: str, handoff: str | Record, payload: Payload) -> Record:

@@ -87,7 +87,8 @@ class Home:
 
     def event(self, action: str, detail: object = None, *, agent: str | None = None) -> int:
         """Logs an event of no session, with `detail` as JSON. Returns its position in the log."""
-        return self._native.append_event(exact(action), agent and exact(agent), encode(detail))
+        action, agent = exact(action), agent and exact(agent)
+        return self._native.append_event(action, agent, encode(detail), False)
 
     def verify(self, *, checkpoint: str | Iterable[str] = ()) -> Report:
         """Verifies the log, which must also extend each `checkpoint` that was kept elsewhere."""

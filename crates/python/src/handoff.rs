@@ -85,6 +85,11 @@ pub(crate) fn reply(
 }
 
 #[pyfunction]
+pub(crate) fn check_open(py: Python<'_>, home: &Home, agent: &str, handoff: &str) -> PyResult<()> {
+    home.with(py, |home| Ok(home.agent(agent)?.resume(handoff)?.check_open()?))
+}
+
+#[pyfunction]
 pub(crate) fn read_token(py: Python<'_>, token: &str) -> PyResult<Signed> {
     call(py, || signed(&Record::from_token(token)?))
 }

@@ -118,10 +118,11 @@ impl Home {
         action: &str,
         agent: Option<&str>,
         detail: &str,
+        flagged: bool,
     ) -> PyResult<u64> {
         self.with(py, |home| {
             let (agent, mut event) = (agent_id(agent)?, AppEvent::new(action));
-            event.agent = agent.as_ref();
+            (event.agent, event.flagged) = (agent.as_ref(), flagged);
             Ok(home.append_event(event, &serde_json::from_str::<&RawValue>(detail)?)?)
         })
     }

@@ -32,7 +32,7 @@ mod _native {
         call::{pause, resume},
         claim::{claim, claim_new},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
-        handoff::{read_token, record, reply, request, show, summaries},
+        handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         run,
         text::{Enclosure, agent_id, check_role_tokens, clean, clean_chunk, unverified_note},

@@ -128,3 +128,15 @@ researcher = handseal.Home("state").agent("researcher")
 print(researcher.handoff_request("writer", "task", deadline="2100-01-01 09:00").deadline)
 """
     assert python("-c", script) == "2100-01-01 00:00:00+00:00"
+
+
+def test_paused_work_learns_that_it_must_not_go_on(researcher, writer, command):
+    cancelled, revoked = (researcher.handoff_request("writer", "task") for _ in range(2))
+    for handoff in cancelled, revoked:
+        writer.handoff_ack(handoff, "task")
+        writer.handoff_check_open(handoff)
+    assert refusal(researcher.handoff_check_open, revoked) == "counterparty_mismatch"
+    researcher.handoff_cancel(cancelled)
+    assert refusal(writer.handoff_check_open, cancelled) == "out_of_order"
+    command("keys", "revoke", "researcher")
+    assert refusal(writer.handoff_check_open, revoked) == "key_revoked"

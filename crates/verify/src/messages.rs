@@ -120,6 +120,9 @@ fn finding(at: u64, fault: &Fault) -> Finding {
         Fault::UnknownSender(agent) => {
             format!("no trusted owner had registered a key for \"{agent}\"")
         }
+        Fault::UnknownKey { agent, key_id } => {
+            format!("key {} was not the one registered for \"{agent}\"", key_id.short())
+        }
         Fault::Stale { timestamp, now, .. } => {
             format!("it was signed at {timestamp}, too far from {now} to be accepted then")
         }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use handseal_audit::{
     Completeness, Finding, Report,
     records::{
-        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED},
+        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, reserved_prefix},
         recovery::Recovery,
         rejections::Rejections,
     },
@@ -44,6 +44,8 @@ pub(crate) struct Passes {
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
     alerts: u64,
+    /// Events that an application flagged, as an adapter does in warn mode.
+    flagged_events: u64,
     /// The time in the last record, and whether a clock has been named as wrong.
     clock: (Timestamp, bool),
     counted: Rejections,
@@ -68,6 +70,7 @@ impl Passes {
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
             alerts: 0,
+            flagged_events: 0,
             clock: Default::default(),
             counted: Rejections::default(),
             notes: Vec::new(),
@@ -159,6 +162,7 @@ impl Passes {
                 self.chain.findings.push(Finding::fail("malformed_record", at, malformed))
             }
             Content::Alert(alert) => {
+                self.flagged_events += u64::from(reserved_prefix(&alert.action).is_none());
                 self.alerts += u64::from(alert.action == HANDOFF_ALERT);
                 show(Seen::Alert {
                     action: &alert.action,
@@ -183,6 +187,9 @@ impl Passes {
     pub(crate) fn finish(mut self, options: &VerifyOptions, torn_bytes: u64) -> Report {
         if self.alerts > 0 {
             self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {HANDOFF_ALERT}` lists them.", self.alerts));
+        }
+        if self.flagged_events > 0 {
+            self.notes.push(format!("Events that an application flagged, such as steps that an adapter in warn mode let through unguarded: {}. `handseal audit tail --outcome flagged` lists them.", self.flagged_events));
         }
         if self.counted.total() > 0 {
             self.notes.push(format!("Rejections that were only counted: {}. `handseal audit tail --action {REJECTIONS}` lists the counts.", self.counted));

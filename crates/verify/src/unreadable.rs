@@ -8,7 +8,7 @@ use handseal_audit::{Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Repo
 pub enum Unreadable {
     /// The text was never a proof.
     #[error(
-        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed"
+        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed. Unpack an archive, and give the folder that holds the file `checkpoint`"
     )]
     NotEvidence,
     /// A proof is not JSON, for this reason.

@@ -7,13 +7,14 @@ use std::{
 };
 
 use anyhow::Result;
-use handseal::{AgentId, AppEvent, Filter, Outcome, Policy, Timestamp, store::LogLine};
+use handseal::{AgentId, AppEvent, Filter, Home, Outcome, Policy, Timestamp, store::LogLine};
 use handseal_audit::{
     Record,
     records::{
         action::{REJECTIONS, UNDELIVERED},
         message::LoggedMessage,
         policy::PolicyRecord,
+        recovery::Recovery,
         rejections::Rejections,
         undelivered::Undelivered,
     },
@@ -119,7 +120,9 @@ fn outcome(typed: &str) -> Result<Outcome, serde_json::Error> {
 impl Tail {
     fn run(self, location: &Location) -> Result<Exit> {
         let Self { count, json, follow, agent, action, outcome, since } = self;
-        let mut tail = location.open_to_read()?.tail(Filter { agent, action, outcome, since });
+        let home = location.open_to_read()?;
+        let mut tail = home.tail(Filter { agent, action, outcome, since });
+        since.iter().try_for_each(|since| name_earlier_log(&home, *since))?;
         let mut out = BufWriter::new(io::stdout().lock());
         match (count, since) {
             (None, Some(_)) => tail.all(|line| anyhow::Ok(print(&mut out, line, json)?))?,
@@ -146,6 +149,21 @@ impl Tail {
             tail.more()?.iter().try_for_each(|line| print(&mut out, line, json))?;
         }
     }
+}
+
+/// What was logged before a recovery began this log is elsewhere.
+fn name_earlier_log(home: &Home, since: Timestamp) -> Result<()> {
+    let first = home.store().snapshot()?.read(0).next().transpose()?;
+    if let Some(Ok(first)) = first.as_ref().map(|line| Record::parse(&line.bytes))
+        && let Some(Ok(Recovery { kept_in: Some(kept_in), .. })) = Recovery::read(&first)
+        && first.time > since
+    {
+        output::remark(format_args!(
+            "This log began on {}. Earlier records are kept as {kept_in}.",
+            first.time
+        ));
+    }
+    Ok(())
 }
 
 fn print(out: &mut impl Write, LogLine { bytes, .. }: &LogLine, json: bool) -> io::Result<()> {

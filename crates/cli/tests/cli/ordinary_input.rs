@@ -190,6 +190,8 @@ fn evidence_that_was_spoilt_on_its_way_is_not_a_failed_log() {
             lines.map(|line| line.chunks(72).map(String::from_iter).collect::<Vec<_>>().join("\n"));
         rows.collect::<Vec<_>>().join("\n")
     };
+    let token = site.pipe("handoff request --from writer --to researcher", "task").exits(0).out;
+    with(&site, "handoff ack --as researcher", &[&wrapped(&token)]).exits(0);
     site.write("mailed", &wrapped(&site.read("proof")));
     site.run(&format!("{verify} mailed")).exits(3).warns("wrapped or cut short");
     site.write("mailed", &wrapped(&site.read("out/checkpoint")));
@@ -254,6 +256,7 @@ fn tail_follows_the_log_through_a_recovery_and_a_restore() {
     site.write(LOG, &site.read(LOG).replacen("note.first", "note.false", 1));
     site.run("recover").exits(0);
     reaches("log.recover");
+    site.run("audit tail --since 1h").exits(0).warns("Earlier records are kept as");
 
     event("second");
     let backup = site.files("home/chain");

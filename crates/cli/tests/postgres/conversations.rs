@@ -110,7 +110,9 @@ fn keys_and_waiting_announces_pass_to_another_gateway_and_open_runs_are_cut() {
 fn the_runs_of_a_follower_that_dies_are_cut_and_the_others_go_on() {
     let [a, b] = Database::new().machines();
     let ((_leader, at_a), (follower, at_b)) = (a.serve(), b.serve());
-    let _far = b.agent("writer", &at_b, "echo > began; sleep 20");
+    // Once the leader has answered this send, it has also heard that the run started.
+    let script = r#""$0" send --to researcher --timeout 0 hi; echo > began; sleep 20"#;
+    let _far = b.agent("writer", &at_b, script);
     thread::scope(|scope| {
         let sent = scope.spawn(|| send(&a, &at_a, "hello"));
         written(&b, "began");

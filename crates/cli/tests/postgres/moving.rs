@@ -25,7 +25,7 @@ fn a_log_moves_with_its_nonces_and_its_files_take_no_more() {
     a.rejects(&a.hello(), "unavailable").prints("store import");
     a.write("kept", &a.site.run("checkpoint").exits(0).out);
 
-    a.run("store import").exits(0).prints("Moved 25 records");
+    a.run("store import").exits(0).prints("Moved 26 records");
     let added = database.log().strip_prefix(&a.read(LOG)).unwrap().to_owned();
     assert!(added.lines().count() == 1 && added.contains("log.store"), "{added}");
     b.rejects(&request, "replay");

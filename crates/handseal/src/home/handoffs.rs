@@ -205,6 +205,14 @@ impl Work {
         &self.ack
     }
 
+    /// Fails if a result could not be signed and logged now: the handoff has ended or rests on a
+    /// revoked key, or the agent's key or the log is out of reach. Call it before work goes on
+    /// after a pause.
+    pub fn check_open(&self) -> Result<()> {
+        self.agent.home.checker.handoffs().check_open(self.ack.id())?;
+        self.agent.key().map(drop)
+    }
+
     /// Signs `output` as the result.
     pub fn result(&self, output: impl Into<Payload>) -> Result<Record> {
         self.agent.reply(self.ack.id(), Reply::Result(output.into(), Status::Done))

@@ -24,7 +24,7 @@ pub(super) fn describe(found: &PayloadMatches) -> io::Result<()> {
             "No record signed this content, but one signed content that differs only by a final newline."
         ),
         ([], false) => say!(
-            "No valid record signed this content. A message that had a context needs --context."
+            "No valid record signed this content. Each byte counts, so a copy that gained CRLF line endings or a byte order mark is other content. A message that had a context needs --context."
         ),
         (matches, _) => {
             say!("This content was signed in:").and_then(|()| matches.iter().try_for_each(mention))
