@@ -155,6 +155,12 @@ impl EventCounter {
         let mut next = lock(&self.next);
         let seq = Some(*next);
         *next += 1;
-        write(AppEvent { action, agent: self.agent.as_ref(), session: Some(&self.id), seq })
+        write(AppEvent {
+            flagged: false,
+            action,
+            agent: self.agent.as_ref(),
+            session: Some(&self.id),
+            seq,
+        })
     }
 }
