@@ -1,6 +1,7 @@
 """What the adapters share: the agents behind a framework's names, and what a refusal does."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
@@ -14,6 +15,8 @@ from ._records import exact
 Mode: TypeAlias = Literal["enforce", "warn"]
 
 _MAX_LOGGED_CHARS = 1000
+# Only the home knows whether that is the cure: the owner may be elsewhere.
+_ADD_KEY = re.compile(r"`(handseal keys add [a-z0-9_-]+)`")
 
 
 class Roster:
@@ -32,11 +35,13 @@ class Roster:
     def add(self, names: Iterable[str], edges: Iterable[tuple[str, str]] = ()) -> None:
         """Checks that each can sign, and that the rules admit each edge. One error tells all."""
         problems: list[tuple[str, Refused]] = []
+        missing: list[str] = []
         for name in dict.fromkeys(names):
             try:
                 self._agents[name] = self._agents.get(name) or self._find(name)
             except Refused as refusal:
                 problems.append((f"{name!r}", refusal))
+                missing += _ADD_KEY.findall(str(refusal))
         for sender, receiver in edges:
             try:
                 if sender in self._agents and receiver in self._agents:
@@ -45,6 +50,8 @@ class Roster:
                 problems.append((f"{sender!r} to {receiver!r}", refusal))
         if problems:
             lines = [f"{subject}: {refusal}" for subject, refusal in problems]
+            if len(commands := dict.fromkeys(missing)) > 1:
+                lines.append(f"To add them all, run:\n  {' && '.join(commands)}")
             lines.append("To have a name sign as another agent, pass agents={NAME: AGENT}.")
             raise Refused("\n".join(lines), problems[0][1].code)
 
@@ -77,6 +84,17 @@ class Enforcement:
             if not self.warns:
                 raise
             self._warn(subject, error)
+
+    @contextmanager
+    def own_step(self, subject: str) -> Iterator[None]:
+        """A `step` that the plain program would not take, so warn mode survives any exception."""
+        with self.step(subject):
+            try:
+                yield
+            except Exception as error:
+                if isinstance(error, Error) or not self.warns:
+                    raise
+                raise Error(f"{type(error).__name__}: {error}") from error
 
     def _warn(self, subject: str, error: Error) -> None:
         logger = logging.getLogger("handseal")

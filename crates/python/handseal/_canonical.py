@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import hashlib
+import hmac
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -10,10 +11,10 @@ from datetime import date, time
 from enum import Enum
 from functools import partial
 from types import BuiltinFunctionType, FunctionType
-from typing import Literal
+from typing import Literal, TypeGuard
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret
 from pydantic_core import to_jsonable_python
 
 from ._errors import Refused
@@ -21,8 +22,25 @@ from ._errors import Refused
 _dumps = partial(json.dumps, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
+def is_secret(value: object) -> TypeGuard[Secret[object]]:
+    return not isinstance(value, type) and hasattr(value, "get_secret_value")
+
+
+def concealed(secret: bytes, salt: str) -> dict[str, str]:
+    """Stands for a secret, whose own JSON is a mask. Without the salt it confirms no guess."""
+    return {"hmac-sha256": hmac.digest(salt.encode(), secret, "sha256").hex()}
+
+
 def plain(value: object) -> object:
-    """One step from a value that JSON lacks towards one that it has."""
+    """One step from a value that JSON lacks towards one that it has. It opens any object."""
+    try:
+        return as_data(value)
+    except ValueError:
+        return _reduced(value)
+
+
+def as_data(value: object) -> object:
+    """As `plain`, but it raises for an object that has no JSON form."""
     if isinstance(value, type | FunctionType | BuiltinFunctionType):
         return {"name": f"{value.__module__}.{value.__qualname__}"}
     if isinstance(value, BaseModel):
@@ -39,10 +57,7 @@ def plain(value: object) -> object:
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
         data = value.tolist() if value.dtype.hasobject else value.tobytes()
         return {"dtype": value.dtype.str, "shape": value.shape, "data": data}
-    try:
-        return to_jsonable_python(value)
-    except ValueError:
-        return _reduced(value)
+    return to_jsonable_python(value)
 
 
 def _reduced(value: object) -> object:
