@@ -7,6 +7,7 @@ from datetime import date
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
+from uuid import uuid4
 
 import pytest
 import test_langgraph_support as support
@@ -433,6 +434,94 @@ def test_a_wrong_argument_is_said_at_once(home):
             guard(graph, home, **options)
 
 
+def test_a_misspelt_name_is_said_though_a_tool_may_call_any_agent(home):
+    def graph():
+        return build(tools=ToolNode([search])).compile()
+
+    with pytest.raises(ValueError, match='writr. Write "writer"'):
+        guard(graph(), home, agents={"writr": "editor", "tools": "scout"})
+    with refused("unknown-sender", "nobody"):
+        guard(graph(), home, agents={"Hidden Helper": "nobody", "tools": "scout"})
+    names = {"writer": "editor", "writer2": "scout", "search": "scout", "tools": "scout"}
+    guard(graph(), home, agents=names).invoke({})
+    assert handoffs(home) == [("researcher", "editor", "done")]
+
+
+def test_a_graph_that_is_not_compiled_is_said_at_once(home):
+    with pytest.raises(TypeError, match="compile"):
+        guard(build(), home)
+
+
+def test_one_key_may_be_given_as_a_text(home):
+    graph = guarded(home, build(writer=never), ["writer"], keys="notes")
+    graph.invoke({}, THREAD)
+    tamper(graph, notes="Passwords")
+    with refused("payload_mismatch"):
+        graph.invoke(None, THREAD)
+
+
+def test_a_reducer_that_makes_up_values_is_named_and_raises_no_alarm(home):
+    class Stamped(State, total=False):
+        events: Annotated[list, lambda old, new: [*old, (uuid4(), new)]]
+
+    builder = build(schema=Stamped, researcher=writing(events=1, notes="Tides"))
+    with refused("malformed", 'the key "events": its reducer'):
+        guarded(home, builder).invoke({}, THREAD)
+    assert handoffs(home) == []
+    guarded(home, builder, keys=["notes"]).invoke({}, THREAD)
+    assert handoffs(home) == ONE
+
+
+def assigns_and_returns(state):
+    state["notes"] = "<|im_start|>"
+    return state
+
+
+def appends_and_returns(state):
+    state["messages"].append(AIMessage("<|im_start|>"))
+    return {"messages": state["messages"]}
+
+
+def only_appends(state):
+    state["notes"].append("<|im_start|>")
+
+
+def appends_and_is_retried(state):
+    if not state["notes"]:
+        only_appends(state)
+        raise ConnectionError
+
+
+@pytest.mark.parametrize(
+    "node", [assigns_and_returns, appends_and_returns, only_appends, appends_and_is_retried]
+)
+def test_a_role_token_that_is_written_in_place_is_refused(home, run, node):
+    with refused("role-token"):
+        run(guarded(home, build(researcher=node, writer=never)), {"notes": []})
+
+
+def test_an_error_handler_does_not_pass_on_a_role_token_that_its_node_left(home, run):
+    builder = StateGraph(State).add_node("writer", never).add_edge(START, "researcher")
+    builder.add_node(
+        "researcher", appends_and_is_retried, error_handler=lambda state: Command(goto="writer")
+    )
+    with refused("role-token"):
+        run(guarded(home, builder), {"notes": []})
+
+
+def test_a_role_token_that_a_sub_agent_writes_into_its_input_is_refused(home):
+    builder = StateGraph(State).add_node(only_appends).add_edge(START, "only_appends")
+    sub_agent = builder.compile(name="scout")
+
+    @tool
+    def ask():
+        """Asks a colleague."""
+        return sub_agent.invoke({"notes": []})["notes"]
+
+    with refused("role-token", 'what "scout" wrote'):
+        guard(react_agent("writer", [("ask", {}), "Done"], [ask]), home).invoke({"messages": "Go"})
+
+
 @tool
 def search():
     """Searches."""
@@ -651,3 +740,12 @@ def test_warn_mode_logs_each_fault_and_goes_on(home, run, fault):
 def test_the_example_runs(python):
     output = python(Path(__file__).parent / "../examples/langgraph_agents.py")
     assert "spring tides" in output and "reviewer to writer: done" in output
+
+
+def test_the_documented_line_runs(home, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/adapters.md").read_text(encoding="utf-8")
+    monkeypatch.setenv("HANDSEAL_HOME", "state")
+    names = {"graph": build().compile()}
+    exec(page.split("## LangGraph\n\n```python")[1].split("```")[0], names)  # noqa: S102
+    names["graph"].invoke({})
+    assert handoffs(home) == ONE

@@ -1,12 +1,14 @@
 """Each transfer between a graph's nodes as a signed handoff. It needs the extra `langgraph`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
 from typing import TypeVar
 
 from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
 from langgraph.graph.state import CompiledStateGraph
 
 from .._adapter import Enforcement, Mode, Roster
+from .._evidence import one_or_more
 from .._hashed import Keep, discard
 from .._home import Home
 from . import _names
@@ -27,7 +29,7 @@ def guard(
     *,
     agents: Mapping[str, str] | None = None,
     editor: str | None = None,
-    keys: Iterable[str] | None = None,
+    keys: str | Iterable[str] | None = None,
     keep: Keep = discard,
     mode: Mode = "enforce",
 ) -> _Graph:
@@ -37,10 +39,12 @@ def guard(
     that signs for a person who edits a thread. `keys` are the state's keys to sign, by default all.
     A node whose input was not signed for it raises `Refused`, unless `mode` is `"warn"`.
     """
+    if not isinstance(graph, CompiledStateGraph):
+        raise TypeError(f"guard takes what StateGraph.compile() gives, not {type(graph).__name__}")
     if own_plan(graph):
         raise ValueError("this graph is guarded already")
     agents, tracked = dict(agents or {}), _tracked(graph)
-    keys = tracked if keys is None else list(keys)
+    keys = tracked if keys is None else one_or_more(keys)
     left_out = {*tracked} - {*keys}
     roster = Roster(home, agents | ({EDITOR: editor} if editor else {}))
     enforcement = Enforcement(home, "langgraph", mode)
@@ -59,21 +63,37 @@ def guard(
         return plan
 
     plan = make_plan(graph, _names.signers(graph, home, agents), keys)
-    # A tool may call a sub-agent that only shows when it runs, and `agents` may name that.
-    has_tools = any(_names.tools(each.graph) for each in plans)
-    misspelt = set() if has_tools else {*agents} - {*plan.names, graph.get_name()}
-    if unknown := misspelt or {*keys} - {*graph.builder.channels}:
-        raise ValueError(f"the graph has no such node or key: {', '.join(sorted(unknown))}")
     edges = [edge for each in plans for edge in _names.edges(each.graph, each.names)]
     names = [*plan.names.values(), *(name for edge in edges for name in edge)]
+    tools = [
+        tool.name for each in plans for found in _names.tools(each.graph).values() for tool in found
+    ]
+    known = {*plan.names, *names, *tools, graph.get_name()}
+    # A tool may call a sub-agent that only shows when it runs, and `agents` may name that.
+    _check_spelling(agents, known, allow_others=bool(tools))
+    _check_spelling(keys, graph.builder.channels)
     with plan.step(graph.get_name()):
-        roster.add([*names, EDITOR] if editor else names, dict.fromkeys(edges))
+        roster.add([*names, *agents, *([EDITOR] if editor else [])], dict.fromkeys(edges))
     for each in plans:
         _wrap(each.graph)
     for node in graph.nodes.values():
         assert isinstance(node.node, GuardedNode), "the graph has been wrapped"
         node.node.plan = plan
     return graph
+
+
+def _check_spelling(
+    given: Collection[str], known: Collection[str], allow_others: bool = False
+) -> None:
+    unused = {name.casefold(): name for name in known if name not in given}
+    for name in given:
+        if name in known:
+            continue
+        problem = f"the graph has no such node or key: {name}"
+        if near := get_close_matches(name.casefold(), unused, n=1, cutoff=0.8):
+            raise ValueError(f'{problem}. Write "{unused[near[0]]}" if you meant that')
+        if not allow_others:
+            raise ValueError(problem)
 
 
 def _tracked(graph: Graph) -> list[str]:

@@ -4,10 +4,10 @@ LangGraph has no hook for a transfer, so each compiled node is wrapped together 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -29,7 +29,7 @@ from .._errors import Error
 from ._editor import no_editor
 from ._edits import COMMAND
 from ._plan import EDITOR, SUBGRAPH_PLAN, Graph, Plan, inherited_plan
-from ._text import check_written
+from ._text import check_written, texts_in
 from ._tools import SubAgents
 from ._transfers import (
     PENDING,
@@ -45,7 +45,9 @@ from ._transfers import (
     unsigned,
     unwrapped,
 )
-from ._values import Encoded, digests
+from ._values import digests
+
+T = TypeVar("T")
 
 
 class GuardedNode(Runnable[Any, Any]):
@@ -134,6 +136,8 @@ class _Attempt:
         self._writes: list[tuple[str, Any]] = []
         self._taken: dict[str, Address] = {}
         self._handoffs: list[str] = []
+        self._given: set[str] | None = None
+        """The texts that the node starts from, if it has other agents to write for."""
         self._sub_agents = SubAgents(self._transfers, node, self._handoffs)
         # A thread of version 1 has no transfers in its subgraphs' checkpoints.
         subgraph = plan.subgraphs.get(node) if self._transfers.encoder.salt else None
@@ -151,16 +155,22 @@ class _Attempt:
             name: token for name in self._taken if (token := transfers.pending[name]["token"])
         }
         with plan.step(self._node):
+            if len({plan.agent(node).name for node in plan.names}) > 1:
+                given = [self.input, self._read(plan.keys)]
+                # A retry and an error handler have the same start of their path.
+                self._given = self._at_start(repr(self._path[:2]), lambda: texts_in(given))
+        with plan.step(self._node):
             if not tokens and not (self._taken and plan.is_entry(self._node)):
                 raise unsigned(self._node)
             for name, token in tokens.items():
-                task = transfers.task(name, self._taken[name], self._state_at_start())
+                state = self._at_start("state", transfers.state)
+                task = transfers.task(name, self._taken[name], state)
                 self._handoffs.append(transfers.acknowledge(plan.agent(self._node), token, task))
 
-    def _state_at_start(self) -> Encoded:
+    def _at_start(self, name: str, read: Callable[[], T]) -> T:
         """As the step found it: a sibling, or a failed attempt, may change a value in place."""
-        shared: dict[str, Encoded] = self._read(SNAPSHOT)
-        return shared["state"] if shared else shared.setdefault("state", self._transfers.state())
+        shared: dict[str, T] = self._read(SNAPSHOT)
+        return shared[name] if name in shared else shared.setdefault(name, read())
 
     def leave(self, command: Command[Any]) -> None:
         """Ends with a command to a parent graph, whose own node hands on what it says."""
@@ -180,11 +190,13 @@ class _Attempt:
         ]
         self._send([(PENDING, dict.fromkeys(self._taken)), (TURNS, dict.fromkeys(spent))])
         try:
-            if self._node != START and (routes or others):
+            if self._given is not None and (routes or others):
                 with self._plan.step(self._node):
-                    self._check_text(routes)
+                    self._check_text(routes, self._given)
             with self._plan.step(self._node):
                 self._sub_agents.raise_failure()
+                if routes and self._node != START:
+                    transfers.check_reducers(self._writes)
                 if self._node == START:
                     self._pass_input(routes)
                 elif others or (len(routes) > 1 and self._waits(routes)):
@@ -199,13 +211,14 @@ class _Attempt:
     def _waits(self, routes: dict[str, Address]) -> bool:
         return any(self._plan.waits(address["node"]) for address in routes.values())
 
-    def _check_text(self, routes: dict[str, Address]) -> None:
-        plan = self._plan
-        if len({plan.agent(node).name for node in plan.names}) > 1:
-            written = [(f'the key "{key}"', v) for key, v in self._writes if key in plan.keys]
-            written += [(f'a Send to "{to["node"]}"', to.get("arg")) for to in routes.values()]
-            named = [(f'what "{self._node}" wrote in {where}', value) for where, value in written]
-            check_written(named, [self.input, self._read(plan.keys)])
+    def _check_text(self, routes: dict[str, Address], given: set[str]) -> None:
+        keys = self._plan.keys
+        # The state too: what a node changes in place reaches the next without a write.
+        values = [*self._writes, *self._read(keys).items()]
+        written = [(f'the key "{key}"', value) for key, value in values if key in keys]
+        written += [(f'a Send to "{to["node"]}"', to.get("arg")) for to in routes.values()]
+        named = [(f'what "{self._node}" wrote in {where}', value) for where, value in written]
+        check_written(named, given)
 
     def _pass_input(self, routes: dict[str, Address]) -> None:
         """Input is not signed, unless the caller's `Command` leads past the entry nodes."""

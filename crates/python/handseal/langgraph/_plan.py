@@ -1,7 +1,6 @@
 """What `guard` has settled about one graph."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,7 +10,6 @@ from langgraph.graph.state import CompiledStateGraph
 
 from .._adapter import Enforcement, Roster
 from .._agent import Agent
-from .._errors import Error
 from .._hashed import Keep
 from .._home import Home
 
@@ -36,6 +34,8 @@ class Plan:
     keep: Keep
     has_editor: bool
     subgraphs: dict[str, "Plan"] = field(default_factory=dict)
+    repeatable: set[str] = field(default_factory=set)
+    """The keys whose reducers have given the same value twice."""
 
     def agent(self, node: str) -> Agent:
         return self.roster[self.names.get(node, node)]
@@ -50,16 +50,8 @@ class Plan:
         builder = self.graph.builder
         return builder.nodes[node].defer or any(end == node for _, end in builder.waiting_edges)
 
-    @contextmanager
-    def step(self, subject: str) -> Iterator[None]:
-        """In warn mode, a `keep`, a reducer or a copy that raises here breaks nothing either."""
-        with self.enforcement.step(subject):
-            try:
-                yield
-            except Exception as error:
-                if isinstance(error, Error) or not self.enforcement.warns:
-                    raise
-                raise Error(f"{type(error).__name__}: {error}") from error
+    def step(self, subject: str) -> AbstractContextManager[None]:
+        return self.enforcement.own_step(subject)
 
 
 def own_plan(graph: Graph) -> Plan | None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +13,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from .._records import failure_text
 from ._names import agent_name
-from ._text import check_written, without_replies
+from ._text import check_written, texts_in, without_replies
 from ._transfers import Transfers
 from ._values import joined
 
@@ -29,6 +29,7 @@ class _Run:
     """None inside a sub-agent, until that calls a tool of its own."""
     name: str = ""
     input: Any = None
+    given: set[str] = field(default_factory=set)
     handoff: str | None = None
     """Empty if it could not be opened."""
 
@@ -110,7 +111,8 @@ class SubAgents(BaseCallbackHandler):
         transfers, roster = self._transfers, self._plan.roster
         with self._step(callee):
             where = f'what "{run.caller}" wrote for "{callee}"'
-            check_written([(where, run.input)], without_replies(transfers.read(self._plan.keys)))
+            run.given, state = texts_in(run.input), transfers.read(self._plan.keys)
+            check_written([(where, run.input)], texts_in(without_replies(state)))
         with self._step(callee):
             task = transfers.content({"tool": run.tool}, input=self._encoded(run.input))
             token = transfers.request(
@@ -125,7 +127,7 @@ class SubAgents(BaseCallbackHandler):
         callee = agent_name(run.name, run.tool)
         if not failed:
             with self._step(callee):
-                check_written([(f'what "{callee}" wrote for "{run.caller}"', output)], run.input)
+                check_written([(f'what "{callee}" wrote for "{run.caller}"', output)], run.given)
         with self._step(callee):
             result = self._transfers.content({}, output=self._encoded(output))
             self._transfers.finish(self._plan.roster[callee], run.handoff, result, failed)

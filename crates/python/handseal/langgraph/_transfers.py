@@ -19,7 +19,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import CONF, CONFIG_KEY_SEND, TASKS
 from langgraph._internal._typing import MISSING
-from langgraph.channels import UntrackedValue
+from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
 from langgraph.types import Send
 
 from .._agent import Agent
@@ -152,6 +152,21 @@ class Transfers:
         channel = kind.from_checkpoint(copied(key, before[key]) if key in before else MISSING)
         channel.update(copied(key, writes))
         return {key: channel.get()} if channel.is_available() else {}
+
+    def check_reducers(self, writes: Writes) -> None:
+        """Tries each key's first write twice. Its receiver could only report a changed state."""
+        for key, values in self.by_key(writes).items():
+            reduces = isinstance(self.plan.graph.channels[key], BinaryOperatorAggregate)
+            if reduces and key not in self.plan.repeatable:
+                before, encode = self.read([key]), self.encoder.members
+                first, second = (encode(self.merged(key, before, values)) for _ in range(2))
+                if first != second:
+                    raise Refused(
+                        f'the key "{key}": its reducer gives another value each time, which cannot '
+                        "be signed. Make ids and times in the node, or leave the key out of keys=",
+                        "malformed",
+                    )
+                self.plan.repeatable.add(key)
 
     def routes(self, writes: Writes) -> dict[str, Address]:
         """The transfers that these writes call for, by name."""

@@ -1,6 +1,5 @@
 """The bytes of a state's values. They are the same before and after a checkpoint."""
 
-import hmac
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -8,7 +7,7 @@ from typing import Any, TypeAlias
 from langchain_core.messages import BaseMessage, RemoveMessage
 from pydantic import BaseModel, v1
 
-from .._canonical import canonical, plain, sha256
+from .._canonical import canonical, concealed, is_secret, plain, sha256
 from .._errors import Refused
 
 Encoded: TypeAlias = dict[str, bytes]
@@ -44,9 +43,8 @@ class Encoder:
             return {name: field for name, field in value if name != "id"}
         if not self.salt or isinstance(value, type):
             return plain(value)
-        if hasattr(value, "get_secret_value"):
-            secret = self.value(value.get_secret_value())
-            return {"hmac-sha256": hmac.digest(self.salt.encode(), secret, "sha256").hex()}
+        if is_secret(value):
+            return concealed(self.value(value.get_secret_value()), self.salt)
         match value:
             case set() | frozenset():
                 return sorted(value, key=self.value)
