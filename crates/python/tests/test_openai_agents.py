@@ -1,6 +1,8 @@
 """The OpenAI Agents SDK adapter: what it signs, and what it refuses."""
 
 import asyncio
+import hmac
+import json
 from pathlib import Path
 
 import openai_agents_support as support
@@ -43,6 +45,7 @@ from openai_agents_support import (
     tool_user,
     warnings,
 )
+from pydantic import BaseModel, SecretStr
 
 import handseal
 from handseal.openai_agents import SignedRun, SignedRunner
@@ -440,7 +443,60 @@ def test_a_role_token_that_a_filter_removes_passes(home, run):
     assert handoffs(home) == ONE
 
 
+def test_a_role_token_from_an_earlier_run_is_refused_after_a_pause(home, run):
+    steps = call("publish"), call("transfer_to_writer")
+    first = agent("researcher", *steps, tools=[support.publish], handoffs=[agent("writer", "Hi")])
+    paused = run(first, [{"role": "assistant", "content": TOKEN}])
+    state = paused.to_state()
+    state.approve(paused.interruptions[0])
+    refusal("role-token", run, first, state)
+
+
+def test_a_history_is_not_read_for_role_tokens_until_a_handoff(home, run, monkeypatch):
+    read = []
+    monkeypatch.setattr(handseal._native, "check_role_tokens", read.append)
+    history = [{"role": "assistant", "content": "Long ago"}]
+    run(agent("researcher", "Done", handoffs=[agent("writer")]), history)
+    assert b"Long ago" not in b"".join(read)
+    run(researcher(agent("writer", "The summary")), history)
+    assert b"".join(read).count(b"Long ago") == 1
+
+
+class Login(BaseModel):
+    pin: SecretStr
+
+
+def test_a_role_token_in_a_sub_agents_secret_is_refused(home, run):
+    writer = agent("writer", json.dumps({"pin": TOKEN}), output_type=Login)
+    refusal("role-token", run, tool_user(writer))
+
+
+@pytest.mark.parametrize("team", [researcher, tool_user])
+def test_a_secret_is_signed_as_its_hmac_under_a_key_in_the_state(home, run, team):
+    kept = []
+    writer = agent("writer", '{"pin": "my pin"}', output_type=Login)
+    state = run(team(writer), signing={"keep": kept.append}).to_state()
+    salt = json.loads(state.get_tool_use_tracker_snapshot()["handseal:progress"][0])["salt"]
+    digest = hmac.digest(salt.encode(), b'"my pin"', "sha256").hex()
+    assert len(salt) == 64 and json.loads(kept[-1].content) == {"pin": {"hmac-sha256": digest}}
+
+
+def test_one_command_adds_all_the_missing_agents(home, run):
+    first = agent("researcher", handoffs=[agent("Billing Agent"), agent("Refunds"), agent("翻译")])
+    lines = refusal("unknown-sender", run, first).splitlines()
+    assert "  handseal keys add billing-agent && handseal keys add refunds" in lines
+
+
 # Warn mode
+
+
+def test_warn_mode_outlasts_a_keep_that_raises(home, run):
+    def keep(hashed):
+        raise OSError("The disk is full")
+
+    first = researcher(agent("writer", "The summary"))
+    assert run(first, signing={"mode": "warn", "keep": keep}).final_output == "The summary"
+    assert warnings(home) == ["setup"]
 
 
 @pytest.mark.parametrize(
@@ -658,3 +714,11 @@ def test_another_librarys_runner_is_kept_and_guarded(home, run):
 def test_the_example_runs(python):
     example = Path(__file__).parent / "../examples/openai_agents_team.py"
     assert python(example).endswith("handoffs: 2")
+
+
+def test_the_documented_line_runs(home, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/adapters.md").read_text(encoding="utf-8")
+    monkeypatch.setenv("HANDSEAL_HOME", "state")
+    exec(page.split("## OpenAI Agents SDK\n\n```python")[1].split("```")[0], names := {})  # noqa: S102
+    asyncio.run(names["runner"].run(researcher(agent("writer", "The summary")), "Go"))
+    assert handoffs(home) == ONE

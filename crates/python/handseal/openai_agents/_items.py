@@ -1,31 +1,44 @@
 """The SDK's items and outputs as bytes to hash, and as text to check."""
 
 import json
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from agents import get_conversation_history_wrappers
 
 from .._adapter import check_role_tokens
-from .._canonical import canonical
+from .._canonical import as_data, canonical, concealed, is_secret
 from .._errors import Refused
 
 _TASK_FORMAT = "handseal-openai-agents-v1"
 
 
-def payload(value: object) -> bytes:
-    """JSON for a value that has such a form, or else the text that the SDK would give a model."""
+def payload(value: object, salt: Callable[[], str] | None) -> bytes:
+    """JSON for a value that has such a form, or else the text that the SDK would give a model.
+
+    A secret stands as its HMAC under the salt. With none it is written out, for a check to read.
+    """
+
+    def convert(value: object) -> object:
+        if isinstance(value, deque):
+            return list(value)
+        if not is_secret(value):
+            return as_data(value)
+        secret = value.get_secret_value()
+        return concealed(canonical(secret, convert), salt()) if salt else secret
+
     if not isinstance(value, str):
         with suppress(Refused):
-            return canonical(value)
+            return canonical(value, convert)
     return str(value).encode(errors="surrogatepass")
 
 
 def json_copy(value: object) -> Any:
     """A copy that JSON can hold, in which any other object stands as its text."""
     with suppress(Refused):
-        return json.loads(canonical(value))
+        return json.loads(canonical(value, as_data))
     if isinstance(value, dict):
         return {str(key): json_copy(member) for key, member in value.items()}
     return [json_copy(each) for each in value] if isinstance(value, list) else str(value)

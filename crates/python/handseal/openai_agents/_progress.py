@@ -36,6 +36,8 @@ class Progress:
     """An item with a role token that a model wrote, which the next receiver must not read."""
     on_server: bool = False
     """The server holds the history, so a model reads more than its input."""
+    salt: str = ""
+    """The key of the HMACs that stand for secrets, once a result has held one."""
     tools: dict[str, Any] = field(default_factory=dict)
     """Version 1 has its paused agent tools here, by call id. Version 2 has each in its own state."""
 

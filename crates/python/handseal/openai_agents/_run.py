@@ -1,5 +1,6 @@
 """The handoffs of one call of `Runner`. Its methods that sign wait for the disk."""
 
+import secrets
 import threading
 import uuid
 from collections.abc import Iterator
@@ -26,6 +27,9 @@ from ._items import (
 from ._progress import Progress, saved_in
 from ._team import Team, is_handoff
 
+# Not a run's own lock, which is held while its steps wait for the disk.
+_SALTING = threading.Lock()
+
 
 class Run:
     """Signs and checks each step of a run, as its hooks report them."""
@@ -40,6 +44,8 @@ class Run:
         self._checked: set[int] = set()
         self._input: list[Any] | None = None
         self._output: list[Any] = []
+        self._history: list[Any] = []
+        """What the run began with, until a handoff or a pause calls for checking it."""
         # A step whose wait was cancelled still finishes, and the run's end must follow it.
         self._lock = threading.RLock()
         self._live = False
@@ -94,7 +100,7 @@ class Run:
                 with self.step():
                     self._check_task(call.outer, tool, call.input)
                 with self.step():
-                    task = payload(tool.arguments if call.as_tool else call.input)
+                    task = payload(tool.arguments if call.as_tool else call.input, self._salt)
                     sender = call.outer.team.roster[tool.agent]
                     self._receive(self._request(sender, self._signer(), task, tool.handoff))
                     self._acknowledge(task)
@@ -156,8 +162,7 @@ class Run:
 
     def before_model(self, items: list[Any]) -> None:
         if self._input is None and self._agent.handoffs and not self._state:
-            for item in filter(has_role_token, by_models(items)):
-                self.progress.suspect = json_copy(item)
+            self._history = list(items)
         self._input, self._output, self.progress.turn, self.answered = list(items), [], {}, False
 
     def after_model(self, response: ModelResponse) -> None:
@@ -184,6 +189,7 @@ class Run:
             if id(receiver) not in self._checked:
                 with self.step():
                     self.team.check(receiver, self._checked)
+            self._check_history()
             self._save_turn()
             to = handoff = None
             with self.step():
@@ -196,6 +202,11 @@ class Run:
             self.progress.agent, self._output = receiver.name, []
             self._receive(handoff)
 
+    def _check_history(self) -> None:
+        written, self._history = by_models(self._history), []
+        if not self.progress.suspect and (item := next(filter(has_role_token, written), None)):
+            self.progress.suspect = json_copy(item)
+
     def _save_turn(self) -> None:
         if self._output:
             # A copy, which no input filter can change.
@@ -203,7 +214,7 @@ class Run:
 
     def check_answer(self, agent: str, answer: object) -> None:
         with self.step():
-            texts = {str(answer), payload(answer).decode(errors="replace")}
+            texts = {str(answer), payload(answer, None).decode(errors="replace")}
             check_text(list(texts), f"the answer of {agent!r}")
 
     def end(self, output: object, error: BaseException | None) -> None:
@@ -214,6 +225,8 @@ class Run:
                 self.open()
                 if self.answered and self._call.tool and not error:
                     self.check_answer(self.progress.agent, output)
+            if not self.answered:
+                self._check_history()
             if any(is_handoff(item, self._agent) for item in self._output):
                 self._save_turn()
             if failure := self.refusal or error:
@@ -226,6 +239,14 @@ class Run:
                 self.progress.save_in(self._state)
         if self.refusal and self.refusal is not error and isinstance(error, Exception | None):
             raise self.refusal
+
+    def _salt(self) -> str:
+        """The outermost run's, as only that run's state reaches the program."""
+        if outer := self._call.outer:
+            return outer._salt()
+        with _SALTING:
+            self.progress.salt = self.progress.salt or secrets.token_hex(32)
+        return self.progress.salt
 
     def _signer(self) -> _agent.Agent:
         return self.team.roster[self.progress.agent]
@@ -253,7 +274,7 @@ class Run:
         self._live = False
         with self.step():
             if self.progress.acknowledged:
-                self.team.keep(Hashed(handoff, "result", result := payload(output)))
+                self.team.keep(Hashed(handoff, "result", result := payload(output, self._salt)))
                 self._signer().handoff_result(handoff, result, failed=failed)
             else:
                 self._signer().handoff_decline(handoff, str(output))

@@ -17,7 +17,7 @@ class Team:
         self, home: Home, agents: Mapping[str, str] | None, keep: Keep, mode: Mode
     ) -> None:
         self.home, self.keep, self.roster = home, keep, Roster(home, agents)
-        self.step = Enforcement(home, "openai-agents", mode).step
+        self.step = Enforcement(home, "openai-agents", mode).own_step
 
     def check(self, first: Agent[Any], seen: set[int], *, alone: bool = True) -> None:
         """Checks each agent and transfer that `first` leads to, but for the agents in `seen`.
