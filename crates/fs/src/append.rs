@@ -11,6 +11,7 @@ use std::{
 use crate::{
     Context, Error, Lock, hook,
     op::DiskOp,
+    owner,
     write::{folder_of, open_to_append, sync_folder},
 };
 
@@ -60,7 +61,7 @@ impl<'lock> AppendFile<'lock> {
     /// After a failed sync they may still be read from memory, and yet never reach the disk.
     pub fn rewrite(&mut self, range: Range<u64>) -> Result<(), Error> {
         let rewritten = DiskOp::Rewrite(&self.path, range.start).run(|| {
-            let file = File::options().read(true).write(true).open(&self.path)?;
+            let file = owner::open(File::options().read(true).write(true), &self.path)?;
             let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
             file.read_exact_at(&mut bytes, range.start)?;
             file.write_all_at(&bytes, range.start)

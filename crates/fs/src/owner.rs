@@ -1,7 +1,7 @@
 //! Whom a file belongs to when somebody else writes it, as root does in a service's home.
 
 use std::{
-    fs::{File, Metadata, Permissions},
+    fs::{File, Metadata, OpenOptions, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::Path,
@@ -11,12 +11,28 @@ use crate::write::folder_of;
 
 const ROOT: u32 = 0;
 
+/// Opens `path`. Root does not follow a user's link to what is not that user's: it would change the
+/// file for them, or give them a copy of it.
+pub(crate) fn open(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    let opened = options.open(path)?;
+    if rustix::process::geteuid().is_root() {
+        let user = path.symlink_metadata()?.uid();
+        if user != ROOT && user != opened.metadata()?.uid() {
+            let advice =
+                format!("it is user {user}'s link to another's file: run this as that user");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, advice));
+        }
+    }
+    Ok(opened)
+}
+
 /// Gives what root has made at `path` to the owner of the file that it is named after, as
-/// `key.json.next` is after `key.json`, or else to the owner of its folder.
+/// `key.json.next` is after `key.json`, or else to the owner of its folder. In a folder that is open
+/// to all, such as `/tmp`, neither says whose it should be.
 pub(crate) fn adopt(new: &File, path: &Path) -> io::Result<()> {
-    let namesake = path.extension().and_then(|_| file(&path.with_extension("")));
-    let model = namesake.map_or_else(|| folder_of(path).metadata(), Ok)?;
-    let is_shared = model.mode() & 0o002 != 0;
+    let folder = folder_of(path).metadata()?;
+    let is_shared = folder.mode() & 0o002 != 0;
+    let model = path.extension().and_then(|_| file(&path.with_extension(""))).unwrap_or(folder);
     if model.uid() != ROOT && !is_shared && new.metadata()?.uid() == ROOT {
         // A root that may not give files away cannot write in a user's private folder either.
         let _ = fchown(new, Some(model.uid()), Some(model.gid()));
@@ -46,4 +62,48 @@ pub(crate) fn inherit(new: &File, path: &Path) -> io::Result<()> {
 /// A link says nothing of who may read what takes its place.
 fn file(path: &Path) -> Option<Metadata> {
     path.symlink_metadata().ok().filter(Metadata::is_file)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        os::unix::fs::{chown, lchown, symlink},
+    };
+
+    use super::*;
+
+    #[test]
+    fn root_neither_copies_nor_changes_its_file_through_a_users_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let [secret, link, copy] = ["secret", "link", "copy"].map(|name| folder.path().join(name));
+        fs::write(&secret, "secret").unwrap();
+        symlink(&secret, &link).unwrap();
+        assert_eq!(crate::read_text(&link).unwrap().unwrap(), "secret");
+        if lchown(&link, Some(65_534), None).is_err() {
+            return;
+        }
+        let attempts = [
+            crate::open(&link).map(drop),
+            crate::copy(&link, &copy),
+            crate::overwrite_unsynced(&link, b""),
+            crate::write::open_to_append(&link, "write").map(drop),
+        ];
+        for attempt in attempts {
+            assert_eq!(attempt.unwrap_err().cause.kind(), io::ErrorKind::PermissionDenied);
+        }
+        chown(&secret, Some(65_534), None).unwrap();
+        assert_eq!(crate::read_text(&link).unwrap().unwrap(), "secret");
+    }
+
+    #[test]
+    fn a_strangers_file_in_a_shared_folder_wins_no_new_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let (me, bait) = (folder.path().metadata().unwrap().uid(), folder.path().join("key"));
+        fs::set_permissions(&folder, Permissions::from_mode(0o1777)).unwrap();
+        fs::write(&bait, "").unwrap();
+        chown(&bait, (me == ROOT).then_some(65_534), None).unwrap();
+        crate::create(&bait.with_extension("json"), b"secret").unwrap();
+        assert_eq!(bait.with_extension("json").metadata().unwrap().uid(), me);
+    }
 }

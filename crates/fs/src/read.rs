@@ -10,7 +10,7 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustix::fs::StatVfsMountFlags;
 
-use crate::{Context, Error};
+use crate::{Context, Error, owner};
 
 /// The most that [`read_text`] reads: room for a registry of some 60,000 agents.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
@@ -21,7 +21,7 @@ pub const MAX_BUNDLE_BYTES: u64 = 100 << 20;
 
 /// Opens a file for reading. A missing file is `None`.
 pub fn open(path: &Path) -> Result<Option<File>, Error> {
-    match File::open(path) {
+    match owner::open(File::options().read(true), path) {
         // A link that leads nowhere is a file that cannot be read, not an absent one.
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
         opened => opened.map(Some).cannot("read", path),

@@ -48,7 +48,8 @@ fn make_folders(path: &Path, finish: &dyn Fn(&Path) -> io::Result<()>) -> Result
 
 /// Makes a private file, whole or not at all. Returns false, changing nothing, if it exists.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<bool, Error> {
-    let staged = stage(path, bytes)?;
+    // A file that is in the way is not replaced, and so has no say in who may read these bytes.
+    let staged = stage(path, bytes, owner::adopt)?;
     sync(&staged, path)?;
     let created = match DiskOp::Rename(path).run(|| Ok(staged.persist_noclobber(path)?)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
@@ -61,19 +62,19 @@ pub fn create(path: &Path, bytes: &[u8]) -> Result<bool, Error> {
 
 /// Replaces a file durably. A reader, or a crash, finds the old bytes or the new.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    install(stage(path, bytes)?, path)
+    install(stage(path, bytes, owner::inherit)?, path)
 }
 
 /// Replaces a cache. A reader finds the old bytes or the new, but a crash may leave anything.
 pub fn replace_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    rename(stage(path, bytes)?, path)
+    rename(stage(path, bytes, owner::inherit)?, path)
 }
 
 /// Writes over a file that exists, where it lies, which costs far less than replacing it. A crash
 /// may lose or tear the bytes, and a reader may see them torn.
 pub fn overwrite_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let overwrite = || {
-        let mut file = File::options().write(true).open(path)?;
+        let mut file = owner::open(File::options().write(true), path)?;
         file.write_all(bytes)?;
         file.set_len(bytes.len() as u64)
     };
@@ -82,8 +83,9 @@ pub fn overwrite_unsynced(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 /// Copies a file to a private one, durably.
 pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
-    let mut source = BufReader::new(File::open(from).cannot("copy", from)?);
-    let staged = stage(to, &[])?;
+    let mut source =
+        BufReader::new(owner::open(File::options().read(true), from).cannot("copy", from)?);
+    let staged = stage(to, &[], owner::inherit)?;
     while let bytes @ [_, ..] = source.fill_buf().cannot("copy", from)? {
         write(&staged, bytes, to)?;
         source.consume(source.buffer().len());
@@ -116,11 +118,15 @@ fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
     sync_folder(folder_of(path))
 }
 
-fn stage(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Error> {
+fn stage(
+    path: &Path,
+    bytes: &[u8],
+    set_owner: fn(&File, &Path) -> io::Result<()>,
+) -> Result<NamedTempFile, Error> {
     let folder = folder_of(path);
     create_folder(folder)?;
     let staged = DiskOp::Make(path).run(|| NamedTempFile::new_in(folder)).cannot("write", path)?;
-    owner::inherit(staged.as_file(), path).cannot("write", path)?;
+    set_owner(staged.as_file(), path).cannot("write", path)?;
     write(&staged, bytes, path)?;
     Ok(staged)
 }
@@ -145,7 +151,8 @@ pub(crate) fn sync_folder(path: &Path) -> Result<(), Error> {
 
 /// Makes the file, and its folder, if need be.
 pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, Error> {
-    let open = |make| OpenOptions::new().append(true).create_new(make).mode(0o600).open(path);
+    let open =
+        |make| owner::open(OpenOptions::new().append(true).create_new(make).mode(0o600), path);
     open(false).or_else(|_| {
         create_folder(folder_of(path))?;
         match DiskOp::Make(path).run(|| open(true)) {

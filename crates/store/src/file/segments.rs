@@ -201,7 +201,10 @@ impl Read for Reader<'_> {
         };
         let (_, file) = match &mut self.open {
             Some(open) if open.0 == index => open,
-            open => open.insert((index, File::open(&segment.path)?)),
+            open => {
+                let file = handseal_fs::open(&segment.path).map_err(|error| error.cause)?;
+                open.insert((index, file.ok_or(io::ErrorKind::NotFound)?))
+            }
         };
         let len = (segment.end.min(self.end) - self.at).min(bytes.len() as u64) as usize;
         file.read_exact_at(&mut bytes[..len], self.at - segment.start)?;
