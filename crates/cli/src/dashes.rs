@@ -23,7 +23,7 @@ fn is_option(arg: &OsStr) -> bool {
         arg.split('=').next().and_then(|name| name.strip_prefix("--").or(name.strip_prefix('-')));
     name.is_some_and(|name| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
     })
 }
 

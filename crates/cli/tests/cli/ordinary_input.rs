@@ -226,6 +226,7 @@ fn a_value_may_start_with_a_dash_and_a_misspelt_option_is_still_an_error() {
     }
     with(&site, SIGN, &["--", "--help"]).exits(0).prints("\"--help\"");
     with(&site, "audit append --action", &["- note", "--detail", "-1"]).exits(0);
+    with(&site, SIGN, &["--no_such"]).exits(3).warns("--no_such");
     with(&site, SIGN, &["--siblng"]).exits(3).warns("--sibling");
     with(&site, SIGN, &["--context", "- a", "--siblng"]).exits(3).warns("--sibling");
 }
