@@ -176,6 +176,25 @@ impl Home {
         Ok(self.checker.events().append(event, detail)?)
     }
 
+    /// Settles who came first to `action`, among all the processes that share the log, and returns
+    /// that holder. See [`Events::claim`](crate::Events::claim).
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let home = handseal::Home::init(folder.path(), ["writer"])?;
+    /// assert_eq!(home.claim("job.42", "replica-1")?, "replica-1");
+    /// assert_eq!(home.claim("job.42", "replica-2")?, "replica-1");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn claim(&self, action: &str, contender: &str) -> Result<String, Error> {
+        Ok(self.checker.events().claim(action, contender)?)
+    }
+
+    /// Who won the [`claim`](Self::claim) to `action`, if anybody has yet.
+    pub fn holder(&self, action: &str) -> Result<Option<String>, Error> {
+        Ok(self.checker.events().holder(action)?)
+    }
+
     /// Logs the start of a session, and returns the handle that numbers its events.
     ///
     /// ```

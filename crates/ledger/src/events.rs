@@ -7,7 +7,7 @@ use handseal_audit::{
     records::action::{SESSION_END, SESSION_START, reserved_prefix},
 };
 use handseal_core::{AgentId, lock, text};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
@@ -96,11 +96,47 @@ impl Events {
         self.0.look_up_and_write(next_seq, write)
     }
 
+    /// Settles who came first to `action`, among all the processes that share the log, and returns
+    /// that holder. If the log has no event with this action, in any letter case, `contender` wins
+    /// and is logged as `{"holder": contender}`. Otherwise the claim logs nothing.
+    pub fn claim(&self, action: &str, contender: &str) -> Result<String, Error> {
+        AppEvent::new(action).validate().map_err(Error::Event)?;
+        self.0.look_up_and_write(
+            |lookup| first_holder(lookup, action),
+            |holder, writer| {
+                if let Some(holder) = holder {
+                    return Ok(holder);
+                }
+                let claim = Claim { holder: contender.into() };
+                writer.append(&Event::new(action, &claim))?;
+                Ok(claim.holder)
+            },
+        )
+    }
+
+    /// Who won the [`claim`](Self::claim) to `action`, if anybody has yet. Takes no lock on the log.
+    pub fn holder(&self, action: &str) -> Result<Option<String>, Error> {
+        self.0.look_up(|lookup| first_holder(lookup, action))
+    }
+
     /// Logs the start of a session, and returns the handle that numbers its events.
     pub fn start_session(&self, id: &str, agent: Option<AgentId>) -> Result<EventSession, Error> {
         let session = EventSession { events: self.clone(), counter: EventCounter::new(id, agent) };
         session.event(SESSION_START, &serde_json::Map::new())?;
         Ok(session)
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+struct Claim {
+    holder: String,
+}
+
+fn first_holder(lookup: &mut Lookup<'_>, action: &str) -> Result<Option<String>, Error> {
+    let Some(line) = lookup.first_line(Term::Action(action))? else { return Ok(None) };
+    match Record::parse(&line.bytes).ok().and_then(|record| record.detail::<Claim>().ok()) {
+        Some(claim) => Ok(Some(claim.holder)),
+        None => Err(Error::Event(format!("the log's first {action:?} is not a claim"))),
     }
 }
 

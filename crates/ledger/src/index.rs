@@ -197,6 +197,21 @@ impl Lookup<'_> {
         })
     }
 
+    /// The first line that has `term`, of those terms that are posted once in a block.
+    pub(crate) fn first_line(&mut self, term: Term<'_>) -> Result<Option<LogLine>, Error> {
+        let wanted = term.to_string();
+        self.or_rebuilt(|lookup| {
+            let Some(postings) = lookup.postings(term, usize::MAX) else { return Ok(None) };
+            let Some(first) = postings.last() else { return Ok(Some(None)) };
+            let has_term = |line: &LogLine| {
+                lookup.key.wrote(&line.bytes)
+                    && Record::parse(&line.bytes)
+                        .is_ok_and(|record| term::shared(&record).any(|term| term == wanted))
+            };
+            Ok(lookup.log.read(first.cursor()).next().transpose()?.filter(has_term).map(Some))
+        })
+    }
+
     /// The last `limit` postings of `term`, the last first. `None` if the saved index is damaged.
     fn postings(&self, term: Term<'_>, limit: usize) -> Option<Vec<Posting>> {
         let State { saved, saved_to, recent, .. } = &*self.index;

@@ -125,6 +125,14 @@ impl Home {
             Ok(home.append_event(event, &serde_json::from_str::<&RawValue>(detail)?)?)
         })
     }
+
+    fn claim(&self, py: Python<'_>, action: &str, contender: &str) -> PyResult<String> {
+        self.with(py, |home| Ok(home.claim(action, contender)?))
+    }
+
+    fn holder(&self, py: Python<'_>, action: &str) -> PyResult<Option<String>> {
+        self.with(py, |home| Ok(home.holder(action)?))
+    }
 }
 
 /// It holds no open home, so it lives through a fork.

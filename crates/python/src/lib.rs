@@ -2,7 +2,6 @@
 //! users see are in `../handseal`.
 
 mod call;
-mod claim;
 mod error;
 mod evidence;
 mod handoff;
@@ -30,7 +29,6 @@ mod _native {
     #[pymodule_export]
     use super::{
         call::{pause, resume},
-        claim::{claim, claim_new},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{read_token, record, reply, request, show, summaries},
         home::{Home, Session},

@@ -6,17 +6,23 @@ import subprocess
 import sys
 
 import pytest
+from a2a.server.agent_execution import SimpleRequestContextBuilder
+from a2a.server.id_generator import IDGenerator
 from a2a.server.tasks import (
+    InMemoryPushNotificationConfigStore,
     InMemoryTaskStore,
 )
 from a2a.types import (
     GetTaskRequest,
     ListTasksRequest,
+    TaskState,
 )
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 from test_a2a_support import (
+    Scripted,
     both_ways,
     every_binding,
+    request,
     send,
     states,
 )
@@ -49,6 +55,18 @@ async def test_a_context_belongs_to_its_first_caller(server, replica, binding, s
     await send(other.client(binding=binding), "next", context_id=context)
     assert [who.name for who, _ in server.agent.got + other.agent.got] == ["researcher"] * 2
     assert states(server.home) == ["done", "declined", "declined", "done"]
+
+
+async def test_a_context_that_the_server_draws_may_be_taken_already(serve):
+    numbers = iter("12")
+    counter = type("Counter", (IDGenerator,), {"generate": lambda self, context: next(numbers)})
+    builder = SimpleRequestContextBuilder(context_id_generator=counter())
+    server = await serve("writer", request_context_builder=builder)
+    await send(server.client(sender="editor"), context_id="1")
+    with pytest.raises(InvalidParamsError, match="foreign-context"):
+        await send(server.client())
+    await send(server.client())
+    assert [message.context_id for _, message in server.agent.got] == ["1", "2"]
 
 
 async def test_a_later_turn_cannot_name_another_context(server):
@@ -104,7 +122,7 @@ def test_processes_agree_on_a_claim(homes):
     script = (
         "import sys, handseal; home = handseal.Home('homes/writer', store='logs/writer')._native\n"
         "print(flush=True); input()\n"
-        "print([handseal._native.claim(home, str(n), sys.argv[1]) for n in range(100)])"
+        "print([home.claim(str(n), sys.argv[1]) for n in range(100)])"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     rivals = [subprocess.Popen([sys.executable, "-c", script, name], **pipes) for name in "abc"]
@@ -152,6 +170,91 @@ async def test_a_call_that_a_later_plugin_refuses_can_be_retried(homes, serve, s
         await send(server.client(streaming))
     await send(server.client(streaming))
     assert len(server.agent.got) == 1 and states(homes["researcher"]) == ["accepted"]
+
+
+class Unready(InMemoryPushNotificationConfigStore):
+    """Refuses twice, as a database or a validator of push URLs may."""
+
+    refusals = 2
+
+    async def set_info(self, *args):
+        self.refusals -= 1
+        if self.refusals >= 0:
+            raise InvalidParamsError("not yet")
+
+
+@both_ways
+@pytest.mark.parametrize("turn", ["first", "later"])
+async def test_a_message_that_never_reached_the_executor_runs_once_on_a_retry(
+    replica, streaming, turn
+):
+    tasks, configs = InMemoryTaskStore(), Unready()
+    one, two = [await replica(tasks, push_config_store=configs) for _ in range(2)]
+    id = (await send(one.client(), "ask"))[0].task.id if turn == "later" else ""
+    pushed = request("ask once", task_id=id)
+    pushed.configuration.task_push_notification_config.url = f"{one.url}/hook"
+
+    async def send_to(server):
+        return [event async for event in server.client(streaming).send_message(pushed)]
+
+    for server in one, two:
+        with pytest.raises(InvalidParamsError, match="not yet"):
+            await send_to(server)
+    await send_to(one)
+    with pytest.raises(InvalidParamsError, match="duplicate"):
+        await send_to(two)
+    ran = [message.message_id for _, message in one.agent.got + two.agent.got]
+    assert ran.count("ask once") == 1 and states(one.home) == ["acknowledged"]
+
+
+async def test_a_message_that_ran_and_left_no_task_does_not_run_again(serve):
+    async def fail(self, context, event_queue):
+        ran.append(context.task_id)
+        raise InvalidParamsError("out of ink")
+
+    async def skip(*args):
+        pass
+
+    ran, forgetful = [], type("Forgetful", (InMemoryTaskStore,), {"save": skip})()
+    server = await serve(
+        "writer", forgetful, agent=type("Failing", (Scripted,), {"execute": fail})()
+    )
+    for error in "out of ink", "duplicate":
+        with pytest.raises(InvalidParamsError, match=error):
+            await send(server.client())
+    assert len(ran) == 1
+
+
+async def test_a_queued_message_does_not_run_once_its_id_is_free(serve):
+    built = []
+
+    class Noting(SimpleRequestContextBuilder):
+        async def build(self, **given):
+            built.append(await super().build(**given))
+            return built[-1]
+
+    server = await serve("writer", push_config_store=Unready(), request_context_builder=Noting())
+    pushed = request()
+    pushed.configuration.task_push_notification_config.url = f"{server.url}/hook"
+    with pytest.raises(InvalidParamsError, match="not yet"):
+        await anext(server.client().send_message(pushed))
+    await server.handler.agent_executor.execute(built[0], None)
+    assert not server.agent.got
+
+
+async def test_an_execution_plugin_fails_the_task_that_a_copy_is_pointed_to(serve):
+    plugins = pytest.importorskip("a2a.plugins")
+
+    class Quota(plugins.ExecutionPlugin):
+        async def before_execution(self, request_context):
+            raise InvalidParamsError("over the quota")
+
+    server = await serve("writer", plugins=plugins.sequential(Quota()))
+    for error in "quota", "duplicate":
+        with pytest.raises(InvalidParamsError, match=error) as refusal:
+            await send(server.client())
+    task = await server.client().get_task(GetTaskRequest(id=str(refusal.value).split()[-1]))
+    assert task.status.state == TaskState.TASK_STATE_FAILED and not server.agent.got
 
 
 async def test_a_caller_cannot_take_the_id_of_anothers_task(homes, server, monkeypatch):

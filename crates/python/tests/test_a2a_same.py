@@ -251,3 +251,15 @@ async def test_in_warn_mode_a_wrong_set_up_or_a_lost_log_stops_nothing(homes, se
         events = await send(server.client(True, to=to, mode="warn"), to)
         assert events[-1].status_update.status.state == TaskState.TASK_STATE_COMPLETED
     assert "goes on unguarded" in caplog.text
+
+
+@pytest.mark.parametrize("name, code", [("nobody", "unknown-sender"), ("翻译", "malformed")])
+async def test_in_warn_mode_a_card_may_name_an_unknown_agent(homes, serve, name, code):
+    homes[name] = homes["writer"]
+    server = await serve(name, mode="warn")
+    assert logged("writer", "adapter.warning")[0]["code"] == code
+    for signer in {"sender": None}, {"to": "writer", "mode": "warn"}:
+        before = len(logged("writer", "adapter.warning"))
+        events = await send(server.client(True, **signer))
+        assert events[-1].status_update.status.state == TaskState.TASK_STATE_COMPLETED
+        assert len(logged("writer", "adapter.warning")) == before + 1

@@ -144,7 +144,7 @@ class Server:
             AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")
             for binding, url in zip(BINDINGS, [f"{self.url}/rpc", self.url, grpc_url], strict=True)
         )
-        options["request_context_builder"] = SimpleRequestContextBuilder(True, self.tasks)
+        options.setdefault("request_context_builder", SimpleRequestContextBuilder(True, self.tasks))
         given = (self.agent, self.tasks, self.card)
         if signed:
             self.handler = SignedRequestHandler(self.home, *given, keep=self.kept.append, **options)

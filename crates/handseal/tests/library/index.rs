@@ -10,7 +10,7 @@ use std::{
 };
 
 use handseal::{
-    Filter, Home, Outcome,
+    AppEvent, Error, Filter, Home, LedgerError, Outcome,
     handoff::Record,
     store::{FileStore, Log, Store, StoreError, Transaction},
 };
@@ -75,6 +75,42 @@ fn nothing_that_becomes_of_the_index_changes_an_answer() {
             }
             assert!(fs::read(site.path(INDEX)).unwrap().starts_with(b"SQLite"), "{mishap}");
         }
+    }
+}
+
+#[test]
+fn a_claim_is_logged_once_and_found_however_old() {
+    let (site, home) = Site::new();
+    assert_eq!(home.holder("job.1").unwrap(), None);
+    assert_eq!(home.claim("job.1", "first").unwrap(), "first");
+    pad(&home, 300);
+    // In a later block, so that the index has both.
+    home.append_event(AppEvent::new("job.1"), &json!({ "holder": "later" })).unwrap();
+    assert_eq!(home.claim("job.10", "other").unwrap(), "other");
+    pad(&home, 300);
+    let records = || home.store().snapshot().unwrap().read(0).count();
+    let before = records();
+    assert_eq!(home.claim("job.1", "second").unwrap(), "first");
+    assert_eq!(site.restart().holder("job.1").unwrap().unwrap(), "first");
+    site.write(INDEX, [0x55; 9000]);
+    assert_eq!(site.restart().claim("job.1", "second").unwrap(), "first");
+    assert_eq!(records(), before);
+    for (action, says) in [("handoff.ack", "reserved"), ("rare", "not a claim")] {
+        assert!(home.claim(action, "first").unwrap_err().to_string().contains(says));
+    }
+}
+
+#[test]
+fn an_edited_claim_is_not_believed() {
+    let (site, home) = Site::new();
+    home.claim("job.1", "first").unwrap();
+    pad(&home, 300);
+    home.holder("job.1").unwrap();
+    let log = site.path("chain/0000000000000000.jsonl");
+    fs::write(&log, fs::read_to_string(&log).unwrap().replace("first", "thief")).unwrap();
+    for home in [site.restart(), home] {
+        let refused = home.claim("job.1", "thief").unwrap_err();
+        assert!(matches!(refused, Error::Ledger(LedgerError::LogBroken { .. })), "{refused:?}");
     }
 }
 

@@ -54,7 +54,7 @@ class Admission(Service):
         return None
 
     async def start(self, call: Call, request: RequestContext, *, names_context: bool) -> bool:
-        """Takes on a message that nothing else can refuse. False if it is to run unguarded."""
+        """Takes on a message. False if it is to run unguarded."""
         context, id = request.call_context, str(request.context_id)
         if call.task and names_context and not await asyncio.to_thread(self._owns, call, id):
             # A context in the store may be older than the log's claims.
@@ -62,7 +62,7 @@ class Admission(Service):
             await asyncio.to_thread(self._check_context, call, id, list(page.tasks))
         stored = await self._stored(call, context)
         await asyncio.to_thread(self._start, call, request, stored, names_context)
-        return call.started
+        return call.attempt is not None
 
     async def page(self, request: ListTasksRequest, context: ServerCallContext) -> Any:
         call: Call | None = context.state.get(EXTENSION)
@@ -104,8 +104,11 @@ class Admission(Service):
     def _check_context(self, call: Call, context: str, tasks: list[Task]) -> None:
         with self._step(), self._declining(call):
             first = self._owners.of_task(tasks[0].id) if tasks else None
-            if self._owners.of_context(context, first or call.caller.name) != call.caller.name:
-                raise Refused("the context is another caller's", "foreign-context")
+            self._claim_context(call, context, first or call.caller.name)
+
+    def _claim_context(self, call: Call, context: str, contender: str) -> None:
+        if self._owners.claim_context(context, contender) != call.caller.name:
+            raise Refused("the context is another caller's", "foreign-context")
 
     def _start(
         self, call: Call, request: RequestContext, stored: Task | None, names_context: bool
@@ -120,13 +123,14 @@ class Admission(Service):
             request.related_tasks[:] = self._visible(call, request.related_tasks)
             if call.task:
                 if not names_context:
-                    self._owners.give_context(str(request.context_id), name)
+                    # If the server's ids can be guessed, another caller may have named this one.
+                    self._claim_context(call, str(request.context_id), name)
                 self._keep(Hashed(call.handoff, "task", call.task))
                 self._agent.handoff_ack(call.handoff, call.task)
             # Last, as every step before it can be repeated.
-            if not self._owners.claim_message(call.handoff, id):
+            call.attempt = self._owners.claim_message(call.handoff, id)
+            if not call.attempt:
                 raise _duplicate(call)
-            call.started = True
 
     def _visible(self, call: Call, tasks: list[Task]) -> list[Task]:
         """The caller's own, or in warn mode all."""

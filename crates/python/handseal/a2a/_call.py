@@ -8,9 +8,7 @@ from typing import Any
 
 from a2a.server.agent_execution import RequestContext
 from a2a.server.context import ServerCallContext
-from a2a.types import (
-    Task,
-)
+from a2a.types import Task
 from a2a.utils.errors import InternalError, InvalidParamsError, TaskNotFoundError
 
 from .. import _native
@@ -46,7 +44,10 @@ class Call(Exchange):
     wraps = True
     task: bytes | None = None
     """The handoff's task, if this call opens one."""
-    started = False
+    attempt: str | None = None
+    """Its claim to the message's id, while it holds one."""
+    ran = False
+    """Whether the executor has been given the message."""
     tokens_sent = 0
 
     def __init__(self, agent: Agent, keep: Keep, handoff: str) -> None:

@@ -12,7 +12,6 @@ from a2a.types import ListTasksRequest, ListTasksResponse, Task
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, MAX_LIST_TASKS_PAGE_SIZE
 from a2a.utils.errors import InvalidParamsError
 
-from .. import _native
 from .._agent import Agent
 from .._canonical import derived_id
 from .._errors import Refused
@@ -39,18 +38,25 @@ class Owners:
             return None
         return sender if receiver == self._agent.name else None
 
-    def of_context(self, id: str, contender: str | None = None) -> str | None:
-        """If it has no owner yet, `contender` tries for it."""
-        return _native.claim(self._log, self._name("context", id), contender)
+    def of_context(self, id: str) -> str | None:
+        return self._log.holder(self._action("context", id))
 
-    def give_context(self, id: str, owner: str) -> None:
-        """For an id that the server has just drawn."""
-        _native.claim_new(self._log, self._name("context", id), owner)
+    def claim_context(self, id: str, contender: str) -> str:
+        """Its owner, which is `contender` if it had none."""
+        return self._log.claim(self._action("context", id), contender)
 
-    def claim_message(self, task: str, id: str) -> bool:
-        """True for exactly one of all the calls that bring this message."""
-        attempt = secrets.token_hex(16)
-        return _native.claim(self._log, self._name("message", task, id), attempt) == attempt
+    def claim_message(self, task: str, id: str) -> str | None:
+        """A name for this attempt to run the message. `None` if another has it and has not let go."""
+        attempt, action = secrets.token_hex(16), self._action("message", task, id)
+        while (holder := self._log.claim(action, attempt)) != attempt:
+            if not self._log.holder(self._action("released", holder)):
+                return None
+            action = self._action("retry", holder)
+        return attempt
+
+    def release(self, attempt: str) -> None:
+        """Lets one retry claim the message."""
+        self._log.claim(self._action("released", attempt), attempt)
 
     def only(self, owner: str, tasks: Any) -> list[Task]:
         return [task for task in tasks if self.of_task(task.id) == owner]
@@ -83,8 +89,8 @@ class Owners:
         handoff = self._agent.home.handoff_show(id)
         return handoff["from"], handoff["to"]
 
-    def _name(self, *facts: str) -> str:
-        return derived_id("a2a", self._agent.name, *facts)
+    def _action(self, *facts: str) -> str:
+        return "adapter.claim." + derived_id("a2a", self._agent.name, *facts)
 
 
 def _position(task: Task) -> tuple[int, str]:

@@ -43,9 +43,15 @@ class Replies(Service):
         return await asyncio.to_thread(self._seal, call, reply, stored, notes)
 
     async def fail(self, error: Exception, context: ServerCallContext) -> None:
-        """Signs the failure of work that left no task."""
+        """Frees the id of a message that never ran, or signs the failure of one that left no task."""
         call: Call | None = context.state[EXTENSION]
-        if call and call.task and call.started and not await self._stored(call, context):
+        if call is None or call.attempt is None:
+            return
+        if not call.ran:
+            attempt, call.attempt = call.attempt, None
+            with _logging("a message's id could not be freed for a retry"):
+                await asyncio.to_thread(self._owners.release, attempt)
+        elif call.task and not await self._stored(call, context):
             await asyncio.to_thread(self._close, call.handoff, failure_text(error).encode(), True)
 
     def finish(self, task: Task) -> None:

@@ -12,7 +12,7 @@ from a2a.server.agent_execution import (
     SimpleRequestContextBuilder,
 )
 from a2a.server.context import ServerCallContext
-from a2a.server.events import Event
+from a2a.server.events import Event, EventQueue
 from a2a.server.request_handlers import DefaultRequestHandlerV2
 from a2a.server.tasks import PushNotificationSender, TaskStore
 from a2a.types import AgentCard, SendMessageRequest, Task
@@ -100,9 +100,9 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
         mode: Mode = "enforce",
         **options: Any,
     ) -> None:
+        enforcement = Enforcement(agent if isinstance(agent, Home) else agent.home, "a2a", mode)
         if isinstance(agent, Home):
-            agent = agent.agent(_native.agent_id(agent_card.name))
-        enforcement = Enforcement(agent.home, "a2a", mode)
+            agent = _agent_of(agent, agent_card.name, enforcement)
         with enforcement.step(agent.name):
             _wire.sign(agent, agent.name, "a trial")
         for card in filter(None, [agent_card, options.get("extended_agent_card")]):
@@ -115,7 +115,7 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
         if options.get("push_sender"):
             options["push_sender"] = _PushSender(options["push_sender"], self._replies)
         store = cast(TaskStore, _Store(task_store, self._admission, self._replies))
-        super().__init__(agent_executor, store, agent_card, **options)
+        super().__init__(_Executor(agent_executor), store, agent_card, **options)
 
     on_message_send = _unary(_Plain.on_message_send)
     on_message_send_stream = _streaming(_Plain.on_message_send_stream)
@@ -133,6 +133,39 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
         call = await asyncio.to_thread(self._admission.admit, params, context)
         context.state[EXTENSION] = call
         return call
+
+
+def _agent_of(home: Home, name: str, enforcement: Enforcement) -> Agent:
+    with enforcement.step(name):
+        name = _native.agent_id(name)
+        return home.agent(name)
+    return _UnknownAgent(home, name)
+
+
+class _UnknownAgent(Agent):
+    """For warn mode. Each of its steps fails, and is logged, until the home has the agent."""
+
+    def __init__(self, home: Home, name: str) -> None:
+        self.home, self._home, self.name, self.session = home, home._native, name, name
+
+
+class _Executor(AgentExecutor):
+    """Notes that a message has run. Until then, a failure frees its id for a retry."""
+
+    def __init__(self, inner: AgentExecutor) -> None:
+        self._inner = inner
+
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        call: Call | None = context.call_context.state[EXTENSION]
+        if call:
+            if call.attempt is None:
+                # The call failed while its message was queued, so a retry may be running.
+                return
+            call.ran = True
+        await self._inner.execute(context, event_queue)
+
+    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
+        await self._inner.cancel(context, event_queue)
 
 
 class _ContextBuilder(RequestContextBuilder):
