@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from . import _native
 from ._agent import Agent
 from ._errors import Error, Refused, StoreError
+from ._events import encode
 from ._home import Home
 from ._records import exact
 
@@ -103,10 +104,10 @@ class Enforcement:
             "adapter": self._adapter,
             "subject": _loggable(subject),
             "code": _code(error),
-            "reason": _loggable(str(error)),
+            "message": _loggable(f"{subject} went on unguarded: {error}"),
         }
         try:
-            self._home.event("adapter.warning", detail)
+            self._home._native.append_event("adapter.warning", None, encode(detail), True)
         except Error as failure:
             logger.warning("that warning is not in the log: %s", failure)
 
