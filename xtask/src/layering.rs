@@ -10,7 +10,7 @@ use crate::cargo::{cargo, output, root, run};
 const ROWS: &[&[&str]] = &[
     &["core", "fs", "tls"],
     &["identity", "replay", "payload", "policy"],
-    &["audit"],
+    &["audit", "signers"],
     &["gateway", "handoff", "store"],
     &["verify", "ledger", "postgres", "airtrust"],
     &["flow", "report"],

@@ -13,6 +13,7 @@ mod postgres;
 mod python;
 mod release;
 mod scratch;
+mod signers;
 mod sources;
 mod usage;
 mod wheel;
@@ -39,6 +40,7 @@ fn task() -> Result<()> {
         ["outside"] => outside(),
         ["postgres", "--newest", ref filter @ ..] => newest_postgres::test(filter),
         ["postgres", ref filter @ ..] => postgres(filter),
+        ["signers", ref filter @ ..] => signers::test(filter),
         ["python", ref args @ ..] => wheel::test(args),
         ["installs"] => installs::check(),
         ["release", "--dry-run"] => release::dry_run(),
@@ -83,6 +85,7 @@ fn ci() -> Result<()> {
     outside()?;
     postgres(&[])?;
     newest_postgres::test(&[])?;
+    signers::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
     installs::check()

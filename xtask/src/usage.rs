@@ -10,6 +10,7 @@ usage: cargo xtask TASK
   postgres [NAME]  the tests that need PostgreSQL and pgbouncer, or those with NAME in their name
   postgres --newest [NAME]
                    the same against the newest PostgreSQL of conda-forge, if micromamba is here
+  signers [NAME]   the tests that need OpenSSH, SoftHSM and Vault, which micromamba can fetch
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
   installs         installs from git, with Cargo and with pip
   release --dry-run

@@ -16,6 +16,7 @@ mod evidence;
 mod input;
 mod network;
 mod output;
+mod signer;
 
 use std::ffi::OsString;
 

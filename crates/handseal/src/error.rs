@@ -89,6 +89,34 @@ pub enum Error {
     /// The key is registered for this other agent.
     #[error("that key belongs to \"{0}\", and each agent needs its own")]
     KeyInUse(AgentId),
+    /// `init` was given an owner elsewhere, and also a signer for one here.
+    #[error("give an owner's public key or an owner's signer, not both")]
+    TwoOwners,
+    /// A signer's key is an owner's.
+    #[error("that key is an owner's, and nothing was changed: an agent needs a key of its own")]
+    KeyIsOwners,
+    /// A reference or a time-out is wrong, or the signer failed when it was first asked.
+    #[error(transparent)]
+    InvalidSigner(#[from] handseal_signers::InvalidSigner),
+    /// A rotation would have put a private key on disk in the place of the one at this reference.
+    #[error(
+        "the key is outside the process, at {0}, and nothing was changed: name the new one with --signer, or ask for a private key on disk with --on-disk"
+    )]
+    KeyIsOutside(String),
+    /// A rotation was given the key that is in force.
+    #[error("that signer holds the key that is already in force: to rotate, make a new key there")]
+    SameKey,
+    /// The key file does not hold the key of the signer that was given for it.
+    #[error("{} holds another key than the signer's: to replace it, run `handseal keys rotate` or `owners rotate` with the signer", .0.display())]
+    OtherKeyInFile(PathBuf),
+    /// A rotation to another key than the signer's was begun earlier.
+    #[error("another new key waits in {}: finish that rotation, or remove the file if the owner has not registered it", .0.display())]
+    OtherKeyWaiting(PathBuf),
+    /// Each time that the owner's signer had signed, the keys had been changed by someone else.
+    #[error(
+        "the keys kept changing while the owner's signer signed, and nothing was changed: try again"
+    )]
+    KeysContended,
     /// There is no such key, here or in the registry.
     #[error("there is no key for \"{0}\": make one with `handseal keys add {0}`")]
     NoKey(AgentId),
@@ -183,6 +211,7 @@ impl Error {
             Self::Revoked(_) => Code::Refused("revoked"),
             Self::Time(_) => Code::Refused("malformed"),
             Self::Text(fault) => Code::Refused(fault.code()),
+            Self::KeysContended => Code::Unavailable,
             Self::Unsendable(cause) => cause.code(),
             Self::Ledger(cause) => cause.code(),
             Self::Flow(cause) => cause.code(),

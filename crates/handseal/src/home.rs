@@ -6,8 +6,10 @@ mod evidence;
 mod files;
 pub(crate) mod handoffs;
 mod init;
+mod key;
 pub(crate) mod keys;
 mod layout;
+pub(crate) mod signers;
 mod watched;
 
 use std::{path::PathBuf, sync::Arc};

@@ -49,6 +49,9 @@ pub use handseal_ledger::{
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};
+pub use handseal_signers::{
+    DEFAULT_TIMEOUT as DEFAULT_SIGNER_TIMEOUT, InvalidSigner, OutsideSigner,
+};
 pub use handseal_store as store;
 pub use handseal_verify::{
     Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,
@@ -62,6 +65,7 @@ pub use home::{
         import::Recovered,
         list::{KeyInfo, KeyState},
     },
+    signers::SignerStatus,
 };
 pub use location::Location;
 pub use verify::verify_path;
@@ -91,3 +95,7 @@ struct HandoffsPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct RustPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/signers.md")]
+struct SignersPage;

@@ -12,7 +12,6 @@ use zeroize::Zeroizing;
 use crate::{NoRandomness, PublicKey, SigningKey, random};
 
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +39,7 @@ impl SigningKey {
         Zeroizing::new(crate::json::pretty(&KeyFile {
             version: 1,
             device_id: public.id(),
-            public_key_pem: pem("PUBLIC KEY", &spki(public)),
+            public_key_pem: public.to_pem(),
             private_key_pem: Zeroizing::new(pem("PRIVATE KEY", &private)),
             created_at_ms: created.0,
         }))
@@ -63,8 +62,19 @@ impl SigningKey {
     }
 }
 
+impl PublicKey {
+    /// What comes before the 32 bytes in a SubjectPublicKeyInfo.
+    #[doc(hidden)]
+    pub const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
+    /// As a key file has it, and as OpenSSL reads it.
+    pub fn to_pem(self) -> String {
+        pem("PUBLIC KEY", &spki(self))
+    }
+}
+
 fn spki(key: PublicKey) -> Vec<u8> {
-    [SPKI_PREFIX, &key.0].concat()
+    [PublicKey::SPKI_PREFIX, &key.0].concat()
 }
 
 fn pem(label: &str, der: &[u8]) -> String {
@@ -86,7 +96,7 @@ pub enum InvalidKeyFile {
         line: usize,
     },
     /// It has a version other than 1.
-    #[error("it has version {0}, and this handseal reads version 1")]
+    #[error("it has version {0}, and this handseal reads private keys of version 1")]
     Version(u32),
     /// `privateKeyPem` is not an Ed25519 key.
     #[error("privateKeyPem is not an Ed25519 key in PKCS#8")]

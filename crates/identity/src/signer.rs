@@ -1,4 +1,4 @@
-//! Whatever holds a private key: this process, or one day a service that can fail.
+//! Whatever holds a private key: this process, or a service that can fail.
 
 use crate::{PublicKey, Signature, SigningKey};
 
@@ -9,6 +9,12 @@ pub trait Signer: Send + Sync {
 
     /// Signs `message` as it is, with pure Ed25519. This may block.
     fn sign(&self, message: &[u8]) -> Result<Signature, SignError>;
+
+    /// The key, if it is in this process, and so can sign under a lock without holding anyone up.
+    #[doc(hidden)]
+    fn in_memory(&self) -> Option<&SigningKey> {
+        None
+    }
 }
 
 impl Signer for SigningKey {
@@ -18,6 +24,10 @@ impl Signer for SigningKey {
 
     fn sign(&self, message: &[u8]) -> Result<Signature, SignError> {
         Ok(self.sign(message))
+    }
+
+    fn in_memory(&self) -> Option<&SigningKey> {
+        Some(self)
     }
 }
 

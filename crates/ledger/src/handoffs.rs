@@ -2,7 +2,7 @@
 
 pub(crate) mod query;
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::AgentId;
@@ -42,11 +42,10 @@ impl Handoffs {
             let existing = find_any(lookup, opening.id.as_ref(), &keys)?;
             Ok((existing, find_any(lookup, opening.parent.as_ref(), &keys)?))
         };
-        self.0.look_up_and_write(read, |(existing, parent), writer| {
+        self.take(key, read, |existing, parent, writer| {
             existing.iter().chain(&parent).try_for_each(|it| it.check_keys(Kind::Request))?;
-            let next = opening.prepare(author, existing.as_ref(), parent.as_ref(), writer.now());
-            let next = alert_on(next, writer, existing.as_ref(), author, Kind::Request)?;
-            self.take(next, key, writer)
+            let next = opening.prepare(author, existing, parent, writer.now());
+            alert_on(next, writer, existing, author, Kind::Request)
         })
     }
 
@@ -58,16 +57,14 @@ impl Handoffs {
         id: &HandoffId,
         reply: Reply,
     ) -> Result<Record, Error> {
-        self.0.look_up_and_write(
-            |lookup| find(lookup, id, &self.revocations()),
-            |found, writer| {
-                let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
-                handoff.check_keys(reply.kind())?;
-                let (kind, next) = (reply.kind(), handoff.prepare(author, reply, writer.now()));
-                let next = alert_on(next, writer, Some(&handoff), author, kind)?;
-                self.take(next, key, writer)
-            },
-        )
+        let read =
+            |lookup: &mut Lookup<'_>| Ok((find_any(lookup, Some(id), &self.revocations())?, None));
+        self.take(key, read, move |handoff, _, writer| {
+            let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;
+            handoff.check_keys(reply.kind())?;
+            let next = handoff.prepare(author, reply.clone(), writer.now());
+            alert_on(next, writer, Some(handoff), author, reply.kind())
+        })
     }
 
     /// Checks a record made elsewhere, and logs it here. Returns false if it was here already.
@@ -141,10 +138,38 @@ impl Handoffs {
         Ok(record.check_retirement(&keys, writer.now(), window)?)
     }
 
-    fn take(&self, next: Next, key: &dyn Signer, writer: &mut Writer<'_>) -> Result<Record, Error> {
-        match next {
-            Next::Repeat(first) => check_own_key(&first, writer).map(|()| first),
-            Next::New(body) => self.append(writer, body.try_sign(key)?),
+    /// Takes the step that `judge` works out from the handoff and the parent that `read` finds.
+    ///
+    /// A key outside the process signs with no lock held, and the step is then judged afresh. It is
+    /// signed again only if the handoff or its parent has moved on, which each does a few times.
+    fn take(
+        &self,
+        key: &dyn Signer,
+        read: impl Fn(&mut Lookup<'_>) -> Result<(Option<Handoff>, Option<Handoff>), Error>,
+        judge: impl Fn(Option<&Handoff>, Option<&Handoff>, &mut Writer<'_>) -> Result<Next, Error>,
+    ) -> Result<Record, Error> {
+        let mut signed: Option<Record> = None;
+        loop {
+            let attempt = self.0.look_up_and_try(&read, |(so_far, parent), writer| {
+                let (so_far, parent) = (so_far.as_ref(), parent.as_ref());
+                let body = match judge(so_far, parent, writer)? {
+                    Next::Repeat(first) => {
+                        return check_own_key(&first, writer).map(|()| ControlFlow::Break(first));
+                    }
+                    Next::New(body) => body,
+                };
+                let still_fits = |it: &Record| Handoff::admits(it.body(), so_far, parent).is_ok();
+                let record = match (key.in_memory(), signed.take().filter(still_fits)) {
+                    (Some(key), _) => body.try_sign(key)?,
+                    (None, Some(record)) => record,
+                    (None, None) => return Ok(ControlFlow::Continue(body)),
+                };
+                self.append(writer, record).map(ControlFlow::Break)
+            })?;
+            match attempt {
+                ControlFlow::Break(record) => return Ok(record),
+                ControlFlow::Continue(body) => signed = Some(body.try_sign(key)?),
+            }
         }
     }
 

@@ -13,6 +13,8 @@ mod tree;
 
 use std::{
     collections::HashSet,
+    convert::Infallible,
+    ops::ControlFlow,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
@@ -75,6 +77,18 @@ impl Index {
         read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
         write: impl FnOnce(Found, &mut Writer<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let write = |found, writer: &mut Writer<'_>| write(found, writer).map(ControlFlow::Break);
+        let ControlFlow::<T, Infallible>::Break(done) = self.look_up_and_try(read, write)?;
+        Ok(done)
+    }
+
+    /// The same, but `write` may say that it has to continue in another transaction. Nothing then
+    /// rests on this one, so it costs no sync.
+    pub(crate) fn look_up_and_try<Found, T, Later>(
+        &self,
+        read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
+        write: impl FnOnce(Found, &mut Writer<'_>) -> Result<ControlFlow<T, Later>, Error>,
+    ) -> Result<ControlFlow<T, Later>, Error> {
         if lock(&self.state).position == Position::default() {
             // A first catch-up can be long, and must not keep checkers waiting for the lock.
             self.look_up(|_| Ok(()))?;
@@ -84,6 +98,9 @@ impl Index {
         let mut writer = self.ledger.begin()?;
         let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
         let result = write(found, &mut writer);
+        if matches!(result, Ok(ControlFlow::Continue(_))) && !writer.has_appended() {
+            return result;
+        }
         let key = writer.commit()?.chain_key().clone();
         index.save_if_due(&key);
         result

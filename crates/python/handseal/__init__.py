@@ -19,6 +19,7 @@ from ._hashed import Hashed
 from ._home import Home
 from ._records import Payload, Record
 from ._report import Finding, Report
+from ._signer import Signer
 from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
 from ._text import clean
 from ._verdict import Delivered, Reason, Rejected, Verdict
@@ -43,6 +44,7 @@ __all__ = [
     "Report",
     "RevokedStep",
     "Session",
+    "Signer",
     "StoreError",
     "Verdict",
     "Work",

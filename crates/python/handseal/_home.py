@@ -1,7 +1,7 @@
 """A home: the folder with the config, the keys and the log."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any, TypeAlias, cast
 
@@ -11,6 +11,7 @@ from ._events import Session, encode
 from ._evidence import one_or_more
 from ._records import Record, exact, read_record, reference
 from ._report import Report
+from ._signer import Signer, given
 from ._summaries import HandoffDetails, HandoffSummary
 from ._threads import in_thread
 from ._verdict import Delivered, Rejected, read_verdict
@@ -23,6 +24,9 @@ class Home:
 
     `store` is another folder for the log, or a `postgres://` URL. What is not given comes from
     `HANDSEAL_HOME`, `HANDSEAL_CONFIG`, `HANDSEAL_STORE` and `HANDSEAL_SECRETS`, as for the command.
+
+    `signers`, by agent, and `owner_signer` are for keys outside the process. A home stores a
+    signer's reference wherever it would make a private key. A callable has to be given each time.
     """
 
     def __init__(
@@ -32,8 +36,11 @@ class Home:
         config: Place = None,
         store: Place = None,
         secrets: Place = None,
+        signers: Mapping[str, Signer | str] | None = None,
+        owner_signer: Signer | str | None = None,
     ) -> None:
-        self._native = _native.Home([path, config, store, secrets], None)
+        places = [path, config, store, secrets]
+        self._native = _native.Home(places, None, given(signers, owner_signer))
 
     @classmethod
     def init(
@@ -45,6 +52,8 @@ class Home:
         config: Place = None,
         store: Place = None,
         secrets: Place = None,
+        signers: Mapping[str, Signer | str] | None = None,
+        owner_signer: Signer | str | None = None,
     ) -> "Home":
         """Makes a home in which these agents have keys and may message each other.
 
@@ -52,7 +61,8 @@ class Home:
         home already is refused.
         """
         home, names = cls.__new__(cls), [exact(name) for name in one_or_more(agents)]
-        home._native = _native.Home([path, config, store, secrets], (names, owner))
+        places = [path, config, store, secrets]
+        home._native = _native.Home(places, (names, owner), given(signers, owner_signer))
         return home
 
     def agent(self, name: str) -> Agent:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from os import PathLike
 from typing import Literal, TypeAlias, final
 
@@ -9,9 +10,21 @@ _Verified: TypeAlias = tuple[str, Literal["warn", "fail"] | None]
 VERSION: str
 
 @final
+class Signer:
+    def __new__(
+        cls, public_key: bytes, sign: Callable[[bytes], bytes], timeout: float
+    ) -> Signer: ...
+    @staticmethod
+    def open(reference: str, timeout: float) -> Signer: ...
+    def public_key(self) -> str: ...
+
+@final
 class Home:
     def __new__(
-        cls, places: list[_Path | None], init: tuple[list[str], str | None] | None
+        cls,
+        places: list[_Path | None],
+        init: tuple[list[str], str | None] | None,
+        signers: list[tuple[str | None, Signer]],
     ) -> Home: ...
     def close(self) -> None: ...
     def agent(self, name: str) -> tuple[str, str]: ...

@@ -7,7 +7,11 @@ use handseal_ledger::EventCounter;
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
 
-use crate::{call::call, slot::Slot};
+use crate::{
+    call::call,
+    signer::{Given, Signers},
+    slot::Slot,
+};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(Arc<Slot>);
@@ -30,18 +34,21 @@ impl Home {
         py: Python<'_>,
         places: [Option<PathBuf>; 4],
         init: Option<(Vec<String>, Option<String>)>,
+        signers: Given,
     ) -> PyResult<Self> {
         call(py, || {
             let [home, config, store, secrets] = places;
             let location = Location { home, config, store, secrets }.or_environment().absolute()?;
+            let signers = Signers::new(signers)?;
+            let options = signers.give(location.options()?);
             let home = match init {
                 Some((agents, owner)) => {
                     let owner = owner.as_deref().map(PublicKey::from_pasted).transpose()?;
-                    location.options()?.init(agents, owner)?
+                    options.init(agents, owner)?
                 }
-                None => location.open()?,
+                None => options.open()?,
             };
-            Ok(Self(Slot::new(location, home)))
+            Ok(Self(Slot::new(location, signers, home)))
         })
     }
 

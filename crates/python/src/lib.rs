@@ -6,6 +6,7 @@ mod error;
 mod evidence;
 mod handoff;
 mod home;
+mod signer;
 mod slot;
 mod text;
 
@@ -33,6 +34,7 @@ mod _native {
         handoff::{read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         run,
+        signer::Signer,
         text::{agent_id, check_role_tokens, clean},
     };
 

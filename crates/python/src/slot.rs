@@ -6,17 +6,21 @@ use anyhow::Result;
 use handseal::{Checker, Home, Location};
 use handseal_core::lock;
 
+use crate::signer::Signers;
+
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Slot {
     location: Location,
+    signers: Signers,
     home: Mutex<Option<Home>>,
     checker: Mutex<Option<Checker>>,
 }
 
 impl Slot {
-    pub(crate) fn new(location: Location, home: Home) -> Arc<Self> {
-        let slot = Arc::new(Self { location, home: Some(home).into(), checker: None.into() });
+    pub(crate) fn new(location: Location, signers: Signers, home: Home) -> Arc<Self> {
+        let slot =
+            Arc::new(Self { location, signers, home: Some(home).into(), checker: None.into() });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&slot));
@@ -24,7 +28,7 @@ impl Slot {
     }
 
     pub(crate) fn home(&self) -> Result<Home> {
-        kept(&self.home, || Ok(self.location.open()?))
+        kept(&self.home, || Ok(self.signers.give(self.location.options()?).open()?))
     }
 
     pub(crate) fn checker(&self) -> Result<Checker> {

@@ -105,7 +105,9 @@ def test_the_stub_matches_the_native_module(python):
     assert "Success" in python("-m", "mypy.stubtest", "--allowlist", "allowed", "handseal._native")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "crates/python/README.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/signers.md", "crates/python/README.md"]
+)
 def test_the_documented_programs_run(page, python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     python("-c", "\n".join(blocks))

@@ -1,10 +1,12 @@
 //! `handseal init`: makes a home.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use handseal::{KeyState, PublicKey};
 
 use super::keys::hint_at_config;
-use crate::{Exit, Location, output::say};
+use crate::{Exit, Location, output::say, signer};
 
 /// Make a home in which these agents have keys and may message each other
 #[derive(clap::Args)]
@@ -16,12 +18,22 @@ pub(crate) struct Init {
     /// Pin this owner's public key, in place of making an owner key here
     #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Option<PublicKey>,
+    /// Use the owner key at this reference, and store no private one: ssh-agent:FILE.pub, pkcs11:… or exec:COMMAND
+    #[arg(long, value_name = "REF", conflicts_with = "owner")]
+    owner_signer: Option<String>,
+    /// How long that signer has to answer, now and later [default: 10s]
+    #[arg(long, value_name = "SPAN", requires = "owner_signer", value_parser = signer::span)]
+    signer_timeout: Option<Duration>,
 }
 
 impl Init {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let names = self.agents.iter().filter(|name| !name.trim().is_empty());
-        let home = location.options()?.init(names, self.owner)?;
+        let mut options = location.options()?;
+        if let Some(signer) = signer::open(self.owner_signer.as_deref(), self.signer_timeout)? {
+            options = options.owner_signer(signer);
+        }
+        let home = options.init(names, self.owner)?;
         say!(
             "Made a home in {}, in {} mode.",
             location.folder()?.display(),

@@ -7,19 +7,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use handseal::{Added, AgentId, Home, KeyInfo, KeyState, PublicKey, Timestamp, local_time};
+use handseal::{
+    Added, AgentId, Home, KeyInfo, KeyState, PublicKey, SignerStatus, Timestamp, local_time,
+};
 use serde_json::json;
 
 use crate::{
     Exit, Location, input,
     output::{self, say},
+    signer::SignerArgs,
 };
 
 /// Manage agents' keys and the registry
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  handseal keys add editor")]
 pub(crate) enum Keys {
-    /// List agents, key ids and state
+    /// List agents, key ids and state, and ask each key that is outside the process for a test signature
     #[command(after_help = "Example:\n  handseal keys list --json")]
     List {
         /// Print JSON
@@ -46,11 +49,13 @@ pub(crate) enum Keys {
         #[arg(required_unless_present = "log")]
         agent: Option<AgentId>,
         /// Endorse a key that signs checkpoints: this home's, or another's with --public
-        #[arg(long, conflicts_with = "agent")]
+        #[arg(long, conflicts_with_all = ["agent", "SignerArgs"])]
         log: bool,
         /// The public key, if its private half is elsewhere
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted, conflicts_with = "SignerArgs")]
         public: Option<PublicKey>,
+        #[command(flatten)]
+        signer: SignerArgs,
     },
     /// Replace an agent's key. What the old one signed stays valid
     #[command(after_help = "Example:\n  handseal keys rotate writer")]
@@ -58,8 +63,10 @@ pub(crate) enum Keys {
         /// Whose key it is
         agent: AgentId,
         /// The new public key, if its private half is elsewhere
-        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted, conflicts_with = "SignerArgs")]
         public: Option<PublicKey>,
+        #[command(flatten)]
+        signer: SignerArgs,
     },
     /// Refuse an agent's key from now on
     #[command(after_help = "Example:\n  handseal keys revoke writer --since 2026-09-21T16:00:00Z")]
@@ -89,10 +96,17 @@ pub(crate) enum Keys {
 
 impl Keys {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let home = location.open()?;
+        let home = match &self {
+            Self::Add { agent: Some(agent), signer, .. } | Self::Rotate { agent, signer, .. } => {
+                signer.open(location, Some(agent))?
+            }
+            _ => location.open()?,
+        };
         match self {
-            Self::List { json: true } => output::json(&json!({ "keys": home.keys()? }))?,
-            Self::List { json: false } => list(&home)?,
+            Self::List { json: true } => {
+                output::json(&json!({ "keys": home.keys()?, "signers": home.signers()? }))?
+            }
+            Self::List { json: false } => list(&home, &home.signers()?)?,
             Self::Public { agent: Some(agent), .. } => say!("{}", home.public_key(&agent)?)?,
             Self::Public { log: true, .. } => say!("{}", home.log_key()?)?,
             Self::Public { agent: None, .. } => say!("{}", owner_key(&home)?)?,
@@ -107,7 +121,7 @@ impl Keys {
             Self::Add { agent: None, public, .. } => {
                 tell(home.add_log_key(public)?, "Endorsed the log key", "add --log")?
             }
-            Self::Rotate { agent, public } => tell(
+            Self::Rotate { agent, public, .. } => tell(
                 home.rotate_key(&agent, public)?,
                 &format!("The new key of {agent}"),
                 &format!("rotate {agent}"),
@@ -142,15 +156,31 @@ impl Keys {
     }
 }
 
-fn list(home: &Home) -> Result<()> {
+fn list(home: &Home, signers: &[SignerStatus]) -> Result<()> {
     let keys = home.keys()?;
     let width = keys.iter().map(|key| key.agent_id.as_str().len()).max().unwrap_or_default();
     for key in keys {
-        let here = if key.local { ", private key here" } else { "" };
+        let asked = signers.iter().find(|status| status.public_key == key.public_key);
+        let here = match (&key.signer, asked) {
+            (Some(signer), Some(status)) => format!(", key at {signer}{}", answer(status)),
+            (Some(signer), None) => format!(", key at {signer}"),
+            (None, _) => if key.local { ", private key here" } else { "" }.into(),
+        };
         let since = key.since.map(|since| format!(" since {since}")).unwrap_or_default();
         say!("{:<width$}  {}  {}{since}{here}", key.agent_id, key.key_id, key.state)?;
     }
+    for owner in signers.iter().filter(|status| status.agent_id.is_none()) {
+        say!("The owner's key is at {}{}", owner.signer, answer(owner))?;
+    }
     Ok(())
+}
+
+fn answer(status: &SignerStatus) -> String {
+    match (status.answers, &status.error) {
+        (_, Some(error)) => format!(", which does not sign: {error}"),
+        (Some(_), None) => ", which answers".into(),
+        (None, None) => String::new(),
+    }
 }
 
 fn import(home: &Home, file: &Path, replace: bool) -> Result<()> {
@@ -172,7 +202,7 @@ fn import(home: &Home, file: &Path, replace: bool) -> Result<()> {
             Some(_) => {}
         }
     }
-    list(home)
+    list(home, &[])
 }
 
 fn owner_key(home: &Home) -> Result<PublicKey> {

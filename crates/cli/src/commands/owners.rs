@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     Exit, Location,
     output::{self, say},
+    signer::SignerArgs,
 };
 
 /// Manage the owners: the keys whose word on agents' keys is trusted
@@ -36,6 +37,8 @@ pub(crate) enum Owners {
         /// Do not endorse this log key again: another home's, or one that was lost. Can repeat
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         drop_log_key: Vec<PublicKey>,
+        #[command(flatten)]
+        signer: SignerArgs,
     },
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin \"$KEY\"")]
@@ -48,18 +51,23 @@ pub(crate) enum Owners {
 
 impl Owners {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let home = location.open()?;
+        let home = match &self {
+            Self::Rotate { signer, .. } => signer.open(location, None)?,
+            _ => location.open()?,
+        };
         match self {
             Self::List { json: true } => {
                 output::json(&json!({ "owners": home.owners()?.pinned() }))?
             }
             Self::List { json: false } => {
                 let local = home.local_owner()?;
+                let place = home
+                    .owner_signer()?
+                    .map_or("  (private key here)".into(), |signer| format!("  (key at {signer})"));
                 for owner in home.owners()?.pinned() {
                     let label =
                         owner.label.as_ref().map(|label| format!("  {label}")).unwrap_or_default();
-                    let here =
-                        if local == Some(owner.public_key) { "  (private key here)" } else { "" };
+                    let here = if local == Some(owner.public_key) { &place } else { "" };
                     say!("{}  {}{label}{here}", owner.public_key, owner.key_id)?;
                 }
             }
@@ -69,7 +77,7 @@ impl Owners {
                     if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
                 )?;
             }
-            Self::Rotate { drop_log_key } => {
+            Self::Rotate { drop_log_key, .. } => {
                 say!("The new owner key: {}", home.rotate_owner(&drop_log_key)?)?;
                 say!(
                     "Give it to your auditors. Other homes follow by `handseal keys export` and `keys import`."

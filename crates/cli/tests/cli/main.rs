@@ -18,6 +18,7 @@ mod places;
 mod programs;
 mod report;
 mod revoked;
+mod signers;
 mod sockets;
 #[cfg(target_os = "linux")]
 mod stuck;

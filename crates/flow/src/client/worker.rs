@@ -147,6 +147,10 @@ impl Worker {
             thread::sleep(backoff.pause());
             match self.connect() {
                 Err(Error::Unreachable(_)) => {}
+                // A signer may come back, as a gateway may.
+                Err(error @ Error::Signer(_)) => {
+                    tracing::warn!("not connected, and trying again: {error}")
+                }
                 Err(error) if denials < DENIALS_BEFORE_GIVING_UP => {
                     if denials == 0 {
                         tracing::warn!("not connected, and trying again: {error}");

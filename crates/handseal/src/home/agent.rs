@@ -5,11 +5,16 @@ use std::{path::PathBuf, sync::Arc};
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
 use handseal_gateway::{Draft, Mode, Request, Settings};
-use handseal_identity::{PublicKey, RegistryFault, Signer, SigningKey};
+use handseal_identity::{PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
 
-use super::{Home, layout::read_key, watched::Watched};
+use super::{
+    Home,
+    key::Key,
+    layout::{check_given, read_key},
+    watched::Watched,
+};
 use crate::Error;
 
 /// An agent of a [`Home`], speaking in one of its sessions.
@@ -17,7 +22,7 @@ use crate::Error;
 pub struct Agent {
     pub(crate) home: Home,
     session: SessionKey,
-    key: Arc<Watched<Option<Arc<SigningKey>>>>,
+    key: Arc<Watched<Option<Arc<Key>>>>,
 }
 
 impl Home {
@@ -29,7 +34,7 @@ impl Home {
         if self.settings().mode != Mode::Off && !self.knows(session.agent()) {
             return Err(self.unlisted(session.agent()));
         }
-        let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent())]));
+        let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
         Ok(Agent { home: self.clone(), session, key })
     }
 
@@ -101,7 +106,15 @@ impl Agent {
     }
 
     /// The agent's key, which is the registered one.
-    pub(crate) fn key(&self) -> Result<Arc<SigningKey>, Error> {
+    pub(crate) fn key(&self) -> Result<Arc<Key>, Error> {
+        let (key, layout) = (self.registered_key()?, &self.home.files.layout);
+        if layout.signers.agents.contains_key(self.id()) {
+            check_given(&layout.agent_key(self.id()), &key)?;
+        }
+        Ok(key)
+    }
+
+    fn registered_key(&self) -> Result<Arc<Key>, Error> {
         let path = || self.home.files.layout.agent_key(self.id());
         let local =
             self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new));
@@ -153,8 +166,10 @@ impl Credentials for Agent {
 /// The operator's.
 impl Credentials for Home {
     fn signer(&self) -> Result<Arc<dyn Signer>, FlowError> {
-        let key = read_key(&self.files.layout.owner_key())?;
-        Ok(Arc::new(key.ok_or_else(|| self.not_owner())?))
+        let path = self.files.layout.owner_key();
+        let key = read_key(&path)?.ok_or_else(|| self.not_owner())?;
+        check_given(&path, &key)?;
+        Ok(Arc::new(key))
     }
 
     fn keys(&self) -> Arc<KeysInForce> {

@@ -45,6 +45,7 @@ impl HomeOptions {
         tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
             home.examine_modes(&mut found);
             home.examine_keys(&mut found);
+            home.examine_signers(&mut found);
             home.examine_nonces(&mut found);
             home.examine_log(&mut found);
             home.examine_clock(&mut found);
@@ -60,7 +61,7 @@ impl Home {
         let (secret_file, secret_folder) =
             if layout.chosen_secrets.is_some() { (0o027, 0o002) } else { (0o077, 0o077) };
         let mut keys = handseal_fs::list(&layout.agent_keys(), "json").unwrap_or_default();
-        keys.extend([layout.owner_key(), layout.chain_key(), layout.log_key()]);
+        keys.extend([layout.owner_key().into(), layout.chain_key(), layout.log_key().into()]);
         for key in keys {
             found.mode(&key, secret_file, "holds a secret that others can get at", "600");
         }
@@ -147,6 +148,19 @@ impl Home {
                     format_args!("the owner runs `handseal keys add {agent} --public {key}`"),
                 ),
             }
+        }
+    }
+
+    fn examine_signers(&self, found: &mut Found) {
+        // A folder that cannot be read is a finding of its own.
+        for status in self.signers().unwrap_or_default() {
+            let Some(error) = status.error else { continue };
+            let whose = status.agent_id.map_or("the owner".into(), |agent| format!("\"{agent}\""));
+            found.fail(
+                "keys.signer",
+                format_args!("the key of {whose} is at {}, which does not sign: {error}", status.signer),
+                "start or mend the signer, or correct `signer` in the key file: see docs/signers.md",
+            );
         }
     }
 

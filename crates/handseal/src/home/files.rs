@@ -33,7 +33,7 @@ impl Files {
                 layout.registry(),
                 layout.statements(),
                 layout.owners(),
-                layout.owner_key(),
+                layout.owner_key().into(),
             ]),
             at_start: Arc::new(config),
             layout,
@@ -131,7 +131,13 @@ impl KeySource for Files {
         let next = read_key(&successor_of(&path))?.map(|next| next.public());
         let next = next.filter(|next| endorsed.contains(next));
         match read_wanted_key(&path, |key| Some(key.public()) == next)? {
-            None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(path)),
+            None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(path.into())),
+            Some(key) if key.outside().is_some() => Err(Error::Damaged {
+                path: path.into(),
+                cause:
+                    "a log key signs under the store's lock, so it cannot be outside the process"
+                        .into(),
+            }),
             key => Ok(key.map(|key| Arc::new(key) as _)),
         }
     }

@@ -4,14 +4,18 @@ pub(super) mod change;
 pub(crate) mod import;
 pub(crate) mod list;
 mod owners;
+mod signatures;
 mod statements;
 
 use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Fact, Keyring, PublicKey, Registry, SigningKey, Statement};
+use handseal_identity::{Fact, Keyring, PublicKey, Registry, Signer, Statement};
 use handseal_ledger::KeySource;
 
-use super::layout::{ensure_key, read_key, read_wanted_key, successor_of};
+use super::{
+    key::Key,
+    layout::{ensure_key, read_key, read_wanted_key, successor_of},
+};
 use crate::{Error, Home};
 
 /// Fewer digits of a key id could name another key by a slip of the hand.
@@ -31,7 +35,7 @@ impl Home {
     ///
     /// It never replaces a key that is in force.
     pub fn add_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
-        self.add_in(self.change_keys()?, agent, public)
+        self.change_signed_keys(|change| self.add_in(change, agent, public))
     }
 
     /// Replaces an agent's key with one made elsewhere or, with `None`, a new local one.
@@ -39,13 +43,14 @@ impl Home {
     /// What the old key has signed stays valid. Where the owner is elsewhere, the old key stays
     /// in use until a registry with the new one is imported.
     pub fn rotate_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
-        let change = self.change_keys()?;
-        let keyring = change.keyring()?;
-        match keyring.current(agent) {
-            None if !keyring.is_barred(agent) => Err(Error::NoKey(agent.clone())),
-            Some(current) if public == Some(current) => Ok(Added::Registered(current)),
-            _ => self.replace_in(change, agent, public),
-        }
+        self.change_signed_keys(|change| {
+            let keyring = change.keyring()?;
+            match keyring.current(agent) {
+                None if !keyring.is_barred(agent) => Err(Error::NoKey(agent.clone())),
+                Some(current) if public == Some(current) => Ok(Added::Registered(current)),
+                _ => self.replace_in(change, agent, public),
+            }
+        })
     }
 
     /// Refuses an agent's key from now on: its current one, or the one whose id starts so.
@@ -58,9 +63,18 @@ impl Home {
         key_id: Option<&str>,
         since: Option<Timestamp>,
     ) -> Result<PublicKey, Error> {
-        let mut change = self.change_keys()?;
+        self.change_signed_keys(|change| self.revoke_in(change, agent, key_id, since))
+    }
+
+    fn revoke_in(
+        &self,
+        mut change: KeyChange<'_>,
+        agent: &AgentId,
+        key_id: Option<&str>,
+        since: Option<Timestamp>,
+    ) -> Result<PublicKey, Error> {
         let (registry, now) =
-            (change.registry()?.ok_or_else(|| Error::NoKey(agent.clone()))?, change.writer.now());
+            (change.registry()?.ok_or_else(|| Error::NoKey(agent.clone()))?, change.signing_time());
         if let Some(since) = since.filter(|since| *since > now) {
             return Err(Error::FutureRevocation(since));
         }
@@ -81,6 +95,9 @@ impl Home {
             }
         };
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
+        // For Kurahi, which reads no statements.
+        let is_listed = registry.key_of(agent) == Some(key);
+        let without = is_listed.then(|| registry.without(agent, &owner, now)).transpose()?;
         if since.is_some() || !change.keyring()?.is_revoked(key) {
             // By a clock that is behind the log, "now" would fail records that came before.
             let statement = match change.writer.first_leaf() {
@@ -91,9 +108,8 @@ impl Home {
             };
             change.state([statement?])?;
         }
-        if registry.key_of(agent) == Some(key) {
-            // For Kurahi, which reads no statements.
-            change.save_registry(&registry.without(agent, &owner, now)?)?;
+        if let Some(without) = without {
+            change.save_registry(&without)?;
         }
         change.commit().map(|()| key)
     }
@@ -112,17 +128,18 @@ impl Home {
             Some(key) => sound(key)?,
             None => ensure_key(&self.files.layout.log_key(), self.checker.now())?.public(),
         };
-        let mut change = self.change_keys()?;
-        if !change.writer.keys_in_force().log_keys.contains(&key) {
-            match change.owner_key()? {
-                Some(owner) => {
-                    change.state([Statement::log_key(key, change.writer.now(), &owner)?])?
+        self.change_signed_keys(|mut change| {
+            if !change.writer.keys_in_force().log_keys.contains(&key) {
+                match change.owner_key()? {
+                    Some(owner) => {
+                        change.state([Statement::log_key(key, change.signing_time(), &owner)?])?
+                    }
+                    None if public.is_none() => return Ok(Added::AwaitsOwner(key)),
+                    None => return Err(self.not_owner()),
                 }
-                None if public.is_none() => return Ok(Added::AwaitsOwner(key)),
-                None => return Err(self.not_owner()),
             }
-        }
-        change.commit().map(|()| Added::Registered(key))
+            change.commit().map(|()| Added::Registered(key))
+        })
     }
 
     fn add_in(
@@ -138,13 +155,16 @@ impl Home {
             (None, None) if keyring.is_barred(agent) => {
                 return self.replace_in(change, agent, None);
             }
-            (None, None) => ensure_key(&path, change.writer.now())?.public(),
-            (None, Some(_)) => {
-                read_key(&path)?.ok_or(Error::KeyMissing { agent: agent.clone(), path })?.public()
+            (None, Some(_)) if path.given.is_empty() => {
+                let missing = Error::KeyMissing { agent: agent.clone(), path: path.to_path_buf() };
+                read_key(&path)?.ok_or(missing)?.public()
             }
+            (None, _) => change.plan_key(&path)?.public(),
         };
         match keyring.current(agent) {
-            Some(current) if current == key => Ok(Added::Registered(key)),
+            Some(current) if current == key => {
+                change.save_planned_keys().map(|()| Added::Registered(key))
+            }
             Some(_) => Err(Error::OtherKeyRegistered(agent.clone())),
             None => self.register(change, agent, key, public.is_none()),
         }
@@ -167,7 +187,10 @@ impl Home {
         }) {
             handseal_fs::move_file(&successor_of(&path), &path)?;
         }
-        let key = ensure_key(&successor_of(&path), change.writer.now())?.public();
+        let key = change.plan_key(&successor_of(&path))?.public();
+        if keyring.current(agent) == Some(key) {
+            return Err(Error::SameKey);
+        }
         let added = self.register(change, agent, key, true)?;
         if added == Added::Registered(key) {
             read_wanted_key(&path, |local| local.public() == key)?;
@@ -183,29 +206,32 @@ impl Home {
         key: PublicKey,
         is_local: bool,
     ) -> Result<Added, Error> {
-        let (registry, keyring, now) = (change.registry()?, change.keyring()?, change.writer.now());
-        let mut holders =
-            registry.iter().flat_map(|registry| registry.entries()).filter_map(|entry| entry.key());
+        let (registry, keyring, now) =
+            (change.registry()?, change.keyring()?, change.signing_time());
         if keyring.is_spent(sound(key)?) {
             return Err(Error::KeySpent);
-        } else if let Some((holder, _)) = holders.find(|(_, held)| *held == key) {
-            return Err(Error::KeyInUse(holder));
+        } else if is_local && change.writer.keys_in_force().owners.is_pinned(key) {
+            return Err(Error::KeyIsOwners);
         }
+        change.check_unused(key)?;
         let Some(owner) = change.owner_key()? else {
+            change.save_planned_keys()?;
             return if is_local { Ok(Added::AwaitsOwner(key)) } else { Err(self.not_owner()) };
         };
-        if let Some(old) = keyring.current(agent) {
-            change.state([Statement::retired(agent.clone(), old, now, &owner)?])?;
-        }
-        change.save_registry(&match registry {
+        let next = match registry {
             Some(registry) => registry.with([(agent, key)], &owner, now)?,
             None => Registry::try_sign([(agent, key)], &owner, now)?,
-        })?;
+        };
+        if let Some(old) = keyring.current(agent) {
+            let at = change.retirement_time(&owner, self.files.settings().window());
+            change.state([Statement::retired(agent.clone(), old, at, &owner)?])?;
+        }
+        change.save_registry(&next)?;
         change.commit().map(|()| Added::Registered(key))
     }
 
     /// The key of an agent that is about to sign, made and registered if this is its first send.
-    pub(super) fn enrol(&self, agent: &AgentId) -> Result<SigningKey, Error> {
+    pub(super) fn enrol(&self, agent: &AgentId) -> Result<Key, Error> {
         // A key file is written before its entry, so in this order a first send elsewhere cannot
         // look like a lost key.
         let registered = self.checker.ledger().read_keys_in_force()?.registered()?;
@@ -214,7 +240,7 @@ impl Home {
             keyring.current(agent).map_or_else(|| self.first_key(agent, &keyring), Ok)?;
         let path = self.files.layout.agent_key(agent);
         let key = read_wanted_key(&path, |key| key.public() == expected)?
-            .ok_or(Error::KeyMissing { agent: agent.clone(), path })?;
+            .ok_or(Error::KeyMissing { agent: agent.clone(), path: path.into() })?;
         match key.public() {
             public if public == expected => Ok(key),
             public if keyring.is_revoked(public) => Err(Error::Revoked(agent.clone())),
@@ -234,12 +260,14 @@ impl Home {
             _ if !self.config().lists(agent) => return Err(self.unlisted(agent)),
             _ => {}
         }
-        let change = self.change_keys()?;
-        // The log may know of a revocation that the files have lost.
-        if change.keyring()?.is_barred(agent) {
-            return Err(Error::Revoked(agent.clone()));
-        }
-        match self.add_in(change, agent, None)? {
+        let added = self.change_signed_keys(|change| {
+            // The log may know of a revocation that the files have lost.
+            if change.keyring()?.is_barred(agent) {
+                return Err(Error::Revoked(agent.clone()));
+            }
+            self.add_in(change, agent, None)
+        })?;
+        match added {
             Added::Registered(key) => Ok(key),
             Added::AwaitsOwner(key) => unregistered(key),
         }

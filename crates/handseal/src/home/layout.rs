@@ -3,14 +3,17 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use handseal_audit::ChainKey;
 use handseal_core::{AgentId, Timestamp};
 use handseal_fs::Context;
-use handseal_identity::{Owners, RegistryFault, SigningKey, Statement};
+use handseal_identity::{Owners, RegistryFault, Signer, SigningKey, Statement};
+use handseal_signers::OutsideSigner;
 use zeroize::Zeroizing;
 
+use super::key::{GivenSigners, Key, KeyPath};
 use crate::{Config, Error, LedgerError};
 
 /// Where each of a home's files is, and how it is read.
@@ -19,11 +22,12 @@ pub(super) struct Layout {
     pub(super) home: PathBuf,
     pub(super) chosen_config: Option<PathBuf>,
     pub(super) chosen_secrets: Option<PathBuf>,
+    pub(super) signers: Arc<GivenSigners>,
 }
 
 impl Layout {
     pub(super) fn new(home: PathBuf) -> Self {
-        Self { home, chosen_config: None, chosen_secrets: None }
+        Self { home, chosen_config: None, chosen_secrets: None, signers: Arc::default() }
     }
 
     pub(super) fn config(&self) -> PathBuf {
@@ -34,24 +38,30 @@ impl Layout {
         self.chosen_secrets.clone().unwrap_or_else(|| self.home.join("secrets"))
     }
 
-    pub(super) fn owner_key(&self) -> PathBuf {
-        self.secrets().join("policy-owner.json")
+    pub(super) fn owner_key(&self) -> KeyPath {
+        self.key_path(self.secrets().join("policy-owner.json"), &self.signers.owner)
     }
 
     pub(super) fn agent_keys(&self) -> PathBuf {
         self.secrets().join("agent-keys")
     }
 
-    pub(super) fn agent_key(&self, agent: &AgentId) -> PathBuf {
-        self.agent_keys().join(format!("{agent}.json"))
+    pub(super) fn agent_key(&self, agent: &AgentId) -> KeyPath {
+        let given = self.signers.agents.get(agent).map_or(&[][..], Vec::as_slice);
+        self.key_path(self.agent_keys().join(format!("{agent}.json")), given)
     }
 
     pub(super) fn chain_key(&self) -> PathBuf {
         self.secrets().join("audit-chain.key")
     }
 
-    pub(super) fn log_key(&self) -> PathBuf {
-        self.secrets().join("log-key.json")
+    pub(super) fn log_key(&self) -> KeyPath {
+        self.key_path(self.secrets().join("log-key.json"), &[])
+    }
+
+    fn key_path(&self, path: PathBuf, given: &[OutsideSigner]) -> KeyPath {
+        let may_return_to_disk = self.signers.may_return_to_disk;
+        KeyPath { path, given: given.into(), may_return_to_disk, replaces: None }
     }
 
     pub(super) fn statements(&self) -> PathBuf {
@@ -127,20 +137,34 @@ impl Layout {
     }
 }
 
-pub(super) fn read_key(path: &Path) -> Result<Option<SigningKey>, LedgerError> {
-    read(path, SigningKey::from_file)
+pub(super) fn read_key(path: &KeyPath) -> Result<Option<Key>, LedgerError> {
+    read(path, |text| Key::from_file(text, path))
+}
+
+/// Fails if the home was opened with a signer for `path`, and would sign with `key` in its place.
+pub(super) fn check_given(path: &KeyPath, key: &Key) -> Result<(), Error> {
+    let is_given = |key: &Key| path.given_for(key.public()).is_some();
+    // The old key stays in use while a new one waits for the owner.
+    if path.given.is_empty()
+        || is_given(key)
+        || read_key(&successor_of(path))?.is_some_and(|next| is_given(&next))
+    {
+        return Ok(());
+    }
+    Err(Error::OtherKeyInFile(path.to_path_buf()))
 }
 
 /// Where the key that is to replace the one at `path` waits until the owner has vouched for it.
-pub(super) fn successor_of(path: &Path) -> PathBuf {
-    path.with_added_extension("next")
+pub(super) fn successor_of(path: &KeyPath) -> KeyPath {
+    let replaces = Some(path.clone().into());
+    KeyPath { path: path.with_added_extension("next"), replaces, ..path.clone() }
 }
 
 /// The key at `path` if it is `wanted` or, failing that, its successor, which then takes its place.
 pub(super) fn read_wanted_key(
-    path: &Path,
-    wanted: impl Fn(&SigningKey) -> bool,
-) -> Result<Option<SigningKey>, LedgerError> {
+    path: &KeyPath,
+    wanted: impl Fn(&Key) -> bool,
+) -> Result<Option<Key>, LedgerError> {
     // The successor first, since another process may be moving it.
     let (next, current) =
         (read_key(&successor_of(path)).ok().flatten().filter(&wanted), read_key(path));
@@ -163,8 +187,70 @@ pub(super) fn keep_aside(path: &Path) -> Result<(), LedgerError> {
 }
 
 /// The key at `path`, made if there is none.
-pub(super) fn ensure_key(path: &Path, now: Timestamp) -> Result<SigningKey, LedgerError> {
-    ensure(path, SigningKey::from_file, || Ok(SigningKey::new_file(now)?.1))
+pub(super) fn ensure_key(path: &KeyPath, now: Timestamp) -> Result<Key, Error> {
+    PlannedKey::new(path, now)?.save()
+}
+
+/// The key that a file is to hold, so that it can be signed for before anything is written.
+#[derive(Clone)]
+pub(super) struct PlannedKey {
+    pub(super) key: Key,
+    pub(super) path: KeyPath,
+    /// What to write, unless the file stays as it is.
+    text: Option<Zeroizing<String>>,
+    pub(super) is_new: bool,
+}
+
+impl PlannedKey {
+    /// The key at `path` or, if there is none, the signer given for it, or a new private key.
+    pub(super) fn new(path: &KeyPath, now: Timestamp) -> Result<Self, Error> {
+        let found = read_key(path)?;
+        let is_new = found.is_none();
+        let (key, text) = match (found, path.given.last()) {
+            (Some(found), Some(given)) if found.public() != given.public() => {
+                return Err(match path.replaces {
+                    Some(_) => Error::OtherKeyWaiting(path.to_path_buf()),
+                    None => Error::OtherKeyInFile(path.to_path_buf()),
+                });
+            }
+            (_, Some(given)) => (Key::Outside(given.clone()), Some(given.to_file(now))),
+            (Some(found), None) => (found, None),
+            (None, None) => {
+                let (key, text) = SigningKey::new_file(now)?;
+                (Key::Private(key.into()), Some(text))
+            }
+        };
+        // A damaged file is replaced as a lost one is.
+        if let Some(old) = path.replaces.as_ref().and_then(|old| read_key(old).ok()?)
+            && let (Some(signer), None, false) =
+                (old.outside(), key.outside(), path.may_return_to_disk)
+        {
+            return Err(Error::KeyIsOutside(signer.to_string()));
+        }
+        Ok(Self { key, path: path.clone(), text, is_new })
+    }
+
+    /// Returns the key that the file then holds, which is another if a process has won a race for it.
+    pub(super) fn save(&self) -> Result<Key, Error> {
+        let path = &self.path;
+        match &self.text {
+            Some(text) if self.is_new => {
+                return Ok(ensure(path, |text| Key::from_file(text, path), || Ok(text.clone()))?);
+            }
+            // The same key, in the place where it is now.
+            Some(text) => handseal_fs::replace(path, text.as_bytes())?,
+            None => handseal_fs::sync_name(path)?,
+        }
+        Ok(self.key.clone())
+    }
+
+    /// The same for a key that has been signed for, which no other can stand in for.
+    pub(super) fn save_exactly(&self) -> Result<(), Error> {
+        match self.save()?.public() == self.key.public() {
+            true => Ok(()),
+            false => Err(Error::OtherKeyInFile(self.path.to_path_buf())),
+        }
+    }
 }
 
 fn read<T, E: Display>(

@@ -17,6 +17,7 @@ mod log;
 mod messages;
 mod new_since;
 mod outage;
+mod outside_keys;
 mod proofs;
 mod recovery;
 mod reload;

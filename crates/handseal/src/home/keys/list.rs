@@ -25,8 +25,11 @@ pub struct KeyInfo {
     /// When it was retired, or from when it is revoked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-    /// Whether its private half is in this home.
+    /// Whether this home has its private half, or the reference to that.
     pub local: bool,
+    /// That reference, without a PIN, or `host`. [`Home::signers`] asks whether it answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
 }
 
 /// What a key is good for.
@@ -69,10 +72,11 @@ impl Home {
                 _ => None,
             })
         };
-        let mut local = Vec::new();
+        let mut local = BTreeMap::new();
         for agent in self.local_agents()? {
+            let key = read_key(&self.files.layout.agent_key(&agent))?;
             local.extend(
-                read_key(&self.files.layout.agent_key(&agent))?.map(|key| (agent, key.public())),
+                key.map(|key| ((agent, key.public()), key.outside().map(ToString::to_string))),
             );
         }
         let registered = registry
@@ -81,7 +85,7 @@ impl Home {
             .filter_map(|entry| entry.key());
         // In rising order of weight: the last word on a key stands.
         let mut states = BTreeMap::from_iter(
-            local.iter().map(|key| (key.clone(), (KeyState::Unregistered, None))),
+            local.keys().map(|key| (key.clone(), (KeyState::Unregistered, None))),
         );
         states.extend(
             stated(KeyState::Retired)
@@ -89,9 +93,9 @@ impl Home {
                 .chain(stated(KeyState::Revoked)),
         );
 
-        local.sort();
         let info = |(key, (state, since)): ((AgentId, PublicKey), _)| KeyInfo {
-            local: local.binary_search(&key).is_ok(),
+            local: local.contains_key(&key),
+            signer: local.get(&key).cloned().flatten(),
             key_id: key.1.id(),
             agent_id: key.0,
             public_key: key.1,

@@ -1,12 +1,12 @@
 //! Pinning, unpinning and replacing owners.
 
-use handseal_identity::{Fact, Lineage, Owners, PublicKey, Statement};
+use handseal_identity::{Fact, Lineage, Owners, PublicKey, Signer, Statement};
 use handseal_ledger::KeySource;
 
-use super::change::sound;
+use super::change::{KeyChange, sound};
 use crate::{
     Error, Home,
-    home::layout::{ensure_key, read_key, read_wanted_key, successor_of},
+    home::layout::{read_key, read_wanted_key, successor_of},
 };
 
 impl Home {
@@ -40,7 +40,10 @@ impl Home {
     /// If it signed the registry, the local owner key signs that anew; with no such key here,
     /// messages are rejected until another owner's registry is imported.
     pub fn unpin_owner(&self, key: PublicKey) -> Result<(), Error> {
-        let mut change = self.change_keys()?;
+        self.change_signed_keys(|change| self.unpin_in(change, key))
+    }
+
+    fn unpin_in(&self, mut change: KeyChange<'_>, key: PublicKey) -> Result<(), Error> {
         let (mut owners, now) = (self.files.layout.read_owners()?, change.writer.now());
         if !owners.unpin(key, now.max(change.writer.latest())) {
             return Err(Error::NotPinned(key));
@@ -50,9 +53,11 @@ impl Home {
         let orphaned = change.registry().ok().flatten().filter(|registry| registry.signer() == key);
         match (change.owner_key()?.filter(|local| local.public() != key), orphaned) {
             (Some(local), orphaned) => {
+                let adopted = orphaned.map(|it| it.with([], &local, change.signing_time()));
+                let adopted = adopted.transpose()?;
                 change.state(change.restated(key, &local)?)?;
-                if let Some(registry) = orphaned {
-                    change.save_registry(&registry.with([], &local, now)?)?;
+                if let Some(registry) = adopted {
+                    change.save_registry(&registry)?;
                 }
             }
             (None, Some(_)) => tracing::warn!(
@@ -73,19 +78,25 @@ impl Home {
     /// two could write a log that the new owner appears to vouch for. Other log keys are endorsed
     /// again, except for `dropped_log_keys`.
     pub fn rotate_owner(&self, dropped_log_keys: &[PublicKey]) -> Result<PublicKey, Error> {
-        let mut change = self.change_keys()?;
-        let (registry, layout, now) = (change.registry()?, change.layout, change.writer.now());
-        let old = change.owner_key()?.ok_or_else(|| self.not_owner())?;
+        self.change_signed_keys(|change| self.rotate_owner_in(change, dropped_log_keys))
+    }
+
+    fn rotate_owner_in(
+        &self,
+        mut change: KeyChange<'_>,
+        dropped_log_keys: &[PublicKey],
+    ) -> Result<PublicKey, Error> {
+        let (registry, layout, now) = (change.registry()?, change.layout, change.signing_time());
+        let old = change.old_owner_key()?.ok_or_else(|| self.not_owner())?;
         let is_endorsed = |key: &&PublicKey| change.writer.keys_in_force().log_keys.contains(key);
         if let Some(unknown) = dropped_log_keys.iter().find(|key| !is_endorsed(key)) {
             return Err(Error::NotALogKey(*unknown));
         }
         let old_log_key = self.files.log_key(false)?.map(|key| key.public());
         let paths = [layout.owner_key(), layout.log_key()];
-        let [next, log_key] = paths.each_ref().map(|path| ensure_key(&successor_of(path), now));
+        let [next, log_key] = paths.each_ref().map(|path| change.plan_key(&successor_of(path)));
         let (next, log_key, mut owners) = (next?, log_key?.public(), layout.read_anchors()?);
-        owners.pin(next.public(), None, now);
-        change.save_owners(&owners)?;
+        check_successor(&change, old.public(), next.public())?;
 
         let mut restated = change.restated(old.public(), &next)?;
         restated.retain(|said| {
@@ -95,9 +106,15 @@ impl Home {
         });
         let new =
             [Statement::succession(&old, &next, now)?, Statement::log_key(log_key, now, &next)?];
+        let registry = registry.map(|registry| registry.with([], &next, now)).transpose()?;
+
+        // What is not signed is dated as it is written.
+        let now = change.writer.now();
+        owners.pin(next.public(), None, now);
+        change.save_owners(&owners)?;
         change.state(new.into_iter().chain(restated))?;
         if let Some(registry) = registry {
-            change.save_registry(&registry.with([], &next, now)?)?;
+            change.save_registry(&registry)?;
         }
         // A rotation that was interrupted may have left an earlier key pinned too.
         let lineage = Lineage::after(owners.clone(), change.statements(), now);
@@ -110,4 +127,15 @@ impl Home {
         }
         change.commit().map(|()| next.public())
     }
+}
+
+/// A signer's key, unlike one that is made here, may have a past.
+fn check_successor(change: &KeyChange<'_>, old: PublicKey, next: PublicKey) -> Result<(), Error> {
+    let was_owner = |said: &Statement| *said.fact() == Fact::Successor && said.owner() == next;
+    if next == old {
+        return Err(Error::SameKey);
+    } else if change.statements().iter().any(was_owner) || change.keyring()?.is_spent(next) {
+        return Err(Error::KeySpent);
+    }
+    change.check_unused(next)
 }
