@@ -21,4 +21,4 @@ class HomeError(Error):
 
 
 class StoreError(Error):
-    """The store failed. A later attempt may succeed, and a handoff step is safe to repeat."""
+    """The store or a signer failed. Try again: a handoff step is safe to repeat."""

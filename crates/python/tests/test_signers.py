@@ -82,11 +82,11 @@ def test_others_go_on_while_a_callable_waits_and_it_may_use_the_home():
 
     service.sign = slow
     with ThreadPoolExecutor() as pool:
-        request = pool.submit(home.agent("writer").request, "researcher", "task")
+        request = pool.submit(home.agent("writer").handoff_request, "researcher", "task")
         assert entered.wait(60)
         assert delivers(home, "researcher", "writer")
         released.set()
-        assert request.result().id == home.handoff_list()[0]["id"]
+        assert home.handoff_show(request.result())["state"] == "requested"
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

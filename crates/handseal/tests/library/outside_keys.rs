@@ -156,7 +156,8 @@ fn a_signer_that_fails_or_lies_at_any_call_leaves_no_half_made_change() {
 
     let (outside, home) = Outside::new();
     let Outside { site, owner, main } = &outside;
-    assert_all_or_nothing(site, main, 1, || home.agent("main")?.request("ops", TASK));
+    assert_all_or_nothing(site, main, 1, || home.agent("main")?.request_with(&opening("a", "ops")));
+    assert_all_or_nothing(site, main, 1, || home.agent("main")?.cancel("a", None));
     assert_all_or_nothing(site, owner, 1, || home.add_key(&id("new"), None));
     assert_all_or_nothing(site, owner, 2, || home.rotate_key(&id("ops"), None));
     assert_all_or_nothing(site, owner, 2, || home.revoke_key(&id("qa"), None, None));
@@ -169,7 +170,7 @@ fn a_signer_that_fails_or_lies_at_any_call_leaves_no_half_made_change() {
     let home = options.owner_signer(third.signer()).open().unwrap();
     assert_all_or_nothing(site, &third, 7, || home.rotate_owner(&[]));
     assert_eq!(home.local_owner().unwrap(), Some(third.public()));
-    assert!(exported(site, &home, owner.public()).is_clean());
+    assert_eq!(issues(&exported(site, &home, owner.public())), [""; 0]);
 
     let back = site.options().owner_signer(third.signer()).owner_signer(owner.signer());
     assert!(matches!(back.open().unwrap().rotate_owner(&[]), Err(Error::KeySpent)));
