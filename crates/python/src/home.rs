@@ -7,11 +7,7 @@ use handseal_ledger::EventCounter;
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
 
-use crate::{
-    call::call,
-    signer::{Given, Signers},
-    slot::Slot,
-};
+use crate::{call::call, signer, slot::Slot};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(Arc<Slot>);
@@ -34,12 +30,12 @@ impl Home {
         py: Python<'_>,
         places: [Option<PathBuf>; 4],
         init: Option<(Vec<String>, Option<String>)>,
-        signers: Given,
+        signers: signer::Given,
     ) -> PyResult<Self> {
         call(py, || {
             let [home, config, store, secrets] = places;
             let location = Location { home, config, store, secrets }.or_environment().absolute()?;
-            let signers = Signers::new(signers)?;
+            let signers = signer::signers(signers)?;
             let options = signers.give(location.options()?);
             let home = match init {
                 Some((agents, owner)) => {

@@ -5,13 +5,10 @@
 
 use std::time::Duration;
 
-use handseal::{
-    AgentId, Error, HomeOptions, OutsideSigner, PublicKey, SignError, Signer as _,
-    identity::Signature,
-};
+use handseal::{Error, OutsideSigner, PublicKey, SignError, Signer as _, identity::Signature};
 use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 
-use crate::call::call;
+use crate::{call::call, slot::Signers};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Signer(OutsideSigner);
@@ -45,23 +42,11 @@ fn span(seconds: f64) -> Duration {
 /// Signers as Python gives them, each with its agent's name or, for the owner, none.
 pub(crate) type Given = Vec<(Option<String>, Py<Signer>)>;
 
-/// The signers that a home is opened with, each time.
-pub(crate) struct Signers(Vec<(Option<AgentId>, OutsideSigner)>);
-
-impl Signers {
-    pub(crate) fn new(given: Given) -> Result<Self, Error> {
-        let read = |(name, signer): (Option<String>, Py<Signer>)| {
-            Ok((name.as_deref().map(str::parse).transpose()?, signer.get().0.clone()))
-        };
-        given.into_iter().map(read).collect::<Result<_, _>>().map(Self)
-    }
-
-    pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {
-        self.0.iter().cloned().fold(options, |options, (agent, signer)| match agent {
-            Some(agent) => options.agent_signer(agent, signer),
-            None => options.owner_signer(signer),
-        })
-    }
+pub(crate) fn signers(given: Given) -> Result<Signers, Error> {
+    let read = |(name, signer): (Option<String>, Py<Signer>)| {
+        Ok((name.as_deref().map(str::parse).transpose()?, signer.get().0.clone()))
+    };
+    given.into_iter().map(read).collect::<Result<_, _>>().map(Signers)
 }
 
 struct Callable(PublicKey, Py<PyAny>);

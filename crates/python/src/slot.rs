@@ -3,10 +3,8 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
-use handseal::{Checker, Home, Location};
+use handseal::{AgentId, Checker, Home, HomeOptions, Location, OutsideSigner};
 use handseal_core::lock;
-
-use crate::signer::Signers;
 
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
@@ -39,6 +37,18 @@ impl Slot {
     pub(crate) fn close(&self) {
         let mut checker = lock(&self.checker);
         (*checker, *lock(&self.home)) = (None, None);
+    }
+}
+
+/// The signers that a home is opened with each time, each an agent's or the owner's.
+pub(crate) struct Signers(pub(crate) Vec<(Option<AgentId>, OutsideSigner)>);
+
+impl Signers {
+    pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {
+        self.0.iter().cloned().fold(options, |options, (agent, signer)| match agent {
+            Some(agent) => options.agent_signer(agent, signer),
+            None => options.owner_signer(signer),
+        })
     }
 }
 

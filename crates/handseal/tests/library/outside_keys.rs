@@ -299,6 +299,26 @@ fn a_signer_that_hangs_delays_no_other_agent_on_a_gateway() {
 }
 
 #[test]
+fn an_agent_reconnects_once_its_signer_is_back() {
+    /// More than the refusals after which an agent gives up.
+    const FAILURES: usize = 8;
+    let (outside, home) = Outside::new();
+    let (gateway, second) = (Gateway::start(&home).unwrap(), Service::new("second"));
+    let home = outside.options().agent_signer(id("main"), second.signer()).open().unwrap();
+    let main = Client::new(home.agent("main").unwrap(), gateway.clone());
+    let _serving = main.serve(|_: &Run| Ok(None)).unwrap();
+    for call in 0..FAILURES {
+        second.after(call, Box::new(|| Err(SignError("it is down".into()))));
+    }
+    let (tell, told) = mpsc::channel();
+    second.after(FAILURES, Box::new(move || Ok(tell.send(()).ok().and(None))));
+    // The gateway drops the old key's connection.
+    home.rotate_key(&id("main"), None).unwrap();
+    told.recv_timeout(PATIENCE).unwrap();
+    gateway.stop(PATIENCE);
+}
+
+#[test]
 fn a_signer_that_is_not_the_key_in_force_is_not_passed_over() {
     let (site, _) = Site::new();
     let other = || Service::new("other").signer();

@@ -92,14 +92,17 @@ fn log_in(uri: &Uri) -> Result<Session, String> {
     };
     let refused = REFUSED_PINS.get(format!("{} {}", info.serial_number(), info.label()));
     let (mut refused, hash) = (lock(&refused), sha256(&pin));
-    if !refused.contains(&hash) {
-        match session.login_with_raw(UserType::User, &RawAuthPin::new(pin.to_vec().into())) {
-            Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => return Ok(session),
-            Err(Error::Pkcs11(RvError::PinIncorrect, _)) => refused.push(hash),
-            Err(error) => return Err(said(error)),
-        }
+    if refused.contains(&hash) {
+        return Err("the token refused the PIN before, and more tries could lock it".into());
     }
-    Err("the token refused the PIN, which this process will not try again".into())
+    match session.login_with_raw(UserType::User, &RawAuthPin::new(pin.to_vec().into())) {
+        Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => Ok(session),
+        Err(Error::Pkcs11(RvError::PinIncorrect, _)) => {
+            refused.push(hash);
+            Err("the token refused the PIN".into())
+        }
+        Err(error) => Err(said(error)),
+    }
 }
 
 fn find(
