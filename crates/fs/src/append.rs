@@ -12,7 +12,8 @@ use crate::{
     Context, Error, Lock, hook,
     op::DiskOp,
     owner,
-    write::{folder_of, open_to_append, sync_folder},
+    owner::folder_of,
+    write::{open_to_append, sync_folder},
 };
 
 /// A private file that is only added to, by whoever holds its [`Lock`].

@@ -7,8 +7,6 @@ use std::{
     path::Path,
 };
 
-use crate::write::folder_of;
-
 const ROOT: u32 = 0;
 
 /// Opens `path`. Root does not follow a user's link to what is not that user's: it would change the
@@ -57,6 +55,10 @@ pub(crate) fn inherit(new: &File, path: &Path) -> io::Result<()> {
     }
     let advice = format!("its owner could no longer read it: run this as user {}", old.uid());
     Err(io::Error::new(io::ErrorKind::PermissionDenied, advice))
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// A link says nothing of who may read what takes its place.

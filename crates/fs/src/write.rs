@@ -10,7 +10,11 @@ use std::{
 use rustix::fs::OFlags;
 use tempfile::NamedTempFile;
 
-use crate::{Context, Error, hook, op::DiskOp, owner};
+use crate::{
+    Context, Error, hook,
+    op::DiskOp,
+    owner::{self, folder_of},
+};
 
 /// Makes a private folder and those above it, durably. An existing folder is left as it is.
 ///
@@ -161,10 +165,6 @@ pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, 
         }
         .cannot(action, path)
     })
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 #[cfg(test)]

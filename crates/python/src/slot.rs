@@ -3,20 +3,22 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
-use handseal::{Checker, Home, Location};
+use handseal::{AgentId, Checker, Home, HomeOptions, Location, OutsideSigner};
 use handseal_core::lock;
 
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Slot {
     location: Location,
+    signers: Signers,
     home: Mutex<Option<Home>>,
     checker: Mutex<Option<Checker>>,
 }
 
 impl Slot {
-    pub(crate) fn new(location: Location, home: Home) -> Arc<Self> {
-        let slot = Arc::new(Self { location, home: Some(home).into(), checker: None.into() });
+    pub(crate) fn new(location: Location, signers: Signers, home: Home) -> Arc<Self> {
+        let slot =
+            Arc::new(Self { location, signers, home: Some(home).into(), checker: None.into() });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&slot));
@@ -24,7 +26,7 @@ impl Slot {
     }
 
     pub(crate) fn home(&self) -> Result<Home> {
-        kept(&self.home, || Ok(self.location.open()?))
+        kept(&self.home, || Ok(self.signers.give(self.location.options()?).open()?))
     }
 
     pub(crate) fn checker(&self) -> Result<Checker> {
@@ -35,6 +37,18 @@ impl Slot {
     pub(crate) fn close(&self) {
         let mut checker = lock(&self.checker);
         (*checker, *lock(&self.home)) = (None, None);
+    }
+}
+
+/// The signers that a home is opened with each time, each an agent's or the owner's.
+pub(crate) struct Signers(pub(crate) Vec<(Option<AgentId>, OutsideSigner)>);
+
+impl Signers {
+    pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {
+        self.0.iter().cloned().fold(options, |options, (agent, signer)| match agent {
+            Some(agent) => options.agent_signer(agent, signer),
+            None => options.owner_signer(signer),
+        })
     }
 }
 

@@ -19,6 +19,7 @@ mod programs;
 mod report;
 mod revoked;
 mod rules;
+mod signers;
 mod sockets;
 #[cfg(target_os = "linux")]
 mod stuck;
