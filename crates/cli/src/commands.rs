@@ -8,6 +8,7 @@ mod doctor;
 mod evidence;
 mod handoff;
 mod init;
+mod join;
 mod keys;
 mod manual;
 mod owners;
@@ -46,6 +47,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Demo(demo::Demo),
     Init(init::Init),
+    Join(join::Join),
     Doctor(doctor::Doctor),
     Sign(sign::Sign),
     Check(check::Check),
@@ -78,6 +80,7 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.run(),
             Self::Init(init) => init.run(location),
+            Self::Join(join) => join.run(location),
             Self::Doctor(doctor) => doctor.run(location),
             Self::Sign(sign) => sign.run(location),
             Self::Check(check) => check.run(location),

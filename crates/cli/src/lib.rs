@@ -13,6 +13,7 @@ mod args;
 mod commands;
 mod dashes;
 mod evidence;
+mod gateway_keys;
 mod input;
 mod network;
 mod output;

@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use handseal::{
-    Code, Error, Location,
-    flow::{Answer, Cause, Client, Status},
+    Code, Error, GatewayAddress, Home, Location,
+    flow::{Answer, Cause, Client, Polling, Status},
 };
 use handseal_server::WebSocket;
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,26 +24,60 @@ pub(crate) const SESSION: &str = "HANDSEAL_SESSION";
 /// Where the gateway is.
 #[derive(clap::Args)]
 pub(crate) struct Remote {
-    /// The gateway: ws://HOST:PORT on loopback, else wss://HOST:PORT
+    /// The gateway: ws://HOST:PORT on loopback, else wss://HOST:PORT [default: the one that this home has joined]
     #[arg(long, env = "HANDSEAL_GATEWAY", hide_env_values = true, value_name = "URL")]
-    gateway: String,
+    gateway: Option<String>,
     /// Trust only the certificates in this PEM file [default: the system's roots]
     #[arg(long, env = "HANDSEAL_CA", value_name = "FILE", value_parser = input::any_path())]
     ca: Option<PathBuf>,
 }
 
 impl Remote {
-    pub(crate) fn socket(&self) -> Result<WebSocket> {
-        Location::not_empty(Some(&self.gateway), "--gateway", "HANDSEAL_GATEWAY")?;
+    pub(crate) fn is_given(&self) -> bool {
+        self.gateway.is_some()
+    }
+
+    /// What was given or, failing that, what the home has joined.
+    pub(crate) fn address(&self, home: &Home) -> Result<GatewayAddress> {
+        Location::not_empty(self.gateway.as_ref(), "--gateway", "HANDSEAL_GATEWAY")?;
         Location::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
-        Ok(WebSocket::with_ca(&self.gateway, self.ca.as_deref())?)
+        let (url, ca) = home.gateway()?.map(|joined| (joined.url, joined.ca)).unzip();
+        let url = self.gateway.clone().or(url).context(
+            "name the gateway with --gateway or HANDSEAL_GATEWAY: this home has joined none",
+        )?;
+        Ok(GatewayAddress { url, ca: self.ca.clone().or(ca.flatten()) })
+    }
+
+    pub(crate) fn socket(&self, home: &Home) -> Result<WebSocket> {
+        socket(&self.address(home)?)
     }
 
     /// The variables by which another process, in any folder, finds the same gateway.
-    pub(crate) fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
-        let ca = self.ca.as_ref().map(path::absolute).transpose()?;
-        let gateway = ("HANDSEAL_GATEWAY", self.gateway.clone().into());
+    pub(crate) fn variables(&self, home: &Home) -> Result<Vec<(&'static str, OsString)>> {
+        let GatewayAddress { url, ca } = self.address(home)?;
+        let (ca, gateway) = (ca.map(path::absolute).transpose()?, ("HANDSEAL_GATEWAY", url.into()));
         Ok(ca.map(|ca| ("HANDSEAL_CA", ca.into())).into_iter().chain([gateway]).collect())
+    }
+}
+
+pub(crate) fn socket(address: &GatewayAddress) -> Result<WebSocket> {
+    Ok(WebSocket::with_ca(&address.url, address.ca.as_deref())?)
+}
+
+/// Keeps a joined home in step with its gateway for as long as a command runs.
+pub(crate) struct Following(Option<Polling>);
+
+impl Following {
+    pub(crate) fn start(home: &Home) -> Result<Self> {
+        let Some(address) = home.gateway()? else { return Ok(Self(None)) };
+        Ok(Self(home.poll(socket(&address)?)?))
+    }
+}
+
+/// A short command would otherwise never finish a poll, and leave the next one old keys.
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|polling| polling.stop(Duration::from_secs(1)));
     }
 }
 

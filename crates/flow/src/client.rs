@@ -3,6 +3,7 @@
 mod connection;
 pub(crate) mod record;
 pub(crate) mod run;
+pub(crate) mod sync;
 mod trust;
 pub(crate) mod worker;
 
@@ -151,6 +152,7 @@ impl Client {
 
     /// [`send`](Self::send) with options.
     pub fn send_with(&self, message: Message) -> Result<Answer, Error> {
+        self.catch_up();
         let to = self.session_named(&message.to)?;
         let (draft, wait) = match message.sibling {
             Some(attachments) => {
@@ -166,6 +168,7 @@ impl Client {
 
     /// Starts a sub-agent. Its result is announced to this client's session.
     pub fn spawn(&self, task: Task) -> Result<Answer, Error> {
+        self.catch_up();
         let routing = Routing {
             lane: Some("subagent".into()),
             label: task.label,
@@ -205,6 +208,20 @@ impl Client {
         }))
     }
 
+    /// In a joined home, connects, and takes in the gateway's keys and rules. Each send does so first.
+    pub fn catch_up(&self) {
+        let Some(home) = &self.trust.follower else { return };
+        let is_connected = lock(&self.connection).as_ref().is_some_and(|it| it.is_open());
+        if !is_connected || home.is_due() {
+            // If this fails, so will the send, which knows when to try again.
+            let has_synced = self.trust.sync(&*self.transport).is_some();
+            if has_synced {
+                let _ = self.connection();
+            }
+        }
+        self.trust.keep_access();
+    }
+
     fn session_named(&self, name: &str) -> Result<SessionKey, Error> {
         Ok(self.trust.credentials.settings().sessions.typed(name)?)
     }
@@ -215,7 +232,14 @@ impl Client {
         steer: bool,
     ) -> Result<(Arc<ClientConnection>, Events), Error> {
         let agent_id = self.session.as_ref().map(|session| session.agent().clone());
-        ClientConnection::open(&*self.transport, &Role { agent_id, receive, steer }, &self.trust)
+        let role = Role { agent_id, receive, steer };
+        let open = || ClientConnection::open(&*self.transport, &role, &self.trust);
+        match open() {
+            Err(error @ Error::Unreachable(_)) => Err(error),
+            // A joined home may have missed that its new key was approved.
+            Err(_) if self.trust.sync(&*self.transport).is_some() => open(),
+            opened => opened,
+        }
     }
 
     fn connection(&self) -> Result<Arc<ClientConnection>, Error> {
@@ -333,6 +357,10 @@ impl Client {
                 };
             was_accepted = answer.status == Status::Accepted;
             if !was_accepted || wait.is_zero() {
+                // The reply may have taken longer than a joined home trusts its keys.
+                if self.trust.follower.as_ref().is_some_and(|home| home.check_expiry().is_err()) {
+                    self.trust.sync(&*self.transport);
+                }
                 let asked = Asked { from: self.session.as_ref(), request };
                 let record = |once| self.trust.take(vec![once]);
                 let mut answer = self.trust.check(|own| own.answer(&asked, answer, signed, record));

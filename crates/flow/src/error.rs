@@ -30,6 +30,12 @@ pub enum Error {
     /// The gateway did not let the client in.
     #[error("the gateway did not let this client in: {0}")]
     Denied(String),
+    /// The gateway does not know the client's key, which an owner may yet register.
+    #[error("the gateway did not let this client in: {0}")]
+    NotRegistered(String),
+    /// The gateway was reached, and did not take the keys or give its own.
+    #[error("the gateway did not sync: {0}")]
+    NotSynced(String),
     /// No thread could be started.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
@@ -61,7 +67,7 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::GatewayRunning | Self::State(_) => Code::Setup,
-            Self::Denied(_) => Code::Refused("unauthenticated"),
+            Self::Denied(_) | Self::NotRegistered(_) => Code::Refused("unauthenticated"),
             Self::AgentId(_) => Code::Malformed,
             Self::Unsendable(cause) => cause.code(),
             Self::Ledger(cause) => cause.code(),

@@ -11,6 +11,7 @@ mod relay;
 pub(crate) mod repair;
 mod shared;
 pub(crate) mod stats;
+mod sync;
 
 use std::{
     io,
@@ -46,7 +47,7 @@ impl Gateway {
     /// Fails if the store cannot be written, or if it is a folder that another gateway is using.
     pub fn start(host: &impl Host) -> Result<Self, Error> {
         let (inputs, received) = mpsc::channel();
-        let shared = Arc::new(Shared::new(host.checker()?, inputs)?);
+        let shared = Arc::new(Shared::new(host.checker()?, host.key_files(), inputs)?);
         let event_loop = EventLoop::new(shared.clone())?;
         let event_loop = thread::Builder::new()
             .name("handseal-gateway".into())

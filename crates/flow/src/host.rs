@@ -2,17 +2,49 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal_core::{SessionKey, Timestamp};
+use handseal_core::{Digest, SessionKey, Timestamp};
 use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed, Settings};
-use handseal_identity::{Binding, Nonce, Signer};
+use handseal_identity::{Binding, Nonce, PublicKey, RegistryFault, Signer};
 use handseal_ledger::{Checker, KeysInForce};
 
-use crate::Error;
+use crate::{Error, Transport};
 
 /// What a gateway runs on.
 pub trait Host {
     /// The checker, for a service that is starting.
     fn checker(&self) -> Result<Checker, Error>;
+
+    /// Where it keeps its keys. With none, an owner can hand in new ones only on a shared store.
+    fn key_files(&self) -> Option<Box<dyn KeyFiles>> {
+        None
+    }
+}
+
+/// A gateway's own copy of the keys.
+pub trait KeyFiles: Send + Sync {
+    /// Keeps and logs what an owner has handed in, as `keys import` takes it.
+    fn import(&self, exported: &str) -> Result<(), Error>;
+
+    /// The key that is to sign the log's checkpoints.
+    fn log_key(&self) -> Option<PublicKey>;
+}
+
+/// A joined home, which takes its keys and access rules from its gateway.
+pub trait Follower: Send + Sync {
+    /// Takes both in now.
+    fn sync(&self, gateway: &dyn Transport) -> Result<(), Error>;
+
+    /// Whether it is time for that.
+    fn is_due(&self) -> bool;
+
+    /// Whether work would fail without it: the keys have expired, or its own may have been replaced.
+    fn needs_sync(&self) -> bool;
+
+    /// Fails while the keys are too old to admit another's signature.
+    fn check_expiry(&self) -> Result<(), RegistryFault>;
+
+    /// Keeps the payload of the event `access`, whose hash is `id`. This is cheap if it has it.
+    fn keep_access(&self, id: Digest, json: &str) -> Result<(), Error>;
 }
 
 impl Host for Checker {
@@ -38,6 +70,11 @@ pub trait Credentials: Send + Sync {
     /// Where to record which messages were taken. With none, the record ends with the client, which
     /// therefore refuses whatever was signed before it was made.
     fn record_folder(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// For a joined home, the way to keep it in step with the gateway.
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
         None
     }
 

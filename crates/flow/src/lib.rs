@@ -29,6 +29,7 @@ pub use backoff::Backoff;
 pub use client::{
     Client, Message, Task,
     run::{Reply, Responder, Run},
+    sync::Polling,
     worker::Serving,
 };
 pub use error::Error;
@@ -45,7 +46,10 @@ pub use handseal_gateway::{
         protocol::frame::{ANNOUNCE_SKIP, Answer, Assignment, Cause, REPLY_SKIP, Status},
     },
 };
-pub use host::{AgentCredentials, Credentials, Host};
+pub use host::{AgentCredentials, Credentials, Follower, Host, KeyFiles};
 pub use transport::{Sink, Transport};
 #[doc(hidden)]
-pub use {client::record::bar_restored_records, gateway::repair::drop_unreadable_state};
+pub use {
+    client::record::bar_restored_records, client::sync::sync,
+    gateway::repair::drop_unreadable_state,
+};

@@ -5,7 +5,7 @@
 mod flows;
 mod outline;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use flows::whole;
 use handseal_core::{
@@ -19,6 +19,7 @@ use serde::Deserialize;
 
 /// Each of so many unlisted names is compared with each of so many unused ones, at every start.
 const MAX_SLIPS: usize = 32;
+const KEYS_EXPIRE: Duration = Duration::from_secs(86_400);
 
 /// A config file, read and validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,9 +29,11 @@ pub struct Config {
     pub settings: std::sync::Arc<Settings>,
     /// `agents.list`, in order.
     pub agents: Vec<AgentId>,
+    /// How long a joined home trusts its keys after it last heard from its gateway.
+    pub keys_expire: Duration,
     /// The agents that may have a key made on their first send.
     pub(crate) named: BTreeSet<AgentId>,
-    mode_is_set: bool,
+    pub(crate) mode_is_set: bool,
     /// A sentence on each key or name that is valid, but probably not what was meant.
     pub(crate) slips: Vec<String>,
 }
@@ -41,6 +44,7 @@ impl Default for Config {
         Self {
             settings: Default::default(),
             agents: Vec::new(),
+            keys_expire: KEYS_EXPIRE,
             named,
             mode_is_set: false,
             slips: Vec::new(),
@@ -49,6 +53,14 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The text of a joined home's config. The access rules come from its gateway.
+    pub(crate) const JOINED: &str = r#"{
+  "agents": {
+    "messaging": { "signing": { "mode": "enforce" } }
+  }
+}
+"#;
+
     /// Reads JSON5.
     pub fn parse(text: &str) -> Result<Self, InvalidConfig> {
         let mut slips = outline::slips(text).map_err(|error| match text.trim() {
@@ -102,6 +114,11 @@ impl Config {
             flows: Flows { siblings: ids.clone(), ..flows },
         };
         let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
+        let keys_expire = signing.keys_expire_seconds.map_or(KEYS_EXPIRE, Duration::from_secs);
+        if keys_expire.is_zero() {
+            let key = "agents.messaging.signing.keysExpireSeconds";
+            return Err(InvalidConfig(format!("{key}: lower than 1")));
+        }
         let in_rules = settings.policy.rules().iter().flat_map(Rule::patterns);
         let patterns = agent_to_agent.allow.iter().map(String::as_str).chain(in_rules);
         let allowed: BTreeSet<AgentId> = patterns.filter_map(|name| name.parse().ok()).collect();
@@ -119,6 +136,7 @@ impl Config {
         Ok(Self {
             settings: settings.into(),
             agents: ids,
+            keys_expire,
             named,
             mode_is_set: signing.mode.is_some(),
             slips,
@@ -242,6 +260,8 @@ struct Signing {
     max_payload_bytes: Option<usize>,
     #[serde(default, deserialize_with = "whole")]
     max_nonces: Option<usize>,
+    #[serde(default, deserialize_with = "whole")]
+    keys_expire_seconds: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -292,6 +312,7 @@ mod tests {
             (signing("maxAgeSeconds:1.5"), "agents.messaging.signing.maxAgeSeconds"),
             (signing("maxPayloadBytes:Infinity"), "agents.messaging.signing.maxPayloadBytes"),
             (signing("maxNonces:0"), "agents.messaging.signing.maxNonces"),
+            (signing("keysExpireSeconds:0"), "agents.messaging.signing.keysExpireSeconds"),
             ("{tools:{agentToAgent:{allow:'*'}}}".into(), "tools.agentToAgent.allow"),
             ("{tools:{agentToAgent:[true,['*']]}}".into(), "tools.agentToAgent"),
         ] {

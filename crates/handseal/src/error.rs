@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use handseal_core::{AgentId, Code, InvalidAgentId};
 use handseal_gateway::Unsendable;
-use handseal_identity::{InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError, Takeover};
+use handseal_identity::{
+    InvalidCode, InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError, Takeover,
+};
 use handseal_store::StoreError;
 
 use crate::InvalidConfig;
@@ -155,6 +157,51 @@ pub enum Error {
     /// A key that was to be trusted is one under which anybody can sign.
     #[error("anybody can sign for this key: give one from `handseal keys public`")]
     WeakKey,
+    /// A text is not a code.
+    #[error(transparent)]
+    InvalidCode(#[from] InvalidCode),
+    /// A code was made in a home that trusts this other owner.
+    #[error(
+        "the code is for another owner, {0}, and nothing was changed: approve it there, or join from a new home with the --owner that `handseal keys public --owner` prints here"
+    )]
+    CodeForAnotherOwner(PublicKey),
+    /// A code names a key that has had its turn.
+    #[error(
+        "the code is for a key that was {state}, and nothing was changed: get a new code from `handseal keys rotate {agent}` in the agent's home"
+    )]
+    CodeForSpentKey {
+        /// The agent.
+        agent: AgentId,
+        /// `retired` or `revoked`.
+        state: &'static str,
+    },
+    /// A code would hand a name to a key that its holder has not vouched for.
+    #[error(
+        "\"{0}\" has had a key, and no key in force signed this code, so nothing was changed: if you know that the code comes from that agent, give --replace"
+    )]
+    NameHasHadKey(AgentId),
+    /// The folder is a home that was not made by joining.
+    #[error("{} is a home that has joined no gateway, and nothing was changed: give --home a new folder", .0.display())]
+    NotJoinable(PathBuf),
+    /// A home has no key with which a gateway would let it in.
+    #[error("this home has neither an owner key nor an agent's, so no gateway lets it in")]
+    NothingToProve,
+    /// A gateway passed on rules that cannot be used, for this reason.
+    #[error("the gateway's access rules cannot be used: {0}")]
+    GatewayRules(String),
+    /// A change of keys was not begun, since the gateway could not be asked first.
+    #[error("nothing was changed, since the gateway has to be asked first: {0}. Run this again")]
+    NotChanged(Box<Error>),
+    /// A change of keys was made in this home, and the gateway may not know of it.
+    #[error(
+        "the change holds in this home, but the gateway has not confirmed it: {0}. Run this again, or `handseal keys sync`"
+    )]
+    NotPublished(Box<Error>),
+    /// This home and another gave one agent different keys.
+    #[error(
+        "the gateway has another key for \"{0}\", which stays, and the one registered in this home is now retired: see `handseal keys list`"
+    )]
+    KeyDisplaced(AgentId),
     /// A typed time names no single moment, for this reason.
     #[error("{0}")]
     Time(String),
@@ -180,6 +227,11 @@ impl Error {
             Self::KeysRefused(_) | Self::ImportTakesOver(_) => Code::Refused("registry"),
             Self::Unlisted { .. } | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
             Self::UnknownRecipient { .. } => Code::Refused("not-allowed"),
+            Self::InvalidCode(_) => Code::Refused("malformed"),
+            Self::CodeForAnotherOwner(_)
+            | Self::CodeForSpentKey { .. }
+            | Self::NameHasHadKey(_) => Code::Refused("not-approved"),
+            Self::NotChanged(cause) | Self::NotPublished(cause) => cause.code(),
             Self::Revoked(_) => Code::Refused("revoked"),
             Self::Time(_) => Code::Refused("malformed"),
             Self::Text(fault) => Code::Refused(fault.code()),

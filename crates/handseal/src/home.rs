@@ -1,13 +1,17 @@
 //! A home, and how it is opened.
 
 pub(crate) mod agent;
+pub(crate) mod approve;
 pub(crate) mod doctor;
 mod evidence;
 mod files;
 pub(crate) mod handoffs;
 mod init;
+pub(crate) mod join;
+pub(crate) mod joined;
 pub(crate) mod keys;
 mod layout;
+pub(crate) mod publish;
 mod watched;
 
 use std::{path::PathBuf, sync::Arc};
@@ -156,6 +160,7 @@ impl Home {
     /// Applies the text rules and the boundary to a text that `signer` is known to have signed in
     /// some other way than as a message, such as a handoff's task.
     pub fn enclose(&self, signer: &str, text: &str) -> Result<String, Error> {
+        self.files.check_expiry()?;
         let (signer, limit) = (signer.parse::<AgentId>()?, self.files.settings().max_payload_bytes);
         if let Some(fault) = handseal_payload::validate(text, None, limit).into_iter().next() {
             return Err(fault.into());
@@ -202,5 +207,9 @@ impl Home {
 impl handseal_flow::Host for Home {
     fn checker(&self) -> Result<Checker, handseal_flow::Error> {
         Ok(self.checker()?)
+    }
+
+    fn key_files(&self) -> Option<Box<dyn handseal_flow::KeyFiles>> {
+        Some(Box::new(self.clone()))
     }
 }

@@ -42,7 +42,9 @@ pub use handseal_flow as flow;
 pub use handseal_gateway::{
     Attachment, Caller, Delivery, Disposition, Draft, Mode, Reason, Request, Settings, Verdict,
 };
-pub use handseal_identity::{Owners, PublicKey, Registry, SignError, Signer, SigningKey};
+pub use handseal_identity::{
+    InvalidCode, JoinCode, Owners, PublicKey, Registry, SignError, Signer, SigningKey,
+};
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Keys,
     StreamError, Tail, VerdictOutput,
@@ -56,12 +58,16 @@ pub use handseal_verify::{
 pub use home::{
     Home, HomeOptions,
     agent::Agent,
+    approve::Approval,
     doctor::Diagnosis,
+    join::Joining,
+    joined::GatewayAddress,
     keys::{
         Added,
         import::Recovered,
         list::{KeyInfo, KeyState},
     },
+    publish::Published,
 };
 pub use location::Location;
 pub use verify::verify_path;

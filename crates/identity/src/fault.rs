@@ -126,7 +126,7 @@ impl Fault {
         match self {
             Self::Unsigned => "unsigned",
             Self::Schema(_) => "schema",
-            Self::Registry(_) => "registry",
+            Self::Registry(fault) => fault.code(),
             Self::UnknownSender(_)
             | Self::UnknownKey { .. }
             | Self::Retired { .. }
@@ -196,6 +196,43 @@ pub enum RegistryFault {
         /// The date of the last version in the log.
         logged: Timestamp,
     },
+    /// A joined home has not heard from its gateway for too long, and may have missed a revocation.
+    #[error(
+        "this home {}, and trusts its keys for only {} s (keysExpireSeconds) after it has: {SYNC}",
+        heard.map_or("has no record of hearing from its gateway".into(), |at| format!("last heard from its gateway at {at}")),
+        limit.as_secs()
+    )]
+    Expired {
+        /// When it last heard.
+        heard: Option<Timestamp>,
+        /// How long it trusts its keys after that.
+        limit: Duration,
+    },
+    /// A joined home's clock was set back, so it cannot tell how old its keys are.
+    #[error(
+        "this home last heard from its gateway at {heard}, and its clock now shows {now}, so its keys may be of any age: {SYNC}"
+    )]
+    HeardAhead {
+        /// When it last heard.
+        heard: Timestamp,
+        /// The time now.
+        now: Timestamp,
+    },
+}
+
+const SYNC: &str =
+    "it resumes once it reaches the gateway, and `handseal keys sync` says why it cannot";
+
+impl RegistryFault {
+    /// The reason code, which is stable.
+    pub fn code(&self) -> &'static str {
+        if self.is_expiry() { "keys-expired" } else { "registry" }
+    }
+
+    /// Whether it ends when the home next hears from its gateway.
+    pub fn is_expiry(&self) -> bool {
+        matches!(self, Self::Expired { .. } | Self::HeardAhead { .. })
+    }
 }
 
 /// A registry that would remove or replace keys which an unrelated owner registered.

@@ -91,6 +91,21 @@ impl Lineage {
     }
 }
 
+impl Owners {
+    /// Replaces each pinned owner by its successor, through these statements in order. Returns the
+    /// keys that were pinned on the way.
+    pub fn follow(&mut self, statements: &[Statement], now: Timestamp) -> Vec<PublicKey> {
+        let mut heirs = Vec::new();
+        for succession in statements.iter().filter(|said| *said.fact() == Fact::Successor) {
+            if self.unpin(succession.owner(), now) {
+                self.pin(succession.key(), None, now);
+                heirs.push(succession.key());
+            }
+        }
+        heirs
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

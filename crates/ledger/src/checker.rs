@@ -239,6 +239,7 @@ impl Checker {
             Ok(writer) => (writer.keys_in_force().keyring.clone(), writer.now()),
             Err(_) => (ledger.keys_in_force().keyring.clone(), ledger.source.clock().now()),
         };
+        let keys = ledger.source.check_expiry().and(keys);
         if writer.is_err() {
             nonces.load_file_alone(now);
         }

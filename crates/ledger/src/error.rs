@@ -135,6 +135,7 @@ impl Error {
     /// Its stable name.
     pub fn code(&self) -> Code {
         match self {
+            Self::Registry(fault) if fault.is_expiry() => Code::Refused(fault.code()),
             Self::Handoff(refusal) => refusal.code(),
             Self::NoHandoff(_) => Code::Refused("no-handoff"),
             Self::NotAllowed(_) => Code::Refused("not-allowed"),

@@ -84,6 +84,7 @@ impl Handoffs {
             ))
         };
         self.0.look_up_and_write(read, |(so_far, parent, nonce_is_used), writer| {
+            self.0.ledger.source.check_expiry()?;
             check_own_key(record, writer)?;
             so_far.iter().chain(&parent).try_for_each(|it| it.check_keys(body.step.kind()))?;
             if so_far.iter().flat_map(Handoff::records).any(|logged| logged.hash() == record.hash())

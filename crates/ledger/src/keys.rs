@@ -11,8 +11,8 @@ use std::{
 use handseal_audit::records::keys::{KeyEvent, KeyLog};
 use handseal_core::{Digest, Timestamp};
 use handseal_identity::{
-    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, Statement, TrustedKeys,
-    sha256,
+    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, SignedRegistry, Statement,
+    TrustedKeys, sha256,
 };
 use source::ConfiguredKeys;
 
@@ -129,11 +129,7 @@ impl KeysInForce {
     pub fn with_export(&self, exported: &str, now: Timestamp) -> Result<Self, RegistryFault> {
         let statements = [self.statements.clone(), Statement::list_from_json(exported)?].concat();
         let mut owners = self.configured.owners.clone().unwrap_or_default();
-        for succession in statements.iter().filter(|said| *said.fact() == Fact::Successor) {
-            if owners.unpin(succession.owner(), now) {
-                owners.pin(succession.key(), None, now);
-            }
-        }
+        owners.follow(&statements, now);
         let offered = Registry::from_json(exported, &owners);
         let registry = match (offered, self.registry.clone()) {
             (Ok(offered), Ok(own)) if offered.signed_at() > own.signed_at() => {
@@ -148,6 +144,30 @@ impl KeysInForce {
         let configured = ConfiguredKeys::new(Some(owners), Ok(registry), once).into();
         let (keys, _) = Self::new(configured, self.logged.clone(), &self.statements, true, now);
         keys.registry.clone().map(|_| keys)
+    }
+
+    /// The same for an export that an owner hands in. `None` if its owner was behind: its registry
+    /// is older than this one, or drops a key that was neither retired nor revoked.
+    pub fn with_update(
+        &self,
+        exported: &str,
+        now: Timestamp,
+    ) -> Result<Option<Self>, RegistryFault> {
+        let offered = SignedRegistry::from_json(exported)?;
+        let next = match self.with_export(exported, now) {
+            Err(RegistryFault::Takeover(_)) => return Ok(None),
+            next => next?,
+        };
+        if !next.owners.is_pinned(offered.signer()) {
+            return Err(RegistryFault::Untrusted(offered.signer()));
+        }
+        let (registry, keyring) = (next.registry.clone()?, next.keyring.clone()?);
+        // What a replaced owner registered may be a thief's doing, which the successor leaves out.
+        let earlier = self.registry.iter().filter(|own| next.owners.is_pinned(own.signer()));
+        let mut held = earlier.flat_map(|own| own.entries()).filter_map(|entry| entry.key());
+        let drops_one =
+            held.any(|(agent, key)| keyring.current(&agent) != Some(key) && !keyring.is_spent(key));
+        Ok((**registry == offered && !drops_one).then_some(next))
     }
 
     /// Whether it was worked out from these very values.

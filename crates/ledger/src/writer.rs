@@ -21,7 +21,7 @@ use handseal_store::{Log, Transaction};
 use serde::Serialize;
 
 use crate::{
-    Error, KeysInForce, Ledger,
+    ConfiguredKeys, Error, KeysInForce, Ledger,
     ledger::WriterState,
     position::Position,
     summary::LogSummary,
@@ -220,8 +220,21 @@ impl<'a> Writer<'a> {
 
     /// Logs whatever the key files say that the log does not.
     pub fn record_keys(&mut self) -> Result<(), Error> {
-        let (configured, last) = (self.ledger.source.configured_keys(), self.recorded.as_ref());
-        if last.is_some_and(|last| last.is_from(&configured, &self.staged.keys)) {
+        self.record_configured(&self.ledger.source.configured_keys())
+    }
+
+    /// Logs an owner's export, unless it [is behind](KeysInForce::with_update). Only for a shared
+    /// store, where the log outranks the key files.
+    pub fn record_export(&mut self, exported: &str) -> Result<(), Error> {
+        if let Some(next) = self.keys_in_force().with_update(exported, self.now)? {
+            self.record_configured(&next.configured)?;
+        }
+        self.record_keys()
+    }
+
+    fn record_configured(&mut self, configured: &Arc<ConfiguredKeys>) -> Result<(), Error> {
+        let last = self.recorded.as_ref();
+        if last.is_some_and(|last| last.is_from(configured, &self.staged.keys)) {
             return Ok(());
         }
         let log_outranks = self.ledger.store.is_shared();

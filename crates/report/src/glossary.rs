@@ -231,6 +231,7 @@ pub(crate) fn reason(code: &str) -> &'static str {
         "unsigned" => "It was not signed",
         "schema" => "Its signature was malformed",
         "registry" => "The list of keys could not be trusted",
+        "keys-expired" => "The list of keys was too old to be trusted",
         "unknown-sender" => "The sender or its key was not registered",
         "revoked" => "The key had been revoked",
         "bad-signature" => "The signature was false",

@@ -3,7 +3,7 @@
 use std::{
     io,
     path::Path,
-    sync::{LazyLock, mpsc},
+    sync::{Mutex, mpsc},
 };
 
 use futures_util::{SinkExt, StreamExt};
@@ -25,14 +25,21 @@ use crate::{
     websocket::Socket,
 };
 
-/// One thread carries the frames of every client in the process.
-static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-    Builder::new_multi_thread()
+/// One thread carries the frames of every client in the process. The child of a fork lacks that
+/// thread, so it starts its own, and leaves its parent's runtime alone.
+fn runtime() -> io::Result<&'static Runtime> {
+    static STARTED: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
+    let (mut started, process) = (handseal_core::lock(&STARTED), std::process::id());
+    if let Some((_, runtime)) = started.filter(|(by, _)| *by == process) {
+        return Ok(runtime);
+    }
+    let runtime = Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name("handseal-socket")
         .enable_all()
-        .build()
-});
+        .build()?;
+    Ok(started.insert((process, Box::leak(Box::new(runtime)))).1)
+}
 
 /// The way to a gateway on the network, for a [`Client`](handseal_flow::Client). It needs no
 /// runtime of the caller's, and connects only when a client does.
@@ -90,7 +97,7 @@ impl Transport for WebSocket {
     }
 
     fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
-        let runtime = RUNTIME.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
+        let runtime = runtime()?;
         // A client's own frames are bounded by its callers, each of which waits for an answer.
         let limits = Limits { outbox_bytes: usize::MAX, ..Limits::default() };
         let (way, (outbox, writer), (done, dialled)) =

@@ -44,8 +44,8 @@ pub(crate) struct Agent {
 impl Agent {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let (home, runtime) = (location.open()?, Runtime::new()?);
-        let client = Client::new(home.agent(&self.name)?, self.remote.socket()?);
-        let variables = [location.variables()?, self.remote.variables()?].concat();
+        let client = Client::new(home.agent(&self.name)?, self.remote.socket(&home)?);
+        let variables = [location.variables()?, self.remote.variables(&home)?].concat();
         let mut environment = Environment::new(variables);
         if !self.pass_store {
             environment.withhold_database(home.store().is_remote());

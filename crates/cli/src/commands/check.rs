@@ -13,6 +13,7 @@ use stdout::Stdout;
 
 use crate::{
     Exit, Location, input,
+    network::Following,
     output::{json_line, line},
 };
 
@@ -34,7 +35,8 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let checker = location.open()?.checker()?;
+        let home = location.open()?;
+        let (_following, checker) = (Following::start(&home)?, home.checker()?);
         let caller = if self.operator { Caller::Operator } else { Caller::Agent };
         widen_input();
         let mut worst = None;

@@ -121,6 +121,10 @@ pub(crate) struct WithReason {
 
 impl Handoff {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        let _following = match self {
+            Self::List(_) | Self::Show(_) => None,
+            _ => Some(crate::network::Following::start(&location.open()?)?),
+        };
         let agent = |step: &Step| anyhow::Ok(location.open()?.agent(&step.agent)?);
         match self {
             Self::Request(request) => request.run(location),

@@ -44,6 +44,9 @@ impl Init {
             say!("  handseal keys add --log --public {}", home.log_key()?)?;
             say!("  handseal keys export > keys.json")?;
             say!("and you run: handseal keys import keys.json")?;
+            say!(
+                "If this home is to run a gateway, start `handseal serve`. The owner then gives `keys add` its --gateway, and no file is needed."
+            )?;
         }
         Ok(Exit::Done)
     }

@@ -7,11 +7,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use handseal::{Added, AgentId, Home, KeyInfo, KeyState, PublicKey, Timestamp, local_time};
+use handseal::{
+    Added, AgentId, Approval, Home, KeyInfo, KeyState, PublicKey, Timestamp, local_time,
+};
 use serde_json::json;
 
+use super::join::show_code;
 use crate::{
-    Exit, Location, input,
+    Exit, Location,
+    gateway_keys::{Change, hint_at_log_key, hint_at_others},
+    input,
+    network::{self, Remote},
     output::{self, say},
 };
 
@@ -51,8 +57,33 @@ pub(crate) enum Keys {
         /// The public key, if its private half is elsewhere
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         public: Option<PublicKey>,
+        #[command(flatten)]
+        remote: Remote,
     },
-    /// Replace an agent's key. What the old one signed stays valid
+    /// Register the key in a code from `handseal join` or `handseal keys rotate`
+    #[command(
+        after_help = "Example:\n  handseal keys approve \"$CODE\" --gateway wss://gw.example"
+    )]
+    Approve {
+        /// The code. Spaces and line breaks in it are ignored
+        #[arg(required = true)]
+        code: Vec<String>,
+        /// Give the key to a name that has had another, although no key in force signed the code
+        #[arg(long)]
+        replace: bool,
+        /// Say what would be done, by the keys that this home knows, and stop
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Take in a gateway's keys and, in a joined home, its rules. An owner's home also hands its own in
+    #[command(after_help = "Example:\n  handseal keys sync")]
+    Sync {
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Replace an agent's key. What the old one signed stays valid. In a joined home, print a code for the owner
     #[command(after_help = "Example:\n  handseal keys rotate writer")]
     Rotate {
         /// Whose key it is
@@ -60,6 +91,8 @@ pub(crate) enum Keys {
         /// The new public key, if its private half is elsewhere
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         public: Option<PublicKey>,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Refuse an agent's key from now on
     #[command(after_help = "Example:\n  handseal keys revoke writer --since 2026-09-21T16:00:00Z")]
@@ -72,6 +105,8 @@ pub(crate) enum Keys {
         /// `verify` fails what the key signed that was logged after then: 1h, yesterday, or a date or time, which is local unless it names a zone [default: now]
         #[arg(long, value_name = "TIME", value_parser = local_time::parse)]
         since: Option<Timestamp>,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Print the owner's word on the keys, for another home. It holds no secret
     #[command(after_help = "Example:\n  handseal keys export > keys.json")]
@@ -96,23 +131,52 @@ impl Keys {
             Self::Public { agent: Some(agent), .. } => say!("{}", home.public_key(&agent)?)?,
             Self::Public { log: true, .. } => say!("{}", home.log_key()?)?,
             Self::Public { agent: None, .. } => say!("{}", owner_key(&home)?)?,
-            Self::Add { agent: Some(agent), public, .. } => {
+            Self::Add { agent: Some(agent), public, remote, .. } => Change::Ordinary.make(&home, &remote, || {
                 tell(
                     home.add_key(&agent, public)?,
                     &format!("Registered {agent}"),
                     &format!("add {agent}"),
                 )?;
-                hint_at_config(&home, &agent)?;
+                // Behind a gateway, the rules are in its config.
+                if !remote.is_given() {
+                    hint_at_config(&home, &agent)?;
+                }
+                Ok(())
+            })?,
+            Self::Add { agent: None, public, remote, .. } => Change::Ordinary.make(&home, &remote, || {
+                Ok(tell(home.add_log_key(public)?, "Endorsed the log key", "add --log")?)
+            })?,
+            Self::Approve { code, replace, dry_run, remote } => {
+                let code = code.concat().parse().map_err(handseal::Error::from)?;
+                if dry_run {
+                    return describe(&home.review_code(&code, replace)?).map(|()| Exit::Done);
+                }
+                Change::Ordinary.make(&home, &remote, || {
+                    describe(&home.review_code(&code, replace)?)?;
+                    home.approve(&code, replace)?;
+                    say!("Approved.")?;
+                    Ok(hint_at_others(&remote)?)
+                })?
             }
-            Self::Add { agent: None, public, .. } => {
-                tell(home.add_log_key(public)?, "Endorsed the log key", "add --log")?
+            Self::Sync { remote } => {
+                let address = remote.address(&home)?;
+                hint_at_log_key(home.sync_keys(&network::socket(&address)?)?, &address.url);
+                list(&home)?;
             }
-            Self::Rotate { agent, public } => tell(
-                home.rotate_key(&agent, public)?,
-                &format!("The new key of {agent}"),
-                &format!("rotate {agent}"),
-            )?,
-            Self::Revoke { agent, key, since } => {
+            Self::Rotate { agent, public: None, remote } if home.gateway()?.is_some() => {
+                let address = remote.address(&home)?;
+                // An earlier code may have been approved. A code can be made without knowing.
+                let _ = home.sync_keys(&network::socket(&address)?);
+                show_code(&home.request_rotation(&agent)?, &address)?;
+            }
+            Self::Rotate { agent, public, remote } => Change::Ordinary.make(&home, &remote, || {
+                Ok(tell(
+                    home.rotate_key(&agent, public)?,
+                    &format!("The new key of {agent}"),
+                    &format!("rotate {agent}"),
+                )?)
+            })?,
+            Self::Revoke { agent, key, since, remote } => Change::Revocation.make(&home, &remote, || {
                 say!(
                     "Revoked key {} of {agent}.",
                     home.revoke_key(&agent, key.as_deref(), since)?.id()
@@ -133,13 +197,27 @@ impl Keys {
                         );
                     }
                 }
-                say!("Other homes learn of it by `handseal keys export` and `keys import`.")?;
-            }
+                Ok(hint_at_others(&remote)?)
+            })?,
             Self::Export => io::stdout().write_all(home.export_keys()?.as_bytes())?,
             Self::Import { file, replace } => import(&home, &file, replace)?,
         }
         Ok(Exit::Done)
     }
+}
+
+fn describe(approval: &Approval) -> Result<()> {
+    let (agent, key) = (&approval.agent_id, approval.public_key.id());
+    Ok(match approval.previous_key.map(|old| old.id()) {
+        None => say!("This registers key {key} for {agent}."),
+        Some(old) if old == key => say!("Key {key} is registered for {agent} already."),
+        Some(old) => {
+            let signed = if approval.countersigned { "signed" } else { "did NOT sign" };
+            say!(
+                "This registers key {key} for {agent}, and retires key {old}, which {signed} the code."
+            )
+        }
+    }?)
 }
 
 fn list(home: &Home) -> Result<()> {

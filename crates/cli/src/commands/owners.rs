@@ -6,6 +6,8 @@ use serde_json::json;
 
 use crate::{
     Exit, Location,
+    gateway_keys::{Change, hint_at_others},
+    network::Remote,
     output::{self, say},
 };
 
@@ -36,6 +38,8 @@ pub(crate) enum Owners {
         /// Do not endorse this log key again: another home's, or one that was lost. Can repeat
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         drop_log_key: Vec<PublicKey>,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin \"$KEY\"")]
@@ -43,6 +47,8 @@ pub(crate) enum Owners {
         /// The owner's public key
         #[arg(allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         key: PublicKey,
+        #[command(flatten)]
+        remote: Remote,
     },
 }
 
@@ -69,16 +75,17 @@ impl Owners {
                     if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
                 )?;
             }
-            Self::Rotate { drop_log_key } => {
-                say!("The new owner key: {}", home.rotate_owner(&drop_log_key)?)?;
-                say!(
-                    "Give it to your auditors. Other homes follow by `handseal keys export` and `keys import`."
-                )?;
+            Self::Rotate { drop_log_key, remote } => {
+                Change::Ordinary.make(&home, &remote, || {
+                    say!("The new owner key: {}", home.rotate_owner(&drop_log_key)?)?;
+                    say!("Give it to your auditors.")?;
+                    Ok(hint_at_others(&remote)?)
+                })?
             }
-            Self::Unpin { key } => {
+            Self::Unpin { key, remote } => Change::Revocation.make(&home, &remote, || {
                 home.unpin_owner(key)?;
-                say!("Unpinned {key}")?;
-            }
+                Ok(say!("Unpinned {key}, in this home. Each home pins its own owners.")?)
+            })?,
         }
         Ok(Exit::Done)
     }

@@ -51,7 +51,8 @@ pub(crate) struct Send {
 
 impl Send {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let (home, socket) = (location.open()?, self.remote.socket()?);
+        let home = location.open()?;
+        let socket = self.remote.socket(&home)?;
         let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
         let message = Message {
             context: self.context.map(|context| self.cleaning.apply(&context)),
@@ -61,9 +62,11 @@ impl Send {
             ..Message::new(&self.to, input::message(self.text, self.cleaning, &home)?)
         };
         let client = match from {
-            Some(from) => home
-                .agent(&from)
-                .and_then(|agent| agent.recipient(&self.to).map(|_| Client::new(agent, socket))),
+            Some(from) => home.agent(&from).and_then(|agent| {
+                let client = Client::new(agent.clone(), socket);
+                client.catch_up();
+                agent.recipient(&self.to).map(|_| client)
+            }),
             None => Ok(Client::operator(home, socket)),
         };
         let answer = network::answered(

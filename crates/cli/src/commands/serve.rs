@@ -40,6 +40,7 @@ pub(crate) struct Serve {
 impl Serve {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
+        let _following = network::Following::start(&home)?;
         let tls = self.tls_cert.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
         let mut options = Options {
@@ -54,6 +55,11 @@ impl Serve {
         let mode = home.config().settings.mode;
         if mode != Mode::Enforce {
             tracing::warn!(%mode, "messages that fail their checks will be delivered");
+        }
+        if let Some(key) = home.unendorsed_log_key() {
+            tracing::warn!(
+                "this gateway signs no checkpoints until the owner runs `handseal keys add --log --public {key} --gateway URL`"
+            );
         }
         let runtime = tokio::runtime::Runtime::new()?;
         let ended = runtime.block_on(async {

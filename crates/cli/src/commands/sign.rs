@@ -43,6 +43,7 @@ struct Signer<'a> {
 impl Sign {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
+        let _following = crate::network::Following::start(&home)?;
         let limit = home.config().settings.max_request_bytes();
         let agent = home.agent(&self.from)?;
         let signer = Signer { args: &self, to: agent.recipient(&self.to)?, agent, limit };

@@ -46,7 +46,8 @@ pub(crate) struct Spawn {
 
 impl Spawn {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let (home, socket) = (location.open()?, self.remote.socket()?);
+        let home = location.open()?;
+        let socket = self.remote.socket(&home)?;
         let parent = home.agent(&network::sender(self.from)?);
         let task = Task {
             label: self.label,

@@ -8,6 +8,7 @@ mod doctor;
 mod evidence;
 mod gateway;
 mod handoffs;
+mod joining;
 mod keys;
 mod load;
 mod local_time;

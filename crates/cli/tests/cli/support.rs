@@ -249,6 +249,12 @@ impl Running {
         self.child.wait().unwrap().code()
     }
 
+    /// Waits for it to end, and returns its exit status.
+    pub(crate) fn wait(mut self) -> Option<i32> {
+        until(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+
     pub(crate) fn ask(&mut self, input: &str) -> String {
         self.child.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
         self.line()

@@ -16,6 +16,7 @@ use handseal_gateway::flow::protocol::{
     frame::{Cause, Failure, FromGateway},
     handshake::{Challenge, Memory, Role},
 };
+use handseal_identity::Signer;
 use serde_json::value::RawValue;
 
 use super::trust::Trust;
@@ -42,16 +43,24 @@ impl ClientConnection {
         trust: &Arc<Trust>,
     ) -> Result<(Arc<Self>, Events), Error> {
         let record = role.receive.then(|| trust.record()).transpose()?.map(|record| record.id());
-        let memory = Memory { keys: Some(trust.keys().fingerprint().to_string()), record };
-        let key = trust.credentials.signer()?;
+        let keys = Some(trust.keys().fingerprint().to_string());
+        let access = trust.follower.as_ref().map(|_| String::new());
+        let memory = Memory { keys, record, access, sync: None };
+        Self::prove(transport, role, &memory, &*trust.credentials.signer()?, Some(trust.clone()))
+    }
+
+    /// Connects with `key`. The keys and rules that the gateway passes on go to `trust`.
+    pub(super) fn prove(
+        transport: &dyn Transport,
+        role: &Role,
+        memory: &Memory,
+        key: &dyn Signer,
+        trust: Option<Arc<Trust>>,
+    ) -> Result<(Arc<Self>, Events), Error> {
         let (waiting, (sender, events)) =
             (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
         let out = transport
-            .open(Box::new(Inbox {
-                waiting: waiting.clone(),
-                events: sender,
-                trust: trust.clone(),
-            }))
+            .open(Box::new(Inbox { waiting: waiting.clone(), events: sender, trust }))
             .map_err(Error::Unreachable)?;
         let connection = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
 
@@ -66,10 +75,13 @@ impl ClientConnection {
         let (_, challenge) = events.recv_timeout(HANDSHAKE_TIME).map_err(unfinished)?;
         let challenge: Challenge = serde_json::from_str(challenge.get())
             .map_err(|error| Error::Unreachable(error.into()))?;
-        let answer = challenge.answer(role, &memory, transport.host(), &*key)?;
+        let answer = challenge.answer(role, memory, transport.host(), key)?;
         let call = connection.call_as("connect".into(), |_| answer);
         call.next(HANDSHAKE_TIME).map_err(unfinished)?.map_err(|failure| {
-            Error::Denied(Cause::new("", text::clip(&failure.message, 600)).message)
+            let cause = Cause::new("", text::clip(&failure.message, 600)).message;
+            let is_unknown = failure.details.reasons.iter().any(|it| it.code == "unknown-sender");
+            let is_waiting = is_unknown && memory.sync.is_some();
+            if is_waiting { Error::NotRegistered(cause) } else { Error::Denied(cause) }
         })?;
         drop(call);
         Ok((Arc::new(connection), events))
@@ -131,7 +143,7 @@ impl Drop for Call<'_> {
 struct Inbox {
     waiting: Waiting,
     events: mpsc::Sender<(String, Box<RawValue>)>,
-    trust: Arc<Trust>,
+    trust: Option<Arc<Trust>>,
 }
 
 impl Sink for Inbox {
@@ -142,8 +154,10 @@ impl Sink for Inbox {
         let payload = payload.map(ToOwned::to_owned).unwrap_or_default();
         if let Some(event) = event {
             // Here, so that the keys count for every frame that follows, whoever waits for that.
-            if event == "keys" {
-                self.trust.offer(payload.get().into());
+            match (&*event, &self.trust) {
+                ("keys", Some(trust)) => trust.offer(payload.get().into()),
+                ("access", Some(trust)) => trust.offer_access(payload.get()),
+                _ => {}
             }
             let _ = self.events.send((event, payload));
         } else if let Some(caller) =

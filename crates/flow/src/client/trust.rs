@@ -3,19 +3,23 @@
 
 use std::sync::{Arc, Mutex};
 
-use handseal_core::{AgentId, Timestamp, lock};
+use handseal_core::{AgentId, Digest, Timestamp, lock};
 use handseal_gateway::{
     Reason,
     flow::protocol::receive::{Once, Recipient},
 };
+use handseal_identity::sha256;
 use handseal_ledger::KeysInForce;
 
 use super::record::Record;
-use crate::{Credentials, Error};
+use crate::{Credentials, Error, Follower, Transport};
 
 /// Shared by a client, its clones and its connections.
 pub(super) struct Trust {
     pub(super) credentials: Box<dyn Credentials>,
+    pub(super) follower: Option<Arc<dyn Follower>>,
+    /// The rules that the gateway last passed on, with their hash.
+    access: Mutex<Option<Arc<(Digest, String)>>>,
     agent: Option<AgentId>,
     made: Timestamp,
     /// Exports from a gateway that are yet to be looked at. Apart, so that no socket waits for a disk.
@@ -32,12 +36,35 @@ struct Followed {
 
 impl Trust {
     pub(super) fn new(credentials: Box<dyn Credentials>, agent: Option<AgentId>) -> Self {
-        let (offers, followed, record) = Default::default();
-        Self { made: credentials.now(), credentials, agent, offers, followed, record }
+        let (offers, followed, record, access) = Default::default();
+        let (made, follower) = (credentials.now(), credentials.follower());
+        Self { made, follower, access, credentials, agent, offers, followed, record }
     }
 
     pub(super) fn offer(&self, exported: String) {
         lock(&self.offers).push(exported);
+    }
+
+    pub(super) fn offer_access(&self, json: &str) {
+        *lock(&self.access) = Some((sha256(json.as_bytes()), json.to_owned()).into());
+    }
+
+    /// Has a joined home ask the gateway. What an earlier connection passed on is then out of date.
+    pub(super) fn sync(&self, gateway: &dyn Transport) -> Option<()> {
+        let (follower, earlier) = (self.follower.as_ref()?, lock(&self.access).clone());
+        follower.sync(gateway).ok()?;
+        lock(&self.access).take_if(|last| earlier.is_some_and(|it| Arc::ptr_eq(&it, last)));
+        Some(())
+    }
+
+    /// Gives a joined home the rules that were passed on. It does so before each use, since another
+    /// process of the home may have written older ones.
+    pub(super) fn keep_access(&self) {
+        let Some(follower) = &self.follower else { return };
+        let offered = lock(&self.access).clone();
+        if let Some(Err(error)) = offered.map(|it| follower.keep_access(it.0, &it.1)) {
+            tracing::warn!("the gateway's access rules were not taken in: {error}");
+        }
     }
 
     /// The credentials' keys, with all that has been offered on the word of their owners.
@@ -75,9 +102,12 @@ impl Trust {
     }
 
     pub(super) fn check<T>(&self, check: impl FnOnce(Recipient<'_>) -> T) -> T {
+        self.keep_access();
+        let expiry = self.follower.as_ref().and_then(|home| home.check_expiry().err());
         let (keys, settings, now) =
             (self.keys(), &*self.credentials.settings(), self.credentials.now());
-        check(Recipient { settings, keys: keys.keyring.as_deref(), owners: &keys.owners, now })
+        let keyring = expiry.as_ref().map_or(keys.keyring.as_deref(), Err);
+        check(Recipient { settings, keys: keyring, owners: &keys.owners, now })
     }
 
     /// Opened on first use, since most clients that only send never need it.

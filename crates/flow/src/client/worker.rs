@@ -5,10 +5,10 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Condvar, Mutex, PoisonError, atomic::Ordering, mpsc},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use handseal_core::{SessionKey, lock};
+use handseal_core::{AgentId, SessionKey, lock};
 use handseal_gateway::{
     Draft, Reason, Reasons, Request, Step,
     flow::protocol::{
@@ -23,7 +23,7 @@ use super::{
     connection::{ClientConnection, Events},
     run::{Control, Responder, Run},
 };
-use crate::{Backoff, Error};
+use crate::{Backoff, Error, Polling};
 
 /// A gateway may turn a key away for a moment, while it waits for a new registry.
 const DENIALS_BEFORE_GIVING_UP: u32 = 7;
@@ -36,6 +36,8 @@ type Outcome = Result<Option<Request>, String>;
 pub struct Serving {
     worker: Arc<Worker>,
     ended: Mutex<mpsc::Receiver<Error>>,
+    /// Keeps a joined home's keys from expiring while the agent is idle.
+    polling: Option<Polling>,
 }
 
 struct Worker {
@@ -66,9 +68,11 @@ impl Client {
         });
         let (first, (gave_up, ended), running) =
             (worker.connect()?, mpsc::channel(), worker.clone());
+        let poll = |home| Polling::start(home, self.transport.clone());
+        let polling = self.trust.follower.clone().map(poll).transpose()?;
         let serve = move || running.serve(first).unwrap_or_else(|error| drop(gave_up.send(error)));
         spawn("handseal-agent", serve)?;
-        Ok(Serving { worker, ended: Mutex::new(ended) })
+        Ok(Serving { worker, ended: Mutex::new(ended), polling })
     }
 }
 
@@ -80,6 +84,7 @@ impl Serving {
 
     /// Disconnects, and cancels the runs in progress.
     pub fn stop(&self) {
+        self.polling.iter().for_each(|polling| polling.stop(Duration::ZERO));
         let channels = lock(&self.worker.channels).take();
         channels.iter().flatten().for_each(|channel| channel.end());
     }
@@ -189,6 +194,7 @@ impl Worker {
             }
             // So that the home has them now, and not only when the next message comes.
             "keys" => drop(self.client.trust.keys()),
+            "access" => self.client.trust.keep_access(),
             _ => {}
         }
         Ok(())
@@ -236,13 +242,14 @@ impl Worker {
             return Ok(Ok(None));
         };
         let settings = trust.credentials.settings();
+        let check = |given, signed| self.check(own.agent(), control, given, signed);
         let key = signed
             .request
             .as_ref()
             .map_or_else(|| given.session_key.clone(), |it| it.session(&settings.sessions).into());
         // The run that holds the session may be this very one, from before a reconnection.
         if lock(&self.busy).contains(&key) {
-            let taken = trust.check(|it| it.run(own.agent(), given.clone(), signed.clone()))?;
+            let taken = check(given.clone(), signed.clone())?;
             trust
                 .record()
                 .iter()
@@ -251,8 +258,7 @@ impl Worker {
         }
         let _turn = self.wait_for(key);
         // Only now, so that a key which was revoked during the wait is known to be.
-        let Taken { assignment, session, reply_to, once } =
-            trust.check(|it| it.run(own.agent(), given, signed))?;
+        let Taken { assignment, session, reply_to, once } = check(given, signed)?;
         if control.is_cancelled() {
             return Ok(Ok(None));
         }
@@ -281,6 +287,34 @@ impl Worker {
             Some((text, to)) => self.sign(session, to, text).map(Some).map_err(|it| it.to_string()),
             None => Ok(None),
         }))
+    }
+
+    /// While a joined home's keys have expired, the run waits: to refuse it would drop it.
+    fn check(
+        &self,
+        agent: &AgentId,
+        control: &Control,
+        given: Assignment,
+        signed: Signed,
+    ) -> Result<Taken, Vec<Reason>> {
+        let trust = &self.client.trust;
+        if trust.follower.is_none() {
+            return trust.check(|it| it.run(agent, given, signed));
+        }
+        let (mut backoff, mut has_warned) = (Backoff::default(), false);
+        loop {
+            let checked = trust.check(|it| it.run(agent, given.clone(), signed.clone()));
+            let mut reasons = checked.as_ref().err().into_iter().flatten();
+            match reasons.find(|reason| reason.code() == "keys-expired") {
+                Some(expiry) if !control.is_cancelled() => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("a run waits: keys-expired: {expiry}");
+                    }
+                    thread::sleep(backoff.pause());
+                }
+                _ => return checked,
+            }
+        }
     }
 
     fn wait_for(&self, session: String) -> Turn<'_> {

@@ -10,7 +10,10 @@ use handseal_gateway::flow::{
     },
 };
 
-use super::shared::{Input, Shared};
+use super::{
+    shared::{Input, Shared},
+    sync,
+};
 use crate::{Error, Sink};
 
 type HostCheck = Box<dyn Fn(&str) -> bool + Send>;
@@ -24,6 +27,8 @@ pub struct ServerConnection {
 enum Stage {
     Challenged(Challenge, Box<dyn Sink>, HostCheck),
     Admitted(Connection, Peer),
+    /// It has come for one call, and the event loop never hears of it.
+    Syncing(Peer, Box<dyn Sink>),
     Refused,
 }
 
@@ -73,15 +78,21 @@ impl ServerConnection {
                 let incoming = self.shared.read(frame, peer, &settings)?;
                 Input::Request(*connection, incoming, Box::new(permit))
             }
-            _ => self.admit(frame)?,
+            _ => match std::mem::replace(&mut self.stage, Stage::Refused) {
+                Stage::Syncing(peer, outbox) => {
+                    return Ok(sync::answer(&self.shared, (peer, outbox), frame, permit)?);
+                }
+                stage => match self.admit(stage, frame)? {
+                    Some(connected) => connected,
+                    None => return Ok(()),
+                },
+            },
         };
         self.shared.inputs.send(input).map_err(|_| Closed::Ended)
     }
 
-    fn admit(&mut self, frame: &str) -> Result<Input, Closed> {
-        let Stage::Challenged(challenge, outbox, is_own_host) =
-            std::mem::replace(&mut self.stage, Stage::Refused)
-        else {
+    fn admit(&mut self, stage: Stage, frame: &str) -> Result<Option<Input>, Closed> {
+        let Stage::Challenged(challenge, outbox, is_own_host) = stage else {
             return Err(Closed::Ended);
         };
         let mut keys = self.shared.keys();
@@ -96,10 +107,15 @@ impl ServerConnection {
             tracing::warn!("a client was turned away: {denied}");
         }
         let peer = peer.inspect_err(|_| outbox.send(response.clone()))?;
+        if peer.memory.sync.is_some() {
+            outbox.send(response);
+            self.stage = Stage::Syncing(peer, outbox);
+            return Ok(None);
+        }
         let connection = self.shared.next_connection();
         self.stage = Stage::Admitted(connection, peer.clone());
         // The event loop says hello, so that a client which has heard it can be reached.
-        Ok(Input::Connected { connection, peer, outbox, hello: response })
+        Ok(Some(Input::Connected { connection, peer, outbox, hello: response }))
     }
 }
 

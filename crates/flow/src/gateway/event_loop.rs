@@ -173,7 +173,7 @@ impl EventLoop {
                         stream.push(Op::Open(connection.0, peer.clone(), hello), None)
                     }
                     ClusterRole::Leading(leader, _) => {
-                        let offer = leader.offer_keys(&mut peer.memory);
+                        let offer = leader.offers(&mut peer.memory);
                         [hello].into_iter().chain(offer).for_each(|frame| outbox.send(frame));
                     }
                     _ => outbox.send(hello),
@@ -297,10 +297,13 @@ impl EventLoop {
     fn commit(&mut self) -> Result<(), Error> {
         while let ClusterRole::Leading(leader, _) = &mut self.role {
             let has_read_log = leader.commit(&self.shared, &self.cipher)?;
-            let Some(keys) = leader.apply_keys(&self.shared, has_read_log)? else { break };
-            for (peer, outbox) in self.clients.values_mut() {
-                leader.offer_keys(&mut peer.memory).into_iter().for_each(|it| outbox.send(it));
+            let keys = leader.apply_keys(&self.shared, has_read_log)?;
+            if leader.apply_settings(self.shared.checker.settings()) || keys.is_some() {
+                for (peer, outbox) in self.clients.values_mut() {
+                    leader.offers(&mut peer.memory).for_each(|it| outbox.send(it));
+                }
             }
+            let Some(keys) = keys else { break };
             self.close_untrusted(&keys);
             // What that dropped is to be logged and stored before anybody hears of it.
             if self.conversations().is_none_or(Conversations::is_committed) {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use handseal_audit::Record;
 use handseal_core::{lock, text};
 use handseal_gateway::{
-    Mode, Reasons,
+    Mode, Reasons, Settings,
     flow::{
         Conversations, Logged, Unreadable,
-        protocol::{encode, handshake::Memory},
+        protocol::{encode, handshake::Memory, sync::Access},
     },
 };
+use handseal_identity::sha256;
 use handseal_ledger::KeysInForce;
 use handseal_store::GatewayState;
 use serde_json::value::RawValue;
@@ -27,6 +28,9 @@ pub(super) struct Leader {
     keys: Option<Arc<KeysInForce>>,
     /// Their fingerprint, and the event that passes them on.
     offer: Option<(String, String)>,
+    /// The same for the settings, of which clients are passed the access rules.
+    settings: Option<Arc<Settings>>,
+    access: Option<(String, String)>,
 }
 
 impl Leader {
@@ -62,19 +66,38 @@ impl Leader {
         if let Some(last) = conversations.last_accepted().filter(|last| *last > checker.now()) {
             warn_of_jump(last, checker.now());
         }
-        let mut leader = Self { conversations, state, keys: None, offer: None };
+        let mut leader =
+            Self { conversations, state, keys: None, offer: None, settings: None, access: None };
         // So that no message is logged before the state has a round of its own.
         leader.commit(shared, cipher)?;
         Ok(Some(leader))
     }
 
-    /// The event that gives a client the keys in force, if it asks for them and has others.
-    pub(super) fn offer_keys(&self, memory: &mut Memory) -> Option<String> {
-        let (known, (fingerprint, frame)) = (memory.keys.as_mut()?, self.offer.as_ref()?);
-        (known != fingerprint).then(|| {
-            known.clone_from(fingerprint);
-            frame.clone()
-        })
+    /// The events that give a client the keys and the rules in force, if it asks and has others.
+    pub(super) fn offers(&self, memory: &mut Memory) -> impl Iterator<Item = String> + use<> {
+        let offer = |(known, offer): (&mut Option<String>, &Option<(String, String)>)| {
+            let (known, (fingerprint, frame)) = (known.as_mut()?, offer.as_ref()?);
+            (known != fingerprint).then(|| {
+                known.clone_from(fingerprint);
+                frame.clone()
+            })
+        };
+        [(&mut memory.keys, &self.offer), (&mut memory.access, &self.access)]
+            .map(offer)
+            .into_iter()
+            .flatten()
+    }
+
+    /// Prepares the offer of the rules now in force. Returns whether they may have changed.
+    pub(super) fn apply_settings(&mut self, settings: Arc<Settings>) -> bool {
+        if self.settings.as_ref().is_some_and(|last| Arc::ptr_eq(last, &settings)) {
+            return false;
+        }
+        let access = Access::json_of(&settings);
+        let fingerprint = sha256(access.get().as_bytes()).to_string();
+        self.access = Some((fingerprint, encode::event("access", &access)));
+        self.settings = Some(settings);
+        true
     }
 
     /// Logs what the conversations have decided, and then stores what they must remember. Returns

@@ -25,7 +25,7 @@ use handseal_identity::Nonce;
 use handseal_ledger::{Checker, KeysInForce};
 
 use super::{packet::Packet, stats::Stats};
-use crate::{Error, Sink};
+use crate::{Error, KeyFiles, Sink};
 
 /// How often an idle gateway looks at the keys in force. A busy one does so in every round.
 pub(super) const REFRESH: Duration = Duration::from_millis(200);
@@ -52,6 +52,9 @@ pub(super) enum Input {
 pub(super) struct Shared {
     pub(super) id: Nonce,
     pub(super) checker: Checker,
+    pub(super) key_files: Option<Box<dyn KeyFiles>>,
+    /// Held while an owner's keys are judged and taken in.
+    pub(super) taking_keys: Mutex<()>,
     pub(super) inputs: mpsc::Sender<Input>,
     pub(super) stats: Mutex<Stats>,
     /// Why the gateway's own state cannot be kept, if it cannot.
@@ -75,11 +78,27 @@ pub(super) struct CachedKeys {
 }
 
 impl Shared {
-    pub(super) fn new(checker: Checker, inputs: mpsc::Sender<Input>) -> Result<Self, Error> {
-        let (stats, outage, relays, connections) = Default::default();
+    pub(super) fn new(
+        checker: Checker,
+        key_files: Option<Box<dyn KeyFiles>>,
+        inputs: mpsc::Sender<Input>,
+    ) -> Result<Self, Error> {
+        let (stats, outage, relays, connections, taking_keys) = Default::default();
         let (id, keys) = (Nonce::random()?, CachedKeys::ask(&checker).into());
         let last_round = Instant::now().into();
-        Ok(Self { id, checker, inputs, stats, outage, last_round, relays, keys, connections })
+        Ok(Self {
+            id,
+            checker,
+            key_files,
+            taking_keys,
+            inputs,
+            stats,
+            outage,
+            last_round,
+            relays,
+            keys,
+            connections,
+        })
     }
 
     pub(super) fn next_connection(&self) -> Connection {

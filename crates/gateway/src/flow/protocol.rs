@@ -7,3 +7,4 @@ pub mod handshake;
 pub mod incoming;
 pub mod receive;
 pub(crate) mod render;
+pub mod sync;

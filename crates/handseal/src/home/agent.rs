@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
-use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
+use handseal_flow::{AgentCredentials, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Request, Settings};
 use handseal_identity::{PublicKey, RegistryFault, Signer, SigningKey};
 use handseal_ledger::KeysInForce;
@@ -139,6 +139,10 @@ impl Credentials for Agent {
 
     fn record_folder(&self) -> Option<PathBuf> {
         self.home.record_folder()
+    }
+
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.home.follower()
     }
 
     fn settings(&self) -> Arc<Settings> {

@@ -48,6 +48,7 @@ impl HomeOptions {
             home.examine_nonces(&mut found);
             home.examine_log(&mut found);
             home.examine_clock(&mut found);
+            home.examine_gateway(&mut found);
         });
         Ok(found.0)
     }
@@ -150,6 +151,22 @@ impl Home {
         }
     }
 
+    fn examine_gateway(&self, found: &mut Found) {
+        const SYNC: &str = "run `handseal keys sync`, which says why the gateway is not heard";
+        let Some(joined) = &self.files.joined else { return };
+        found.or_fail("gateway.unreadable", joined.address(), "run `handseal join` again");
+        let limit = self.config().keys_expire;
+        let silence =
+            found.or_fail("keys.expired", joined.silence(self.checker.clock(), limit), SYNC);
+        if let Some(silence) = silence.filter(|silence| *silence >= limit / 2) {
+            let (silent, left) = (silence.as_secs(), (limit - silence).as_secs());
+            let message = format_args!(
+                "this home has not heard from its gateway for {silent} s, and its keys expire in {left} s"
+            );
+            found.warn("keys.expiring", message, SYNC);
+        }
+    }
+
     fn examine_nonces(&self, found: &mut Found) {
         let Some(path) = self.store().folder().map(|folder| folder.join(NONCE_FILE)) else {
             return;
@@ -233,7 +250,9 @@ impl Home {
         let in_force = self.checker.keys_in_force();
         let Some(key) = log_key.flatten().map(|key| key.public()) else { return };
         // With no registry yet, the missing endorsement is part of a finding that says more.
-        if !in_force.log_keys.contains(&key) && (has_checkpoint || in_force.registry.is_ok()) {
+        // A joined home leaves the evidence to its gateway, unless its owner says otherwise.
+        let expects_one = in_force.registry.is_ok() && self.files.joined.is_none();
+        if !in_force.log_keys.contains(&key) && (has_checkpoint || expects_one) {
             let fix = if has_checkpoint {
                 "copy log-key.json from the home that rotated the owner, or move it away and run `handseal keys add --log`".into()
             } else {

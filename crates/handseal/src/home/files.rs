@@ -10,6 +10,7 @@ use handseal_ledger::{ConfiguredKeys, Error, KeySource};
 use handseal_store::{FileStore, LogLine, Store};
 
 use super::{
+    joined::Joined,
     layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
@@ -18,6 +19,7 @@ use crate::Config;
 /// A home's files as the source of settings and keys.
 pub(super) struct Files {
     pub(super) layout: Layout,
+    pub(super) joined: Option<Joined>,
     clock: Arc<dyn Clock>,
     at_start: Arc<Config>,
     /// The last valid config, and what is wrong with the file if it is no longer that one.
@@ -35,6 +37,7 @@ impl Files {
                 layout.owners(),
                 layout.owner_key(),
             ]),
+            joined: Joined::of(&layout.home),
             at_start: Arc::new(config),
             layout,
             clock,
@@ -69,7 +72,11 @@ impl Files {
                 }
             }
         };
-        self.config.get(|(_, problem)| problem.is_none(), reread).0
+        let own = self.config.get(|(_, problem)| problem.is_none(), reread).0;
+        match &self.joined {
+            Some(joined) => joined.config(own),
+            None => own,
+        }
     }
 }
 
@@ -97,6 +104,11 @@ impl KeySource for Files {
             })
         };
         self.keys.get(|keys| !matches!(keys.registry, Err(RegistryFault::Unreadable(_))), reread)
+    }
+
+    fn check_expiry(&self) -> Result<(), RegistryFault> {
+        let Some(joined) = &self.joined else { return Ok(()) };
+        joined.silence(&*self.clock, self.config().keys_expire).map(drop)
     }
 
     fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error> {

@@ -71,6 +71,11 @@ impl Layout {
         Ok(handseal_fs::Lock::exclusive(&self.home.join("identity/lock"))?)
     }
 
+    /// Taken, before that one, by an owner who brings the keys into agreement with a gateway's.
+    pub(super) fn lock_sync(&self) -> Result<handseal_fs::Lock, Error> {
+        Ok(handseal_fs::Lock::exclusive(&self.home.join("identity/sync-lock"))?)
+    }
+
     /// The config at start-up, when having none means the defaults.
     pub(super) fn read_config(&self) -> Result<Config, Error> {
         if !self.home.is_dir() {

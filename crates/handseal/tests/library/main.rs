@@ -12,6 +12,7 @@ mod guards;
 mod handoffs;
 #[cfg(feature = "index")]
 mod index;
+mod joining;
 mod keys;
 mod log;
 mod messages;

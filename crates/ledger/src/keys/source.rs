@@ -17,6 +17,10 @@ pub trait KeySource: Send + Sync {
     fn settings(&self) -> Arc<Settings>;
     /// The owners and their word. Give the same `Arc` until something changes.
     fn configured_keys(&self) -> Arc<ConfiguredKeys>;
+    /// Fails while the keys are too old to admit another's signature. It neither writes nor waits.
+    fn check_expiry(&self) -> Result<(), RegistryFault> {
+        Ok(())
+    }
     /// The key that authenticates the log. A missing one may be made only while `log_is_empty`.
     fn chain_key(&self, log_is_empty: bool) -> Result<ChainKey, Error>;
     /// Fails if a first record in a shared store would fork a log that this source has.

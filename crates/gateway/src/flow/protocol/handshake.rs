@@ -10,14 +10,18 @@
 
 use std::fmt;
 
-use handseal_core::{AgentId, text};
+use handseal_core::{AgentId, Timestamp, text};
 use handseal_identity::{
     Keyring, NoRandomness, Nonce, Owners, PublicKey, SignError, Signature, Signer,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::encode;
+use super::{
+    encode,
+    frame::{Answer, Cause, Status},
+    sync::SyncOnly,
+};
 
 /// The version of the frames, which is Kurahi's.
 const PROTOCOL: u32 = 3;
@@ -52,6 +56,12 @@ pub struct Memory {
     /// Names its record of the runs that it has started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<Nonce>,
+    /// Names the access rules that it has. It asks to be given others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<String>,
+    /// Given by a client that has come only to sync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync: Option<SyncOnly>,
 }
 
 /// A client that has proved its key.
@@ -100,7 +110,7 @@ impl Challenge {
         Ok(encode::request(
             "connect",
             "connect",
-            &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth, "keys": memory.keys, "record": memory.record }),
+            &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth, "keys": memory.keys, "record": memory.record, "access": memory.access, "sync": memory.sync }),
         ))
     }
 
@@ -131,6 +141,19 @@ impl Challenge {
                 &id,
                 &json!({ "type": "hello-ok", "protocol": PROTOCOL, "agentId": peer.role.agent_id }),
             ),
+            Err(denied @ Denied::UnknownKey(_)) => {
+                // The second tells a client which waits for the owner that waiting can help.
+                let causes = vec![
+                    Cause::new("unauthenticated", denied),
+                    Cause::new("unknown-sender", "no owner has registered it here"),
+                ];
+                encode::failure(
+                    &id,
+                    "request refused",
+                    Answer::new(Status::Rejected, "", causes),
+                    None,
+                )
+            }
             Err(denied) => encode::refusal(&id, "unauthenticated", denied),
         };
         (response, peer)
@@ -197,7 +220,13 @@ impl Peer {
     pub fn is_trusted(&self, keys: Option<&Keyring>, owners: &Owners) -> bool {
         match &self.role.agent_id {
             Some(agent) => keys.is_some_and(|keys| keys.current(agent) == Some(self.key)),
-            None => owners.is_pinned(self.key),
+            None if owners.is_pinned(self.key) => true,
+            // An owner's successor, who has come to say so.
+            None => self.memory.sync.as_ref().is_some_and(|sync| {
+                let mut owners = owners.clone();
+                owners.follow(&sync.successions, Timestamp::default());
+                owners.is_pinned(self.key)
+            }),
         }
     }
 

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::{
     frame::{Completion, Routing, RunId},
     handshake::Peer,
+    sync::{self, SyncParams},
 };
 use crate::{Caller, Inspection, Request, Settings};
 
@@ -45,6 +46,31 @@ struct Frame<'a> {
     params: Option<&'a RawValue>,
 }
 
+impl<'a> Frame<'a> {
+    fn read(frame: &'a str) -> Result<Self, NotAFrame> {
+        let Object(head): Object<Self> =
+            serde_json::from_str(frame).map_err(|error| NotAFrame(cause(error)))?;
+        if head.r#type != "req" || !(1..=MAX_ID_BYTES).contains(&head.id.len()) {
+            return Err(NotAFrame(format!(
+                "its type must be \"req\", and its id 1 to {MAX_ID_BYTES} bytes"
+            )));
+        }
+        Ok(head)
+    }
+}
+
+impl SyncParams {
+    /// Reads the frame of a client that has come only to sync. Returns its id too.
+    pub fn read(frame: &str) -> Result<(String, Result<Self, String>), NotAFrame> {
+        let Frame { id, method, params, .. } = Frame::read(frame)?;
+        let params = match &*method {
+            sync::METHOD => serde_json::from_str(params.map_or("{}", RawValue::get)).map_err(cause),
+            _ => Err(format!("this connection takes only {}", sync::METHOD)),
+        };
+        Ok((id, params))
+    }
+}
+
 impl Incoming {
     /// Reads a frame from `peer`. See [`Inspection::new`] for `likely_keys`.
     pub fn read(
@@ -53,13 +79,7 @@ impl Incoming {
         settings: &Arc<Settings>,
         likely_keys: Option<&Keyring>,
     ) -> Result<Self, NotAFrame> {
-        let Object(head): Object<Frame<'_>> =
-            serde_json::from_str(frame).map_err(|error| NotAFrame(cause(error)))?;
-        if head.r#type != "req" || !(1..=MAX_ID_BYTES).contains(&head.id.len()) {
-            return Err(NotAFrame(format!(
-                "its type must be \"req\", and its id 1 to {MAX_ID_BYTES} bytes"
-            )));
-        }
+        let head = Frame::read(frame)?;
         let caller = if peer.role.agent_id.is_some() { Caller::Agent } else { Caller::Operator };
         let inspect = |json: &str| {
             Ok(Box::new(Inspection::new(

@@ -7,7 +7,7 @@ use handseal_audit::{
     records::{keys::KeyLog, recovery::Recovery},
 };
 use handseal_flow::Credentials;
-use handseal_identity::{Fact, Lineage, Registry, RegistryFault, Statement};
+use handseal_identity::{Lineage, Registry, RegistryFault, Statement};
 use handseal_ledger::KeySource;
 
 use super::{change::registry_text, statements::without_superseded};
@@ -48,11 +48,8 @@ impl Home {
         let (layout, now) = (change.layout, change.writer.now());
         let (before, incoming) = (layout.read_anchors()?, Statement::list_from_json(exported));
         let (mut widened, mut owners) = (before.clone(), before.clone());
-        for succession in incoming.iter().flatten().filter(|said| *said.fact() == Fact::Successor) {
-            if owners.unpin(succession.owner(), now) {
-                owners.pin(succession.key(), None, now);
-                widened.pin(succession.key(), None, now);
-            }
+        for heir in owners.follow(incoming.as_deref().unwrap_or_default(), now) {
+            widened.pin(heir, None, now);
         }
         let refused = |fault| match fault {
             RegistryFault::Shape(_) | RegistryFault::Version(_) => fault.into(),

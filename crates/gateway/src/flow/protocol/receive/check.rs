@@ -93,6 +93,10 @@ impl Recipient<'_> {
         request.drop_operators_envelope();
         if let Some(envelope) = operators {
             let holds = envelope.verify_as_owners(self.owners).and_then(|verified| {
+                // The owner may have been replaced since the home last heard.
+                if let Some(expiry) = self.keys.err().filter(|fault| fault.is_expiry()) {
+                    return Err(Fault::Registry(expiry.clone()));
+                }
                 request.check_delivery(verified, request.payload_hash(), &session, self.now, window)
             });
             request.drop_routing(false);

@@ -1,0 +1,77 @@
+//! How keys and access rules pass between a gateway and the homes around it.
+
+use handseal_core::Sessions;
+use handseal_identity::{PublicKey, Statement};
+use handseal_policy::Policy;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{InvalidSettings, Settings};
+
+/// The one call of a connection that was opened with [`SyncOnly`].
+pub const METHOD: &str = "keys.sync";
+
+/// In `connect`, asks for a connection that makes one [`METHOD`] call, and carries no message.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SyncOnly {
+    /// For an owner whom the gateway may not know yet, the statements that lead to its key.
+    #[serde(default)]
+    pub successions: Vec<Statement>,
+}
+
+/// The parameters of the call.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SyncParams {
+    /// From the operator, an export for the gateway to log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Box<RawValue>>,
+}
+
+/// The response to the call.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Synced {
+    /// The keys that the gateway has logged, as an export. `None` before the first registry.
+    pub keys: Option<Box<RawValue>>,
+    /// Its [`Access`].
+    pub access: Box<RawValue>,
+    /// Its window, which bounds how far ahead a retirement may be dated.
+    pub max_age_seconds: u64,
+    /// Its log key, while no owner endorses that.
+    pub unendorsed_log_key: Option<PublicKey>,
+}
+
+/// What a joined home takes from its gateway's config: the payload of the event `access`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    version: u32,
+    policy: Policy,
+    sessions: Sessions,
+    max_payload_bytes: usize,
+}
+
+impl Access {
+    /// That part of `settings`, as JSON.
+    pub fn json_of(settings: &Settings) -> Box<RawValue> {
+        let Settings { policy, sessions, max_payload_bytes, .. } = settings.clone();
+        let access = Self { version: 1, policy, sessions, max_payload_bytes };
+        serde_json::value::to_raw_value(&access).expect("settings have string keys only")
+    }
+
+    /// Reads it, and says what is wrong if it cannot be used.
+    pub fn from_json(json: &str) -> Result<Self, String> {
+        let access: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        if access.version != 1 {
+            return Err(format!("version {} needs a newer handseal", access.version));
+        }
+        let checked = access.over(&Settings::default()).validated();
+        checked.map(|_| access).map_err(|error: InvalidSettings| error.to_string())
+    }
+
+    /// `own` with this in place of its own. The mode and the window stay.
+    pub fn over(&self, own: &Settings) -> Settings {
+        let Self { policy, sessions, max_payload_bytes, .. } = self.clone();
+        Settings { policy, sessions, max_payload_bytes, ..own.clone() }
+    }
+}

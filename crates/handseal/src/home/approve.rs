@@ -1,0 +1,75 @@
+//! An owner's judgement of the code that an agent has printed.
+
+use handseal_core::AgentId;
+use handseal_identity::{Fact, JoinCode, Owners, PublicKey};
+use serde::Serialize;
+
+use super::Home;
+use crate::Error;
+
+/// What approving a code does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Approval {
+    /// The agent.
+    pub agent_id: AgentId,
+    /// The key that it gets.
+    pub public_key: PublicKey,
+    /// Its key in force until now, which is retired unless it is that very key.
+    pub previous_key: Option<PublicKey>,
+    /// Whether that key signed the code too.
+    pub countersigned: bool,
+}
+
+impl Home {
+    /// Says what [`approve`](Self::approve) would do, or why it would refuse. Changes nothing.
+    pub fn review_code(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
+        let (agent, key) = (code.agent(), code.key());
+        let owner = self.local_owner()?.ok_or_else(|| self.not_owner())?;
+        let keys = self.checker.ledger().read_keys_in_force()?;
+        if !self.is_or_became_owner(code.owner(), |heir| heir == owner) {
+            return Err(Error::CodeForAnotherOwner(code.owner()));
+        }
+        let keyring = keys.registered()?.map(|(_, keyring)| keyring).unwrap_or_default();
+        let previous_key = keyring.current(agent);
+        let countersigned = previous_key.is_some_and(|old| code.is_countersigned_by(old));
+        let had_key = previous_key.is_some()
+            || keys.statements.iter().any(
+                |said| matches!(said.fact(), Fact::Retired(of) | Fact::Revoked(of) if of == agent),
+            );
+        if previous_key != Some(key) {
+            if keyring.is_spent(key) {
+                let state = if keyring.is_revoked(key) { "revoked" } else { "retired" };
+                return Err(Error::CodeForSpentKey { agent: agent.clone(), state });
+            } else if had_key && !countersigned && !replace {
+                return Err(Error::NameHasHadKey(agent.clone()));
+            }
+        }
+        Ok(Approval { agent_id: agent.clone(), public_key: key, previous_key, countersigned })
+    }
+
+    /// Registers the key in `code`. Approving it again changes nothing.
+    ///
+    /// A name that has ever had a key needs `replace`, unless its key in force signed the code too.
+    /// To tell a gateway, call this inside [`change_keys_at`](Self::change_keys_at).
+    pub fn approve(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
+        let approval = self.review_code(code, replace)?;
+        match approval.previous_key {
+            Some(_) => self.rotate_key(code.agent(), Some(code.key()))?,
+            None => self.add_key(code.agent(), Some(code.key()))?,
+        };
+        Ok(approval)
+    }
+
+    /// Whether `key` is the `wanted` owner or, by the successions that this home knows, led to it.
+    pub(super) fn is_or_became_owner(
+        &self,
+        key: PublicKey,
+        wanted: impl Fn(PublicKey) -> bool,
+    ) -> bool {
+        let mut owners = Owners::from_iter([key]);
+        owners.follow(&self.checker.keys_in_force().statements, self.checker.now());
+        owners.keys().into_iter().any(wanted)
+    }
+}

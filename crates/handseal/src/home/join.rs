@@ -1,0 +1,228 @@
+//! An agent's side of joining: the home, its codes, and keeping up with the gateway.
+
+use std::{io::ErrorKind, path::Path, sync::Arc, thread, time::Duration};
+
+use handseal_core::{AgentId, Digest};
+use handseal_flow::{Backoff, Error as FlowError, Follower, Polling, Transport};
+use handseal_gateway::flow::protocol::sync::Synced;
+use handseal_identity::{JoinCode, PublicKey, RegistryFault, SignedRegistry, Signer, sha256};
+use handseal_ledger::KeySource;
+
+use super::{
+    Home, HomeOptions,
+    joined::{GatewayAddress, Heard, Joined},
+    keys::change::sound,
+    layout::{ensure_key, read_key, read_wanted_key, successor_of},
+};
+use crate::{Added, Config, Error};
+
+/// The longest time between polls. A home whose keys expire sooner polls four times in that time.
+const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// The same while the keys have expired, or a new key waits for the owner.
+const EAGER_POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A home that has asked to join, and has yet to be admitted.
+#[must_use = "the home gets its keys and rules only by waiting"]
+pub struct Joining {
+    home: Home,
+    code: JoinCode,
+    address: GatewayAddress,
+}
+
+impl HomeOptions {
+    /// Makes a home that trusts `owner` and follows a gateway, with a key for `agent`.
+    ///
+    /// Called again, it gives the same code. In a home that has joined under that owner, it adds
+    /// another agent, or moves to another address. Any other home is refused.
+    pub fn join(
+        self,
+        address: GatewayAddress,
+        owner: PublicKey,
+        agent: &AgentId,
+    ) -> Result<Joining, Error> {
+        let (layout, owner) = (self.layout.clone(), sound(owner)?);
+        let is_home = layout.owners().exists() || layout.registry().exists();
+        if is_home && Joined::of(&layout.home).is_none() {
+            return Err(Error::NotJoinable(layout.home));
+        }
+        let home = if is_home {
+            self.open()?
+        } else {
+            // First, so that what an interruption leaves is known to be a joined home.
+            handseal_fs::create_own_folder(&layout.home)?;
+            Joined::save_address(&layout.home, &address)?;
+            if !layout.config().exists() {
+                handseal_fs::create(&layout.config(), Config::JOINED.as_bytes())?;
+            }
+            self.init([agent.as_str()], Some(owner))?
+        };
+        if !home.is_or_became_owner(owner, |heir| home.owners().is_ok_and(|it| it.is_pinned(heir)))
+        {
+            return Err(Error::NotPinned(owner));
+        }
+        let key = ensure_key(&layout.agent_key(agent), home.checker.now())?;
+        let code = JoinCode::sign(agent.clone(), &key, owner, None)?;
+        Ok(Joining { home, code, address })
+    }
+}
+
+impl Joining {
+    /// What the owner gives to [`Home::approve`].
+    pub fn code(&self) -> &JoinCode {
+        &self.code
+    }
+
+    /// Asks the gateway once. `None` while the owner has yet to approve the code.
+    pub fn poll(&self, gateway: &dyn Transport) -> Result<Option<Home>, Error> {
+        match self.home.sync_as(gateway, &[self.code.agent().clone()]) {
+            Err(Error::Flow(FlowError::NotRegistered(_))) => return Ok(None),
+            synced => synced?,
+        };
+        // Only now, so that a wrong address does not replace one that works.
+        Joined::save_address(&self.home.files.layout.home, &self.address)?;
+        Ok(Some(self.home.clone()))
+    }
+
+    /// Polls until it is admitted, also while the gateway is down. A bad certificate is an error.
+    pub fn wait(&self, gateway: &dyn Transport) -> Result<Home, Error> {
+        let (mut backoff, mut last_said) = (Backoff::default(), None);
+        loop {
+            match self.poll(gateway) {
+                Ok(Some(home)) => return Ok(home),
+                Ok(None) => {}
+                Err(Error::Flow(FlowError::Unreachable(cause)))
+                    if cause.kind() != ErrorKind::InvalidData =>
+                {
+                    if last_said.replace(cause.kind()) != Some(cause.kind()) {
+                        tracing::warn!("waiting for the gateway: {cause}");
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+            thread::sleep(backoff.pause());
+        }
+    }
+}
+
+impl Home {
+    /// The gateway that this home has joined, if any.
+    pub fn gateway(&self) -> Result<Option<GatewayAddress>, Error> {
+        self.files.joined.as_ref().map(Joined::address).transpose()
+    }
+
+    /// Keeps a joined home in step with its gateway, in the background. `None` for any other home.
+    ///
+    /// It waits for the gateway only if the keys have expired, or a new key waits for the owner.
+    /// A [`Client`](crate::flow::Client) needs none of this.
+    pub fn poll(&self, gateway: impl Transport + 'static) -> Result<Option<Polling>, Error> {
+        let start = |home| Polling::start(home, Arc::new(gateway));
+        Ok(self.follower().map(start).transpose()?)
+    }
+
+    /// Makes an agent's next key, or finds the one that waits, and returns its code for the owner.
+    ///
+    /// The agent goes on under its old key until the home hears that the new one is approved.
+    pub fn request_rotation(&self, agent: &AgentId) -> Result<JoinCode, Error> {
+        let (Added::AwaitsOwner(_), Ok(registry)) =
+            (self.rotate_key(agent, None)?, self.checker.keys_in_force().registry.clone())
+        else {
+            return Err(Error::NotJoinable(self.files.layout.home.clone()));
+        };
+        let path = self.files.layout.agent_key(agent);
+        let next = signer_at(&successor_of(&path))?.ok_or_else(|| Error::NoKey(agent.clone()))?;
+        let old = signer_at(&path)?.filter(|old| registry.key_of(agent) == Some(old.public()));
+        Ok(JoinCode::sign(agent.clone(), &*next, registry.signer(), old.as_deref())?)
+    }
+
+    pub(super) fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.files.joined.as_ref().map(|_| Arc::new(self.clone()) as _)
+    }
+
+    /// Takes the gateway's keys, and in a joined home its rules, by proving the key of one of `agents`.
+    pub(super) fn sync_as(&self, gateway: &dyn Transport, agents: &[AgentId]) -> Result<(), Error> {
+        let began = self.checker.now();
+        let taken = self.ask_as(gateway, agents).and_then(|synced| self.take_in(&synced));
+        let Some(joined) = &self.files.joined else { return taken };
+        match (taken, joined.heard()) {
+            (Ok(()), _) => joined.save_heard(Heard { heard: began, tried: began }),
+            (Err(error), None) => Err(error),
+            (Err(error), Some(Heard { heard, tried })) => {
+                let _ = joined.save_heard(Heard { heard, tried: tried.max(self.checker.now()) });
+                Err(error)
+            }
+        }
+    }
+
+    fn ask_as(&self, gateway: &dyn Transport, agents: &[AgentId]) -> Result<Synced, Error> {
+        let mut refusal = Error::NothingToProve;
+        for agent in agents {
+            let path = self.files.layout.agent_key(agent);
+            // The successor first, since another process may be moving it.
+            let (next, current) = (signer_at(&successor_of(&path))?, signer_at(&path)?);
+            for key in current.into_iter().chain(next) {
+                match handseal_flow::sync(gateway, (Some(agent.clone()), &*key), Vec::new(), None) {
+                    Err(error @ (FlowError::Denied(_) | FlowError::NotRegistered(_))) => {
+                        refusal = error.into()
+                    }
+                    answered => return Ok(answered?),
+                }
+            }
+        }
+        Err(refusal)
+    }
+
+    fn take_in(&self, synced: &Synced) -> Result<(), Error> {
+        let exported = synced.keys.as_ref().ok_or(RegistryFault::Missing)?.get();
+        let own = self.checker.keys_in_force();
+        let merged = own.with_export(exported, self.checker.now()).map_err(Error::KeysRefused)?;
+        let (offered, kept) = (SignedRegistry::from_json(exported)?, merged.registry.clone()?);
+        // Or a home would count as fresh while it misses every change.
+        if offered.signed_at() > kept.signed_at() {
+            return Err(Error::KeysRefused(RegistryFault::Untrusted(offered.signer())));
+        }
+        if own.registry != merged.registry
+            || merged.statements.iter().any(|said| !own.statements.contains(said))
+        {
+            self.import_keys(&merged.export()?)?;
+        }
+        for agent in self.local_agents()? {
+            let path = self.files.layout.agent_key(&agent);
+            if successor_of(&path).exists() {
+                read_wanted_key(&path, |key| Some(key.public()) == kept.key_of(&agent))?;
+            }
+        }
+        let rules = synced.access.get();
+        let keep = |joined: &Joined| joined.save_rules(sha256(rules.as_bytes()), rules);
+        self.files.joined.iter().try_for_each(keep)
+    }
+}
+
+impl Follower for Home {
+    fn sync(&self, gateway: &dyn Transport) -> Result<(), FlowError> {
+        Ok(self.sync_as(gateway, &self.local_agents()?)?)
+    }
+
+    fn needs_sync(&self) -> bool {
+        let waiting = handseal_fs::list(&self.files.layout.agent_keys(), "next");
+        self.check_expiry().is_err() || waiting.is_ok_and(|keys| !keys.is_empty())
+    }
+
+    fn is_due(&self) -> bool {
+        let longest = if self.needs_sync() { EAGER_POLL_INTERVAL } else { POLL_INTERVAL };
+        let interval = longest.min(self.config().keys_expire / 4);
+        let heard = self.files.joined.as_ref().and_then(Joined::heard);
+        heard.is_none_or(|last| last.tried.distance(self.checker.now()) >= interval)
+    }
+
+    fn check_expiry(&self) -> Result<(), RegistryFault> {
+        self.files.check_expiry()
+    }
+
+    fn keep_access(&self, id: Digest, json: &str) -> Result<(), FlowError> {
+        Ok(self.files.joined.iter().try_for_each(|joined| joined.save_rules(id, json))?)
+    }
+}
+
+fn signer_at(path: &Path) -> Result<Option<Arc<dyn Signer>>, Error> {
+    Ok(read_key(path)?.map(|key| Arc::new(key) as _))
+}

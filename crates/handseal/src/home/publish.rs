@@ -1,0 +1,193 @@
+//! Brings an owner's keys and a gateway's into agreement, whichever of the two is behind.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use handseal_core::AgentId;
+use handseal_flow::{Credentials, Error as FlowError, KeyFiles, Transport};
+use handseal_gateway::flow::protocol::sync::Synced;
+use handseal_identity::{
+    Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, SignedRegistry, Signer, Statement,
+};
+use handseal_ledger::KeySource;
+
+use super::Home;
+use crate::Error;
+
+/// One round to ask, one to hand in, and the rest for other owners who change keys meanwhile.
+const ROUNDS: usize = 6;
+/// How long a replaced key goes on signing, so that its agent can hear of the new one first.
+const HANDOVER: Duration = Duration::from_secs(60);
+/// As many as fit in the little that a gateway reads before a client has proved its key.
+const MAX_SUCCESSIONS: usize = 48;
+
+/// What a gateway said when it had logged the keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// The gateway's log key, if no owner endorses it. Until one does, it signs no checkpoints.
+    pub unendorsed_log_key: Option<PublicKey>,
+}
+
+impl Home {
+    /// Takes in the gateway's keys and, in a joined home, its rules. In an owner's home it also
+    /// hands this home's keys in, and returns only once the gateway has logged them.
+    pub fn sync_keys(&self, gateway: &dyn Transport) -> Result<Published, Error> {
+        if self.local_owner()?.is_none() {
+            return self.sync_as(gateway, &self.local_agents()?).map(|()| Published::default());
+        }
+        let _alone = self.files.layout.lock_sync()?;
+        self.publish(gateway)
+    }
+
+    /// Makes a `change` of keys as the owner, on top of all that the gateway knows, and returns once
+    /// the gateway has logged it. If the gateway cannot be asked first, nothing is changed.
+    pub fn change_keys_at<T, E: From<Error>>(
+        &self,
+        gateway: &dyn Transport,
+        change: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(T, Published), E> {
+        let _alone = self.files.layout.lock_sync()?;
+        self.publish(gateway).map_err(|cause| Error::NotChanged(cause.into()))?;
+        let changed = change()?;
+        Ok((changed, self.publish(gateway).map_err(|cause| Error::NotPublished(cause.into()))?))
+    }
+
+    /// The same for a revocation, which is made in this home even if the gateway cannot be asked.
+    pub fn revoke_at<T, E: From<Error>>(
+        &self,
+        gateway: &dyn Transport,
+        revoke: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(T, Published), E> {
+        let alone = self.files.layout.lock_sync();
+        let caught_up = alone.and_then(|lock| self.publish(gateway).map(|_| lock));
+        let revoked = revoke()?;
+        let published = caught_up.and_then(|_alone| self.publish(gateway));
+        Ok((revoked, published.map_err(|cause| Error::NotPublished(cause.into()))?))
+    }
+
+    /// This home's log key, if no owner endorses it.
+    pub fn unendorsed_log_key(&self) -> Option<PublicKey> {
+        KeyFiles::log_key(self).filter(|key| !self.checker.keys_in_force().log_keys.contains(key))
+    }
+
+    fn publish(&self, gateway: &dyn Transport) -> Result<Published, Error> {
+        let (owner, mut offer, mut displaced) = (Credentials::signer(self)?, None, Vec::new());
+        for _ in 0..ROUNDS {
+            let statements = self.checker.keys_in_force().statements.clone();
+            let mut successions =
+                Vec::from_iter(statements.into_iter().filter(|it| *it.fact() == Fact::Successor));
+            successions.drain(..successions.len().saturating_sub(MAX_SUCCESSIONS));
+            let synced = handseal_flow::sync(gateway, (None, &*owner), successions, offer)?;
+            if self.merge(&synced, &*owner, &mut displaced)? {
+                return match displaced.pop() {
+                    Some(agent) => Err(Error::KeyDisplaced(agent)),
+                    None => Ok(Published { unendorsed_log_key: synced.unendorsed_log_key }),
+                };
+            }
+            offer = Some(self.export_keys()?);
+        }
+        Err(FlowError::NotSynced("it keeps other keys than those handed in".into()).into())
+    }
+
+    /// Takes in what the gateway has and this home lacks. Returns whether the gateway has all that
+    /// this home has. Where each has another live key for an agent, the gateway's stays.
+    fn merge(
+        &self,
+        synced: &Synced,
+        owner: &dyn Signer,
+        displaced: &mut Vec<AgentId>,
+    ) -> Result<bool, Error> {
+        let (own, now) = (self.checker.ledger().read_keys_in_force()?, self.checker.now());
+        let mine = own.registered()?.map(|(registry, _)| registry);
+        let Some(exported) = synced.keys.as_ref().map(|keys| keys.get()) else {
+            return Ok(mine.is_none());
+        };
+        let (theirs, stated) =
+            (SignedRegistry::from_json(exported)?, Statement::list_from_json(exported)?);
+        let all = [&own.statements[..], &stated].concat();
+        let lineage = Lineage::after(own.owners.clone(), &all, now);
+        let theirs = theirs.trust_at(&lineage, now).map_err(Error::KeysRefused)?;
+        let known = HashSet::<_>::from_iter(&own.statements);
+        let is_new = |said: &&Statement| !known.contains(said) && lineage.admits(said, now);
+        let mut new = Vec::from_iter(stated.iter().filter(is_new).cloned());
+        let ended = Keyring::with(&theirs, &[&own.statements[..], &new].concat());
+
+        let (there, here) = (entries(&theirs), mine.as_deref().map(entries).unwrap_or_default());
+        let mut wanted = here.clone();
+        wanted.retain(|agent, key| !ended.is_spent(*key) || ended.current(agent) == Some(*key));
+        let handover = HANDOVER.min(Duration::from_secs(synced.max_age_seconds) / 2);
+        let handover = handover.min(self.checker.settings().window() / 2);
+        for (agent, key) in &there {
+            if wanted.get(agent) == Some(key) || ended.is_revoked(*key) {
+            } else if ended.is_spent(*key) {
+                // Its agent signs with it until the gateway has heard, and has told the agent.
+                new.push(Statement::retired(agent.clone(), *key, now.after(handover), owner)?);
+            } else if !lineage.is_current(theirs.signer()) {
+                tracing::warn!(
+                    "a replaced owner key registered \"{agent}\" at the gateway, which no longer counts: approve it again if it is yours"
+                );
+            } else {
+                tracing::warn!(
+                    "this home was behind, and takes key {} of \"{agent}\" from the gateway",
+                    key.id()
+                );
+                if let Some(other) = wanted.insert(agent.clone(), *key) {
+                    new.push(Statement::retired(agent.clone(), other, now, owner)?);
+                    displaced.push(agent.clone());
+                }
+            }
+        }
+
+        let is_older = |than: &Registry, it: &Registry| it.signed_at() < than.signed_at();
+        let merged = match mine.as_deref() {
+            Some(mine) if wanted == here && (*mine == theirs || is_older(mine, &theirs)) => {
+                mine.clone()
+            }
+            mine if wanted == there
+                && lineage.is_current(theirs.signer())
+                && mine.is_none_or(|mine| is_older(&theirs, mine)) =>
+            {
+                theirs.clone()
+            }
+            mine => {
+                let later = now.max(theirs.signed_at().after(Duration::from_millis(1)));
+                let base = mine.unwrap_or(&theirs);
+                let listed = entries(base);
+                let added = wanted.iter().filter(|(agent, key)| listed.get(agent) != Some(key));
+                let mut next = base.with(added.map(|(agent, key)| (agent, *key)), owner, later)?;
+                for gone in listed.keys().filter(|agent| !wanted.contains_key(agent)) {
+                    next = next.without(gone, owner, later)?;
+                }
+                next
+            }
+        };
+        if !new.is_empty() || mine != Some(Arc::new(merged.clone())) {
+            self.import_keys(&merged.to_json_with(&[&own.statements[..], &new].concat()))?;
+        }
+        let logged = HashSet::<_>::from_iter(&stated);
+        let mut said = own.statements.iter().chain(&new).filter(|it| it.owner() == owner.public());
+        Ok(merged == theirs && said.all(|it| logged.contains(it)))
+    }
+}
+
+impl KeyFiles for Home {
+    fn import(&self, exported: &str) -> Result<(), FlowError> {
+        if handseal_fs::is_read_only(&self.files.layout.home) {
+            let cause = "its home is read-only: let it write there, or keep its log in PostgreSQL";
+            return Err(Error::from(RegistryFault::Unreadable(cause.into())).into());
+        }
+        Ok(self.import_keys(exported)?)
+    }
+
+    fn log_key(&self) -> Option<PublicKey> {
+        Some(self.files.log_key(false).ok()??.public())
+    }
+}
+
+fn entries(registry: &Registry) -> BTreeMap<AgentId, PublicKey> {
+    registry.entries().iter().filter_map(|entry| entry.key()).collect()
+}

@@ -1,0 +1,272 @@
+//! Joined homes and their owners, around a gateway in this process.
+
+use std::{
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use handseal::{
+    AgentId, Clock, Error, GatewayAddress, Home, KeyState, ManualClock, Mode, SigningKey,
+    Timestamp,
+    flow::{Client, Gateway, Message, Run, Sink, Status, Transport},
+};
+use tempfile::TempDir;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+struct Team {
+    folder: TempDir,
+    clock: Arc<ManualClock>,
+    owner: Home,
+    keeper: Home,
+    gateway: Gateway,
+}
+
+impl Team {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let clock = Arc::new(ManualClock::new(Timestamp(1_790_000_000_000)));
+        let init = |name, owner| {
+            Home::at(folder.path().join(name)).clock(clock.clone()).init([""; 0], owner).unwrap()
+        };
+        let owner = init("owner", None);
+        let keeper = init("gateway", owner.local_owner().unwrap());
+        let config = "{agents:{messaging:{signing:{mode:'enforce',maxAgeSeconds:200},\
+            rules:[{from:'planner',to:'writer'}]}},session:{mainKey:'desk'}}";
+        fs::write(folder.path().join("gateway/handseal.json"), config).unwrap();
+        Self { gateway: Gateway::start(&keeper).unwrap(), folder, clock, owner, keeper }
+    }
+
+    fn open(&self, name: &str) -> Home {
+        Home::at(self.folder.path().join(name)).clock(self.clock.clone()).open().unwrap()
+    }
+
+    fn join(&self, name: &str) -> Home {
+        let address = GatewayAddress { url: "ws://localhost".into(), ca: None };
+        let options = Home::at(self.folder.path().join(name)).clock(self.clock.clone());
+        let owner = self.owner.local_owner().unwrap().unwrap();
+        let joining = options.join(address, owner, &id(name)).unwrap();
+        assert!(joining.poll(&self.gateway).unwrap().is_none());
+        self.change(&self.owner, |owner| owner.approve(joining.code(), false)).unwrap();
+        joining.poll(&self.gateway).unwrap().unwrap()
+    }
+
+    fn change<T>(
+        &self,
+        at: &Home,
+        change: impl FnOnce(&Home) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.clock.advance(Duration::from_secs(1));
+        at.change_keys_at(&self.gateway, || change(at)).map(|(changed, _)| changed)
+    }
+
+    /// A back-up of the owner's home as it is now.
+    fn second_owner(&self) -> Home {
+        copy(&self.folder.path().join("owner"), &self.folder.path().join("second"));
+        self.open("second")
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(
+        std::process::Command::new("cp").arg("-Rp").args([from, to]).status().unwrap().success()
+    );
+}
+
+fn id(name: &str) -> AgentId {
+    name.parse().unwrap()
+}
+
+fn active(home: &Home) -> Vec<String> {
+    let keys = home.keys().unwrap().into_iter().filter(|key| key.state == KeyState::Active);
+    keys.map(|key| key.agent_id.to_string()).collect()
+}
+
+/// A gateway that takes no new connection while it is cut off.
+#[derive(Clone)]
+struct Line(Gateway, Arc<AtomicBool>);
+
+impl Transport for Line {
+    fn host(&self) -> &str {
+        self.0.host()
+    }
+
+    fn open(&self, inbox: Box<dyn Sink>) -> std::io::Result<Box<dyn Sink>> {
+        if self.1.load(Relaxed) {
+            Err(std::io::Error::other("cut off"))
+        } else {
+            self.0.open(inbox)
+        }
+    }
+}
+
+#[test]
+fn a_joined_home_takes_the_rules_but_neither_the_mode_nor_the_window() {
+    let team = Team::new();
+    let writer = team.join("writer");
+    let path = team.folder.path().join("gateway/handseal.json");
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("enforce", "off")).unwrap();
+    writer.sync_keys(&team.gateway).unwrap();
+    let (own, theirs) = (&team.open("writer").config().settings, &team.keeper.config().settings);
+    assert_eq!((&own.policy, &own.sessions), (&theirs.policy, &theirs.sessions));
+    assert_eq!((own.mode, own.max_age_seconds), (Mode::Enforce, 300));
+}
+
+#[test]
+fn expiry_holds_on_every_path_through_a_restart_and_a_clock_set_back() {
+    let team = Team::new();
+    let (writer, planner) = (team.join("writer"), team.join("planner").agent("planner").unwrap());
+    writer.sync_keys(&team.gateway).unwrap();
+    let heard = team.clock.now();
+    let codes = |home: &Home| {
+        let verdict = home.check(planner.sign("writer", "hello").unwrap());
+        let request = planner.request("writer", "a task").unwrap();
+        [
+            verdict.reasons().first().map(|reason| reason.code()),
+            home.record(&request).err().map(|error| error.code().as_str()),
+            home.enclose("planner", "hello").err().map(|error| error.code().as_str()),
+        ]
+    };
+    let (trusted, expired) = ([None; 3], [Some("keys-expired"); 3]);
+    let has_finding = |id| {
+        let options = Home::at(team.folder.path().join("writer")).clock(team.clock.clone());
+        options.doctor().unwrap().iter().any(|finding| finding.id == id)
+    };
+    assert!(!has_finding("keys.expiring"));
+    team.clock.advance(23 * HOUR);
+    assert_eq!(codes(&writer), trusted);
+    assert!(has_finding("keys.expiring"));
+    team.clock.advance(HOUR);
+    assert_eq!([codes(&writer), codes(&team.open("writer"))], [expired; 2]);
+
+    // A process that runs has counted the time, and one that starts finds the poll that failed.
+    team.clock.set(heard.after(23 * HOUR));
+    assert_eq!(codes(&writer), expired);
+    team.clock.set(heard.after(24 * HOUR));
+    writer.sync_keys(&Line(team.gateway.clone(), Arc::new(true.into()))).unwrap_err();
+    team.clock.set(heard.after(23 * HOUR));
+    assert_eq!(codes(&team.open("writer")), expired);
+
+    team.clock.set(heard.after(25 * HOUR));
+    writer.sync_keys(&team.gateway).unwrap();
+    assert_eq!(codes(&writer), trusted);
+    team.clock.set(heard.after(24 * HOUR));
+    assert_eq!(codes(&team.open("writer")), expired);
+}
+
+#[test]
+fn a_run_waits_while_the_keys_are_expired() {
+    let team = Team::new();
+    let (writer, planner) = (team.join("writer"), team.join("planner"));
+    let (line, (ran, runs)) = (Line(team.gateway.clone(), Arc::default()), mpsc::channel());
+    let (home, writer) =
+        (writer.clone(), Client::new(writer.agent("writer").unwrap(), line.clone()));
+    let respond =
+        move |_: &Run| Ok(ran.send(home.enclose("planner", "").is_ok()).map(|()| None)?);
+    let _serving = writer.serve(respond).unwrap();
+    line.1.store(true, Relaxed);
+    team.clock.advance(25 * HOUR);
+
+    let planner = Client::new(planner.agent("planner").unwrap(), team.gateway.clone());
+    let message = Message { timeout: Duration::ZERO, ..Message::new("writer", "hello") };
+    assert_eq!(planner.send_with(message).unwrap().status, Status::Accepted);
+    assert_eq!(runs.recv_timeout(Duration::from_millis(300)), Err(mpsc::RecvTimeoutError::Timeout));
+    line.1.store(false, Relaxed);
+    team.clock.advance(Duration::from_secs(5));
+    assert_eq!(runs.recv_timeout(Duration::from_secs(60)), Ok(true));
+}
+
+#[test]
+fn a_replaced_key_signs_until_its_agent_has_heard_and_no_longer() {
+    let team = Team::new();
+    let planner = team.join("planner");
+    let code = planner.request_rotation(&id("planner")).unwrap();
+    team.change(&team.owner, |owner| owner.approve(&code, false)).unwrap();
+    let reason = || {
+        let verdict =
+            team.keeper.check(planner.agent("planner").unwrap().sign("writer", "hi").unwrap());
+        verdict.reasons().first().map(|reason| reason.code())
+    };
+    team.clock.advance(Duration::from_secs(59));
+    assert_eq!(reason(), None);
+    team.clock.advance(Duration::from_secs(2));
+    assert_eq!(reason(), Some("unknown-sender"));
+    planner.sync_keys(&team.gateway).unwrap();
+    assert_eq!((reason(), planner.public_key(&id("planner")).unwrap()), (None, code.key()));
+}
+
+#[test]
+fn an_owner_that_is_behind_drops_no_agent_and_undoes_nothing() {
+    let team = Team::new();
+    let [_, _, editor] = ["planner", "writer", "editor"].map(|name| team.join(name));
+    let behind = team.second_owner();
+    team.join("newcomer");
+    team.change(&team.owner, |owner| owner.revoke_key(&id("writer"), None, None)).unwrap();
+    let code = editor.request_rotation(&id("editor")).unwrap();
+    team.change(&team.owner, |owner| owner.approve(&code, false)).unwrap();
+
+    // Its registry is now the later one, and still lacks all three changes.
+    team.clock.advance(HOUR);
+    let cut_off = Line(team.gateway.clone(), Arc::new(true.into()));
+    let revoked = behind.revoke_at(&cut_off, || behind.revoke_key(&id("planner"), None, None));
+    assert!(matches!(revoked, Err(Error::NotPublished(_))));
+    let owner_key = handseal::flow::Credentials::signer(&behind).unwrap();
+    let export = Some(behind.export_keys().unwrap());
+    handseal::flow::sync(&team.gateway, (None, &*owner_key), Vec::new(), export).unwrap();
+    assert_eq!(active(&team.keeper), ["editor", "newcomer", "planner"]);
+
+    behind.sync_keys(&team.gateway).unwrap();
+    team.owner.sync_keys(&team.gateway).unwrap();
+    for home in [&behind, &team.keeper, &team.owner] {
+        assert_eq!(active(home), ["editor", "newcomer"]);
+        assert_eq!(home.public_key(&id("editor")).unwrap(), code.key());
+    }
+}
+
+#[test]
+fn of_two_keys_for_one_name_the_gateways_stays() {
+    let team = Team::new();
+    let second = team.second_owner();
+    let key = team.join("writer").public_key(&id("writer")).unwrap();
+    second.add_key(&id("writer"), Some(SigningKey::from_seed(&[1; 32]).public())).unwrap();
+    assert!(matches!(second.sync_keys(&team.gateway), Err(Error::KeyDisplaced(_))));
+    assert_eq!([&second, &team.keeper].map(|it| it.public_key(&id("writer")).unwrap()), [key; 2]);
+}
+
+#[test]
+fn a_replaced_owner_key_hands_in_nothing_and_its_successor_drops_what_it_added() {
+    let team = Team::new();
+    let writer = team.join("writer");
+    let thief = team.second_owner();
+    team.owner.rotate_owner(&[]).unwrap();
+    team.change(&thief, |thief| thief.add_key(&id("rogue"), None)).unwrap();
+    team.owner.sync_keys(&team.gateway).unwrap();
+    writer.sync_keys(&team.gateway).unwrap();
+    assert_eq!([active(&team.keeper), active(&writer)], [["writer"]; 2]);
+    let refused = team.change(&thief, |thief| thief.add_key(&id("other"), None)).unwrap_err();
+    assert_eq!(refused.code().as_str(), "unauthenticated");
+}
+
+#[test]
+fn an_agent_cannot_hand_in_keys_and_another_owners_gateway_is_not_heard() {
+    let team = Team::new();
+    let writer = team.join("writer");
+    let key = handseal::flow::Credentials::signer(&writer.agent("writer").unwrap()).unwrap();
+    let export = Some(team.owner.export_keys().unwrap());
+    let refused =
+        handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), Vec::new(), export);
+    assert!(refused.unwrap_err().to_string().contains("only an owner"));
+
+    let other = Team::new();
+    other.clock.advance(HOUR);
+    other.change(&other.owner, |it| it.add_key(&id("writer"), Some(key.public()))).unwrap();
+    team.clock.advance(25 * HOUR);
+    assert!(matches!(writer.sync_keys(&other.gateway), Err(Error::KeysRefused(_))));
+    assert_eq!(writer.enclose("writer", "").unwrap_err().code().as_str(), "keys-expired");
+}
