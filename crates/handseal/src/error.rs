@@ -183,6 +183,9 @@ pub enum Error {
     /// The folder is a home that was not made by joining.
     #[error("{} is a home that has joined no gateway, and nothing was changed: give --home a new folder", .0.display())]
     NotJoinable(PathBuf),
+    /// A code was asked for where the owner could rotate the key itself.
+    #[error("the owner key is in this home, so no code is needed: run `handseal keys rotate`")]
+    OwnerIsHere,
     /// A home has no key with which a gateway would let it in.
     #[error("this home has neither an owner key nor an agent's, so no gateway lets it in")]
     NothingToProve,

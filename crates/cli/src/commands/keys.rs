@@ -163,7 +163,7 @@ impl Keys {
                 hint_at_log_key(home.sync_keys(&network::socket(&address)?)?, &address.url);
                 list(&home)?;
             }
-            Self::Rotate { agent, public: None, remote } if home.gateway()?.is_some() => {
+            Self::Rotate { agent, public: None, remote } if home.gateway()?.is_some() && home.local_owner()?.is_none() => {
                 let address = remote.address(&home)?;
                 // An earlier code may have been approved. A code can be made without knowing.
                 let _ = home.sync_keys(&network::socket(&address)?);

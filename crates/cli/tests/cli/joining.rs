@@ -1,7 +1,10 @@
 //! Homes that join a gateway. Each site is a machine: no file of one home is given to another.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
     thread,
 };
 
@@ -16,7 +19,7 @@ struct Team {
     owner: Site,
     owner_key: String,
     gateway: Site,
-    server: Option<Running>,
+    server: Mutex<Option<Running>>,
     url: String,
 }
 
@@ -33,7 +36,7 @@ impl Team {
         set_rules(&gateway, rules);
         let (server, url) = gateway.serve(&format!("{ANY_PORT} {TLS}"));
         let url = url.replace("127.0.0.1", "localhost");
-        Self { owner, owner_key, gateway, server: Some(server), url }
+        Self { owner, owner_key, gateway, server: Some(server).into(), url }
     }
 
     fn ca(&self) -> String {
@@ -61,13 +64,14 @@ impl Team {
         site
     }
 
-    fn stop(&mut self) {
-        assert_eq!(self.server.take().unwrap().signal(Signal::TERM), Some(0));
+    fn stop(&self) {
+        assert_eq!(self.server.lock().unwrap().take().unwrap().signal(Signal::TERM), Some(0));
     }
 
-    fn restart(&mut self) {
+    fn restart(&self) {
         let port = self.url.rsplit(':').next().unwrap();
-        self.server = Some(self.gateway.serve(&format!("--listen 127.0.0.1:{port} {TLS}")).0);
+        *self.server.lock().unwrap() =
+            Some(self.gateway.serve(&format!("--listen 127.0.0.1:{port} {TLS}")).0);
     }
 }
 
@@ -164,12 +168,13 @@ fn three_agents_join_talk_by_the_rules_rotate_under_traffic_and_hear_of_a_revoca
     send(&planner, "planner", "writer").exits(0).prints("Back.");
     let new_owner = team.owner.run("keys public --owner").exits(0).out;
     planner.run("owners list").exits(0).prints(new_owner.trim());
-    team.gateway.run(&format!("verify --owner {}", team.owner_key)).exits(0);
+    team.gateway.run("export evidence").exits(0);
+    team.gateway.run(&format!("verify evidence --owner {}", team.owner_key)).exits(0);
 }
 
 #[test]
 fn a_home_that_is_cut_off_stops_trusting_says_why_and_resumes_by_itself() {
-    let mut team = Team::new("{ from: 'planner', to: 'writer' }");
+    let team = Team::new("{ from: 'planner', to: 'writer' }");
     let [planner, writer] = ["planner", "writer"].map(|name| team.join(name));
     let signing = "{ mode: 'enforce', keysExpireSeconds: 2 }";
     writer.write(CONFIG, &format!("{{ agents: {{ messaging: {{ signing: {signing} }} }} }}"));
@@ -202,7 +207,7 @@ fn a_home_that_is_cut_off_stops_trusting_says_why_and_resumes_by_itself() {
 
 #[test]
 fn a_change_that_misses_the_gateway_fails_and_is_finished_by_running_it_again() {
-    let mut team = Team::new("");
+    let team = Team::new("");
     let (_planner, writer) = (team.join("planner"), Site::empty());
     let (join, code) = team.ask_to_join(&writer, "writer");
     drop(join);

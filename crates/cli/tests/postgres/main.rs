@@ -26,6 +26,7 @@ mod conversations;
 mod deployment;
 mod exactly_once;
 mod fleet;
+mod joining;
 mod keys;
 mod libpq;
 mod load;

@@ -177,6 +177,10 @@ impl Credentials for Home {
         (!handseal_fs::is_read_only(home)).then(|| home.join("taken"))
     }
 
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.files.joined.as_ref().map(|_| Arc::new(self.clone()) as _)
+    }
+
     fn settings(&self) -> Arc<Settings> {
         self.checker.settings()
     }

@@ -1,9 +1,9 @@
 //! An agent's side of joining: the home, its codes, and keeping up with the gateway.
 
-use std::{io::ErrorKind, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, io::ErrorKind, path::Path, sync::Arc, thread, time::Duration};
 
 use handseal_core::{AgentId, Digest};
-use handseal_flow::{Backoff, Error as FlowError, Follower, Polling, Transport};
+use handseal_flow::{Backoff, Credentials, Error as FlowError, Follower, Polling, Transport};
 use handseal_gateway::flow::protocol::sync::Synced;
 use handseal_identity::{JoinCode, PublicKey, RegistryFault, SignedRegistry, Signer, sha256};
 use handseal_ledger::KeySource;
@@ -14,7 +14,7 @@ use super::{
     keys::change::sound,
     layout::{ensure_key, read_key, read_wanted_key, successor_of},
 };
-use crate::{Added, Config, Error};
+use crate::{Config, Error};
 
 /// The longest time between polls. A home whose keys expire sooner polls four times in that time.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ impl Joining {
 
     /// Asks the gateway once. `None` while the owner has yet to approve the code.
     pub fn poll(&self, gateway: &dyn Transport) -> Result<Option<Home>, Error> {
-        match self.home.sync_as(gateway, &[self.code.agent().clone()]) {
+        match self.home.sync_as(gateway, [self.code.agent().clone()].into()) {
             Err(Error::Flow(FlowError::NotRegistered(_))) => return Ok(None),
             synced => synced?,
         };
@@ -123,23 +123,19 @@ impl Home {
     ///
     /// The agent goes on under its old key until the home hears that the new one is approved.
     pub fn request_rotation(&self, agent: &AgentId) -> Result<JoinCode, Error> {
-        let (Added::AwaitsOwner(_), Ok(registry)) =
-            (self.rotate_key(agent, None)?, self.checker.keys_in_force().registry.clone())
-        else {
-            return Err(Error::NotJoinable(self.files.layout.home.clone()));
-        };
+        if self.local_owner()?.is_some() {
+            return Err(Error::OwnerIsHere);
+        }
+        self.rotate_key(agent, None)?;
+        let registry = self.checker.keys_in_force().registry.clone()?;
         let path = self.files.layout.agent_key(agent);
         let next = signer_at(&successor_of(&path))?.ok_or_else(|| Error::NoKey(agent.clone()))?;
         let old = signer_at(&path)?.filter(|old| registry.key_of(agent) == Some(old.public()));
         Ok(JoinCode::sign(agent.clone(), &*next, registry.signer(), old.as_deref())?)
     }
 
-    pub(super) fn follower(&self) -> Option<Arc<dyn Follower>> {
-        self.files.joined.as_ref().map(|_| Arc::new(self.clone()) as _)
-    }
-
     /// Takes the gateway's keys, and in a joined home its rules, by proving the key of one of `agents`.
-    pub(super) fn sync_as(&self, gateway: &dyn Transport, agents: &[AgentId]) -> Result<(), Error> {
+    fn sync_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<(), Error> {
         let began = self.checker.now();
         let taken = self.ask_as(gateway, agents).and_then(|synced| self.take_in(&synced));
         let Some(joined) = &self.files.joined else { return taken };
@@ -153,10 +149,10 @@ impl Home {
         }
     }
 
-    fn ask_as(&self, gateway: &dyn Transport, agents: &[AgentId]) -> Result<Synced, Error> {
+    fn ask_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<Synced, Error> {
         let mut refusal = Error::NothingToProve;
         for agent in agents {
-            let path = self.files.layout.agent_key(agent);
+            let path = self.files.layout.agent_key(&agent);
             // The successor first, since another process may be moving it.
             let (next, current) = (signer_at(&successor_of(&path))?, signer_at(&path)?);
             for key in current.into_iter().chain(next) {
@@ -169,6 +165,12 @@ impl Home {
             }
         }
         Err(refusal)
+    }
+
+    fn agents_with_next_keys(&self) -> Vec<AgentId> {
+        let files = handseal_fs::list(&self.files.layout.agent_keys(), "next").unwrap_or_default();
+        let name = |file: &Path| AgentId::exact(file.file_prefix()?.to_str()?).ok();
+        files.iter().filter_map(|file| name(file)).collect()
     }
 
     fn take_in(&self, synced: &Synced) -> Result<(), Error> {
@@ -185,11 +187,9 @@ impl Home {
         {
             self.import_keys(&merged.export()?)?;
         }
-        for agent in self.local_agents()? {
+        for agent in self.agents_with_next_keys() {
             let path = self.files.layout.agent_key(&agent);
-            if successor_of(&path).exists() {
-                read_wanted_key(&path, |key| Some(key.public()) == kept.key_of(&agent))?;
-            }
+            read_wanted_key(&path, |key| Some(key.public()) == kept.key_of(&agent))?;
         }
         let rules = synced.access.get();
         let keep = |joined: &Joined| joined.save_rules(sha256(rules.as_bytes()), rules);
@@ -199,12 +199,13 @@ impl Home {
 
 impl Follower for Home {
     fn sync(&self, gateway: &dyn Transport) -> Result<(), FlowError> {
-        Ok(self.sync_as(gateway, &self.local_agents()?)?)
+        // An agent that has lost its key has only the next one.
+        let agents = self.local_agents()?.into_iter().chain(self.agents_with_next_keys());
+        Ok(self.sync_as(gateway, BTreeSet::from_iter(agents))?)
     }
 
     fn needs_sync(&self) -> bool {
-        let waiting = handseal_fs::list(&self.files.layout.agent_keys(), "next");
-        self.check_expiry().is_err() || waiting.is_ok_and(|keys| !keys.is_empty())
+        self.check_expiry().is_err() || !self.agents_with_next_keys().is_empty()
     }
 
     fn is_due(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use handseal_core::AgentId;
-use handseal_flow::{Credentials, Error as FlowError, KeyFiles, Transport};
+use handseal_flow::{Credentials, Error as FlowError, Follower, KeyFiles, Transport};
 use handseal_gateway::flow::protocol::sync::Synced;
 use handseal_identity::{
     Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, SignedRegistry, Signer, Statement,
@@ -36,8 +36,12 @@ impl Home {
     /// Takes in the gateway's keys and, in a joined home, its rules. In an owner's home it also
     /// hands this home's keys in, and returns only once the gateway has logged them.
     pub fn sync_keys(&self, gateway: &dyn Transport) -> Result<Published, Error> {
-        if self.local_owner()?.is_none() {
-            return self.sync_as(gateway, &self.local_agents()?).map(|()| Published::default());
+        let is_owner = self.local_owner()?.is_some();
+        if !is_owner || self.files.joined.is_some() {
+            Follower::sync(self, gateway)?;
+        }
+        if !is_owner {
+            return Ok(Published::default());
         }
         let _alone = self.files.layout.lock_sync()?;
         self.publish(gateway)
@@ -62,10 +66,13 @@ impl Home {
         gateway: &dyn Transport,
         revoke: impl FnOnce() -> Result<T, E>,
     ) -> Result<(T, Published), E> {
-        let alone = self.files.layout.lock_sync();
-        let caught_up = alone.and_then(|lock| self.publish(gateway).map(|_| lock));
+        let alone = self.files.layout.lock_sync().map(|lock| (lock, self.publish(gateway)));
         let revoked = revoke()?;
-        let published = caught_up.and_then(|_alone| self.publish(gateway));
+        // If this home was behind, it may have revoked an earlier key than was meant.
+        let published = alone.and_then(|(_lock, caught_up)| match caught_up {
+            Err(Error::Flow(FlowError::Unreachable(_))) => caught_up,
+            _ => caught_up.and(self.publish(gateway)),
+        });
         Ok((revoked, published.map_err(|cause| Error::NotPublished(cause.into()))?))
     }
 

@@ -12,11 +12,12 @@ use std::{
 };
 
 use handseal::{
-    AgentId, Clock, Error, GatewayAddress, Home, KeyState, ManualClock, Mode, SigningKey,
-    Timestamp,
+    Clock, Error, GatewayAddress, Home, KeyState, ManualClock, Mode, SigningKey, Timestamp,
     flow::{Client, Gateway, Message, Run, Sink, Status, Transport},
 };
 use tempfile::TempDir;
+
+use crate::support::{Site, assert_delivered, assert_rejected, id, key};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -77,10 +78,6 @@ fn copy(from: &Path, to: &Path) {
     assert!(
         std::process::Command::new("cp").arg("-Rp").args([from, to]).status().unwrap().success()
     );
-}
-
-fn id(name: &str) -> AgentId {
-    name.parse().unwrap()
 }
 
 fn active(home: &Home) -> Vec<String> {
@@ -168,7 +165,7 @@ fn a_run_waits_while_the_keys_are_expired() {
     let (home, writer) =
         (writer.clone(), Client::new(writer.agent("writer").unwrap(), line.clone()));
     let respond =
-        move |_: &Run| Ok(ran.send(home.enclose("planner", "").is_ok()).map(|()| None)?);
+        move |_: &Run| Ok(ran.send(home.enclose("planner", "hi").is_ok()).map(|()| None)?);
     let _serving = writer.serve(respond).unwrap();
     line.1.store(true, Relaxed);
     team.clock.advance(25 * HOUR);
@@ -199,6 +196,20 @@ fn a_replaced_key_signs_until_its_agent_has_heard_and_no_longer() {
     assert_eq!(reason(), Some("unknown-sender"));
     planner.sync_keys(&team.gateway).unwrap();
     assert_eq!((reason(), planner.public_key(&id("planner")).unwrap()), (None, code.key()));
+}
+
+#[test]
+fn a_replaced_key_has_its_time_at_a_gateway_in_the_owners_own_home_too() {
+    let mut team = Team::new();
+    team.gateway = Gateway::start(&team.owner).unwrap();
+    let planner = team.join("planner");
+    let code = planner.request_rotation(&id("planner")).unwrap();
+    team.owner.approve(&code, false).unwrap();
+    let note = || planner.agent("planner").unwrap().sign("planner", "hi").unwrap();
+    team.clock.advance(Duration::from_secs(9));
+    assert_delivered(&team.owner.check(note()));
+    team.clock.advance(Duration::from_secs(2));
+    assert_rejected(&team.owner.check(note()), "unknown-sender");
 }
 
 #[test]
@@ -268,5 +279,35 @@ fn an_agent_cannot_hand_in_keys_and_another_owners_gateway_is_not_heard() {
     other.change(&other.owner, |it| it.add_key(&id("writer"), Some(key.public()))).unwrap();
     team.clock.advance(25 * HOUR);
     assert!(matches!(writer.sync_keys(&other.gateway), Err(Error::KeysRefused(_))));
-    assert_eq!(writer.enclose("writer", "").unwrap_err().code().as_str(), "keys-expired");
+    assert_eq!(writer.enclose("writer", "hi").unwrap_err().code().as_str(), "keys-expired");
+}
+
+#[test]
+fn an_agent_that_lost_its_key_gets_another_by_a_code() {
+    let team = Team::new();
+    let writer = team.join("writer");
+    fs::remove_file(team.folder.path().join("writer/secrets/agent-keys/writer.json")).unwrap();
+    let code = writer.request_rotation(&id("writer")).unwrap();
+    assert!(matches!(team.owner.approve(&code, false), Err(Error::NameHasHadKey(_))));
+    team.change(&team.owner, |owner| owner.approve(&code, true)).unwrap();
+    let client = Client::new(writer.agent("writer").unwrap(), team.gateway.clone());
+    let _serving = client.serve(|_: &Run| Ok(None)).unwrap();
+    assert_eq!(writer.agent("writer").unwrap().public_key().unwrap(), code.key());
+}
+
+#[test]
+fn a_joined_home_and_a_code_of_version_1_are_read() {
+    let site = Site::stored(".");
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored/3/joined");
+    copy(&stored.join("gateway"), &site.path("gateway"));
+    let home = site.restart();
+    assert_eq!(home.gateway().unwrap().unwrap().url, "wss://gw.example");
+    assert_delivered(&home.check(site.signed_with("main", "main")));
+    assert_eq!(home.config().settings.policy.rules().len(), 1);
+    site.wait(86_400);
+    assert_rejected(&home.check(site.signed_with("main", "main")), "keys-expired");
+
+    let code = fs::read_to_string(stored.join("code")).unwrap().parse().unwrap();
+    let approval = home.review_code(&code, false).unwrap();
+    assert_eq!((approval.public_key, approval.countersigned), (key("next").public(), true));
 }
