@@ -24,6 +24,8 @@ use super::{
 use crate::{Error, Sink};
 
 const MAX_ROUND: usize = 1024;
+/// How long an agent whose key was replaced has to connect with the new one, before it is away.
+const RECONNECT_TIME: Duration = Duration::from_secs(3);
 /// As good as for ever, and safe to add to an instant.
 const MAX_GRACE: Duration = Duration::from_secs(365 * 86_400);
 
@@ -40,6 +42,8 @@ pub(super) struct EventLoop {
     pub(super) shared: Arc<Shared>,
     pub(super) cipher: Arc<Cipher>,
     pub(super) clients: HashMap<Connection, (Peer, Box<dyn Sink>)>,
+    /// When each connection was first found to have a replaced key.
+    retired: HashMap<Connection, Instant>,
     pub(super) role: ClusterRole,
     /// Only on a store that gateways share.
     pub(super) relay: Option<Relay>,
@@ -66,6 +70,7 @@ impl EventLoop {
             shared,
             cipher,
             clients,
+            retired: HashMap::new(),
             role: ClusterRole::Down,
             relay: None,
             offer: None,
@@ -245,6 +250,7 @@ impl EventLoop {
     }
 
     pub(super) fn close(&mut self, connection: Connection, cause: &str) {
+        self.retired.remove(&connection);
         if self.clients.remove(&connection).is_some() {
             tracing::info!(connection = connection.0, cause, "disconnected");
             match &mut self.role {
@@ -266,7 +272,7 @@ impl EventLoop {
         self.tended = Instant::now();
     }
 
-    /// A connection under a key that was only replaced may first end its runs.
+    /// A connection under a key that was only replaced may first end its runs, and be succeeded.
     fn close_untrusted(&mut self, keys: &KeysInForce) {
         let (keyring, mut closing) = (keys.keyring.as_deref().ok(), Vec::new());
         for (connection, (peer, _)) in &self.clients {
@@ -274,7 +280,13 @@ impl EventLoop {
             let stays = peer.is_trusted(keyring, &keys.owners)
                 || match &mut self.role {
                     ClusterRole::Leading(leader, _) => {
-                        is_retired && leader.conversations.retire(*connection)
+                        is_retired && {
+                            let since =
+                                self.retired.entry(*connection).or_insert_with(Instant::now);
+                            leader.conversations.retire(*connection)
+                                || leader.conversations.awaits_successor(*connection)
+                                    && since.elapsed() < RECONNECT_TIME
+                        }
                     }
                     // The log tells the leader too, which passes the new keys on first.
                     ClusterRole::Following(_) => keyring.is_some_and(|keys| peer.is_spent(keys)),

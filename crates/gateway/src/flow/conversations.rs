@@ -248,6 +248,12 @@ impl Conversations {
         self.runs.load(connection) > 0
     }
 
+    /// Whether a retired connection is all that keeps its agent from being away.
+    pub fn awaits_successor(&self, connection: Connection) -> bool {
+        let agent = self.peers.get(&connection).and_then(|it| it.role.agent_id.as_ref());
+        agent.is_some_and(|it| self.runs.is_retired(it, connection) && !self.runs.has_worker(it))
+    }
+
     /// A client has made a request.
     pub fn request(&mut self, from: Connection, Incoming { id, call }: Incoming) {
         let Some(agent) = self.peers.get(&from).map(|peer| peer.role.agent_id.clone()) else {

@@ -213,6 +213,26 @@ fn a_replaced_key_has_its_time_at_a_gateway_in_the_owners_own_home_too() {
 }
 
 #[test]
+fn an_idle_agent_is_not_away_while_it_reconnects_with_its_new_key() {
+    let team = Team::new();
+    let (writer, planner) = (team.join("writer"), team.join("planner"));
+    let (line, (ran, runs)) = (Line(team.gateway.clone(), Arc::default()), mpsc::channel());
+    let client = Client::new(writer.agent("writer").unwrap(), line.clone());
+    let _serving = client.serve(move |_: &Run| Ok(ran.send(()).map(|()| None)?)).unwrap();
+    let planner = Client::new(planner.agent("planner").unwrap(), team.gateway.clone());
+    planner.catch_up();
+    let code = writer.request_rotation(&id("writer")).unwrap();
+    line.1.store(true, Relaxed);
+    team.change(&team.owner, |owner| owner.approve(&code, false)).unwrap();
+    team.gateway.wait_until_idle();
+
+    let message = Message { timeout: Duration::ZERO, ..Message::new("writer", "hello") };
+    assert_eq!(planner.send_with(message).unwrap().status, Status::Accepted);
+    line.1.store(false, Relaxed);
+    assert_eq!(runs.recv_timeout(Duration::from_secs(60)), Ok(()));
+}
+
+#[test]
 fn an_owner_that_is_behind_drops_no_agent_and_undoes_nothing() {
     let team = Team::new();
     let [_, _, editor] = ["planner", "writer", "editor"].map(|name| team.join(name));
@@ -290,7 +310,7 @@ fn an_agent_that_lost_its_key_gets_another_by_a_code() {
     let code = writer.request_rotation(&id("writer")).unwrap();
     assert!(matches!(team.owner.approve(&code, false), Err(Error::NameHasHadKey(_))));
     team.change(&team.owner, |owner| owner.approve(&code, true)).unwrap();
-    let client = Client::new(writer.agent("writer").unwrap(), team.gateway.clone());
+    let client = Client::new(writer.agent("writer").unwrap(), team.gateway);
     let _serving = client.serve(|_: &Run| Ok(None)).unwrap();
     assert_eq!(writer.agent("writer").unwrap().public_key().unwrap(), code.key());
 }

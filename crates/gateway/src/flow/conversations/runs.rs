@@ -170,6 +170,10 @@ impl Runs {
         self.agents.get(agent).is_some_and(|agent| agent.retired.contains(&worker))
     }
 
+    pub(super) fn has_worker(&self, agent: &AgentId) -> bool {
+        self.agents.get(agent).is_some_and(|agent| !agent.workers.is_empty())
+    }
+
     /// Whether the agent has a connection that takes runs, or is about to replace one.
     pub(super) fn is_reachable(&self, agent: &AgentId) -> bool {
         self.agents.get(agent).is_some_and(|it| !(it.workers.is_empty() && it.retired.is_empty()))
