@@ -155,7 +155,7 @@ mod tests {
         assert_eq!(format!(" “{}\r\n  {}”\n", &text[..80], &text[80..]).parse(), Ok(code.clone()));
         assert!(code.is_countersigned_by(old.public()) && !code.is_countersigned_by(key.public()));
 
-        let renamed = JoinCode { agent: "other".parse().unwrap(), ..code.clone() };
+        let renamed = JoinCode { agent: "other".parse().unwrap(), ..code };
         for (text, fault) in [
             (key.public().to_string(), InvalidCode::NotACode),
             (text[..80].into(), InvalidCode::CutShort),
