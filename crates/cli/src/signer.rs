@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use handseal::{AgentId, DEFAULT_SIGNER_TIMEOUT, Home, Location, OutsideSigner};
+use handseal::{AgentId, DEFAULT_SIGNER_TIMEOUT, Home, HomeOptions, Location, OutsideSigner};
 
 /// Where a new key is.
 #[derive(clap::Args)]
@@ -22,14 +22,21 @@ pub(crate) struct SignerArgs {
 impl SignerArgs {
     /// Opens the home, ready to give `agent`, or with `None` the owner, its new key.
     pub(crate) fn open(&self, location: &Location, agent: Option<&AgentId>) -> Result<Home> {
+        Ok(self.options(location, agent)?.open()?)
+    }
+
+    pub(crate) fn options(
+        &self,
+        location: &Location,
+        agent: Option<&AgentId>,
+    ) -> Result<HomeOptions> {
         let options = location.options()?;
-        let options = match (open(self.signer.as_deref(), self.signer_timeout)?, agent) {
+        Ok(match (open(self.signer.as_deref(), self.signer_timeout)?, agent) {
             (Some(signer), Some(agent)) => options.agent_signer(agent.clone(), signer),
             (Some(signer), None) => options.owner_signer(signer),
             (None, _) if self.on_disk => options.allow_return_to_disk(),
             (None, _) => options,
-        };
-        Ok(options.open()?)
+        })
     }
 }
 

@@ -2,14 +2,18 @@
 
 pub(crate) mod access;
 pub(crate) mod agent;
+pub(crate) mod approve;
 pub(crate) mod doctor;
 mod evidence;
 mod files;
 pub(crate) mod handoffs;
 mod init;
+pub(crate) mod join;
+pub(crate) mod joined;
 mod key;
 pub(crate) mod keys;
 mod layout;
+pub(crate) mod publish;
 pub(crate) mod signers;
 mod watched;
 
@@ -164,6 +168,7 @@ impl Home {
 
     /// [`enclose`](Self::enclose) for a text that arrives in chunks.
     pub fn enclosure(&self, signer: &str) -> Result<Enclosure, Error> {
+        self.files.check_expiry()?;
         let signer = signer.parse::<AgentId>()?;
         let origin = Provenance {
             sender: Some(signer.as_str()),
@@ -226,5 +231,9 @@ impl Home {
 impl handseal_flow::Host for Home {
     fn checker(&self) -> Result<Checker, handseal_flow::Error> {
         Ok(self.checker()?)
+    }
+
+    fn key_files(&self) -> Option<Box<dyn handseal_flow::KeyFiles>> {
+        Some(Box::new(self.clone()))
     }
 }

@@ -16,7 +16,9 @@ from ._errors import Error, HomeError, Refused, StoreError
 from ._events import Session
 from ._evidence import verify
 from ._hashed import Hashed
-from ._home import Home
+from ._home import Home, Joining
+from ._keys import Approval, Key, NewKey, Owner
+from ._log import Access, LogRecord
 from ._records import Payload, Record
 from ._report import Finding, Report
 from ._signer import Signer
@@ -26,7 +28,9 @@ from ._verdict import Delivered, Reason, Rejected, Verdict
 
 __version__ = _native.VERSION
 __all__ = [
+    "Access",
     "Agent",
+    "Approval",
     "Delivered",
     "Error",
     "Finding",
@@ -36,6 +40,11 @@ __all__ = [
     "Hashed",
     "Home",
     "HomeError",
+    "Joining",
+    "Key",
+    "LogRecord",
+    "NewKey",
+    "Owner",
     "Payload",
     "Reason",
     "Record",

@@ -1,12 +1,21 @@
 """An agent of a home: it signs messages and takes the steps of handoffs."""
 
 import json
-from datetime import datetime, timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
 
 from . import _native
-from ._records import Payload, Record, content, exact, failure_text, read_record, reference
+from ._records import (
+    Payload,
+    Record,
+    When,
+    content,
+    exact,
+    failure_text,
+    read_record,
+    reference,
+    when,
+)
 from ._threads import in_thread
 
 if TYPE_CHECKING:
@@ -44,7 +53,7 @@ class Agent:
         *,
         id: str | None = None,
         parent: str | Record | None = None,
-        deadline: str | timedelta | datetime | None = None,
+        deadline: When | None = None,
         hops: int | None = None,
     ) -> Record:
         """Asks another agent to do `task`. Only with an `id` of your own is a retry no new request.
@@ -52,14 +61,10 @@ class Agent:
         `deadline` may be text such as `"10m"`, or a time, which is local unless it has an offset.
         `hops` is how often the task may be handed on.
         """
-        if isinstance(deadline, timedelta):
-            deadline = f"{deadline // timedelta(milliseconds=1)}ms"
-        elif isinstance(deadline, datetime):
-            deadline = deadline.astimezone().isoformat()
         terms = {
             "id": id and exact(id),
             "parent": None if parent is None else reference(parent),
-            "deadline": deadline,
+            "deadline": when(deadline),
             "hops": hops,
         }
         return read_record(*_native.request(self._home, self.name, exact(to), content(task), terms))

@@ -1,14 +1,20 @@
 """A home: the folder with the config, the keys and the log."""
 
+import contextlib
+import functools
 import json
+import math
+import time
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Any, TypeAlias, cast
+from typing import Any, cast, final
 
 from . import _native
 from ._agent import Agent
 from ._events import Session, encode
 from ._evidence import one_or_more
+from ._keys import Keys, Place, remote
+from ._log import Log
 from ._records import Record, exact, read_record, reference
 from ._report import Report
 from ._signer import Signer, given
@@ -16,10 +22,11 @@ from ._summaries import HandoffDetails, HandoffSummary
 from ._threads import in_thread
 from ._verdict import Delivered, Rejected, read_verdict
 
-Place: TypeAlias = str | PathLike[str] | None
+# Between two waits, Python sees Ctrl-C and can fork.
+_WAIT_SECONDS = 2.0
 
 
-class Home:
+class Home(Keys, Log):
     """A folder of config, keys and log. Any number of threads and processes may use it at once.
 
     `store` is another folder for the log, or a `postgres://` URL. What is not given comes from
@@ -64,6 +71,28 @@ class Home:
         places = [path, config, store, secrets]
         home._native = _native.Home(places, (names, owner), given(signers, owner_signer))
         return home
+
+    @staticmethod
+    def join(
+        gateway: str,
+        *,
+        owner: str,
+        agent: str,
+        path: Place = None,
+        ca: Place = None,
+        signer: Signer | str | None = None,
+        config: Place = None,
+        store: Place = None,
+        secrets: Place = None,
+    ) -> "Joining":
+        """Makes a home that trusts `owner` and follows a gateway, with a key for `agent`.
+
+        The owner gives the result's `code` to `keys_approve`. Called again, it gives the same code.
+        """
+        signers = given(None if signer is None else {agent: signer}, None)
+        return Joining(
+            [path, config, store, secrets], remote(gateway, ca), exact(owner), exact(agent), signers
+        )
 
     def agent(self, name: str) -> Agent:
         """The agent with this name, or in this session: `writer` or `agent:writer:review`."""
@@ -133,3 +162,37 @@ class Home:
     checkpoint_async = in_thread(checkpoint)
     export_async = in_thread(export)
     prove_async = in_thread(prove)
+
+
+@final
+class Joining:
+    """A home that has asked to join. `Home.join` makes one."""
+
+    def __init__(
+        self,
+        places: list[Place],
+        gateway: tuple[str | None, Place],
+        owner: str,
+        agent: str,
+        signers: list[tuple[str | None, _native.Signer]],
+    ) -> None:
+        self._places, self._signers = places, signers
+        self._ask = functools.partial(_native.join, places, gateway, owner, agent, signers)
+        self.code = self._ask(None)[0]
+        """What the owner approves. It is no secret."""
+
+    def wait(self, timeout: float = math.inf) -> Home:
+        """The home, once it is admitted. Raises `TimeoutError` after `timeout` seconds."""
+        end = time.monotonic() + timeout
+        while not self._ask(max(0, min(_WAIT_SECONDS, end - time.monotonic())))[1]:
+            if time.monotonic() >= end:
+                raise TimeoutError("the gateway has not heard that the owner approved the code")
+        home = Home.__new__(Home)
+        home._native = _native.Home(self._places, None, self._signers)
+        return home
+
+    async def wait_async(self) -> Home:
+        """The same, until it is admitted or cancelled."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return await in_thread(self.wait)(_WAIT_SECONDS)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Literal, TypeAlias
 
@@ -11,6 +11,9 @@ from ._errors import Refused
 
 Payload: TypeAlias = str | bytes | PathLike[str]
 """A task or an output: text, hashed as UTF-8, or bytes, or a `Path`, whose file is streamed."""
+
+When: TypeAlias = str | timedelta | datetime
+"""A span, or a time, which is local unless it has an offset. Text is read as the command reads it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,13 @@ def read_record(text: str, token: str) -> Record:
 
 def read_time(text: str) -> datetime:
     return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z")
+
+
+def when(time: When | None) -> str | None:
+    """A span or a time, as the library reads it."""
+    if isinstance(time, timedelta):
+        return f"{time // timedelta(milliseconds=1)}ms"
+    return time.astimezone().isoformat() if isinstance(time, datetime) else time and exact(time)
 
 
 def reference(handoff: str | Record) -> str:

@@ -45,11 +45,11 @@ def given(
     agents: Mapping[str, Signer | str] | None, owner: Signer | str | None
 ) -> list[tuple[str | None, _native.Signer]]:
     """Each signer with its agent's name or, for the owner's, none."""
-    owners = [] if owner is None else [(None, _opened(owner))]
-    return [*owners, *((exact(name), _opened(each)) for name, each in (agents or {}).items())]
+    owners = [] if owner is None else [(None, opened(owner))]
+    return [*owners, *((exact(name), opened(each)) for name, each in (agents or {}).items())]
 
 
-def _opened(signer: Signer | str) -> _native.Signer:
+def opened(signer: Signer | str) -> _native.Signer:
     if isinstance(signer, str):
         return Signer.open(signer)._native
     if not isinstance(signer, Signer):

@@ -10,7 +10,7 @@ use serde_json::{to_string, value::RawValue};
 use crate::{call::call, signer, slot::Slot};
 
 #[pyclass(frozen, module = "handseal._native")]
-pub(crate) struct Home(Arc<Slot>);
+pub(crate) struct Home(pub(crate) Arc<Slot>);
 
 impl Home {
     pub(crate) fn with<T: Send>(
@@ -33,8 +33,7 @@ impl Home {
         signers: signer::Given,
     ) -> PyResult<Self> {
         call(py, || {
-            let [home, config, store, secrets] = places;
-            let location = Location { home, config, store, secrets }.or_environment().absolute()?;
+            let location = location(places)?;
             let signers = signer::signers(signers)?;
             let options = signers.give(location.options()?);
             let home = match init {
@@ -167,6 +166,12 @@ impl Session {
     }
 }
 
-fn agent_id(name: Option<&str>) -> Result<Option<AgentId>, Error> {
+pub(crate) fn location(
+    [home, config, store, secrets]: [Option<PathBuf>; 4],
+) -> Result<Location, Error> {
+    Location { home, config, store, secrets }.or_environment().absolute()
+}
+
+pub(crate) fn agent_id(name: Option<&str>) -> Result<Option<AgentId>, Error> {
     Ok(name.map(str::parse).transpose()?)
 }

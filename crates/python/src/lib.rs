@@ -6,6 +6,8 @@ mod error;
 mod evidence;
 mod handoff;
 mod home;
+mod keys;
+mod log;
 mod signer;
 mod slot;
 mod text;
@@ -33,6 +35,12 @@ mod _native {
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
+        keys::{
+            join, keys_add, keys_approve, keys_export, keys_import, keys_list, keys_public,
+            keys_revoke, keys_rotate, keys_sync, owners_list, owners_pin, owners_rotate,
+            owners_unpin,
+        },
+        log::{audit_tail, rules_check},
         run,
         signer::Signer,
         text::{Enclosure, agent_id, check_role_tokens, clean, clean_chunk, unverified_note},

@@ -11,7 +11,7 @@ use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 use crate::{call::call, slot::Signers};
 
 #[pyclass(frozen, module = "handseal._native")]
-pub(crate) struct Signer(OutsideSigner);
+pub(crate) struct Signer(pub(crate) OutsideSigner);
 
 #[pymethods]
 impl Signer {

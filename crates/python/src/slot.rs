@@ -1,24 +1,37 @@
 //! A home that can be closed, and opens again when it is next used.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
 use anyhow::Result;
-use handseal::{AgentId, Checker, Home, HomeOptions, Location, OutsideSigner};
+use handseal::{AgentId, Checker, Home, HomeOptions, Location, OutsideSigner, flow::Polling};
 use handseal_core::lock;
+use handseal_server::WebSocket;
 
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Slot {
     location: Location,
-    signers: Signers,
+    signers: Mutex<Signers>,
     home: Mutex<Option<Home>>,
     checker: Mutex<Option<Checker>>,
+    /// Once the open home has been looked at: what keeps it in step with a gateway that it has joined.
+    polling: Mutex<Option<Option<Arc<Polling>>>>,
 }
 
 impl Slot {
     pub(crate) fn new(location: Location, signers: Signers, home: Home) -> Arc<Self> {
-        let slot =
-            Arc::new(Self { location, signers, home: Some(home).into(), checker: None.into() });
+        let slot = Arc::new(Self {
+            location,
+            signers: signers.into(),
+            home: Some(home).into(),
+            checker: None.into(),
+            polling: None.into(),
+        });
+        // If polling cannot start, the first call says why.
+        let _ = slot.home();
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&slot));
@@ -26,7 +39,36 @@ impl Slot {
     }
 
     pub(crate) fn home(&self) -> Result<Home> {
-        kept(&self.home, || Ok(self.signers.give(self.location.options()?).open()?))
+        let home =
+            kept(&self.home, || Ok(lock(&self.signers).give(self.location.options()?).open()?))?;
+        kept(&self.polling, || {
+            let Some(gateway) = home.gateway()? else { return Ok(None) };
+            Ok(home.poll(WebSocket::with_ca(&gateway.url, gateway.ca.as_deref())?)?.map(Arc::new))
+        })?;
+        Ok(home)
+    }
+
+    /// Makes a `change` that gives `agent`, or with `None` the owner, a key in this place. If it
+    /// succeeds, the home keeps the signer.
+    pub(crate) fn with_new_key<T>(
+        &self,
+        agent: Option<AgentId>,
+        (signer, on_disk): (Option<OutsideSigner>, bool),
+        change: impl FnOnce(&Home) -> Result<T>,
+    ) -> Result<T> {
+        if signer.is_none() && !on_disk {
+            return change(&self.home()?);
+        }
+        let mut signers = lock(&self.signers).clone();
+        // The last signer that a home is given for a key would be taken for the new one.
+        signers.0.retain(|(of, _)| !(on_disk && *of == agent));
+        signers.0.extend(signer.map(|signer| (agent, signer)));
+        let options = signers.give(self.location.options()?);
+        let changed =
+            change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?)?;
+        *lock(&self.signers) = signers;
+        self.close();
+        Ok(changed)
     }
 
     pub(crate) fn checker(&self) -> Result<Checker> {
@@ -36,11 +78,16 @@ impl Slot {
     /// The last handle to be dropped signs the checkpoint that the home owes.
     pub(crate) fn close(&self) {
         let mut checker = lock(&self.checker);
+        // A poll holds the home, and perhaps its locks, which a fork must not inherit.
+        if let Some(polling) = lock(&self.polling).take().flatten() {
+            polling.stop(Duration::MAX);
+        }
         (*checker, *lock(&self.home)) = (None, None);
     }
 }
 
 /// The signers that a home is opened with each time, each an agent's or the owner's.
+#[derive(Clone)]
 pub(crate) struct Signers(pub(crate) Vec<(Option<AgentId>, OutsideSigner)>);
 
 impl Signers {

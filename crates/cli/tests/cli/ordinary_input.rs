@@ -318,6 +318,8 @@ fn a_near_miss_is_named() {
         "sign --from researcher --to writr",
         "handoff request --from researcher --to writr",
         "handoff ack --as writr job",
+        "keys revoke writr",
+        "keys rotate writr",
         "send --gateway ws://127.0.0.1:1 --from researcher --to writr",
     ] {
         site.pipe(args, "hello").exits(1).warns("write \"writer\" if you meant that");

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
-use handseal_flow::{AgentCredentials, Credentials, Error as FlowError};
+use handseal_flow::{AgentCredentials, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
 use handseal_identity::{PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
@@ -56,6 +56,13 @@ impl Home {
         let (config, keys) = (self.config(), self.checker.keys_in_force());
         let registered = keys.keyring.iter().flat_map(|keyring| keyring.agents());
         text::near_miss(agent.as_str(), config.named.iter().chain(registered)).cloned()
+    }
+
+    pub(super) fn no_key(&self, agent: &AgentId) -> Error {
+        match self.near_miss(agent).filter(|near| near != agent) {
+            Some(near) => Error::Unlisted { agent: agent.clone(), near: Some(near) },
+            None => Error::NoKey(agent.clone()),
+        }
     }
 
     pub(super) fn unlisted(&self, agent: &AgentId) -> Error {
@@ -164,6 +171,10 @@ impl Credentials for Agent {
         self.home.record_folder()
     }
 
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.home.follower()
+    }
+
     fn settings(&self) -> Arc<Settings> {
         self.home.settings()
     }
@@ -196,6 +207,10 @@ impl Credentials for Home {
     fn record_folder(&self) -> Option<PathBuf> {
         let home = &self.files.layout.home;
         (!handseal_fs::is_read_only(home)).then(|| home.join("taken"))
+    }
+
+    fn follower(&self) -> Option<Arc<dyn Follower>> {
+        self.files.joined.as_ref().map(|_| Arc::new(self.clone()) as _)
     }
 
     fn settings(&self) -> Arc<Settings> {

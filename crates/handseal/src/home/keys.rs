@@ -46,7 +46,7 @@ impl Home {
         self.change_signed_keys(|change| {
             let keyring = change.keyring()?;
             match keyring.current(agent) {
-                None if !keyring.is_barred(agent) => Err(Error::NoKey(agent.clone())),
+                None if !keyring.is_barred(agent) => Err(self.no_key(agent)),
                 Some(current) if public == Some(current) => Ok(Added::Registered(current)),
                 _ => self.replace_in(change, agent, public),
             }
@@ -74,7 +74,7 @@ impl Home {
         since: Option<Timestamp>,
     ) -> Result<PublicKey, Error> {
         let (registry, now) =
-            (change.registry()?.ok_or_else(|| Error::NoKey(agent.clone()))?, change.signing_time());
+            (change.registry()?.ok_or_else(|| self.no_key(agent))?, change.signing_time());
         if let Some(since) = since.filter(|since| *since > now) {
             return Err(Error::FutureRevocation(since));
         }
@@ -83,7 +83,7 @@ impl Home {
         );
         let mut known = registry.key_of(agent).into_iter().chain(earlier.map(Statement::key));
         let key = match key_id.map(|id| id.trim().to_ascii_lowercase()) {
-            None => known.next().ok_or_else(|| Error::NoKey(agent.clone()))?,
+            None => known.next().ok_or_else(|| self.no_key(agent))?,
             Some(id) => {
                 let mut named = known.filter(|key| {
                     id.len() >= MIN_KEY_ID_DIGITS && key.id().to_string().starts_with(&id)
