@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import inspect
 import subprocess
 import sys
 
 import pytest
 from a2a.server.agent_execution import SimpleRequestContextBuilder
 from a2a.server.id_generator import IDGenerator
+from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import (
     InMemoryPushNotificationConfigStore,
     InMemoryTaskStore,
@@ -17,9 +19,8 @@ from a2a.types import (
     ListTasksRequest,
     TaskState,
 )
-from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
+from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from test_a2a_support import (
-    Scripted,
     both_ways,
     every_binding,
     request,
@@ -207,22 +208,14 @@ async def test_a_message_that_never_reached_the_executor_runs_once_on_a_retry(
     assert ran.count("ask once") == 1 and states(one.home) == ["acknowledged"]
 
 
-async def test_a_message_that_ran_and_left_no_task_does_not_run_again(serve):
-    async def fail(self, context, event_queue):
-        ran.append(context.task_id)
-        raise InvalidParamsError("out of ink")
-
-    async def skip(*args):
-        pass
-
-    ran, forgetful = [], type("Forgetful", (InMemoryTaskStore,), {"save": skip})()
-    server = await serve(
-        "writer", forgetful, agent=type("Failing", (Scripted,), {"execute": fail})()
-    )
-    for error in "out of ink", "duplicate":
-        with pytest.raises(InvalidParamsError, match=error):
-            await send(server.client())
-    assert len(ran) == 1
+async def test_a_message_that_ran_and_left_no_task_does_not_run_again(server):
+    if "no events" not in inspect.getsource(DefaultRequestHandler):
+        pytest.skip("this SDK waits for ever for an executor that gives no event")
+    with pytest.raises(A2AError):
+        await send(server.client(), "silent")
+    with pytest.raises(InvalidParamsError, match="duplicate"):
+        await send(server.client(), "silent")
+    assert len(server.agent.got) == 1
 
 
 async def test_a_queued_message_does_not_run_once_its_id_is_free(serve):

@@ -105,7 +105,8 @@ fn an_edited_claim_is_not_believed() {
     let (site, home) = Site::new();
     home.claim("job.1", "first").unwrap();
     pad(&home, 300);
-    home.holder("job.1").unwrap();
+    // So that neither the index nor the writer has cause to read that line again.
+    home.claim("job.2", "other").unwrap();
     let log = site.path("chain/0000000000000000.jsonl");
     fs::write(&log, fs::read_to_string(&log).unwrap().replace("first", "thief")).unwrap();
     for home in [site.restart(), home] {
