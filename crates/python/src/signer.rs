@@ -46,7 +46,7 @@ pub(crate) fn signers(given: Given) -> Result<Signers, Error> {
     let read = |(name, signer): (Option<String>, Py<Signer>)| {
         Ok((name.as_deref().map(str::parse).transpose()?, signer.get().0.clone()))
     };
-    given.into_iter().map(read).collect::<Result<_, _>>().map(Signers)
+    given.into_iter().map(read).collect::<Result<_, _>>().map(Signers::new)
 }
 
 struct Callable(PublicKey, Py<PyAny>);

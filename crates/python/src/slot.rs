@@ -60,9 +60,9 @@ impl Slot {
             return change(&self.home()?);
         }
         let mut signers = lock(&self.signers).clone();
-        // The last signer that a home is given for a key would be taken for the new one.
-        signers.0.retain(|(of, _)| !(on_disk && *of == agent));
-        signers.0.extend(signer.map(|signer| (agent, signer)));
+        let replaced = signers.current.extract_if(.., |(of, _)| on_disk && *of == agent);
+        signers.former.extend(replaced.map(|(_, signer)| signer));
+        signers.current.extend(signer.map(|signer| (agent, signer)));
         let options = signers.give(self.location.options()?);
         let changed =
             change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?)?;
@@ -86,13 +86,22 @@ impl Slot {
     }
 }
 
-/// The signers that a home is opened with each time, each an agent's or the owner's.
+/// The signers that a home is opened with each time.
 #[derive(Clone)]
-pub(crate) struct Signers(pub(crate) Vec<(Option<AgentId>, OutsideSigner)>);
+pub(crate) struct Signers {
+    /// Each is an agent's or the owner's.
+    current: Vec<(Option<AgentId>, OutsideSigner)>,
+    former: Vec<OutsideSigner>,
+}
 
 impl Signers {
+    pub(crate) fn new(current: Vec<(Option<AgentId>, OutsideSigner)>) -> Self {
+        Self { current, former: Vec::new() }
+    }
+
     pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {
-        self.0.iter().cloned().fold(options, |options, (agent, signer)| match agent {
+        let options = self.former.iter().cloned().fold(options, HomeOptions::former_signer);
+        self.current.iter().cloned().fold(options, |options, (agent, signer)| match agent {
             Some(agent) => options.agent_signer(agent, signer),
             None => options.owner_signer(signer),
         })

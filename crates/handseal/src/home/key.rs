@@ -68,6 +68,8 @@ impl Signer for Key {
 pub(super) struct GivenSigners {
     pub(super) owner: Vec<OutsideSigner>,
     pub(super) agents: BTreeMap<AgentId, Vec<OutsideSigner>>,
+    /// For keys that are on their way out, whoever's they are.
+    pub(super) former: Vec<OutsideSigner>,
     /// A key that is outside may be replaced by a private key on disk.
     pub(super) may_return_to_disk: bool,
 }
@@ -78,6 +80,7 @@ pub(super) struct KeyPath {
     pub(super) path: PathBuf,
     /// The last is the one that a new file names.
     pub(super) given: Vec<OutsideSigner>,
+    pub(super) former: Vec<OutsideSigner>,
     pub(super) may_return_to_disk: bool,
     /// The file that it is to replace, if it is a successor's.
     pub(super) replaces: Option<Box<KeyPath>>,
@@ -85,7 +88,7 @@ pub(super) struct KeyPath {
 
 impl KeyPath {
     pub(super) fn given_for(&self, key: PublicKey) -> Option<&OutsideSigner> {
-        self.given.iter().rfind(|signer| signer.public() == key)
+        self.former.iter().chain(&self.given).rfind(|signer| signer.public() == key)
     }
 }
 

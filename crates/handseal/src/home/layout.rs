@@ -61,7 +61,13 @@ impl Layout {
 
     fn key_path(&self, path: PathBuf, given: &[OutsideSigner]) -> KeyPath {
         let may_return_to_disk = self.signers.may_return_to_disk;
-        KeyPath { path, given: given.into(), may_return_to_disk, replaces: None }
+        KeyPath {
+            path,
+            given: given.into(),
+            former: self.signers.former.clone(),
+            may_return_to_disk,
+            replaces: None,
+        }
     }
 
     pub(super) fn statements(&self) -> PathBuf {

@@ -32,6 +32,13 @@ impl HomeOptions {
         self
     }
 
+    /// Gives the host's signer of a key that is to be replaced by one on disk. It signs for as long
+    /// as that key is in use, and is never taken for a new key.
+    pub fn former_signer(mut self, signer: OutsideSigner) -> Self {
+        Arc::make_mut(&mut self.layout.signers).former.push(signer);
+        self
+    }
+
     /// Lets a rotation replace a key that is outside the process with a private key on disk.
     pub fn allow_return_to_disk(mut self) -> Self {
         Arc::make_mut(&mut self.layout.signers).may_return_to_disk = true;

@@ -251,7 +251,12 @@ fn frames(site: &Site, home: &Home) -> Vec<Target> {
         Some(conversations.effects().checks.len().to_string())
     };
     vec![
-        target("connect", [connect], move |text| admit(text).map(|peer| format!("{peer:?}"))),
+        // What a client asks to be sent is not signed.
+        target("connect", [connect], move |text| {
+            let mut peer = admit(text)?;
+            peer.memory = Default::default();
+            Some(format!("{peer:?}"))
+        }),
         target("client's frame", calls, call).unsigned(),
         target("gateway's frame", from_gateway, |text| {
             serde_json::from_str::<FromGateway<'_>>(text)
