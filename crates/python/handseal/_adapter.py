@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Literal, TypeAlias
 
 from . import _native
@@ -66,6 +67,16 @@ class Roster:
                 raise Refused(f'it and {other!r} would both sign as "{agent.name}"', "malformed")
         self._home._native.check_signer(agent.name)
         return agent
+
+
+def near_miss(given: Collection[str], known: Iterable[str]) -> tuple[str, str] | None:
+    """A given name that is not known, with the known one that it is probably meant for."""
+    known = [*known]
+    unused = {name.casefold(): name for name in known if name not in given}
+    for name in given:
+        if name not in known and (near := get_close_matches(name.casefold(), unused, 1, 0.8)):
+            return name, unused[near[0]]
+    return None
 
 
 class Enforcement:

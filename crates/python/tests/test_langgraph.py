@@ -426,6 +426,7 @@ def test_the_access_rules_apply_to_a_route_that_is_not_declared(closed):
 def test_a_wrong_argument_is_said_at_once(home):
     for graph, options, problem in [
         (guarded(home, build()), {}, "guarded already"),
+        (build().compile(), {"keys": []}, "keys is empty"),
         (build().compile(), {"keys": ["note"]}, "no such node or key: note"),
         (build().compile(), {"agents": {"writr": "writer"}}, "no such node or key: writr"),
         (build().compile(), {"mode": "off"}, "the mode is"),

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from a2a.server.agent_execution import RequestContext
 from a2a.server.context import ServerCallContext
 from a2a.types import (
+    CancelTaskRequest,
     ListTasksRequest,
     ListTasksResponse,
     SendMessageRequest,
@@ -19,11 +20,12 @@ from google.protobuf.message import Message as Body
 from .._errors import Refused
 from .._hashed import Hashed
 from .._records import Record
+from .._stopped import advising, check_open
 from . import _wire
 from ._call import Call, Caller, Service, as_a2a_errors
-from ._content import content
+from ._content import content, is_final
 from ._text import Boundaries
-from ._wire import EXTENSION, HEADER, Seal
+from ._wire import EXTENSION, HEADER, WAY_OUT, Seal
 
 
 class Admission(Service):
@@ -46,8 +48,10 @@ class Admission(Service):
             if isinstance(body, SendMessageRequest) and not body.message.task_id:
                 call.task = content(body)
                 self._record_request(call, seal.tokens)
-            elif handoff and self._owners.of_task(handoff) != call.caller.name:
-                raise Refused(f'"{call.caller.name}" has no such task', "no-task")
+            elif handoff and (owner := self._owners.of_task(handoff)) != call.caller.name:
+                raise _no_task(call, is_logged=owner is not None)
+            elif isinstance(body, CancelTaskRequest):
+                self._record_cancel(call, seal.tokens)
             with self._step(), self._declining(call):
                 Boundaries(self._home, call.caller.name, nullcontext, wraps=True).enclose(body)
             return call
@@ -96,6 +100,15 @@ class Admission(Service):
         if state not in ("requested", "acknowledged"):
             raise _duplicate(call)
 
+    def _record_cancel(self, call: Call, tokens: list[str]) -> None:
+        """Only its requester can end a handoff that rests on a revoked key."""
+        for token in tokens:
+            record = Record.claimed_by(token)
+            if (record.interaction_id, record.kind) == (call.handoff, "cancel"):
+                # The result may have come first.
+                with suppress(Refused):
+                    self._home.handoff_record(token)
+
     def _owns(self, call: Call, context: str) -> bool:
         with self._step():
             return self._owners.of_context(context) == call.caller.name
@@ -127,6 +140,9 @@ class Admission(Service):
                     self._claim_context(call, str(request.context_id), name)
                 self._keep(Hashed(call.handoff, "task", call.task))
                 self._agent.handoff_ack(call.handoff, call.task)
+            elif stored and not is_final(stored):
+                with advising(WAY_OUT):
+                    check_open(self._agent, call.handoff)
             # Last, as every step before it can be repeated.
             call.attempt = self._owners.claim_message(call.handoff, id)
             if not call.attempt:
@@ -140,6 +156,16 @@ class Admission(Service):
                 return own
             raise Refused(f'"{call.caller.name}" is shown tasks of others', "no-task")
         return tasks
+
+
+def _no_task(call: Call, *, is_logged: bool) -> Refused:
+    problem = f'"{call.caller.name}" has no task {call.handoff[:64]!r}'
+    if not is_logged:
+        problem += (
+            ", as the log has no handoff with that id. If the task is older than the rollout or "
+            'was lost in a restore, send the work as a new task, or serve it with mode="warn"'
+        )
+    return Refused(problem, "no-task")
 
 
 def _duplicate(call: Call) -> Refused:

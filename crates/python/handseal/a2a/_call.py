@@ -80,8 +80,11 @@ def as_a2a_errors() -> Iterator[None]:
         yield
     except Refused as refusal:
         if refusal.code == "no-task":
+            # The caller is not told whether the task exists.
+            logging.getLogger("handseal").warning("a task was not found: %s", refusal)
             raise TaskNotFoundError from None
-        raise InvalidParamsError(f"handseal: {refusal.code}: {refusal}") from refusal
+        code = f"{refusal.code}: "
+        raise InvalidParamsError(f"handseal: {code}{str(refusal).removeprefix(code)}") from refusal
     except Error as error:
         # Its text names this machine's files.
         logging.getLogger("handseal").exception("an A2A call could not be checked or signed")

@@ -3,7 +3,9 @@
 import asyncio
 import copy
 import functools
-from contextlib import nullcontext
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,7 @@ from a2a.client.interceptors import AfterArgs, BeforeArgs
 from a2a.client.service_parameters import with_a2a_extensions
 from a2a.server.events import Event
 from a2a.types import (
+    CancelTaskRequest,
     Message,
     SendMessageRequest,
     SendMessageResponse,
@@ -28,10 +31,11 @@ from .._agent import Agent
 from .._errors import Refused
 from .._hashed import Hashed, Keep, discard
 from .._records import exact
+from .._stopped import advising, check_not_stopped, is_open, is_stopped, look_up
 from . import _wire
 from ._content import content, ends_turn, follow, is_final, outcome
 from ._text import Boundaries, Cleaner
-from ._wire import EXTENSION, HEADER, Exchange, Seal
+from ._wire import EXTENSION, HEADER, WAY_OUT, Exchange, Seal
 
 _STREAMS = ("send_message_streaming", "subscribe")
 
@@ -39,7 +43,7 @@ _STREAMS = ("send_message_streaming", "subscribe")
 class _Call(Exchange):
     seen: Task
     boundaries: Boundaries
-    opens = False
+    sends = opens = False
     guarded = False
     """False once warn mode has let a step of this call fail."""
 
@@ -64,7 +68,8 @@ class Signer(ClientCallInterceptor):
     ) -> None:
         self._agent, self._home, self._to = agent, agent.home, to
         self._keep, self._boundary, self._deadline = keep, boundary, deadline
-        self._step = functools.partial(Enforcement(agent.home, "a2a", mode).step, to)
+        enforcement = Enforcement(agent.home, "a2a", mode)
+        self._step, self._warns = functools.partial(enforcement.step, to), enforcement.warns
         with self._step():
             self._to = self._home.agent(_native.agent_id(exact(to))).name
             self._home._native.check_edge(agent.name, self._to)
@@ -111,9 +116,20 @@ class Signer(ClientCallInterceptor):
             if isinstance(args.input, SendMessageRequest):
                 args.input = self._sealed(call, copy.deepcopy(args.input), notes)
             else:
-                headers[HEADER] = call.seal(args.input, self._to, [], **notes)
+                cancels = isinstance(args.input, CancelTaskRequest)
+                tokens = self._cancel(call.handoff) if cancels else []
+                headers[HEADER] = call.seal(args.input, self._to, tokens, **notes)
             with_a2a_extensions([EXTENSION])(headers)
             call.guarded = True
+
+    def _cancel(self, id: str) -> list[str]:
+        """The cancel of a stopped handoff. Any other ends with the server's failed result."""
+        handoff = look_up(self._home, id)
+        if not handoff or (handoff["from"], handoff["to"]) != (self._agent.name, self._to):
+            return []
+        if handoff["key_revoked"] and is_open(handoff):
+            return [self._agent.handoff_cancel(id, "it rests on a revoked key").token]
+        return handoff["tokens"][-1:] if handoff["state"] == "cancelled" else []
 
     def _sealed(self, call: _Call, request: SendMessageRequest, notes: Any) -> SendMessageRequest:
         message, tokens = request.message, []
@@ -126,7 +142,7 @@ class Signer(ClientCallInterceptor):
         Boundaries(self._home, self._agent.name, nullcontext, wraps=False).enclose(request)
         if EXTENSION not in message.extensions:
             message.extensions.append(EXTENSION)
-        call.opens = not message.task_id
+        call.sends, call.opens = True, not message.task_id
         if call.opens:
             task = content(request)
             opened = self._agent.handoff_request(
@@ -134,6 +150,11 @@ class Signer(ClientCallInterceptor):
             )
             self._keep(Hashed(call.handoff, "task", task))
             tokens.append(opened.token)
+        else:
+            # The server's log may not have the cancel or the revocation.
+            with self._step(), advising(WAY_OUT):
+                if handoff := look_up(self._home, call.handoff):
+                    check_not_stopped(handoff)
         _wire.put_seal(message, call.seal(request, self._to, tokens, **notes))
         return request
 
@@ -161,12 +182,35 @@ class Signer(ClientCallInterceptor):
             call.boundaries.enclose(body)
 
     def _check(self, call: _Call, body: Body, seal: Seal) -> None:
+        if seal.envelope is None:
+            if not self._warns:
+                # This logs the denial.
+                with suppress(Refused):
+                    call.check(body, seal)
+            raise Refused(f'the reply from "{self._to}" is not signed', "unsigned")
         verdict = call.check(body, seal)
         if verdict.sender != self._to:
             problem = f'the reply is from "{verdict.sender}", and not from "{self._to}"'
             raise Refused(problem, "wrong-sender")
-        for token in seal.tokens:
-            self._home.handoff_record(token)
+        with self._handoff_steps(call):
+            for token in seal.tokens:
+                self._home.handoff_record(token)
+
+    @contextmanager
+    def _handoff_steps(self, call: _Call) -> Iterator[None]:
+        """A task can still be read and cancelled when its handoff admits no more steps."""
+        try:
+            yield
+        except Refused:
+            handoff = look_up(self._home, call.handoff)
+            if not (handoff and is_stopped(handoff)):
+                raise
+            if call.sends:
+                with advising(WAY_OUT):
+                    check_not_stopped(handoff)
+            logging.getLogger("handseal").warning(
+                "the handoff of task %s was stopped, so only the reply is signed", call.handoff
+            )
 
     def _deliver(self, call: _Call, body: Body, seal: Seal, streams: bool) -> None:
         result = None
@@ -185,7 +229,8 @@ class Signer(ClientCallInterceptor):
                 raise Refused("the turn ends with a boundary left open", "malformed")
             if result is not None:
                 self._keep(Hashed(call.handoff, "result", result))
-                self._agent.handoff_accept(call.handoff, result)
+                with self._handoff_steps(call):
+                    self._agent.handoff_accept(call.handoff, result)
 
 
 def _payload(reply: Body) -> Body:

@@ -94,7 +94,7 @@ class Replies(Service):
                 # The caller confirms the whole outcome, and this call has carried only a part.
                 notes["result"] = result.decode()
             failed = call.sent.status.state != TaskState.TASK_STATE_COMPLETED
-            tokens = self._result(call.handoff, result, failed=failed)
+            tokens = self._result(call.handoff, result, failed=failed, reads=not call.attempt)
         elif call.tokens_sent:
             return []
         else:
@@ -121,10 +121,15 @@ class Replies(Service):
         with _logging("a task's result could not be signed"):
             self._result(handoff, result, failed=failed)
 
-    def _result(self, handoff: str, result: bytes, *, failed: bool) -> list[str]:
-        """Signs the result unless the handoff has one. Returns all its tokens."""
+    def _result(
+        self, handoff: str, result: bytes, *, failed: bool, reads: bool = False
+    ) -> list[str]:
+        """Signs the result unless the handoff has one. Returns all its tokens.
+
+        A call that only `reads` or cancels a task is answered even if no result can be signed.
+        """
         shown = self._home.handoff_show(handoff)
-        if shown["state"] != "acknowledged":
+        if shown["state"] != "acknowledged" or (reads and shown["key_revoked"]):
             return shown["tokens"]
         self._keep(Hashed(handoff, "result", result))
         return [*shown["tokens"], self._agent.handoff_result(handoff, result, failed=failed).token]

@@ -29,6 +29,9 @@ EXTENSION = "urn:handseal:a2a:v1"
 HEADER = "handseal-seal"
 """Carries the seal of a call that has no message."""
 
+WAY_OUT = "End the task with cancel_task, and send the work as a new task"
+"""For a task whose handoff was stopped."""
+
 # Signed cards, tasks' ids and tasks' hashes hold the URI, so seals have a version of their own.
 _FORMAT = "handseal-a2a-seal-v2"
 

@@ -1,13 +1,12 @@
 """Each transfer between a graph's nodes as a signed handoff. It needs the extra `langgraph`."""
 
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from typing import TypeVar
 
 from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
 from langgraph.graph.state import CompiledStateGraph
 
-from .._adapter import Enforcement, Mode, Roster
+from .._adapter import Enforcement, Mode, Roster, near_miss
 from .._evidence import one_or_more
 from .._hashed import Keep, discard
 from .._home import Home
@@ -44,7 +43,10 @@ def guard(
     if own_plan(graph):
         raise ValueError("this graph is guarded already")
     agents, tracked = dict(agents or {}), _tracked(graph)
-    keys = tracked if keys is None else one_or_more(keys)
+    if keys is None:
+        keys = tracked
+    elif not (keys := one_or_more(keys)):
+        raise ValueError("keys is empty, so no state would be signed. Leave it out to sign all")
     left_out = {*tracked} - {*keys}
     roster = Roster(home, agents | ({EDITOR: editor} if editor else {}))
     enforcement = Enforcement(home, "langgraph", mode)
@@ -85,15 +87,11 @@ def guard(
 def _check_spelling(
     given: Collection[str], known: Collection[str], allow_others: bool = False
 ) -> None:
-    unused = {name.casefold(): name for name in known if name not in given}
-    for name in given:
-        if name in known:
-            continue
-        problem = f"the graph has no such node or key: {name}"
-        if near := get_close_matches(name.casefold(), unused, n=1, cutoff=0.8):
-            raise ValueError(f'{problem}. Write "{unused[near[0]]}" if you meant that')
-        if not allow_others:
-            raise ValueError(problem)
+    problem = "the graph has no such node or key"
+    if near := near_miss(given, known):
+        raise ValueError(f'{problem}: {near[0]}. Write "{near[1]}" if you meant that')
+    if not allow_others and (unknown := [name for name in given if name not in known]):
+        raise ValueError(f"{problem}: {unknown[0]}")
 
 
 def _tracked(graph: Graph) -> list[str]:

@@ -2,6 +2,7 @@
 
 The state that an edit meets is checked first, so that the editor never signs for a change that was
 made behind its back. The editor's transfers then take the place of those that were pending.
+They descend from none, so an edit also reopens a thread whose handoffs were stopped.
 """
 
 from typing import Any
@@ -10,6 +11,8 @@ from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 
 from .._canonical import sha256
 from .._errors import Refused
+from .._records import Record
+from .._stopped import UNRECORDABLE, is_open, is_stopped, look_up
 from ._plan import EDITOR
 from ._transfers import (
     PENDING,
@@ -41,6 +44,8 @@ class Edit:
         self, transfers: Transfers, writes: Writes, finished: set[str], is_input: bool = False
     ) -> None:
         self._transfers, self._plan, self._is_input = transfers, transfers.plan, is_input
+        self._reopens = False
+        transfers.record = self._record
         self._writes = transfers.by_key(writes)
         self._finished = finished & transfers.pending.keys()
         self._earlier = [s["turn"] for s in transfers.turns.values() if "edit" in s["turn"]]
@@ -71,9 +76,29 @@ class Edit:
                     raise unsigned(address["node"])
             elif name not in outdated:
                 task = transfers.task(name, address, self._state)
-                if plan.home.handoff_record(token).content_hash != sha256(task):
-                    # The refusal of this ack logs the alert.
-                    plan.agent(address["node"]).handoff_ack(token, task)
+                request = self._record(token)
+                handoff = look_up(plan.home, request.interaction_id)
+                stopped = not handoff or is_stopped(handoff)
+                self._reopens |= stopped
+                if request.content_hash != sha256(task):
+                    if not stopped:
+                        # The refusal of this ack logs the alert.
+                        plan.agent(address["node"]).handoff_ack(token, task)
+                    problem = f'the input of "{address["node"]}" is not what was signed for it'
+                    raise Refused(problem, "payload_mismatch")
+
+    def _record(self, token: str) -> Record:
+        """A step that admits no more work still shows whether the state has been changed."""
+        try:
+            return self._plan.home.handoff_record(token)
+        except Refused as refusal:
+            record = Record.claimed_by(token)
+            handoff = look_up(self._plan.home, record.interaction_id)
+            # A revoked key can sign anything, so its step counts only if the log has it.
+            if not (refusal.code in UNRECORDABLE or (handoff and token in handoff["tokens"])):
+                raise
+            self._reopens = True
+            return record
 
     def sign(self, routes: dict[str, Address], rest: dict[str, Any], step: int) -> Writes:
         """The writes that leave exactly `routes` pending. `rest` has the keys that are not edited."""
@@ -82,7 +107,7 @@ class Edit:
         for key, writes in self._writes.items():
             values |= transfers.merged(key, transfers.read([key]), writes)
         same_routes = self._encoded(routes) == self._encoded(self.pending)
-        if same_routes and transfers.encoder.members(values) == self._state:
+        if same_routes and not self._reopens and transfers.encoder.members(values) == self._state:
             return []
         # Pending work of version 1, in a subgraph too, has to end in that version.
         salt = [] if self.pending else transfers.add_salt()
@@ -129,10 +154,10 @@ class Edit:
         return [(PENDING, self._replacing(pending)), (TURNS, turns)]
 
     def _cancel(self, token: str) -> None:
-        details = self._plan.home.handoff_show(token)
+        home, id = self._plan.home, Record.claimed_by(token).interaction_id
         # One that has ended belongs to another branch of the thread's history.
-        if details["state"] in ("requested", "acknowledged"):
-            self._plan.home.agent(details["from"]).handoff_cancel(token, SUPERSEDED)
+        if (handoff := look_up(home, id)) and is_open(handoff):
+            home.agent(handoff["from"]).handoff_cancel(id, SUPERSEDED)
 
     def _replacing(self, pending: dict[str, Any]) -> dict[str, Any]:
         return {name: None for name in self._transfers.pending if name not in pending} | pending

@@ -16,6 +16,7 @@ from langgraph._internal._constants import (
     CONF,
     CONFIG_KEY_NODE_ERROR,
     CONFIG_KEY_READ,
+    CONFIG_KEY_RESUMING,
     CONFIG_KEY_SEND,
     PUSH,
 )
@@ -162,6 +163,9 @@ class _Attempt:
         with plan.step(self._node):
             if not tokens and not (self._taken and plan.is_entry(self._node)):
                 raise unsigned(self._node)
+            if not tokens and self.config[CONF].get(CONFIG_KEY_RESUMING):
+                # With no ack to sign, it would learn of a revoked key only when it has run.
+                plan.home._native.check_signer(plan.agent(self._node).name)
             for name, token in tokens.items():
                 state = self._at_start("state", transfers.state)
                 task = transfers.task(name, self._taken[name], state)

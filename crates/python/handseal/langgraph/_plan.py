@@ -1,6 +1,7 @@
 """What `guard` has settled about one graph."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from .._adapter import Enforcement, Roster
 from .._agent import Agent
 from .._hashed import Keep
 from .._home import Home
+from .._stopped import advising
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -20,6 +22,11 @@ EDITOR = "__editor__"
 
 # LangGraph keeps a key with this prefix out of streams and checkpoints.
 SUBGRAPH_PLAN = "__pregel_handseal_plan"
+
+_REOPEN = (
+    "To reopen the thread, guard the graph with editor=AGENT and make an edit, such as "
+    "graph.update_state(thread, {})"
+)
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,11 @@ class Plan:
         builder = self.graph.builder
         return builder.nodes[node].defer or any(end == node for _, end in builder.waiting_edges)
 
-    def step(self, subject: str) -> AbstractContextManager[None]:
-        return self.enforcement.own_step(subject)
+    @contextmanager
+    def step(self, subject: str) -> Iterator[None]:
+        way_out = "Start a new thread" if subject == EDITOR else _REOPEN
+        with self.enforcement.own_step(subject), advising(way_out):
+            yield
 
 
 def own_plan(graph: Graph) -> Plan | None:

@@ -27,6 +27,7 @@ from .._canonical import derived_id, sha256
 from .._errors import Refused
 from .._hashed import Hashed
 from .._records import Record
+from .._stopped import cancel_onward, check_not_stopped, reason
 from .._summaries import HandoffDetails
 from ._plan import Plan
 from ._values import Encoded, Encoder, digests, joined
@@ -127,6 +128,8 @@ class Transfers:
         self.turns: dict[str, SignedTurn] = stored[TURNS]
         self.sends: list[Send] = stored.get(TASKS, [])
         self.encoder = Encoder(stored[SALT])
+        self.record: Callable[[str], Record] = plan.home.handoff_record
+        """Checks a token, and gives its record."""
         self._explains: bool | None = None
 
     def add_salt(self) -> Writes:
@@ -236,7 +239,7 @@ class Transfers:
         return self._explains
 
     def _is_signed(self, signed: SignedTurn) -> bool:
-        record, turn = self.plan.home.handoff_record(signed["token"]), signed["turn"]
+        record, turn = self.record(signed["token"]), signed["turn"]
         digest = sha256(self.content(signed["rest"] | {"turn": turn}))
         return record.content_hash == digest and record.author == self.plan.agent(turn["node"]).name
 
@@ -259,7 +262,7 @@ class Transfers:
         return sender.handoff_request(to.name, task, id=id, parent=parent).token
 
     def acknowledge(self, agent: Agent, handoff: str, task: bytes) -> str:
-        """Returns the handoff's id. Work that has ended and is run again is a new handoff."""
+        """Returns the handoff's id. Work that has a result and is run again is a new handoff."""
         home = self.plan.home
         while True:
             try:
@@ -267,9 +270,11 @@ class Transfers:
             except Refused:
                 request = home.handoff_record(handoff)
                 details = home.handoff_show(request)
-                if request.content_hash != sha256(task) or not _is_superseded(details):
+                if request.content_hash != sha256(task) or details["state"] != "cancelled":
                     raise
             if "status" not in details and not _is_superseded(details):
+                # An ack can be repeated after a cancel.
+                check_not_stopped(details)
                 return details["interaction_id"]
             again = derived_id(details["interaction_id"], self.scope)
             self.plan.keep(Hashed(again, "task", task))
@@ -277,7 +282,12 @@ class Transfers:
 
     def finish(self, agent: Agent, handoff: str, result: bytes, failed: bool = False) -> str:
         self.plan.keep(Hashed(handoff, "result", result))
-        return agent.handoff_result(handoff, result, failed=failed).token
+        try:
+            return agent.handoff_result(handoff, result, failed=failed).token
+        except Refused:
+            if not self.plan.enforcement.warns:
+                cancel_onward(agent, handoff)
+            raise
 
     def sign_turn(
         self, turn: Turn, routes: dict[str, Address], taken: list[str], failed: bool = False
@@ -300,8 +310,7 @@ class Transfers:
 
 
 def _is_superseded(details: HandoffDetails) -> bool:
-    cancelled = details["state"] == "cancelled"
-    return cancelled and Record.claimed_by(details["tokens"][-1]).reason == SUPERSEDED
+    return details["state"] == "cancelled" and reason(details) == SUPERSEDED
 
 
 def copied(key: str, value: Any) -> Any:

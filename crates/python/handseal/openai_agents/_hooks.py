@@ -17,7 +17,7 @@ class Hooks(RunHooks[Any]):
         self._run, self._inner = run, RunHooks[Any]() if inner is None else inner
 
     async def _admit(self, agent: Agent[Any]) -> Run:
-        # `run_streamed` cannot wait for the disk, so a stream's first hook does.
+        # `run_streamed` waits for the disk only on a resume. Otherwise a stream's first hook does.
         if not self._run.opened:
             await in_thread(self._run.open)()
         self._run.expect(agent)
@@ -48,6 +48,8 @@ class Hooks(RunHooks[Any]):
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         await self._inner.on_tool_start(context, agent, tool)
         run = await self._admit(agent)
+        if run.works_on_handoff:
+            await in_thread(run.check_open)()
         if isinstance(context, ToolContext):
             run.note_tool_call(context)
 

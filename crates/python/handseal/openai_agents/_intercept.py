@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agents import Agent, MaxTurnsExceeded, RunResult, RunResultStreaming
+from agents import Agent, MaxTurnsExceeded, RunResult, RunResultStreaming, RunState
 from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
@@ -96,8 +96,16 @@ class _Interceptor(AgentRunner):
                 _STREAM.set(weakref.ref(stream))
             return stream
         run.prepare()
-        with _running(run, options):
-            stream = self._inner.run_streamed(starting_agent, input, **options)
+        try:
+            if isinstance(input, RunState):
+                # By the first hook, the SDK has marked an approved tool as run in that state.
+                run.open()
+            with _running(run, options):
+                stream = self._inner.run_streamed(starting_agent, input, **options)
+        except BaseException as error:
+            if run.opened:
+                run.end(None, error)
+            raise
         # A reader waits for this task, and raises what it raised.
         stream.run_loop_task = _StreamTask(run, stream)
         return run.progress.save_with(stream)

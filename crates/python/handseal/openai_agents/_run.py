@@ -14,6 +14,7 @@ from .. import _agent
 from .._errors import Error, Refused
 from .._hashed import Hashed
 from .._records import failure_text
+from .._stopped import advising, cancel_onward, check_not_stopped, check_open, find, is_open, reason
 from ._calls import RunnerCall, ToolCall
 from ._items import (
     by_models,
@@ -29,6 +30,9 @@ from ._team import Team, is_handoff
 
 # Not a run's own lock, which is held while its steps wait for the disk.
 _SALTING = threading.Lock()
+
+_ENDED_FIRST = "the run ended first"
+_WAY_OUT = 'Start a new run or, to let a paused one go on unsigned, resume it with mode="warn"'
 
 
 class Run:
@@ -56,7 +60,7 @@ class Run:
     def step(self) -> Iterator[None]:
         """A block whose refusal ends this run and those around it, unless the mode is `warn`."""
         try:
-            with self.team.step(self.progress.agent):
+            with self.team.step(self.progress.agent), advising(_WAY_OUT):
                 yield
         except Error as refusal:
             self._refuse(refusal)
@@ -118,9 +122,21 @@ class Run:
     def _resume(self) -> None:
         progress = self.progress
         if not progress.handoff:
+            if not self._call.outer:
+                self.team.home._native.check_signer(self._signer().name)
             return
-        paused = self.team.home.handoff_show(progress.handoff)
-        self._live = paused["state"] in ("requested", "acknowledged")
+        with self._dropping_if_refused():
+            paused = find(self.team.home, progress.handoff)
+            # This adapter's own decline stands for a failure before the ack.
+            failed = paused["state"] == "declined" and reason(paused).startswith(_ENDED_FIRST)
+            if paused["key_revoked"] or not failed:
+                check_not_stopped(paused)
+            self._live = is_open(paused)
+            if paused["state"] == "acknowledged":
+                check_open(self._signer(), progress.handoff)
+            elif self._live and progress.acknowledged:
+                self._live = False
+                raise Refused(f"the log lacks the ack of {progress.handoff}", "no-handoff")
         if not self._live:
             # The state is resumed a second time, as after a failure.
             begun = progress.acknowledged
@@ -129,6 +145,33 @@ class Run:
             self._receive(self._request(sender, self._signer(), task, None))
             if begun:
                 self._acknowledge(task)
+
+    @property
+    def works_on_handoff(self) -> bool:
+        outer = self._call.outer
+        return self._live or bool(outer and outer.works_on_handoff)
+
+    def check_open(self) -> None:
+        """Lets a tool run only while the handoffs that led to it could still get a result."""
+        with self.step():
+            if outer := self._call.outer:
+                outer.check_open()
+        with self._lock, self.step(), self._dropping_if_refused():
+            if self._live and self.progress.acknowledged and self.progress.handoff:
+                check_open(self._signer(), self.progress.handoff)
+        if self.refusal:
+            raise self.refusal
+
+    @contextmanager
+    def _dropping_if_refused(self) -> Iterator[None]:
+        """A stopped handoff gets no result. Only warn mode has the run's state forget it."""
+        try:
+            yield
+        except Refused:
+            self._live = False
+            if self.team.warns:
+                self._receive(None)
+            raise
 
     def expect(self, agent: Agent[Any]) -> None:
         """Lets an agent act only if it has the run."""
@@ -230,10 +273,10 @@ class Run:
             if any(is_handoff(item, self._agent) for item in self._output):
                 self._save_turn()
             if failure := self.refusal or error:
-                text = type(failure).__name__ if self.awaits_ack else failure_text(failure)
-                self._close(text, failed=True)
+                early = f"{_ENDED_FIRST}: {type(failure).__name__}"
+                self._close(early if self.awaits_ack else failure_text(failure), failed=True)
             elif self.answered:
-                self._close("the run ended first" if self.awaits_ack else output)
+                self._close(_ENDED_FIRST if self.awaits_ack else output)
             if self._state:
                 # The SDK moves the given state on, and a program may resume it again.
                 self.progress.save_in(self._state)
@@ -275,7 +318,12 @@ class Run:
         with self.step():
             if self.progress.acknowledged:
                 self.team.keep(Hashed(handoff, "result", result := payload(output, self._salt)))
-                self._signer().handoff_result(handoff, result, failed=failed)
+                try:
+                    self._signer().handoff_result(handoff, result, failed=failed)
+                except Refused:
+                    if not self.team.warns:
+                        cancel_onward(self._signer(), handoff)
+                    raise
             else:
                 self._signer().handoff_decline(handoff, str(output))
 

@@ -54,7 +54,7 @@ class SignedRunner:
     def run_streamed(
         self, starting_agent: Agent[Context], input: Input[Context], *more: Any, **options: Any
     ) -> RunResultStreaming:
-        """As `Runner.run_streamed`. A wrong set-up raises here, and a later refusal in the reader."""
+        """As `Runner.run_streamed`. A wrong set-up or resume raises here, the rest in the reader."""
         with Scope(self._team, starting_agent).entered():
             return Runner.run_streamed(starting_agent, input, *more, **options)
 

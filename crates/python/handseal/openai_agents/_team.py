@@ -5,7 +5,7 @@ from typing import Any
 
 from agents import Agent, FunctionTool, Handoff
 
-from .._adapter import Enforcement, Mode, Roster
+from .._adapter import Enforcement, Mode, Roster, near_miss
 from .._hashed import Keep
 from .._home import Home
 
@@ -17,7 +17,9 @@ class Team:
         self, home: Home, agents: Mapping[str, str] | None, keep: Keep, mode: Mode
     ) -> None:
         self.home, self.keep, self.roster = home, keep, Roster(home, agents)
-        self.step = Enforcement(home, "openai-agents", mode).own_step
+        enforcement = Enforcement(home, "openai-agents", mode)
+        self.step, self.warns = enforcement.own_step, enforcement.warns
+        self._mapped, self._met = [*(agents or ())], set[str]()
 
     def check(self, first: Agent[Any], seen: set[int], *, alone: bool = True) -> None:
         """Checks each agent and transfer that `first` leads to, but for the agents in `seen`.
@@ -32,9 +34,21 @@ class Team:
                 for receiver in _receivers(agent):
                     edges.append((agent.name, receiver.name))
                     waiting.append(receiver)
-        names = [first.name] if alone else []
+        names = ([first.name] if alone else []) + [name for edge in edges for name in edge]
         with self.step(first.name):
-            self.roster.add(names + [name for edge in edges for name in edge], dict.fromkeys(edges))
+            self._check_spelling(names)
+        with self.step(first.name):
+            self.roster.add(names, dict.fromkeys(edges))
+
+    def _check_spelling(self, names: list[str]) -> None:
+        """A name that is close to none may be that of an agent which a later run leads to."""
+        self._met.update(name for name in names if name in self._mapped)
+        unmet = [name for name in self._mapped if name not in self._met]
+        if near := near_miss(unmet, [name for name in names if name not in self._mapped]):
+            raise ValueError(
+                f'the run has no such agent: {near[0]}. Write "{near[1]}" in agents= if you meant '
+                "that, or map both names if they are two agents"
+            )
 
 
 def _receivers(agent: Agent[Any]) -> Iterator[Agent[Any]]:
