@@ -36,7 +36,7 @@ def test_a_stopped_thread_does_nothing_until_an_edit_reopens_it(home, run, comma
     graph = paused(home, paid := [], editor="human")
     stop(how, home, command)
     for _ in range(2):
-        with refused(STOPS[how], r"editor=AGENT.*update_state\(thread, \{\}\)"):
+        with refused(STOPS[how], r"editor=AGENT.*Command\(update="):
             run(graph, YES)
     assert not paid and len(home.handoff_list()) == 1
     graph.update_state(THREAD, {})
@@ -50,6 +50,20 @@ def test_a_command_reopens_it_too(home, command, how):
     graph = paused(home, paid := [], editor="human")
     stop(how, home, command)
     graph.invoke(Command(update={"notes": "Tides"}, resume="yes"), THREAD)
+    assert paid == ["yes"] and not open_ones(home)
+
+
+def test_a_thread_that_waits_inside_a_subgraph_reopens(home, command):
+    inner = build(writer=paying(paid := [])).compile()
+    graph = guarded(home, build(writer=inner), editor="human")
+    graph.invoke({}, THREAD)
+    stop("cancel", home, command)
+    with refused("out_of_order", "update_state"):
+        graph.invoke(YES, THREAD)
+    assert not paid
+    graph.update_state(THREAD, {})
+    graph.invoke(None, THREAD)
+    graph.invoke(YES, THREAD)
     assert paid == ["yes"] and not open_ones(home)
 
 

@@ -24,8 +24,8 @@ EDITOR = "__editor__"
 SUBGRAPH_PLAN = "__pregel_handseal_plan"
 
 _REOPEN = (
-    "To reopen the thread, guard the graph with editor=AGENT and make an edit, such as "
-    "graph.update_state(thread, {})"
+    "To reopen the thread, guard the graph with editor=AGENT and make an edit: give "
+    "Command(update={KEY: VALUE}) as input or, if it waits inside a subgraph, call update_state"
 )
 
 
