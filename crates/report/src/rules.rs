@@ -1,6 +1,9 @@
 //! The access rules and the mode over time.
 
-use std::collections::VecDeque;
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use handseal_audit::records::message::Mode;
 use handseal_core::{Timestamp, text::clip};
@@ -8,7 +11,7 @@ use handseal_policy::Policy;
 
 use crate::text::MAX_ROWS;
 
-/// Of each policy, the page shows so many lines, of so many characters.
+/// A longer policy is shown by how it differs from the one before, or a change could go unseen.
 const MAX_LINES: usize = 20;
 const MAX_LINE_CHARS: usize = 200;
 
@@ -16,6 +19,8 @@ const MAX_LINE_CHARS: usize = 200;
 pub(crate) struct RulesHistory {
     pub(crate) periods: VecDeque<Period>,
     pub(crate) left_out: u64,
+    /// The last policy, and the first record that has it.
+    last: Option<(u64, Arc<Policy>)>,
 }
 
 pub(crate) struct Period {
@@ -26,8 +31,43 @@ pub(crate) struct Period {
     pub(crate) mode: Mode,
     /// The first record that has its policy.
     pub(crate) given_at: u64,
+    /// The same for the policy before it.
+    follows: Option<u64>,
+    pub(crate) shown: Shown,
+}
+
+/// What the page says of a policy.
+#[derive(Clone)]
+pub(crate) struct Shown {
+    pub(crate) is_change: bool,
     pub(crate) lines: Vec<String>,
     pub(crate) more_lines: u64,
+}
+
+impl Shown {
+    fn new(policy: &Policy, before: Option<&Policy>) -> Self {
+        let mut lines = Vec::from_iter(policy.lines());
+        let before =
+            before.filter(|_| lines.len() > MAX_LINES).map(|it| Vec::from_iter(it.lines()));
+        if let Some(before) = &before {
+            lines = [lacking(&lines, before, "Added"), lacking(before, &lines, "Removed")].concat();
+        }
+        Self {
+            is_change: before.is_some(),
+            more_lines: lines.len().saturating_sub(MAX_LINES) as u64,
+            lines: lines.iter().take(MAX_LINES).map(|line| clip(line, MAX_LINE_CHARS)).collect(),
+        }
+    }
+}
+
+/// Those of `lines` that `others` lacks, each under `label`.
+fn lacking(lines: &[String], others: &[String], label: &str) -> Vec<String> {
+    let others = HashSet::<_>::from_iter(others);
+    lines
+        .iter()
+        .filter(|line| !others.contains(line))
+        .map(|line| format!("{label}: {line}"))
+        .collect()
 }
 
 impl RulesHistory {
@@ -36,21 +76,17 @@ impl RulesHistory {
         at: u64,
         from: Timestamp,
         mode: Mode,
-        policy: &Policy,
+        policy: &Arc<Policy>,
         given_at: u64,
     ) {
         if let Some(last) = self.periods.back_mut() {
             last.until = Some(from);
         }
-        let (lines, more_lines) = match self.periods.iter().rfind(|it| it.given_at == given_at) {
-            Some(same) => (same.lines.clone(), same.more_lines),
-            None => {
-                let mut all = policy.lines();
-                let first = all.by_ref().take(MAX_LINES).map(|line| clip(&line, MAX_LINE_CHARS));
-                (first.collect(), all.count() as u64)
-            }
-        };
-        self.periods.push_back(Period { at, from, until: None, mode, given_at, lines, more_lines });
+        let (follows, before) = self.last.replace((given_at, policy.clone())).unzip();
+        let same = self.periods.iter().rfind(|it| (it.follows, it.given_at) == (follows, given_at));
+        let shown =
+            same.map_or_else(|| Shown::new(policy, before.as_deref()), |it| it.shown.clone());
+        self.periods.push_back(Period { at, from, until: None, mode, given_at, follows, shown });
         if self.periods.len() > MAX_ROWS {
             // Gateways with different configs take turns, and must not crowd out a real change.
             let comes_again = |at: usize| {

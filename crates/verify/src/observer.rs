@@ -1,5 +1,7 @@
 //! The hook by which a caller sees each record during a verification.
 
+use std::sync::Arc;
+
 use handseal_audit::records::{
     message::{LoggedMessage, Mode},
     rejections::Rejections,
@@ -33,7 +35,7 @@ pub enum Seen<'a> {
     /// A trusted owner's statement.
     Statement(&'a Statement),
     /// The rules from here on. The record at `given_at` was the first to have this policy.
-    Rules { mode: Mode, policy: &'a Policy, given_at: u64 },
+    Rules { mode: Mode, policy: &'a Arc<Policy>, given_at: u64 },
     /// A refusal at the sender, a handoff step that was refused over its content, something that a gateway dropped, or
     /// verdicts that were not handed over.
     Alert { action: &'a str, agent: Option<&'a str>, message: &'a str },

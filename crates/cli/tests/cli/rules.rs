@@ -79,3 +79,16 @@ fn the_log_and_the_report_show_the_rules_over_time() {
         "{section}"
     );
 }
+
+#[test]
+fn the_report_shows_a_change_far_down_a_long_list_of_rules() {
+    let site = Site::new();
+    let long = String::from_iter((0..50).map(|n| format!("{{ from: 'a{n}', to: 'b' }},")));
+    for last in ["{ from: 'planner', to: 'writer' }", "{ from: '*', to: 'writer' }"] {
+        set_rules(&site, "enforce", &format!("[{long}{last}]"));
+        site.pipe("handoff request --from planner --to writer", "task").exits(0);
+    }
+    site.run("report --out report.html").exits(2);
+    let page = site.read("report.html");
+    assert!(page.contains("Added: * -") && page.contains("Removed: planner -"), "{page}");
+}
