@@ -20,7 +20,7 @@ fn says(page: &str, texts: &[&str]) {
 fn the_verdict_and_the_exit_status_are_those_of_verify() {
     let site = Site::new();
     site.pipe("check", &site.hello()).exits(0);
-    says(&page(&site, "", 0), &["<h1>This log passes every check", "1 of 1 valid"]);
+    says(&page(&site, "", 0), &["<h1>This log passes every check", "1 of 1 signatures valid"]);
     site.pipe("handoff request --from researcher --to writer", "task").exits(0);
     says(&page(&site, "", 2), &["<h1>This log passes, with warnings", "A task has no answer"]);
     site.write("kept", &site.run("checkpoint").exits(0).out);
