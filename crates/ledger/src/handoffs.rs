@@ -69,7 +69,9 @@ impl Handoffs {
     }
 
     /// Fails unless a result could be logged now, so that work need not be done in vain.
+    /// It also fails while the keys have expired, since the requester's may have been revoked.
     pub fn check_open(&self, id: &HandoffId) -> Result<(), Error> {
+        self.0.ledger.source.check_expiry()?;
         self.0.look_up_and_write(
             |lookup| find(lookup, id, &self.revocations()),
             |found, _| {
@@ -116,7 +118,7 @@ impl Handoffs {
                 &body.author,
                 body.step.kind(),
             )?;
-            self.append(writer, record.clone()).map(|_| true)
+            self.append(writer, record.clone(), Note::turned_away).map(|_| true)
         })
     }
 
@@ -182,7 +184,7 @@ impl Handoffs {
                     (None, Some(record)) => record,
                     (None, None) => return Ok(ControlFlow::Continue(body)),
                 };
-                self.append(writer, record).map(ControlFlow::Break)
+                self.append(writer, record, Note::refused).map(ControlFlow::Break)
             })?;
             match attempt {
                 ControlFlow::Break(record) => return Ok(record),
@@ -192,28 +194,28 @@ impl Handoffs {
     }
 
     /// Appends a record that the rules have admitted, if the registry and the policy allow it.
-    fn append(&self, writer: &mut Writer<'_>, record: Record) -> Result<Record, Error> {
+    ///
+    /// A request is judged by the access rules in any mode. The log gets them, and any `refusal`.
+    fn append(
+        &self,
+        writer: &mut Writer<'_>,
+        record: Record,
+        refusal: fn(&AgentId, &str, &[&'static str]) -> Note,
+    ) -> Result<Record, Error> {
         check_own_key(&record, writer)?;
         self.verify(&record, writer)?;
-        let body = record.body();
+        let body @ Body { author: from, counterparty: to, .. } = record.body();
         if body.step.kind() == Kind::Request {
-            self.check_rules(writer, body)?;
+            let settings = self.0.ledger.source.settings();
+            writer.record_rules(&settings)?;
+            if let Err(pair) = settings.policy.check(Party::agent(from), Party::agent(to)) {
+                writer.append(&refusal(from, to.as_str(), &["not-allowed"]).event())?;
+                return Err(Error::NotAllowed(pair));
+            }
         }
         check_words(body)?;
         writer.append(&record.event())?;
         Ok(record)
-    }
-
-    /// Judges a request by the access rules, in any mode. The log gets them, and any refusal.
-    fn check_rules(&self, writer: &mut Writer<'_>, request: &Body) -> Result<(), Error> {
-        let (settings, from, to) =
-            (self.0.ledger.source.settings(), &request.author, &request.counterparty);
-        writer.record_rules(&settings)?;
-        let Err(pair) = settings.policy.check(Party::agent(from), Party::agent(to)) else {
-            return Ok(());
-        };
-        writer.append(&Note::refused(from, to.as_str(), &["not-allowed"]).event())?;
-        Err(Error::NotAllowed(pair))
     }
 }
 

@@ -12,7 +12,7 @@ use handseal_audit::{
 };
 use handseal_core::{AgentId, Digest, SessionKey, Sessions, Timestamp, text};
 use handseal_handoff::Body;
-use handseal_identity::sha256;
+use handseal_identity::{Envelope, sha256};
 use handseal_policy::{Party, Policy};
 
 use crate::Seen;
@@ -86,9 +86,11 @@ impl RulesPass {
         if let Some(json) = json {
             let policy: Policy =
                 serde_json::from_str(&json).map_err(|cause| malformed(cause.to_string()))?;
-            if self.policies.get(&id).is_none_or(|(_, known)| **known != policy) {
-                self.policies.insert(id, (at, policy.into()));
+            // Or the rules could be widened under an id that never changes.
+            if Rules::id_of(&policy) != id {
+                return Err(malformed("its id is not the hash of its rules".into()));
             }
+            self.policies.entry(id).or_insert_with(|| (at, policy.into()));
         }
         let unknown = || malformed("it names rules that no earlier record has".into());
         let (given_at, policy) = self.policies.get(&id).cloned().ok_or_else(unknown)?;
@@ -180,28 +182,28 @@ impl RulesPass {
 impl InForce {
     fn breach(&self, at: u64, message: &LoggedMessage, question: Question) -> Option<Finding> {
         // With no sender it is unsigned, and was flagged for that.
-        let sender = AgentId::exact(message.sender.as_deref()?).ok();
+        let Ok(sender) = AgentId::exact(message.sender.as_deref()?) else {
+            return Some(Finding::fail("malformed_record", at, "its sender is no agent"));
+        };
+        let claims = message.envelope().map(Envelope::claims);
+        let is_subagent = claims.and_then(|it| it.sender_session.as_deref());
+        let is_subagent = is_subagent.is_some_and(SessionKey::names_subagent);
+        let forbidden = |scope: &str| {
+            let (agent, is_session) = match scope.strip_prefix(SIBLING_PREFIX) {
+                Some(agent) => (AgentId::exact(agent).ok(), false),
+                None => (SessionKey::named_agent(scope), true),
+            };
+            let agent = agent.unwrap_or_else(|| self.sessions.default_agent.clone());
+            let from = Party { agent: &sender, subagent: is_session && is_subagent };
+            let to =
+                Party { agent: &agent, subagent: is_session && SessionKey::names_subagent(scope) };
+            (!question.is_from(&agent) && self.policy.check(from, to).is_err()).then_some(agent)
+        };
+        // Where the two differ, the keeper has said how the signed name became the scope.
         let scope = message.recipient.as_deref().unwrap_or_default();
-        let (recipient, is_chat) = match scope.strip_prefix(SIBLING_PREFIX) {
-            Some(agent) => (AgentId::exact(agent).ok(), true),
-            None => (self.sessions.resolve(scope).ok().map(|to| to.agent().clone()), false),
-        };
-        let (Some(sender), Some(recipient)) = (sender, recipient) else {
-            return Some(Finding::fail(
-                "malformed_record",
-                at,
-                "its sender or its recipient is no agent",
-            ));
-        };
-        let session = message.envelope().and_then(|it| it.claims().sender_session.as_deref());
-        let party = |agent, session: Option<&str>| Party {
-            agent,
-            subagent: !is_chat && session.is_some_and(SessionKey::names_subagent),
-        };
-        let (from, to) = (party(&sender, session), party(&recipient, Some(scope)));
-        if question.is_from(&recipient) || self.policy.check(from, to).is_ok() {
-            return None;
-        }
+        let signed = claims.map(|it| &it.recipient).filter(|signed| *signed != scope);
+        let recipient =
+            forbidden(scope).or_else(|| forbidden(&self.sessions.logged_as(signed?)))?;
         let what = format!(
             "the rules of record {} do not let \"{sender}\" message \"{recipient}\"",
             self.at

@@ -65,7 +65,12 @@ pub enum PolicyRecord {
 impl Rules {
     /// That of these settings.
     pub fn new(policy: &Policy, mode: Mode, default_agent: AgentId) -> Self {
-        Self { id: sha256(json(policy).get().as_bytes()), mode, default_agent }
+        Self { id: Self::id_of(policy), mode, default_agent }
+    }
+
+    /// The hash that names `policy`.
+    pub fn id_of(policy: &Policy) -> Digest {
+        sha256(json(policy).get().as_bytes())
     }
 
     /// The details of the records that put it in force. `is_logged` if the log has had `policy`.

@@ -29,14 +29,14 @@ const TICK: Duration = Duration::from_millis(200);
 pub fn sync(
     gateway: &dyn Transport,
     (agent_id, key): (Option<AgentId>, &dyn Signer),
-    successions: Vec<Statement>,
+    successions: &[Statement],
     keys: Option<String>,
 ) -> Result<Synced, Error> {
     let unreadable = |error: serde_json::Error| Error::NotSynced(error.to_string());
     let params =
         SyncParams { keys: keys.map(RawValue::from_string).transpose().map_err(unreadable)? };
     let role = Role { agent_id, receive: false, steer: false };
-    let memory = Memory { sync: Some(SyncOnly { successions }), ..Memory::default() };
+    let memory = Memory { sync: Some(SyncOnly::new(successions)), ..Memory::default() };
     let (connection, _) = ClientConnection::prove(gateway, &role, &memory, key, None)?;
     let call = connection.call(|id| encode::request(id, METHOD, &params));
     let response = call

@@ -5,7 +5,7 @@ use handseal_ledger::KeySource;
 use handseal_policy::Party;
 use serde::Serialize;
 
-use crate::{Error, Home};
+use crate::{Error, GatewayAddress, Home};
 
 /// What the rules say of one sender and one recipient.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,7 +34,12 @@ impl Home {
         for unknown in [sender, recipient].into_iter().filter(|agent| !self.knows(agent)) {
             reason += &format!(". Also, {}", self.unlisted(unknown));
         }
-        if !allowed && settings.mode != Mode::Enforce {
+        if let Some(GatewayAddress { url, .. }) = self.gateway()? {
+            // Its own mode says nothing of the gateway's, and its own config holds no rules.
+            reason += &format!(
+                ". The rules are set in the config of the gateway at {url}, and `handseal keys sync` fetches the latest"
+            );
+        } else if !allowed && settings.mode != Mode::Enforce {
             reason +=
                 &format!(". The mode is {}, so a message would still be delivered", settings.mode);
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use handseal_core::AgentId;
-use handseal_flow::Credentials;
-use handseal_identity::{Fact, JoinCode, Owners, PublicKey, Statement};
+use handseal_core::{AgentId, Timestamp};
+use handseal_identity::{Fact, JoinCode, Owners, PublicKey};
+use handseal_ledger::KeysInForce;
 use serde::Serialize;
 
 use super::Home;
@@ -31,10 +31,18 @@ pub struct Approval {
 impl Home {
     /// Says what [`approve`](Self::approve) would do, or why it would refuse. Changes nothing.
     pub fn review_code(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
+        self.judge_code(code, replace, &*self.checker.ledger().read_keys_in_force()?)
+    }
+
+    fn judge_code(
+        &self,
+        code: &JoinCode,
+        replace: bool,
+        keys: &KeysInForce,
+    ) -> Result<Approval, Error> {
         let (agent, key) = (code.agent(), code.key());
         let owner = self.local_owner()?.ok_or_else(|| self.not_owner())?;
-        let keys = self.checker.ledger().read_keys_in_force()?;
-        if !self.is_or_became_owner(code.owner(), |heir| heir == owner) {
+        if heir_of(code.owner(), keys) != owner {
             return Err(Error::CodeForAnotherOwner(code.owner()));
         }
         let keyring = keys.registered()?.map(|(_, keyring)| keyring).unwrap_or_default();
@@ -60,30 +68,17 @@ impl Home {
     /// A name that has ever had a key needs `replace`, unless its key in force signed the code too.
     /// To tell a gateway, call this inside [`change_keys_at`](Self::change_keys_at).
     pub fn approve(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
-        let approval = self.review_code(code, replace)?;
-        if let Some(old) = approval.previous_key.filter(|_| approval.countersigned) {
-            // First, for a gateway that shares this home or its log, and so knows before the agent.
-            let until = self.checker.now().after(HANDOVER.min(self.settings().window() / 2));
-            let retired = Statement::retired(code.agent().clone(), old, until, &*self.signer()?)?;
-            let keys = self.checker.keys_in_force();
-            let statements = [&keys.statements[..], &[retired]].concat();
-            self.import_keys(&keys.registry.clone()?.to_json_with(&statements))?;
-        }
-        match approval.previous_key {
-            Some(_) => self.rotate_key(code.agent(), Some(code.key()))?,
-            None => self.add_key(code.agent(), Some(code.key()))?,
-        };
-        Ok(approval)
+        // For a gateway that shares this home or its log, and so knows before the agent.
+        let handover = HANDOVER.min(self.checker.settings().window() / 2);
+        self.register_if(code.agent(), code.key(), |keys| {
+            let approval = self.judge_code(code, replace, keys)?;
+            let handover = if approval.countersigned { handover } else { Duration::ZERO };
+            Ok((approval, handover))
+        })
     }
+}
 
-    /// Whether `key` is the `wanted` owner or, by the successions that this home knows, led to it.
-    pub(super) fn is_or_became_owner(
-        &self,
-        key: PublicKey,
-        wanted: impl Fn(PublicKey) -> bool,
-    ) -> bool {
-        let mut owners = Owners::from_iter([key]);
-        owners.follow(&self.checker.keys_in_force().statements, self.checker.now());
-        owners.keys().into_iter().any(wanted)
-    }
+/// What has become of an owner's `key`, by the successions among `keys`: its last heir, or itself.
+pub(super) fn heir_of(key: PublicKey, keys: &KeysInForce) -> PublicKey {
+    Owners::from_iter([key]).follow(&keys.statements, Timestamp::default()).pop().unwrap_or(key)
 }

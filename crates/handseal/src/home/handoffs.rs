@@ -206,8 +206,8 @@ impl Work {
     }
 
     /// Fails if a result could not be signed and logged now: the handoff has ended or rests on a
-    /// revoked key, or the agent's key or the log is out of reach. Call it before work goes on
-    /// after a pause.
+    /// revoked key, or the agent's key or the log is out of reach. So it does while a joined home's
+    /// keys have expired. Call it before work goes on after a pause.
     pub fn check_open(&self) -> Result<()> {
         self.agent.home.checker.handoffs().check_open(self.ack.id())?;
         self.agent.key().map(drop)

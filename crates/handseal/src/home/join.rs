@@ -17,8 +17,8 @@ use handseal_ledger::KeySource;
 
 use super::{
     Home, HomeOptions,
+    approve::heir_of,
     joined::{GatewayAddress, Heard, Joined},
-    key::KeyPath,
     keys::change::sound,
     layout::{ensure_key, read_key, read_wanted_key, successor_of},
 };
@@ -64,8 +64,7 @@ impl HomeOptions {
             }
             self.init([agent.as_str()], Some(owner))?
         };
-        if !home.is_or_became_owner(owner, |heir| home.owners().is_ok_and(|it| it.is_pinned(heir)))
-        {
+        if !home.owners()?.is_pinned(heir_of(owner, &home.checker.keys_in_force())) {
             return Err(Error::NotPinned(owner));
         }
         let key = ensure_key(&layout.agent_key(agent), home.checker.now())?;
@@ -86,6 +85,12 @@ impl Joining {
             Err(Error::Flow(FlowError::NotRegistered(_))) => return Ok(None),
             synced => synced?,
         };
+        // It is the owner who admits, and the gateway's word is not enough.
+        let (agent, keys) = (self.code.agent(), self.home.checker.keys_in_force());
+        let own = read_key(&self.home.files.layout.agent_key(agent))?.map(|key| key.public());
+        if own.is_none() || keys.keyring.clone()?.current(agent) != own {
+            return Ok(None);
+        }
         // Only now, so that a wrong address does not replace one that works.
         Joined::save_address(&self.home.files.layout.home, &self.address)?;
         Ok(Some(self.home.clone()))
@@ -166,9 +171,10 @@ impl Home {
         self.rotate_key(agent, None)?;
         let registry = self.checker.keys_in_force().registry.clone()?;
         let path = self.files.layout.agent_key(agent);
-        let next = signer_at(&successor_of(&path))?.ok_or_else(|| Error::NoKey(agent.clone()))?;
-        let old = signer_at(&path)?.filter(|old| registry.key_of(agent) == Some(old.public()));
-        Ok(JoinCode::sign(agent.clone(), &*next, registry.signer(), old.as_deref())?)
+        let next = read_key(&successor_of(&path))?.ok_or_else(|| Error::NoKey(agent.clone()))?;
+        let old = read_key(&path)?.filter(|old| registry.key_of(agent) == Some(old.public()));
+        let old = old.as_ref().map(|old| old as &dyn Signer);
+        Ok(JoinCode::sign(agent.clone(), &next, registry.signer(), old)?)
     }
 
     /// Takes the gateway's keys, and in a joined home its rules, by proving the key of one of `agents`.
@@ -186,19 +192,30 @@ impl Home {
         }
     }
 
+    /// Tries each key until the gateway answers, so that one which cannot sign holds up no other.
     fn ask_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<Synced, Error> {
-        let mut refusal = Error::NothingToProve;
+        let (mut keys, mut refusal) = (Vec::new(), Error::NothingToProve);
         for agent in agents {
             let path = self.files.layout.agent_key(&agent);
             // The successor first, since another process may be moving it.
-            let (next, current) = (signer_at(&successor_of(&path))?, signer_at(&path)?);
-            for key in current.into_iter().chain(next) {
-                match handseal_flow::sync(gateway, (Some(agent.clone()), &*key), Vec::new(), None) {
-                    Err(error @ (FlowError::Denied(_) | FlowError::NotRegistered(_))) => {
-                        refusal = error.into()
-                    }
-                    answered => return Ok(answered?),
+            let (next, current) = (read_key(&successor_of(&path)), read_key(&path));
+            for read in [current, next] {
+                match read {
+                    Ok(key) => keys.extend(key.map(|key| (agent.clone(), key))),
+                    Err(error) => refusal = error.into(),
                 }
+            }
+        }
+        // A signer outside the process may hang, or ask for a touch.
+        keys.sort_by_key(|(_, key)| key.outside().is_some());
+        for (agent, key) in keys {
+            match handseal_flow::sync(gateway, (Some(agent), &key), &[], None) {
+                Err(
+                    error @ (FlowError::Denied(_)
+                    | FlowError::NotRegistered(_)
+                    | FlowError::Signer(_)),
+                ) => refusal = error.into(),
+                answered => return Ok(answered?),
             }
         }
         Err(refusal)
@@ -216,7 +233,9 @@ impl Home {
         let merged = own.with_export(exported, self.checker.now()).map_err(Error::KeysRefused)?;
         let (offered, kept) = (SignedRegistry::from_json(exported)?, merged.registry.clone()?);
         // Or a home would count as fresh while it misses every change.
-        if offered.signed_at() > kept.signed_at() {
+        if offered.signed_at() > kept.signed_at()
+            || !merged.owners.is_pinned(heir_of(offered.signer(), &merged))
+        {
             return Err(Error::KeysRefused(RegistryFault::Untrusted(offered.signer())));
         }
         if own.registry != merged.registry
@@ -259,8 +278,4 @@ impl Follower for Home {
     fn keep_access(&self, id: Digest, json: &str) -> Result<(), FlowError> {
         Ok(self.files.joined.iter().try_for_each(|joined| joined.save_rules(id, json))?)
     }
-}
-
-fn signer_at(path: &KeyPath) -> Result<Option<Arc<dyn Signer>>, Error> {
-    Ok(read_key(path)?.map(|key| Arc::new(key) as _))
 }

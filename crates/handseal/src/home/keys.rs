@@ -7,10 +7,12 @@ mod owners;
 mod signatures;
 mod statements;
 
+use std::time::Duration;
+
 use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
 use handseal_identity::{Fact, Keyring, PublicKey, Registry, Signer, Statement};
-use handseal_ledger::KeySource;
+use handseal_ledger::{KeySource, KeysInForce};
 
 use super::{
     key::Key,
@@ -166,7 +168,7 @@ impl Home {
                 change.save_planned_keys().map(|()| Added::Registered(key))
             }
             Some(_) => Err(Error::OtherKeyRegistered(agent.clone())),
-            None => self.register(change, agent, key, public.is_none()),
+            None => self.register(change, agent, key, public.is_none(), Duration::ZERO),
         }
     }
 
@@ -178,7 +180,7 @@ impl Home {
     ) -> Result<Added, Error> {
         change.check_room_for(agent)?;
         if let Some(public) = public {
-            return self.register(change, agent, public, false);
+            return self.register(change, agent, public, false, Duration::ZERO);
         }
         let (keyring, path) = (change.keyring()?, self.files.layout.agent_key(agent));
         // A successor that an earlier rotation left waiting may have had its turn already.
@@ -191,20 +193,39 @@ impl Home {
         if keyring.current(agent) == Some(key) {
             return Err(Error::SameKey);
         }
-        let added = self.register(change, agent, key, true)?;
+        let added = self.register(change, agent, key, true, Duration::ZERO)?;
         if added == Added::Registered(key) {
             read_wanted_key(&path, |local| local.public() == key)?;
         }
         Ok(added)
     }
 
-    /// Has the local owner put `key` in the registry, retiring the agent's key in force.
+    /// Registers a key made elsewhere if `judge` lets it, under the very keys that it then changes.
+    /// `judge` also says how long the key in force goes on signing.
+    pub(super) fn register_if<T>(
+        &self,
+        agent: &AgentId,
+        key: PublicKey,
+        judge: impl Fn(&KeysInForce) -> Result<(T, Duration), Error>,
+    ) -> Result<T, Error> {
+        self.change_signed_keys(|change| {
+            let (judged, handover) = judge(change.writer.keys_in_force())?;
+            if change.keyring()?.current(agent) != Some(key) {
+                change.check_room_for(agent)?;
+                self.register(change, agent, key, false, handover)?;
+            }
+            Ok(judged)
+        })
+    }
+
+    /// Has the local owner put `key` in the registry. The key in force retires after `handover`.
     fn register(
         &self,
         mut change: KeyChange<'_>,
         agent: &AgentId,
         key: PublicKey,
         is_local: bool,
+        handover: Duration,
     ) -> Result<Added, Error> {
         let (registry, keyring, now) =
             (change.registry()?, change.keyring()?, change.signing_time());
@@ -223,7 +244,7 @@ impl Home {
             None => Registry::try_sign([(agent, key)], &owner, now)?,
         };
         if let Some(old) = keyring.current(agent) {
-            let at = change.retirement_time(&owner, self.files.settings().window());
+            let at = change.retirement_time(&owner, self.files.settings().window()).after(handover);
             change.state([Statement::retired(agent.clone(), old, at, &owner)?])?;
         }
         change.save_registry(&next)?;

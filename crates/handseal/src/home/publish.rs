@@ -1,16 +1,18 @@
 //! Brings an owner's keys and a gateway's into agreement, whichever of the two is behind.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
-use handseal_core::AgentId;
+use handseal_core::{AgentId, Timestamp};
 use handseal_flow::{Credentials, Error as FlowError, Follower, KeyFiles, Transport};
 use handseal_gateway::flow::protocol::sync::Synced;
 use handseal_identity::{
-    Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, SignedRegistry, Signer, Statement,
+    Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, SignError, SignedRegistry, Signer,
+    Statement,
 };
 use handseal_ledger::KeySource;
 
@@ -21,6 +23,9 @@ use crate::Error;
 const ROUNDS: usize = 6;
 /// How long a replaced key goes on signing, so that its agent can hear of the new one first.
 const HANDOVER: Duration = Duration::from_secs(60);
+/// No handover begins later than this after the rotation, or a gateway that shows an old registry
+/// could have the owner bring any retired key back.
+const LAST_HANDOVER: Duration = Duration::from_secs(3600);
 /// As many as fit in the little that a gateway reads before a client has proved its key.
 const MAX_SUCCESSIONS: usize = 48;
 
@@ -88,7 +93,7 @@ impl Home {
             let mut successions =
                 Vec::from_iter(statements.into_iter().filter(|it| *it.fact() == Fact::Successor));
             successions.drain(..successions.len().saturating_sub(MAX_SUCCESSIONS));
-            let synced = handseal_flow::sync(gateway, (None, &*owner), successions, offer)?;
+            let synced = handseal_flow::sync(gateway, (None, &*owner), &successions, offer)?;
             if self.merge(&synced, &*owner, &mut displaced)? {
                 return match displaced.pop() {
                     Some(agent) => Err(Error::KeyDisplaced(agent)),
@@ -121,19 +126,25 @@ impl Home {
         let known = HashSet::<_>::from_iter(&own.statements);
         let is_new = |said: &&Statement| !known.contains(said) && lineage.admits(said, now);
         let mut new = Vec::from_iter(stated.iter().filter(is_new).cloned());
-        let ended = Keyring::with(&theirs, &[&own.statements[..], &new].concat());
+        let all = [&own.statements[..], &new].concat();
+        let (ended, is_owners) =
+            (Keyring::with(&theirs, &all), lineage.is_current(theirs.signer()));
 
-        let (there, here) = (entries(&theirs), mine.as_deref().map(entries).unwrap_or_default());
-        let mut wanted = here.clone();
+        let window =
+            self.checker.settings().window().min(Duration::from_secs(synced.max_age_seconds));
+        let handover_ends = now.after(HANDOVER.min(window / 2));
+        let mut wanted = mine.as_deref().map(entries).unwrap_or_default();
         wanted.retain(|agent, key| !ended.is_spent(*key) || ended.current(agent) == Some(*key));
-        let handover = HANDOVER.min(Duration::from_secs(synced.max_age_seconds) / 2);
-        let handover = handover.min(self.checker.settings().window() / 2);
-        for (agent, key) in &there {
-            if wanted.get(agent) == Some(key) || ended.is_revoked(*key) {
-            } else if ended.is_spent(*key) {
+        for (agent, key) in entries(&theirs) {
+            if wanted.get(&agent) == Some(&key) || ended.is_revoked(key) {
+                continue;
+            }
+            if ended.is_spent(key) {
                 // Its agent signs with it until the gateway has heard, and has told the agent.
-                new.push(Statement::retired(agent.clone(), *key, now.after(handover), owner)?);
-            } else if !lineage.is_current(theirs.signer()) {
+                if all.iter().all(|it| it.key() != key || now <= it.at().after(LAST_HANDOVER)) {
+                    new.push(Statement::retired(agent, key, handover_ends, owner)?);
+                }
+            } else if !is_owners {
                 tracing::warn!(
                     "a replaced owner key registered \"{agent}\" at the gateway, which no longer counts: approve it again if it is yours"
                 );
@@ -142,34 +153,23 @@ impl Home {
                     "this home was behind, and takes key {} of \"{agent}\" from the gateway",
                     key.id()
                 );
-                if let Some(other) = wanted.insert(agent.clone(), *key) {
+                if let Some(other) = wanted.insert(agent.clone(), key) {
                     new.push(Statement::retired(agent.clone(), other, now, owner)?);
-                    displaced.push(agent.clone());
+                    displaced.push(agent);
                 }
             }
         }
 
-        let is_older = |than: &Registry, it: &Registry| it.signed_at() < than.signed_at();
+        // The later of the two serves if it lists just those keys. Otherwise a new one follows both.
+        let lists_them = |registry: &Registry| entries(registry) == wanted;
+        let order =
+            mine.as_ref().map_or(Ordering::Less, |it| it.signed_at().cmp(&theirs.signed_at()));
         let merged = match mine.as_deref() {
-            Some(mine) if wanted == here && (*mine == theirs || is_older(mine, &theirs)) => {
-                mine.clone()
-            }
-            mine if wanted == there
-                && lineage.is_current(theirs.signer())
-                && mine.is_none_or(|mine| is_older(&theirs, mine)) =>
-            {
-                theirs.clone()
-            }
+            Some(mine) if (order.is_gt() || *mine == theirs) && lists_them(mine) => mine.clone(),
+            _ if order.is_lt() && is_owners && lists_them(&theirs) => theirs.clone(),
             mine => {
                 let later = now.max(theirs.signed_at().after(Duration::from_millis(1)));
-                let base = mine.unwrap_or(&theirs);
-                let listed = entries(base);
-                let added = wanted.iter().filter(|(agent, key)| listed.get(agent) != Some(key));
-                let mut next = base.with(added.map(|(agent, key)| (agent, *key)), owner, later)?;
-                for gone in listed.keys().filter(|agent| !wanted.contains_key(agent)) {
-                    next = next.without(gone, owner, later)?;
-                }
-                next
+                relisted(mine.unwrap_or(&theirs), &wanted, owner, later)?
             }
         };
         if !new.is_empty() || mine != Some(Arc::new(merged.clone())) {
@@ -193,6 +193,20 @@ impl KeyFiles for Home {
     fn log_key(&self) -> Option<PublicKey> {
         Some(self.files.log_key(false).ok()??.public())
     }
+}
+
+/// The version after `base` that lists just the `wanted` keys. The entries that stay are as they were.
+fn relisted(
+    base: &Registry,
+    wanted: &BTreeMap<AgentId, PublicKey>,
+    owner: &dyn Signer,
+    now: Timestamp,
+) -> Result<Registry, SignError> {
+    let listed = entries(base);
+    let added = wanted.iter().filter(|(agent, key)| listed.get(agent) != Some(key));
+    let next = base.with(added.map(|(agent, key)| (agent, *key)), owner, now)?;
+    let mut gone = listed.keys().filter(|agent| !wanted.contains_key(agent));
+    gone.try_fold(next, |next, agent| next.without(agent, owner, now))
 }
 
 fn entries(registry: &Registry) -> BTreeMap<AgentId, PublicKey> {

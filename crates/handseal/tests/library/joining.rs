@@ -12,9 +12,13 @@ use std::{
 };
 
 use handseal::{
-    Clock, Error, GatewayAddress, Home, KeyState, ManualClock, Mode, SigningKey, Timestamp,
+    Clock, Error, GatewayAddress, Home, HomeOptions, Joining, KeyState, ManualClock, Mode,
+    OutsideSigner, SigningKey, Timestamp,
     flow::{Client, Gateway, Message, Run, Sink, Status, Transport},
 };
+use handseal_gateway::flow::protocol::{encode, handshake::Challenge, sync::Access};
+use handseal_identity::Nonce;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{Site, assert_delivered, assert_rejected, id, key};
@@ -44,15 +48,25 @@ impl Team {
         Self { gateway: Gateway::start(&keeper).unwrap(), folder, clock, owner, keeper }
     }
 
+    fn options(&self, name: &str) -> HomeOptions {
+        Home::at(self.folder.path().join(name)).clock(self.clock.clone())
+    }
+
     fn open(&self, name: &str) -> Home {
-        Home::at(self.folder.path().join(name)).clock(self.clock.clone()).open().unwrap()
+        self.options(name).open().unwrap()
+    }
+
+    fn ask_to_join(&self, options: HomeOptions, name: &str) -> Joining {
+        let address = GatewayAddress { url: "ws://localhost".into(), ca: None };
+        options.join(address, self.owner.local_owner().unwrap().unwrap(), &id(name)).unwrap()
     }
 
     fn join(&self, name: &str) -> Home {
-        let address = GatewayAddress { url: "ws://localhost".into(), ca: None };
-        let options = Home::at(self.folder.path().join(name)).clock(self.clock.clone());
-        let owner = self.owner.local_owner().unwrap().unwrap();
-        let joining = options.join(address, owner, &id(name)).unwrap();
+        self.join_in(self.options(name), name)
+    }
+
+    fn join_in(&self, options: HomeOptions, name: &str) -> Home {
+        let joining = self.ask_to_join(options, name);
         assert!(joining.poll(&self.gateway).unwrap().is_none());
         self.change(&self.owner, |owner| owner.approve(joining.code(), false)).unwrap();
         joining.poll(&self.gateway).unwrap().unwrap()
@@ -131,10 +145,8 @@ fn expiry_holds_on_every_path_through_a_restart_and_a_clock_set_back() {
         ]
     };
     let (trusted, expired) = ([None; 3], [Some("keys-expired"); 3]);
-    let has_finding = |id| {
-        let options = Home::at(team.folder.path().join("writer")).clock(team.clock.clone());
-        options.doctor().unwrap().iter().any(|finding| finding.id == id)
-    };
+    let has_finding =
+        |id| team.options("writer").doctor().unwrap().iter().any(|finding| finding.id == id);
     assert!(!has_finding("keys.expiring"));
     team.clock.advance(23 * HOUR);
     assert_eq!(codes(&writer), trusted);
@@ -249,7 +261,7 @@ fn an_owner_that_is_behind_drops_no_agent_and_undoes_nothing() {
     assert!(matches!(revoked, Err(Error::NotPublished(_))));
     let owner_key = handseal::flow::Credentials::signer(&behind).unwrap();
     let export = Some(behind.export_keys().unwrap());
-    handseal::flow::sync(&team.gateway, (None, &*owner_key), Vec::new(), export).unwrap();
+    handseal::flow::sync(&team.gateway, (None, &*owner_key), &[], export).unwrap();
     assert_eq!(active(&team.keeper), ["editor", "newcomer", "planner"]);
 
     behind.sync_keys(&team.gateway).unwrap();
@@ -290,8 +302,7 @@ fn an_agent_cannot_hand_in_keys_and_another_owners_gateway_is_not_heard() {
     let writer = team.join("writer");
     let key = handseal::flow::Credentials::signer(&writer.agent("writer").unwrap()).unwrap();
     let export = Some(team.owner.export_keys().unwrap());
-    let refused =
-        handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), Vec::new(), export);
+    let refused = handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), &[], export);
     assert!(refused.unwrap_err().to_string().contains("only an owner"));
 
     let other = Team::new();
@@ -330,4 +341,147 @@ fn a_joined_home_and_a_code_of_version_1_are_read() {
     let code = fs::read_to_string(stored.join("code")).unwrap().parse().unwrap();
     let approval = home.review_code(&code, false).unwrap();
     assert_eq!((approval.public_key, approval.countersigned), (key("next").public(), true));
+}
+
+/// A gateway that lets everybody in, and shows each this export.
+struct Showing(String);
+
+struct Shown(String, Box<dyn Sink>);
+
+impl Transport for Showing {
+    fn host(&self) -> &str {
+        "localhost"
+    }
+
+    fn open(&self, inbox: Box<dyn Sink>) -> std::io::Result<Box<dyn Sink>> {
+        inbox.send(Challenge::new(Nonce::random().unwrap()).unwrap().frame());
+        Ok(Box::new(Shown(self.0.clone(), inbox)))
+    }
+}
+
+impl Sink for Shown {
+    fn send(&self, frame: String) {
+        let synced = handseal_gateway::flow::protocol::sync::Synced {
+            keys: serde_json::from_str(&self.0).unwrap(),
+            access: Access::json_of(&handseal::Settings::default()),
+            max_age_seconds: 300,
+            unendorsed_log_key: None,
+        };
+        let frame: Value = serde_json::from_str(&frame).unwrap();
+        self.1.send(encode::success(frame["id"].as_str().unwrap(), &synced));
+    }
+}
+
+#[test]
+fn a_gateway_that_shows_an_old_registry_brings_no_retired_key_back() {
+    let team = Team::new();
+    let planner = team.join("planner");
+    let before = Showing(team.owner.export_keys().unwrap());
+    let code = planner.request_rotation(&id("planner"), &team.gateway).unwrap();
+    team.change(&team.owner, |owner| owner.approve(&code, false)).unwrap();
+    team.clock.advance(2 * HOUR);
+
+    let stated = team.owner.export_keys().unwrap();
+    assert_eq!(team.owner.sync_keys(&before).unwrap_err().code(), handseal::Code::Unavailable);
+    let under_old_key = planner.agent("planner").unwrap().sign("planner", "hi").unwrap();
+    assert_rejected(&team.owner.check(under_old_key), "unknown-sender");
+    assert_eq!(team.owner.export_keys().unwrap(), stated);
+}
+
+#[test]
+fn another_owners_registry_keeps_no_home_fresh_however_it_is_dated() {
+    let (team, other) = (Team::new(), Team::new());
+    team.clock.advance(HOUR);
+    let writer = team.join("writer");
+    team.clock.advance(25 * HOUR);
+    let earlier = Showing(other.owner.export_keys().unwrap());
+    assert!(matches!(writer.sync_keys(&earlier), Err(Error::KeysRefused(_))));
+    assert_eq!(writer.enclose("writer", "hi").unwrap_err().code().as_str(), "keys-expired");
+}
+
+#[test]
+fn only_the_owners_registry_admits() {
+    let team = Team::new();
+    let joining = team.ask_to_join(team.options("writer"), "writer");
+    let poll = || joining.poll(&Showing(team.owner.export_keys().unwrap())).unwrap();
+    assert!(poll().is_none());
+    team.owner.approve(joining.code(), false).unwrap();
+    assert!(poll().is_some());
+}
+
+#[test]
+fn one_agents_lost_signer_or_damaged_key_cuts_off_no_other() {
+    let team = Team::new();
+    let signed_by = |name| {
+        let signer = OutsideSigner::host(key(name), Duration::from_secs(60)).unwrap();
+        team.options("shared").agent_signer(id(name), signer)
+    };
+    team.join_in(signed_by("editor"), "editor");
+    team.join_in(signed_by("writer"), "writer");
+    fs::write(team.folder.path().join("shared/secrets/agent-keys/damaged.json"), "{").unwrap();
+    team.clock.advance(25 * HOUR);
+    // The editor's signer is another program's.
+    let home = signed_by("writer").open().unwrap();
+    home.sync_keys(&team.gateway).unwrap();
+    assert!(home.enclose("editor", "hi").is_ok());
+}
+
+#[test]
+fn paused_work_does_not_go_on_while_the_keys_are_expired() {
+    let team = Team::new();
+    let (planner, writer) = (team.join("planner"), team.join("writer"));
+    let request = planner.agent("planner").unwrap().request("writer", "a task").unwrap();
+    let work = writer.agent("writer").unwrap().ack(&request, "a task").unwrap();
+    team.clock.advance(25 * HOUR);
+    assert_eq!(work.check_open().unwrap_err().code().as_str(), "keys-expired");
+    writer.sync_keys(&team.gateway).unwrap();
+    work.check_open().unwrap();
+}
+
+#[test]
+fn a_joined_home_says_where_its_rules_are_set() {
+    let access = Team::new().join("writer").access("writer", "planner", None).unwrap();
+    assert!(!access.allowed && access.reason.contains("gateway at ws://localhost"), "{access:?}");
+}
+
+#[test]
+fn a_strangers_successions_are_read_only_as_far_as_they_lead_from_an_owner() {
+    use handseal_gateway::flow::protocol::handshake::{Denied, Memory, Role};
+    use handseal_identity::{Owners, Statement};
+
+    let admit = |successions: Value| {
+        let (challenge, role) = (
+            Challenge::new(Nonce::random().unwrap()).unwrap(),
+            Role { agent_id: None, receive: false, steer: false },
+        );
+        let memory = json!({ "sync": { "successions": successions } });
+        let memory: Memory = serde_json::from_value(memory).unwrap();
+        let connect = challenge.answer(&role, &memory, "localhost", &key("next")).unwrap();
+        let owners = Owners::from_iter([key("owner").public()]);
+        challenge.admit(&connect, |_| true, None, &owners).1.err()
+    };
+    let from = |name| json!(Statement::succession(&key(name), &key("next"), Timestamp(0)).unwrap());
+    let forged = |name| {
+        let mut said = from("other");
+        said["owner"] = json!(key(name).public());
+        said
+    };
+    assert_eq!(admit(json!([forged("stranger"), from("owner")])), None);
+    for successions in [json!([from("other")]), json!([forged("owner"), from("owner")])] {
+        assert!(matches!(admit(successions), Some(Denied::UnknownKey(_))));
+    }
+}
+
+#[test]
+fn a_rotation_that_reaches_the_gateway_late_fails_nothing_that_it_logged_meanwhile() {
+    let team = Team::new();
+    let planner = team.join("planner");
+    let code = planner.request_rotation(&id("planner"), &team.gateway).unwrap();
+    team.owner.approve(&code, false).unwrap();
+    team.clock.advance(2 * HOUR);
+    let note = || planner.agent("planner").unwrap().sign("writer", "hi").unwrap();
+    assert_delivered(&team.keeper.check(note()));
+    team.owner.sync_keys(&team.gateway).unwrap();
+    assert_rejected(&team.keeper.check(note()), "unknown-sender");
+    assert_eq!(team.keeper.verify().unwrap().messages.issues, []);
 }

@@ -353,3 +353,21 @@ fn stored_key_files_of_version_2_open() {
     site.write(LOG_KEY, text("main"));
     assert!(site.restart().log_key().unwrap_err().to_string().contains("cannot be outside"));
 }
+
+#[test]
+fn a_code_is_approved_whole_and_under_the_keys_that_it_changes() {
+    let (Outside { site, owner, .. }, home) = Outside::new();
+    let code = |agent, next| {
+        handseal::JoinCode::sign(id(agent), &key(next), owner.public(), Some(&key(agent))).unwrap()
+    };
+    let [first, second] = ["first", "second"].map(|name| {
+        home.add_key(&id(name), Some(key(name).public())).unwrap();
+        code(name, if name == "first" { "next" } else { "thief's" })
+    });
+    assert_all_or_nothing(&site, &owner, 2, || home.approve(&first, false));
+
+    // The key that signed the code is revoked while the owner's signer is at work.
+    let revoke = || assert!(home.revoke_key(&id("second"), None, None).is_ok());
+    let approved = owner.held(|| home.approve(&second, false), revoke);
+    assert!(matches!(approved, Err(Error::NameHasHadKey(_))), "{approved:?}");
+}

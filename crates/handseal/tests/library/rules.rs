@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use handseal::{
-    Home, Report, Severity,
+    Draft, Home, Report, Severity,
     flow::{Client, Gateway, Run},
     store::MemoryStore,
 };
@@ -254,4 +254,61 @@ fn stored_rules_still_judge() {
         graded(&report),
         [("not_allowed", Severity::Warn), ("unchecked_period", Severity::Warn)]
     );
+}
+
+#[test]
+fn a_session_of_any_spelling_is_judged_as_its_checker_read_it() {
+    let (_site, home) = under("enforce", &json!([{ "from": "ops", "to": "main" }]));
+    let ops = home.agent("ops").unwrap();
+    for name in [":", " :: ", "global", "chat:1", "agent::MAIN::chat", "main"] {
+        let to = home.config().settings.sessions.resolve(name).unwrap();
+        assert_delivered(&home.check(ops.sign_draft(Draft::new(to, "hello")).unwrap()));
+    }
+    assert_eq!(assert_verifies(&home), 6);
+}
+
+#[test]
+fn a_keeper_cannot_rename_the_recipient_to_one_that_the_rules_admit() {
+    let (site, home) = Site::new();
+    let spawner = json!({ "id": "main", "subagents": { "allowAgents": ["ops"] } });
+    site.write(CONFIG, json!({ "agents": { "list": [spawner, { "id": "ops" }] } }).to_string());
+    assert_rejected(&home.check(site.signed_with("main", "main")), "not-allowed");
+
+    let mut keeper = Forger::of(&home);
+    let at = keeper.last(DECISION);
+    let record = &mut keeper.records[at];
+    (record["outcome"], record["detail"]["reasons"]) = (json!("ok"), json!([]));
+    record["detail"]["sessions"] = json!({ "defaultAgent": "main", "mainKey": "subagent:1" });
+    record["scope"] = json!("agent:ops:subagent:1");
+    assert_eq!(graded(&keeper.verify(&home)), [("not_allowed", Severity::Fail)]);
+}
+
+#[test]
+fn rules_cannot_be_widened_under_the_id_of_others() {
+    let (_site, home) = under("enforce", &main_to_ops());
+    assert_delivered(&home.check(hello(&home)));
+    let mut keeper = Forger::of(&home);
+    let at = keeper.last(POLICY);
+    keeper.records[at]["detail"]["policy"]["allow"] = json!(["*"]);
+    assert_eq!(findings(&keeper.verify(&home)), [("malformed_record", at as u64)]);
+}
+
+#[test]
+fn a_request_that_is_refused_on_arrival_is_not_said_to_be_refused_at_the_sender() {
+    let ((_there, sender), (_here, home)) =
+        (under("enforce", &anybody()), under("enforce", &main_to_ops()));
+    let request = agents(&sender)[1].request("main", TASK).unwrap();
+    assert_eq!(home.record(&request).unwrap_err().code().as_str(), "not-allowed");
+    let detail = &logged(&home, "gateway.refusal")[0]["detail"];
+    assert_eq!(detail["message"], "refused on arrival: not-allowed");
+}
+
+#[test]
+fn rejections_that_are_only_counted_log_no_rules() {
+    let (site, home) = under("enforce", &main_to_ops());
+    let unsigned = || Draft::new(home.session("ops").unwrap(), "hello").unsigned();
+    while !home.check(unsigned()).is_counted() {}
+    site.write(CONFIG, config("enforce", &anybody()));
+    assert!(home.check(unsigned()).is_counted());
+    assert_eq!(logged(&home, POLICY).len(), 1);
 }

@@ -120,11 +120,13 @@ impl Recorder {
             writer.append(&note.event())?;
         }
         for decision in decisions {
-            if decision.is_under_rules() {
+            let code = decision.unauthenticated();
+            let is_counted = code.is_some_and(|code| minute.counts(code, now, writer.now()));
+            // Or a stranger could fill the log by turning to two checkers whose rules differ.
+            if decision.is_under_rules() && !is_counted {
                 writer.record_rules(decision.settings())?;
             }
-            let code = decision.unauthenticated();
-            places.push(if code.is_some_and(|code| minute.counts(code, now, writer.now())) {
+            places.push(if is_counted {
                 Place::Counted
             } else if let Some(entry) = decision.entry() {
                 Place::Record(writer.append(&entry.event())?)

@@ -58,9 +58,18 @@ impl Note {
 
     /// `agent` did not send something to `to`, for reasons with these codes.
     pub fn refused(agent: &AgentId, to: &str, codes: &[impl AsRef<str>]) -> Self {
+        Self::refusal("at the sender", agent, to, codes)
+    }
+
+    /// The same for what `agent` signed elsewhere, and this log did not take.
+    pub fn turned_away(agent: &AgentId, to: &str, codes: &[impl AsRef<str>]) -> Self {
+        Self::refusal("on arrival", agent, to, codes)
+    }
+
+    fn refusal(place: &str, agent: &AgentId, to: &str, codes: &[impl AsRef<str>]) -> Self {
         let codes =
             codes.iter().take(MAX_CODES).map(|code| Cause::new(code.as_ref(), "").cleaned().code);
-        let what = format!("refused at the sender: {}", Vec::from_iter(codes).join(", "));
+        let what = format!("refused {place}: {}", Vec::from_iter(codes).join(", "));
         Self::new(action::GATEWAY_REFUSAL, Outcome::Denied, Some(agent), to, what)
     }
 

@@ -10,7 +10,7 @@
 
 use std::fmt;
 
-use handseal_core::{AgentId, Timestamp, text};
+use handseal_core::{AgentId, text};
 use handseal_identity::{
     Keyring, NoRandomness, Nonce, Owners, PublicKey, SignError, Signature, Signer,
 };
@@ -222,11 +222,7 @@ impl Peer {
             Some(agent) => keys.is_some_and(|keys| keys.current(agent) == Some(self.key)),
             None if owners.is_pinned(self.key) => true,
             // An owner's successor, who has come to say so.
-            None => self.memory.sync.as_ref().is_some_and(|sync| {
-                let mut owners = owners.clone();
-                owners.follow(&sync.successions, Timestamp::default());
-                owners.is_pinned(self.key)
-            }),
+            None => self.memory.sync.iter().any(|sync| sync.leads_to(self.key, owners.clone())),
         }
     }
 

@@ -1,10 +1,10 @@
 //! How keys and access rules pass between a gateway and the homes around it.
 
-use handseal_core::Sessions;
-use handseal_identity::{PublicKey, Statement};
+use handseal_core::{Sessions, Timestamp};
+use handseal_identity::{Owners, PublicKey, Statement};
 use handseal_policy::Policy;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{InvalidSettings, Settings};
 
@@ -15,8 +15,30 @@ pub const METHOD: &str = "keys.sync";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SyncOnly {
     /// For an owner whom the gateway may not know yet, the statements that lead to its key.
+    /// They stay JSON, since to read one is to check its signatures, and a stranger may send many.
     #[serde(default)]
-    pub successions: Vec<Statement>,
+    successions: Vec<Value>,
+}
+
+impl SyncOnly {
+    /// With these successions, the earliest first.
+    pub fn new(successions: &[Statement]) -> Self {
+        Self { successions: successions.iter().map(|said| json!(said)).collect() }
+    }
+
+    /// Whether the successions lead from one of `owners` to `key`. The first false one ends it.
+    pub(super) fn leads_to(&self, key: PublicKey, mut owners: Owners) -> bool {
+        for json in &self.successions {
+            if PublicKey::deserialize(&json["owner"]).is_ok_and(|owner| owners.is_pinned(owner)) {
+                let said = Statement::deserialize(json);
+                if said.map_or(true, |said| owners.follow(&[said], Timestamp::default()).is_empty())
+                {
+                    return false;
+                }
+            }
+        }
+        owners.is_pinned(key)
+    }
 }
 
 /// The parameters of the call.
