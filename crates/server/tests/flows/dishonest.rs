@@ -264,6 +264,31 @@ fn a_reply_that_is_not_bound_to_its_question_needs_a_rule_of_its_own() {
 }
 
 #[test]
+fn a_bound_reply_from_no_session_or_another_leaves_a_log_that_verifies() {
+    use handseal_identity::{Binding, Envelope, Link};
+
+    for (mode, session) in [("enforce", None), ("warn", Some("agent:bob:other"))] {
+        let world = World::with(Wire::InProcess, &[(MODE, json!(mode))]);
+        let (home, bob) = (&world.home, world.raw_worker("bob"));
+        let asked = ask(&world.client("ann"), keyed("bob", "safe?", "k"));
+        let run = bob.event("run");
+        let question = Envelope::from_json(&run["request"]["params"]["agentEnvelope"].to_string());
+        let nonce = Binding::Reply(Link::answering(&question.unwrap())).nonce().unwrap();
+        let from: handseal_gateway::Sender = match session {
+            Some(session) => home.session(session).unwrap().into(),
+            None => home.session("bob").unwrap().agent().clone().into(),
+        };
+        let draft = handseal::Draft::new(home.session("ann").unwrap(), "yes");
+        let reply = draft.review(from, &home.config().settings).unwrap();
+        let reply = reply.sign_with_nonce(&key("bob"), world.now(), nonce).unwrap();
+        bob.complete("run.finish", &run, &reply);
+        asked.answer();
+        let checked = home.verify().unwrap().messages;
+        assert_eq!((checked.messages_valid, checked.issues), (2, vec![]), "{mode}");
+    }
+}
+
+#[test]
 fn a_turn_a_quote_and_a_signature_need_the_exchange_that_they_belong_to() {
     let world = World::with(Wire::InProcess, &[(TURNS, json!(1))]);
     let (ann, bob) = (Watched::new(&world, "ann"), Watched::new(&world, "bob"));

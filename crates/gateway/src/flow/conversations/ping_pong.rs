@@ -36,11 +36,15 @@ impl Conversations {
         let mut reply = returning(reply, &run.session, to);
         let question = run.message.request.any_envelope();
         let answering = question.as_ref().map(|it| Binding::Reply(Link::answering(it)));
-        match reply.request.envelope().ok().and_then(Envelope::binding) {
+        let envelope = reply.request.envelope().ok();
+        let from = envelope.and_then(|it| it.claims().sender_session.as_deref());
+        match envelope.and_then(Envelope::binding) {
             None => {}
             binding if binding != answering => {
                 reply.reasons.push(Reason::Flow(Refusal::Misaddressed))
             }
+            // A verifier finds the question by the session that signed the reply.
+            Some(_) if from != Some(run.session.as_str()) => {}
             Some(_) => {
                 let is_unlogged = run.message.flags.iter().any(|flag| flag == "unavailable");
                 let logged =
