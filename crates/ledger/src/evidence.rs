@@ -61,7 +61,7 @@ impl Evidence {
         let keys = revocations(&self.0.ledger.keys_in_force());
         let (mut proof, registries) =
             self.0.look_up(|lookup| gather(lookup, id, &checkpoint, &keys))?;
-        proof.signature = Some(key.sign(&proof.signing_input(&checkpoint, &registries))?);
+        proof.signature = Some(key.sign(&proof.signing_input(&checkpoint, &registries)));
         match proof.to_json() {
             text if text.len() as u64 > MAX_BUNDLE_BYTES => Err(Error::ProofTooLarge),
             text => Ok(text),

@@ -8,7 +8,7 @@ use handseal_audit::{
 };
 use handseal_core::{Timestamp, lock};
 use handseal_gateway::Settings;
-use handseal_identity::Signer;
+use handseal_identity::SigningKey;
 use handseal_store::{FileStore, Log, Store};
 
 use crate::{
@@ -36,7 +36,7 @@ pub struct Ledger {
 /// What this process knows between transactions.
 pub(crate) struct WriterState {
     pub(crate) key: ChainKey,
-    pub(crate) log_key: Option<Arc<dyn Signer>>,
+    pub(crate) log_key: Option<Arc<SigningKey>>,
     /// Whether it has been reported as no longer endorsed.
     pub(crate) log_key_has_lapsed: bool,
     pub(crate) summary: LogSummary,
@@ -219,7 +219,7 @@ impl Ledger {
 impl WriterState {
     pub(crate) fn new(
         key: ChainKey,
-        log_key: Option<Arc<dyn Signer>>,
+        log_key: Option<Arc<SigningKey>>,
         summary: LogSummary,
     ) -> Self {
         let (durable, cached) = (summary.position, summary.position.head.records);

@@ -17,7 +17,7 @@ use handseal_audit::{
 };
 use handseal_core::{Digest, Timestamp, lock};
 use handseal_gateway::Settings;
-use handseal_identity::{Registry, Signer, Statement};
+use handseal_identity::{Registry, SigningKey, Statement};
 use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
 use serde::Serialize;
@@ -337,13 +337,8 @@ impl<'a> Writer<'a> {
         let is_owed = state.owes_checkpoint || !self.lines.is_empty();
         let is_due =
             state.checkpointed.is_none_or(|last| last.distance(self.now) >= CHECKPOINT_INTERVAL);
-        // A log key that cannot sign costs a checkpoint, and never a record.
-        let checkpoint = if is_owed && is_due { self.sign_checkpoint() } else { Ok(None) };
-        self.finish(is_owed && is_due, checkpoint.as_ref().ok().and_then(Option::as_ref))?;
-        if let Err(error) = checkpoint {
-            tracing::warn!("the checkpoint was not refreshed: {error}");
-            self.state.as_mut().expect(STARTED).owes_checkpoint = true;
-        }
+        let checkpoint = if is_owed && is_due { self.sign_checkpoint()? } else { None };
+        self.finish(is_owed && is_due, checkpoint.as_ref())?;
         Ok(Committed(self))
     }
 
@@ -395,7 +390,7 @@ impl<'a> Writer<'a> {
     fn sign_checkpoint(&mut self) -> Result<Option<Checkpoint>, Error> {
         let endorsed = self.keys_in_force().log_keys.clone();
         let state = self.state.as_mut().expect(STARTED);
-        let is_endorsed = |key: &Arc<dyn Signer>| endorsed.contains(&key.public());
+        let is_endorsed = |key: &Arc<SigningKey>| endorsed.contains(&key.public());
         if !state.log_key.as_ref().is_some_and(is_endorsed) {
             // It may have been made, or replaced, since this process started.
             state.log_key = self.ledger.source.log_key(false).ok().flatten();

@@ -5,12 +5,13 @@ use std::{path::Path, sync::Arc};
 use handseal_audit::{ChainKey, Record, records::keys::KeyEvent};
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Lineage, Registry, RegistryFault, Signer};
+use handseal_identity::{Lineage, Registry, RegistryFault, SigningKey};
 use handseal_ledger::{ConfiguredKeys, Error, KeySource};
 use handseal_store::{FileStore, LogLine, Store};
 
 use super::{
     joined::Joined,
+    key::Key,
     layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
@@ -129,7 +130,7 @@ impl KeySource for Files {
         if has_history { Err(Error::NotImported) } else { Ok(()) }
     }
 
-    fn log_key(&self, has_checkpoint: bool) -> Result<Option<Arc<dyn Signer>>, Error> {
+    fn log_key(&self, has_checkpoint: bool) -> Result<Option<Arc<SigningKey>>, Error> {
         let (path, keys) = (self.layout.log_key(), self.configured_keys());
         let lineage = Lineage::after(
             keys.owners.clone().unwrap_or_default(),
@@ -144,13 +145,14 @@ impl KeySource for Files {
         let next = next.filter(|next| endorsed.contains(next));
         match read_wanted_key(&path, |key| Some(key.public()) == next)? {
             None if has_checkpoint || had_one() => Err(Error::LogKeyMissing(path.into())),
-            Some(key) if key.outside().is_some() => Err(Error::Damaged {
+            None => Ok(None),
+            Some(Key::Private(key)) => Ok(Some(key)),
+            Some(Key::Outside(_)) => Err(Error::Damaged {
                 path: path.into(),
                 cause:
                     "a log key signs under the store's lock, so it cannot be outside the process"
                         .into(),
             }),
-            key => Ok(key.map(|key| Arc::new(key) as _)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Lineage, Owners, Registry, RegistryFault, Signer, Statement};
+use handseal_identity::{Lineage, Owners, Registry, RegistryFault, SigningKey, Statement};
 
 use crate::Error;
 
@@ -28,7 +28,7 @@ pub trait KeySource: Send + Sync {
         Ok(())
     }
     /// The key that signs checkpoints. A missing one is an error if the log `has_checkpoint`.
-    fn log_key(&self, has_checkpoint: bool) -> Result<Option<Arc<dyn Signer>>, Error>;
+    fn log_key(&self, has_checkpoint: bool) -> Result<Option<Arc<SigningKey>>, Error>;
     /// Makes the configured keys durable, so that the log is never ahead of them.
     fn sync_keys(&self) -> Result<(), Error> {
         Ok(())
@@ -71,7 +71,7 @@ impl ConfiguredKeys {
 pub struct Keys {
     configured: Arc<ConfiguredKeys>,
     chain: ChainKey,
-    log_key: Option<Arc<dyn Signer>>,
+    log_key: Option<Arc<SigningKey>>,
 }
 
 impl Keys {
@@ -85,8 +85,9 @@ impl Keys {
         Ok(Self { configured, chain: ChainKey::new(chain_key), log_key: None })
     }
 
-    /// Signs checkpoints with `key`, if the owner's statements endorse it.
-    pub fn with_log_key(self, key: impl Signer + 'static) -> Self {
+    /// Signs checkpoints with `key`, if the owner's statements endorse it. It signs under the
+    /// store's lock, and so cannot be outside the process.
+    pub fn with_log_key(self, key: SigningKey) -> Self {
         Self { log_key: Some(Arc::new(key)), ..self }
     }
 }
@@ -111,7 +112,7 @@ impl KeySource for Hosted {
         Ok(self.keys.chain.clone())
     }
 
-    fn log_key(&self, _: bool) -> Result<Option<Arc<dyn Signer>>, Error> {
+    fn log_key(&self, _: bool) -> Result<Option<Arc<SigningKey>>, Error> {
         Ok(self.keys.log_key.clone())
     }
 
