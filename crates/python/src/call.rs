@@ -6,17 +6,20 @@
 
 use std::{
     cell::RefCell,
-    io,
-    sync::{LazyLock, PoisonError, RwLock, RwLockWriteGuard},
+    io, mem,
+    sync::{LazyLock, Mutex, PoisonError, RwLock, RwLockWriteGuard},
 };
 
-use handseal_core::text::Printable;
+use handseal_core::{lock, text::Printable};
 use pyo3::prelude::*;
 use tracing::{Dispatch, Level};
 
 use crate::{error, slot};
 
 static GATE: RwLock<()> = RwLock::new(());
+
+/// Kept until a call ends, since a log handler could call back in. A background poll adds to them.
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 static COLLECTOR: LazyLock<Dispatch> = LazyLock::new(|| {
     let plain = tracing_subscriber::fmt().without_time().with_level(false).with_target(false);
@@ -25,8 +28,6 @@ static COLLECTOR: LazyLock<Dispatch> = LazyLock::new(|| {
 
 thread_local! {
     static PAUSE: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
-    /// Kept until the call ends, since a log handler could call back in.
-    static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `work`, and then passes its warnings to Python's `logging`.
@@ -59,7 +60,8 @@ pub(crate) fn resume(py: Python<'_>) -> PyResult<()> {
 }
 
 fn report_warnings(py: Python<'_>) -> PyResult<()> {
-    WARNINGS.take().into_iter().try_for_each(|warning| {
+    let warnings = mem::take(&mut *lock(&WARNINGS));
+    warnings.into_iter().try_for_each(|warning| {
         let logger = py.import("logging")?.call_method1("getLogger", ("handseal",))?;
         logger.call_method1("warning", ("%s", warning)).map(drop)
     })
@@ -70,7 +72,7 @@ struct Warnings;
 impl io::Write for Warnings {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let warning = Printable(String::from_utf8_lossy(line).trim()).to_string();
-        WARNINGS.with_borrow_mut(|warnings| warnings.push(warning));
+        lock(&WARNINGS).push(warning);
         Ok(line.len())
     }
 

@@ -82,6 +82,9 @@ impl Polling {
             drop((home, gateway));
             drop(polled);
         };
+        // Its warnings go where the caller's do.
+        let dispatch = tracing::dispatcher::get_default(Clone::clone);
+        let poll = move || tracing::dispatcher::with_default(&dispatch, poll);
         thread::Builder::new().name("handseal-poll".into()).spawn(poll).map_err(Error::Thread)?;
         if is_needed {
             let _ = progress.recv();
