@@ -4,7 +4,7 @@ use anyhow::Result;
 use handseal::{Home, Published};
 
 use crate::{
-    network::{self, Remote},
+    network::Remote,
     output::{self, say},
 };
 
@@ -23,18 +23,14 @@ impl Change {
         remote: &Remote,
         change: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let is_owner = home.local_owner().is_ok_and(|key| key.is_some());
-        if !is_owner || !remote.is_given() {
-            return change();
+        let socket = remote.is_given().then(|| remote.socket(home)).transpose()?;
+        let is_revocation = matches!(self, Self::Revocation);
+        if let ((), Some(published)) =
+            home.change_keys_here_or_at(socket.as_ref(), is_revocation, change)?
+        {
+            say!("The gateway has logged it, and passes it on.")?;
+            hint_at_log_key(published, &remote.address(home)?.url);
         }
-        let address = remote.address(home)?;
-        let socket = network::socket(&address)?;
-        let ((), published) = match self {
-            Self::Ordinary => home.change_keys_at(&socket, change),
-            Self::Revocation => home.revoke_at(&socket, change),
-        }?;
-        say!("The gateway has logged it, and passes it on.")?;
-        hint_at_log_key(published, &address.url);
         Ok(())
     }
 }

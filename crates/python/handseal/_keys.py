@@ -198,6 +198,10 @@ class Keys:
         dropped, key = one_or_more(drop_log_keys), _new_key(None, signer, on_disk)
         return _native.owners_rotate(self._native, dropped, key, remote(gateway, ca))
 
+    def owners_move(self, *, signer: Signer | str) -> None:
+        """Keeps the owner key, and stores that it is now at `signer`."""
+        _native.owners_move(self._native, opened(signer))
+
     keys_list_async = in_thread(keys_list)
     keys_add_async = in_thread(keys_add)
     keys_add_log_async = in_thread(keys_add_log)
@@ -210,6 +214,7 @@ class Keys:
     owners_pin_async = in_thread(owners_pin)
     owners_unpin_async = in_thread(owners_unpin)
     owners_rotate_async = in_thread(owners_rotate)
+    owners_move_async = in_thread(owners_move)
 
 
 def remote(gateway: str | None, ca: Place) -> tuple[str | None, Place]:

@@ -35,16 +35,9 @@ impl Remote {
         revokes: bool,
         change: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T> {
-        if self.0.is_none() || home.local_owner()?.is_none() {
-            return Ok(change()?);
-        }
-        let socket = self.socket(home)?;
-        let (changed, published) = if revokes {
-            home.revoke_at(&socket, change)
-        } else {
-            home.change_keys_at(&socket, change)
-        }?;
-        if let Some(key) = published.unendorsed_log_key {
+        let socket = self.0.is_some().then(|| self.socket(home)).transpose()?;
+        let (changed, published) = home.change_keys_here_or_at(socket.as_ref(), revokes, change)?;
+        if let Some(key) = published.and_then(|published| published.unendorsed_log_key) {
             tracing::warn!(
                 "the gateway signs no checkpoints until you call keys_add_log(public=\"{key}\")"
             );
@@ -218,6 +211,12 @@ pub(crate) fn owners_rotate(
             |home: &handseal::Home| remote.make(home, false, || home.rotate_owner(&dropped));
         Ok(home.0.with_new_key(None, key.place(), rotate)?.to_string())
     })
+}
+
+#[pyfunction]
+pub(crate) fn owners_move(py: Python<'_>, home: &Home, signer: &Signer) -> PyResult<()> {
+    let place = (Some(signer.0.clone()), false);
+    call(py, || home.0.with_new_key(None, place, |home| Ok(home.move_owner_key(&signer.0)?)))
 }
 
 /// Makes the home if need be, and waits for up to `seconds`. Returns the code, and whether it is admitted.

@@ -37,8 +37,8 @@ mod _native {
         home::{Home, Session},
         keys::{
             join, keys_add, keys_approve, keys_export, keys_import, keys_list, keys_public,
-            keys_revoke, keys_rotate, keys_sync, owners_list, owners_pin, owners_rotate,
-            owners_unpin,
+            keys_revoke, keys_rotate, keys_sync, owners_list, owners_move, owners_pin,
+            owners_rotate, owners_unpin,
         },
         log::{audit_tail, rules_check},
         run,

@@ -6,7 +6,9 @@ use std::{
 };
 
 use anyhow::Result;
-use handseal::{AgentId, Checker, Home, HomeOptions, Location, OutsideSigner, flow::Polling};
+use handseal::{
+    AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner, flow::Polling,
+};
 use handseal_core::lock;
 use handseal_server::WebSocket;
 
@@ -49,7 +51,7 @@ impl Slot {
     }
 
     /// Makes a `change` that gives `agent`, or with `None` the owner, a key in this place. If it
-    /// succeeds, the home keeps the signer.
+    /// is made, the home keeps the signer.
     pub(crate) fn with_new_key<T>(
         &self,
         agent: Option<AgentId>,
@@ -60,15 +62,18 @@ impl Slot {
             return change(&self.home()?);
         }
         let mut signers = lock(&self.signers).clone();
-        let replaced = signers.current.extract_if(.., |(of, _)| on_disk && *of == agent);
-        signers.former.extend(replaced.map(|(_, signer)| signer));
-        signers.current.extend(signer.map(|signer| (agent, signer)));
+        signers.replace(&agent, &signer);
         let options = signers.give(self.location.options()?);
         let changed =
-            change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?)?;
-        *lock(&self.signers) = signers;
-        self.close();
-        Ok(changed)
+            change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?);
+        let holds_here =
+            |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::NotPublished(_)));
+        if changed.as_ref().err().is_none_or(holds_here) {
+            // Not the copy, which lacks what another thread has changed meanwhile.
+            lock(&self.signers).replace(&agent, &signer);
+            self.close();
+        }
+        changed
     }
 
     pub(crate) fn checker(&self) -> Result<Checker> {
@@ -97,6 +102,13 @@ pub(crate) struct Signers {
 impl Signers {
     pub(crate) fn new(current: Vec<(Option<AgentId>, OutsideSigner)>) -> Self {
         Self { current, former: Vec::new() }
+    }
+
+    /// Makes `signer`, or with `None` the disk, the place for new keys of `agent`.
+    fn replace(&mut self, agent: &Option<AgentId>, signer: &Option<OutsideSigner>) {
+        let replaced = self.current.extract_if(.., |(of, _)| of == agent);
+        self.former.extend(replaced.map(|(_, signer)| signer));
+        self.current.extend(signer.clone().map(|signer| (agent.clone(), signer)));
     }
 
     pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {

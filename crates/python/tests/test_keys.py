@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 import handseal
 
@@ -120,6 +121,53 @@ def test_a_home_joins_rotates_and_hears_of_a_revocation_by_itself(home, gateway)
     assert far.keys_public("editor") == new.public_key
     home.keys_revoke("researcher", gateway=gateway)
     until(lambda: states(far, "researcher") == ["revoked"])
+    far.close()
+
+
+def test_a_signer_is_kept_when_only_the_gateway_has_not_confirmed_its_key(home, gateway):
+    key = Ed25519PrivateKey.generate()
+
+    def sign_and_close_the_gateways_home(message):
+        Path("gateway").chmod(0o500)
+        return key.sign(message)
+
+    signer = handseal.Signer(key.public_key().public_bytes_raw(), sign_and_close_the_gateways_home)
+    with pytest.raises(handseal.Error, match="the change holds in this home"):
+        home.keys_rotate("writer", signer=signer, gateway=gateway)
+    Path("gateway").chmod(0o700)
+    assert home.check(home.agent("writer").sign("researcher", "from outside"))
+
+
+def test_two_rotations_at_once_keep_both_signers(home):
+    key, others = Ed25519PrivateKey.generate(), [outside()]
+
+    def sign_after_another_rotation(message):
+        if others:
+            home.keys_rotate("researcher", signer=others.pop())
+        return key.sign(message)
+
+    signer = handseal.Signer(key.public_key().public_bytes_raw(), sign_after_another_rotation)
+    home.keys_rotate("writer", signer=signer)
+    assert home.check(home.agent("researcher").sign("writer", "from outside"))
+
+
+def test_the_owners_key_leaves_the_disk(home):
+    file = Path("state/secrets/policy-owner.json")
+    key = load_pem_private_key(json.loads(file.read_text())["privateKeyPem"].encode(), None)
+    home.owners_move(signer=handseal.Signer(key.public_key().public_bytes_raw(), key.sign))
+    assert "PRIVATE" not in file.read_text() and home.keys_add("editor").registered
+
+
+def test_a_background_poll_that_fails_warns_at_the_next_call(home, gateway, caplog):
+    owner = home.owners_list()[0].public_key
+    Path("quick.json").write_text("{agents: {messaging: {signing: {keysExpireSeconds: 8}}}}")
+    joining = handseal.Home.join(
+        gateway, owner=owner, agent="editor", path="far", config="quick.json"
+    )
+    home.keys_approve(joining.code, gateway=gateway)
+    far = joining.wait()
+    home.keys_revoke("editor", gateway=gateway)
+    until(lambda: far.owners_list() and "the keys could not be synced" in caplog.text)
     far.close()
 
 

@@ -41,6 +41,10 @@ impl Program {
         let words = shlex::split(command).ok_or("the command has a quote that is not closed")?;
         let mut words = words.into_iter();
         let name = words.next().ok_or("`exec:` needs a command")?;
+        // Errors name the program, and this could be a token.
+        if name.split_once('=').is_some_and(|(variable, _)| !variable.contains('/')) {
+            return Err("no shell runs the command: set its variables in the environment".into());
+        }
         Ok(Self { name, arguments: words.collect(), folder: folder.into() })
     }
 

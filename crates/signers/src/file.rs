@@ -4,7 +4,7 @@
 //! `signer` is a reference, or `host`. `folder` is where a reference's relative paths start.
 
 use std::{
-    fs::Metadata,
+    fs::{File, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -63,9 +63,9 @@ impl OutsideSigner {
         (serde_json::to_string_pretty(&file).expect("the folder's name is UTF-8") + "\n").into()
     }
 
-    /// Reads `text`, which is that of the key file at `path`, and calls no signer. `None` if it is
-    /// of another version.
-    pub fn from_file(text: &str, path: &Path) -> Result<Option<Self>, String> {
+    /// Reads `text`, which is that of the key file `opened` at `path`, and calls no signer. `None` if
+    /// it is of another version.
+    pub fn from_file(text: &str, opened: &File, path: &Path) -> Result<Option<Self>, String> {
         if !serde_json::from_str(text).is_ok_and(|file: Versioned| file.version == VERSION) {
             return Ok(None);
         }
@@ -81,7 +81,7 @@ impl OutsideSigner {
         } else {
             let folder = file.folder.unwrap_or_else(|| "/".into());
             let reference = Reference::parse(&file.signer, &folder)?.into();
-            match path.metadata().is_ok_and(|file| is_trusted(&file)) {
+            match is_trusted(opened, path) {
                 true => Place::Reference(reference),
                 false => Place::Distrusted(reference),
             }
@@ -90,7 +90,52 @@ impl OutsideSigner {
     }
 }
 
-/// Whether only this user and root can write it. Root often looks after a service's home.
-fn is_trusted(file: &Metadata) -> bool {
-    [0, rustix::process::geteuid().as_raw()].contains(&file.uid()) && file.mode() & 0o022 == 0
+/// Whether only this user and root can have written it. Root often looks after a service's home.
+///
+/// The file that was read is asked, as its name may lead to another by now. The folder's owner
+/// counts too, who could move in a file that root has made of their bytes.
+fn is_trusted(opened: &File, path: &Path) -> bool {
+    let is_ours = |it: &Metadata| [0, rustix::process::geteuid().as_raw()].contains(&it.uid());
+    opened.metadata().is_ok_and(|file| is_ours(&file) && file.mode() & 0o022 == 0)
+        && path.with_file_name(".").metadata().is_ok_and(|folder| is_ours(&folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        os::unix::fs::{PermissionsExt, chown},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_swapped_once_it_is_read_is_not_trusted() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key.json");
+        handseal_fs::create(&path, b"").unwrap();
+        let opened = File::open(&path).unwrap();
+        assert!(is_trusted(&opened, &path));
+        opened.set_permissions(PermissionsExt::from_mode(0o602)).unwrap();
+        fs::remove_file(&path).unwrap();
+        handseal_fs::create(&path, b"").unwrap();
+        assert!(!is_trusted(&opened, &path));
+    }
+
+    #[test]
+    fn another_users_file_or_folder_is_not_trusted() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key.json");
+        handseal_fs::create(&path, b"").unwrap();
+        let opened = File::open(&path).unwrap();
+        for theirs in [&path, folder.path()] {
+            assert!(is_trusted(&opened, &path));
+            // Only root can give a file away.
+            if rustix::process::geteuid().is_root() {
+                chown(theirs, Some(65_534), None).unwrap();
+                assert!(!is_trusted(&opened, &path));
+                chown(theirs, Some(0), None).unwrap();
+            }
+        }
+    }
 }

@@ -86,6 +86,12 @@ impl OutsideSigner {
         self.sign(&[PROBE_DOMAIN, &fresh].concat()).map(drop)
     }
 
+    /// The same before a host's signer is stored. A reference was tested when it was opened.
+    #[doc(hidden)]
+    pub fn probe_if_untested(&self) -> Result<(), SignError> {
+        if matches!(self.place, Place::Host(..)) { self.probe() } else { Ok(()) }
+    }
+
     /// Whether only another program can sign with it.
     pub fn is_of_other_host(&self) -> bool {
         matches!(self.place, Place::OtherHost)
@@ -111,7 +117,7 @@ impl Signer for OutsideSigner {
             }
             Place::Distrusted(reference) => (
                 reference.name(),
-                Err("its key file is another user's, or others can write it, so it is not followed: run this as the file's owner, with the file at mode 600".into()),
+                Err("its key file or that file's folder is another user's, or others can write it, so it is not followed: run this as the file's owner, with the file at mode 600".into()),
             ),
             Place::OtherHost => (
                 HOST.into(),

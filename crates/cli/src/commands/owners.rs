@@ -1,7 +1,9 @@
 //! `handseal owners`: whose registries a home trusts.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use handseal::PublicKey;
+use handseal::{DEFAULT_SIGNER_TIMEOUT, OutsideSigner, PublicKey};
 use serde_json::json;
 
 use crate::{
@@ -9,7 +11,7 @@ use crate::{
     gateway_keys::{Change, hint_at_others},
     network::Remote,
     output::{self, say},
-    signer::SignerArgs,
+    signer::{SignerArgs, span},
 };
 
 /// Manage the owners: the keys whose word on agents' keys is trusted
@@ -43,6 +45,16 @@ pub(crate) enum Owners {
         signer: SignerArgs,
         #[command(flatten)]
         remote: Remote,
+    },
+    /// Keep the owner key, and store a new reference to it in place of its private key or old reference
+    #[command(after_help = "Example:\n  handseal owners move --signer ssh-agent:owner.pub")]
+    Move {
+        /// Where that same key is now: ssh-agent:FILE.pub, pkcs11:… or exec:COMMAND
+        #[arg(long, value_name = "REF")]
+        signer: String,
+        /// How long that signer has to answer, now and later [default: 10s]
+        #[arg(long, value_name = "SPAN", value_parser = span)]
+        signer_timeout: Option<Duration>,
     },
     /// Stop trusting an owner
     #[command(after_help = "Example:\n  handseal owners unpin \"$KEY\"")]
@@ -89,6 +101,12 @@ impl Owners {
                     say!("Give it to your auditors.")?;
                     Ok(hint_at_others(&remote)?)
                 })?
+            }
+            Self::Move { signer, signer_timeout } => {
+                let timeout = signer_timeout.unwrap_or(DEFAULT_SIGNER_TIMEOUT);
+                let signer = OutsideSigner::open(&signer, timeout)?;
+                home.move_owner_key(&signer)?;
+                say!("The owner's key is at {signer}")?;
             }
             Self::Unpin { key, remote } => Change::Revocation.make(&home, &remote, || {
                 home.unpin_owner(key)?;

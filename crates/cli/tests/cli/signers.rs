@@ -84,6 +84,27 @@ fn a_home_holds_references_that_work_from_any_folder() {
 }
 
 #[test]
+fn the_owners_key_gets_a_new_reference() {
+    let site = outside();
+    let before = site.files("home/secrets");
+    site.run("owners move --signer exec:./3").exits(3).warns("holds another key than the signer's");
+    assert_eq!(site.files("home/secrets"), before);
+    fs::rename(site.path("1"), site.path("moved")).unwrap();
+    site.run("keys add editor").exits(3).warns("cannot run");
+    site.run("owners move --signer exec:./moved").exits(0);
+    site.run("keys add editor").exits(0);
+}
+
+#[test]
+fn a_commands_words_reach_it_as_they_are() {
+    let site = outside();
+    site.write("words", "printf '[%s]' \"$@\" >&2; exit 1");
+    let mut add = site.command("keys add editor --signer");
+    add.arg("exec:sh words $HOME '$(id) *' ; `id` >x");
+    run(add, "").exits(3).warns("[$HOME][$(id) *][;][`id`][>x][public-key]");
+}
+
+#[test]
 fn a_plain_rotation_does_not_bring_a_key_back_to_disk() {
     let site = outside();
     for (command, file) in
@@ -118,6 +139,7 @@ fn a_bad_reference_is_explained_and_changes_nothing() {
         ("pkcs11:?module-path=./none.so&pin-value=secret", "cannot load"),
         ("exec:", "needs a command"),
         ("exec:'a", "quote that is not closed"),
+        ("exec:TOKEN=secret", "set its variables in the environment"),
         ("exec:./none", "cannot run"),
         ("exec:false", "`public-key` ended with exit status: 1"),
         ("exec:echo", "printed 11 bytes, which are not an Ed25519 public key"),

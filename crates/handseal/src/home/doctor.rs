@@ -159,8 +159,11 @@ impl Home {
             let whose = status.agent_id.map_or("the owner".into(), |agent| format!("\"{agent}\""));
             found.fail(
                 "keys.signer",
-                format_args!("the key of {whose} is at {}, which does not sign: {error}", status.signer),
-                "start or mend the signer, or correct `signer` in the key file: see docs/signers.md",
+                format_args!(
+                    "the key of {whose} is at {}, which does not sign: {error}",
+                    status.signer
+                ),
+                "start or mend the signer, or give the key a new reference: see docs/signers.md",
             );
         }
     }

@@ -45,6 +45,7 @@ impl HomeOptions {
         check_vacant(layout)?;
 
         // All is signed before anything is written or locked, since a signer can fail or hang.
+        agents.iter().try_for_each(|agent| layout.agent_key(agent).test_new_signer())?;
         let plan = |path| PlannedKey::new(&path, now);
         let keys = agents.iter().map(|agent| plan(layout.agent_key(agent)));
         let (keys, log_key) = (keys.collect::<Result<Vec<_>, _>>()?, plan(layout.log_key())?);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs::File,
     ops::Deref,
     path::{Path, PathBuf},
     sync::Arc,
@@ -20,12 +21,12 @@ pub(crate) enum Key {
 
 impl Key {
     /// Reads the text of the file at `path`. A signer that was given for that key is used for it.
-    pub(super) fn from_file(text: &str, path: &KeyPath) -> Result<Self, String> {
+    pub(super) fn from_file(text: &str, opened: &File, path: &KeyPath) -> Result<Self, String> {
         let key = match SigningKey::from_file(text) {
             Ok(key) => Self::Private(key.into()),
-            Err(fault) => {
-                Self::Outside(OutsideSigner::from_file(text, path)?.ok_or(fault.to_string())?)
-            }
+            Err(fault) => Self::Outside(
+                OutsideSigner::from_file(text, opened, path)?.ok_or(fault.to_string())?,
+            ),
         };
         Ok(path.given_for(key.public()).cloned().map_or(key, Self::Outside))
     }
@@ -89,6 +90,11 @@ pub(super) struct KeyPath {
 impl KeyPath {
     pub(super) fn given_for(&self, key: PublicKey) -> Option<&OutsideSigner> {
         self.former.iter().chain(&self.given).rfind(|signer| signer.public() == key)
+    }
+
+    /// Fails unless the signer that a new file would name can sign. No lock may be held.
+    pub(super) fn test_new_signer(&self) -> Result<(), SignError> {
+        self.given.last().map_or(Ok(()), OutsideSigner::probe_if_untested)
     }
 }
 

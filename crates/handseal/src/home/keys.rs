@@ -7,6 +7,8 @@ mod owners;
 mod signatures;
 mod statements;
 
+use std::time::Duration;
+
 use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
 use handseal_identity::{Fact, Keyring, PublicKey, Registry, Signer, Statement};
@@ -35,6 +37,9 @@ impl Home {
     ///
     /// It never replaces a key that is in force.
     pub fn add_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
+        if public.is_none() {
+            self.files.layout.agent_key(agent).test_new_signer()?;
+        }
         self.change_signed_keys(|change| self.add_in(change, agent, public))
     }
 
@@ -43,7 +48,21 @@ impl Home {
     /// What the old key has signed stays valid. Where the owner is elsewhere, the old key stays
     /// in use until a registry with the new one is imported.
     pub fn rotate_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
-        self.change_signed_keys(|change| {
+        if public.is_none() {
+            self.files.layout.agent_key(agent).test_new_signer()?;
+        }
+        self.hand_over(agent, public, Duration::ZERO)
+    }
+
+    /// The same, where the old key goes on signing for `handover`.
+    pub(super) fn hand_over(
+        &self,
+        agent: &AgentId,
+        public: Option<PublicKey>,
+        handover: Duration,
+    ) -> Result<Added, Error> {
+        self.change_signed_keys(|mut change| {
+            change.handover = handover;
             let keyring = change.keyring()?;
             match keyring.current(agent) {
                 None if !keyring.is_barred(agent) => Err(self.no_key(agent)),
@@ -260,6 +279,7 @@ impl Home {
             _ if !self.config().lists(agent) => return Err(self.unlisted(agent)),
             _ => {}
         }
+        layout.agent_key(agent).test_new_signer()?;
         let added = self.change_signed_keys(|change| {
             // The log may know of a revocation that the files have lost.
             if change.keyring()?.is_barred(agent) {

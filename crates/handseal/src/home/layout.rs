@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -110,7 +111,7 @@ impl Layout {
     }
 
     pub(super) fn read_owners(&self) -> Result<Owners, LedgerError> {
-        Ok(read(&self.owners(), Owners::from_json)?.unwrap_or_default())
+        Ok(read(&self.owners(), |text, _| Owners::from_json(text))?.unwrap_or_default())
     }
 
     /// The pinned owners or, while there are none, the local owner key.
@@ -138,18 +139,20 @@ impl Layout {
     }
 
     pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, LedgerError> {
-        read(&self.chain_key(), ChainKey::from_file)
+        read(&self.chain_key(), |text, _| ChainKey::from_file(text))
     }
 
     pub(super) fn ensure_chain_key(&self) -> Result<ChainKey, LedgerError> {
-        ensure(&self.chain_key(), ChainKey::from_file, || {
-            Ok(ChainKey::file_for(&Zeroizing::new(handseal_identity::random()?)))
-        })
+        ensure(
+            &self.chain_key(),
+            || self.read_chain_key(),
+            || Ok(ChainKey::file_for(&Zeroizing::new(handseal_identity::random()?))),
+        )
     }
 }
 
 pub(super) fn read_key(path: &KeyPath) -> Result<Option<Key>, LedgerError> {
-    read(path, |text| Key::from_file(text, path))
+    read(path, |text, opened| Key::from_file(text, opened, path))
 }
 
 /// Fails if the home was opened with a signer for `path`, and would sign with `key` in its place.
@@ -246,7 +249,7 @@ impl PlannedKey {
         let path = &self.path;
         match &self.text {
             Some(text) if self.is_new => {
-                return Ok(ensure(path, |text| Key::from_file(text, path), || Ok(text.clone()))?);
+                return Ok(ensure(path, || read_key(path), || Ok(text.clone()))?);
             }
             // The same key, in the place where it is now.
             Some(text) => handseal_fs::replace(path, text.as_bytes())?,
@@ -266,24 +269,26 @@ impl PlannedKey {
 
 fn read<T, E: Display>(
     path: &Path,
-    parse: impl Fn(&str) -> Result<T, E>,
+    parse: impl Fn(&str, &File) -> Result<T, E>,
 ) -> Result<Option<T>, LedgerError> {
-    let parsed = handseal_fs::read_text(path)?.map(|text| parse(&Zeroizing::new(text))).transpose();
+    let Some(opened) = handseal_fs::open(path)? else { return Ok(None) };
+    let text = Zeroizing::new(handseal_fs::read_limited(&opened).cannot("read", path)?);
+    let parsed = parse(&text, &opened).map(Some);
     parsed.map_err(|cause| LedgerError::Damaged { path: path.into(), cause: cause.to_string() })
 }
 
-fn ensure<T, E: Display>(
+fn ensure<T>(
     path: &Path,
-    parse: impl Fn(&str) -> Result<T, E>,
+    read: impl Fn() -> Result<Option<T>, LedgerError>,
     make: impl FnOnce() -> Result<Zeroizing<String>, LedgerError>,
 ) -> Result<T, LedgerError> {
-    if let Some(existing) = read(path, &parse)? {
+    if let Some(existing) = read()? {
         handseal_fs::sync_name(path)?;
         return Ok(existing);
     }
     // Read back, because another process may have made its own first.
     handseal_fs::create(path, make()?.as_bytes())?;
-    read(path, &parse)?.ok_or_else(|| LedgerError::Damaged {
+    read()?.ok_or_else(|| LedgerError::Damaged {
         path: path.into(),
         cause: "it vanished as it was made".into(),
     })

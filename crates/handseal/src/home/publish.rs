@@ -76,6 +76,24 @@ impl Home {
         Ok((revoked, published.map_err(|cause| Error::NotPublished(cause.into()))?))
     }
 
+    /// Makes a `change` by one of those two if this is an owner's home and there is a `gateway`, and
+    /// otherwise in this home alone.
+    pub fn change_keys_here_or_at<T, E: From<Error>>(
+        &self,
+        gateway: Option<&impl Transport>,
+        is_revocation: bool,
+        change: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(T, Option<Published>), E> {
+        let (changed, published) = match gateway {
+            Some(gateway) if self.local_owner()?.is_some() => match is_revocation {
+                true => self.revoke_at(gateway, change)?,
+                false => self.change_keys_at(gateway, change)?,
+            },
+            _ => return Ok((change()?, None)),
+        };
+        Ok((changed, Some(published)))
+    }
+
     /// This home's log key, if no owner endorses it.
     pub fn unendorsed_log_key(&self) -> Option<PublicKey> {
         KeyFiles::log_key(self).filter(|key| !self.checker.keys_in_force().log_keys.contains(key))

@@ -89,6 +89,17 @@ impl Home {
         Ok(outside.chunks(PROBES_AT_ONCE).flat_map(probe_all).collect())
     }
 
+    /// Stores that the owner's key is now at `signer`. It has to be the same key, and a private key
+    /// in its file is written over.
+    pub fn move_owner_key(&self, signer: &OutsideSigner) -> Result<(), Error> {
+        signer.probe_if_untested()?;
+        let (path, _lock) = (self.files.layout.owner_key(), self.files.layout.lock()?);
+        if self.local_owner()?.ok_or_else(|| self.not_owner())? != signer.public() {
+            return Err(Error::OtherKeyInFile(path.into()));
+        }
+        Ok(handseal_fs::replace(&path, signer.to_file(self.checker.now()).as_bytes())?)
+    }
+
     /// The reference of the owner key in this home, if that key is outside the process.
     pub fn owner_signer(&self) -> Result<Option<String>, Error> {
         let key = read_key(&self.files.layout.owner_key())?;

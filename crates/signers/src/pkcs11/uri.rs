@@ -49,7 +49,13 @@ impl Uri {
                     ATTRIBUTES.join(", ")
                 )
             })?;
-            if attributes.insert(name, Vec::from_iter(percent_decode_str(value)).into()).is_some() {
+            // Or the PIN would be shown as a part of that value.
+            if value.contains("pin-value=") {
+                return Err(format!("pin-value is inside the value of {name}: put & before it"));
+            } else if attributes
+                .insert(name, Vec::from_iter(percent_decode_str(value)).into())
+                .is_some()
+            {
                 return Err(format!("the URI has {name} twice"));
             }
         }
@@ -74,7 +80,7 @@ impl Uri {
         };
         let pin = match source.strip_prefix("env:") {
             Some(name) => {
-                env::var(name).map_err(|_| format!("{name}, the pin-source, is not set"))?.into()
+                env::var(name).map_err(|_| "the variable that pin-source names is not set")?.into()
             }
             None => {
                 let file = source.strip_prefix("file://").or(source.strip_prefix("file:"));
@@ -110,5 +116,16 @@ mod tests {
         assert_eq!(uri.module, Path::new("/work/lib/p11.so"));
         assert_eq!(*uri.pin().unwrap().unwrap(), b"12&34");
         assert_eq!(without_pin(text), text.replace("12%2634", "…"));
+    }
+
+    #[test]
+    fn a_pin_in_the_wrong_place_is_not_quoted() {
+        let parse = |text| Uri::parse(text, Path::new("/"));
+        let unset = parse("?module-path=p11.so&pin-source=env:271828").unwrap().pin().unwrap_err();
+        assert_eq!(unset, "the variable that pin-source names is not set");
+        assert_eq!(
+            parse("?module-path=p11.so\n  pin-value=271828").err().unwrap(),
+            "pin-value is inside the value of module-path: put & before it"
+        );
     }
 }
