@@ -18,7 +18,7 @@ use handseal_policy::{Policy, Rule};
 use serde::Deserialize;
 
 /// Each of so many unlisted names is compared with each of so many unused ones, at every start.
-const MAX_SLIPS: usize = 32;
+pub(crate) const MAX_SLIPS: usize = 32;
 const KEYS_EXPIRE: Duration = Duration::from_secs(86_400);
 
 /// A config file, read and validated.

@@ -18,7 +18,7 @@ use crate::InvalidConfig;
 #[non_exhaustive]
 pub enum Error {
     /// The folder does not exist.
-    #[error("there is no home at {}: make one with `handseal init --agents A,B`", .0.display())]
+    #[error("there is no home at {}: make one with `handseal init --agents A,B`, or with `handseal join`", .0.display())]
     NoHome(PathBuf),
     /// `init` found a home already there.
     #[error("{} is already a home, and nothing was changed: add an agent with `handseal keys add`", .0.display())]
@@ -125,6 +125,9 @@ pub enum Error {
     /// Only an owner can do this.
     #[error("{} is missing, or is not the key of a current owner: run this where the owner key is", .0.display())]
     NotOwner(PathBuf),
+    /// `join` was given another owner than the home trusts.
+    #[error("{} trusts another owner than that. If it was made with a wrong key, and never admitted, remove it and join again; otherwise give another --home", .0.display())]
+    JoinedUnderAnother(PathBuf),
     /// The key is not pinned.
     #[error("{0} is not a pinned owner: see `handseal owners list`")]
     NotPinned(PublicKey),

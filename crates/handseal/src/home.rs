@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod agent;
 pub(crate) mod approve;
+mod confirmed;
 pub(crate) mod doctor;
 mod evidence;
 mod files;
@@ -15,6 +16,7 @@ pub(crate) mod keys;
 mod layout;
 pub(crate) mod publish;
 pub(crate) mod signers;
+mod versioned;
 mod watched;
 
 use std::{path::PathBuf, sync::Arc};

@@ -35,16 +35,9 @@ impl Remote {
         revokes: bool,
         change: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T> {
-        if self.0.is_none() || home.local_owner()?.is_none() {
-            return Ok(change()?);
-        }
-        let socket = self.socket(home)?;
-        let (changed, published) = if revokes {
-            home.revoke_at(&socket, change)
-        } else {
-            home.change_keys_at(&socket, change)
-        }?;
-        if let Some(key) = published.unendorsed_log_key {
+        let socket = self.0.is_some().then(|| self.socket(home)).transpose()?;
+        let (changed, published) = home.change_keys_here_or_at(socket.as_ref(), revokes, change)?;
+        if let Some(key) = published.and_then(|published| published.unendorsed_log_key) {
             tracing::warn!(
                 "the gateway signs no checkpoints until you call keys_add_log(public=\"{key}\")"
             );
@@ -87,7 +80,7 @@ pub(crate) fn keys_add(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent_id(agent)?, key.public()?);
-        home.0.with_new_key(agent.clone(), key.place(), |home| {
+        home.0.with_new_key(&agent.clone(), key.place(), |home| {
             let add = || {
                 agent.map_or_else(|| home.add_log_key(public), |agent| home.add_key(&agent, public))
             };
@@ -106,7 +99,7 @@ pub(crate) fn keys_rotate(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent.parse::<AgentId>()?, key.public()?);
-        home.0.with_new_key(Some(agent.clone()), key.place(), |home| {
+        home.0.with_new_key(&Some(agent.clone()), key.place(), |home| {
             if public.is_some() || !home.rotates_by_code()? {
                 return remote.make(home, false, || home.rotate_key(&agent, public)).map(made);
             }
@@ -216,8 +209,14 @@ pub(crate) fn owners_rotate(
             dropped.iter().map(|key| PublicKey::from_pasted(key)).collect::<Result<Vec<_>, _>>()?;
         let rotate =
             |home: &handseal::Home| remote.make(home, false, || home.rotate_owner(&dropped));
-        Ok(home.0.with_new_key(None, key.place(), rotate)?.to_string())
+        Ok(home.0.with_new_key(&None, key.place(), rotate)?.to_string())
     })
+}
+
+#[pyfunction]
+pub(crate) fn owners_move(py: Python<'_>, home: &Home, signer: &Signer) -> PyResult<()> {
+    let place = (Some(signer.0.clone()), false);
+    call(py, || home.0.with_new_key(&None, place, |home| Ok(home.move_owner_key(&signer.0)?)))
 }
 
 /// Makes the home if need be, and waits for up to `seconds`. Returns the code, and whether it is admitted.

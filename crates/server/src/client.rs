@@ -83,11 +83,14 @@ impl WebSocket {
         let stream: Box<dyn Stream> = match &self.tls {
             Some(tls) => {
                 let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
-                Box::new(tls.connect(name, stream).await?)
+                Box::new(tls.connect(name, stream).await.map_err(explain_certificate)?)
             }
             None => Box::new(stream),
         };
-        Socket::connect(&self.url, stream).await.map_err(io::Error::other)
+        let advice =
+            if self.tls.is_none() { "; if it has a certificate, write wss://" } else { "" };
+        let socket = Socket::connect(&self.url, stream).await;
+        socket.map_err(|cause| io::Error::other(format!("{cause}{advice}")))
     }
 }
 
@@ -119,6 +122,18 @@ impl Transport for WebSocket {
         })?;
         Ok(Box::new(outbox))
     }
+}
+
+/// rustls's own words for a certificate that no root has signed can be a dump of its bytes.
+fn explain_certificate(error: io::Error) -> io::Error {
+    let Some(rustls::Error::InvalidCertificate(cause)) =
+        error.get_ref().and_then(|it| it.downcast_ref())
+    else {
+        return error;
+    };
+    let cause = handseal_core::text::clip(&cause.to_string(), 160);
+    let advice = "if the system does not trust it, give its issuer's with --ca";
+    io::Error::new(error.kind(), format!("invalid peer certificate: {advice} ({cause})"))
 }
 
 async fn carry(socket: Socket, mut writer: Writer, inbox: Box<dyn Sink>, limits: Limits) {

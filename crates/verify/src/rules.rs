@@ -170,7 +170,7 @@ impl RulesPass {
             ));
         }
         if self.changes > 1 {
-            notes.push(format!("Changes of the rules or the mode: {}. `handseal audit tail --action {GATEWAY_POLICY}` lists them.", self.changes - 1));
+            notes.push(format!("Changes of the rules or the mode: {}. They are the records `{GATEWAY_POLICY}`, and `handseal report` shows them.", self.changes - 1));
         }
         if self.unjudged > 0 {
             notes.push(format!("Deliveries and handoff requests from before any rules were logged, which were not judged by rules: {}.", self.unjudged));

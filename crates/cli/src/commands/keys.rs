@@ -226,6 +226,12 @@ fn describe(approval: &Approval) -> Result<()> {
             let signed = if approval.countersigned { "signed" } else { "did NOT sign" };
             say!(
                 "This registers key {key} for {agent}, and retires key {old}, which {signed} the code."
+            )?;
+            if approval.countersigned {
+                return Ok(());
+            }
+            say!(
+                "If somebody else may have that key, also run: handseal keys revoke {agent} --key {old}"
             )
         }
     }?)

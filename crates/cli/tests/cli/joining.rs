@@ -274,6 +274,6 @@ fn a_bad_code_is_named_and_changes_nothing() {
     assert!(state() == before);
 
     let join = format!("join {} --owner {other} --agent writer {}", team.url, team.ca());
-    writer.run(&join).exits(3).warns("not a pinned owner");
+    writer.run(&join).exits(3).warns("trusts another owner");
     team.owner.run(&join).exits(3).warns("has joined no gateway");
 }

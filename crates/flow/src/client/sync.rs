@@ -25,7 +25,7 @@ const SYNC_TIME: Duration = Duration::from_secs(15);
 /// How often a poller looks whether a poll is due.
 const TICK: Duration = Duration::from_millis(200);
 
-/// Asks a gateway for its keys and rules, as `agent` or as the owner, who may first hand `keys` in.
+/// Asks a gateway for its keys and rules, as `agent` or as the owner, after handing `keys` in.
 pub fn sync(
     gateway: &dyn Transport,
     (agent_id, key): (Option<AgentId>, &dyn Signer),
@@ -82,6 +82,9 @@ impl Polling {
             drop((home, gateway));
             drop(polled);
         };
+        // Its warnings go where the caller's do.
+        let dispatch = tracing::dispatcher::get_default(Clone::clone);
+        let poll = move || tracing::dispatcher::with_default(&dispatch, poll);
         thread::Builder::new().name("handseal-poll".into()).spawn(poll).map_err(Error::Thread)?;
         if is_needed {
             let _ = progress.recv();

@@ -9,6 +9,7 @@ use handseal_gateway::flow::protocol::{
     incoming::NotAFrame,
     sync::{Access, SyncParams, Synced},
 };
+use handseal_ledger::KeysInForce;
 use serde_json::value::RawValue;
 
 use super::shared::Shared;
@@ -45,10 +46,14 @@ fn sync(shared: &Shared, peer: &Peer, params: &SyncParams) -> Result<Synced, Err
     if !peer.is_trusted(keys.keyring.as_deref().ok(), &keys.owners) {
         return Err(Error::Denied(format!("the key of {peer} is no longer in force")));
     }
-    match &params.keys {
-        Some(exported) if peer.role().agent_id.is_none() => take_in(shared, exported.get())?,
-        Some(_) => return Err(Error::Denied("only an owner hands in keys".into())),
-        None => {}
+    if let Some(exported) = params.keys.as_ref().map(|keys| keys.get()) {
+        // Only an owner's signature counts, whoever brings it. But an agent makes no work in vain.
+        let adds = |next: KeysInForce| next.fingerprint() != keys.fingerprint();
+        let is_news =
+            || keys.with_update(exported, shared.checker.now()).ok().flatten().is_some_and(adds);
+        if peer.role().agent_id.is_none() || is_news() {
+            take_in(shared, exported)?;
+        }
     }
     let (keys, settings) = (shared.keys(), shared.checker.settings());
     // What could not be logged is not passed on, and what could not be read is not vouched for.

@@ -69,10 +69,9 @@ impl Home {
     /// To tell a gateway, call this inside [`change_keys_at`](Self::change_keys_at).
     pub fn approve(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
         // For a gateway that shares this home or its log, and so knows before the agent.
-        let handover = HANDOVER.min(self.checker.settings().window() / 2);
         self.register_if(code.agent(), code.key(), |keys| {
             let approval = self.judge_code(code, replace, keys)?;
-            let handover = if approval.countersigned { handover } else { Duration::ZERO };
+            let handover = if approval.countersigned { HANDOVER } else { Duration::ZERO };
             Ok((approval, handover))
         })
     }

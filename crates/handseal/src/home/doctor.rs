@@ -1,15 +1,18 @@
 //! Finds what is wrong with a home, and says what to do about it.
 
-use std::{cmp::Reverse, fmt::Display, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    cmp::Reverse, collections::BTreeSet, fmt::Display, os::unix::fs::MetadataExt, path::Path,
+};
 
 use handseal_audit::Severity;
+use handseal_core::{AgentId, text};
 use handseal_identity::{Fact, RegistryFault};
 use handseal_ledger::{KeySource, NONCE_FILE};
 use handseal_replay::NonceFileReader;
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
-use crate::{Config, Error, LedgerError};
+use crate::{Config, Error, LedgerError, Rule, config::MAX_SLIPS};
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -46,6 +49,7 @@ impl HomeOptions {
             home.examine_modes(&mut found);
             home.examine_keys(&mut found);
             home.examine_signers(&mut found);
+            home.examine_rules(&mut found);
             home.examine_nonces(&mut found);
             home.examine_log(&mut found);
             home.examine_clock(&mut found);
@@ -159,14 +163,47 @@ impl Home {
             let whose = status.agent_id.map_or("the owner".into(), |agent| format!("\"{agent}\""));
             found.fail(
                 "keys.signer",
-                format_args!("the key of {whose} is at {}, which does not sign: {error}", status.signer),
-                "start or mend the signer, or correct `signer` in the key file: see docs/signers.md",
+                format_args!(
+                    "the key of {whose} is at {}, which does not sign: {error}",
+                    status.signer
+                ),
+                "start or mend the signer, or give the key a new reference: see docs/signers.md",
             );
+        }
+    }
+
+    /// A name in a rule may be that of an agent which is yet to join, so only a slip is named.
+    fn examine_rules(&self, found: &mut Found) {
+        let (config, keys) = (self.config(), self.checker.keys_in_force());
+        let patterns = config.settings.policy.rules().iter().flat_map(Rule::patterns);
+        let named = BTreeSet::from_iter(patterns.filter_map(|name| AgentId::exact(name).ok()));
+        let registered =
+            BTreeSet::from_iter(keys.keyring.iter().flat_map(|it| it.agents()).cloned());
+        for unknown in named.difference(&registered).take(MAX_SLIPS) {
+            let is_numbered = unknown.as_str().ends_with(|last: char| last.is_ascii_digit());
+            if let Some(meant) =
+                text::near_miss(unknown.as_str(), &registered).filter(|_| !is_numbered)
+            {
+                let message = format_args!("a rule names \"{unknown}\", which has no key");
+                found.warn(
+                    "config.near-miss",
+                    message,
+                    format_args!("write \"{meant}\" if you meant that"),
+                );
+            }
         }
     }
 
     fn examine_gateway(&self, found: &mut Found) {
         const SYNC: &str = "run `handseal keys sync`, which says why the gateway is not heard";
+        let confirmed = found.or_fail("gateway.unreadable", self.confirmed(), "remove the file");
+        if confirmed
+            .flatten()
+            .is_some_and(|last| last.fingerprint != self.checker.keys_in_force().fingerprint())
+        {
+            let message = "the keys have changed here since a gateway last confirmed them, so it may lack a revocation";
+            found.warn("keys.unconfirmed", message, "run `handseal keys sync --gateway URL`");
+        }
         let Some(joined) = &self.files.joined else { return };
         found.or_fail("gateway.unreadable", joined.address(), "run `handseal join` again");
         let limit = self.config().keys_expire;

@@ -1,7 +1,7 @@
 //! An agent's side of joining: the home, its codes, and keeping up with the gateway.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
@@ -12,7 +12,9 @@ use std::{
 use handseal_core::{AgentId, Digest};
 use handseal_flow::{Backoff, Credentials, Error as FlowError, Follower, Polling, Transport};
 use handseal_gateway::flow::protocol::sync::Synced;
-use handseal_identity::{JoinCode, PublicKey, RegistryFault, SignedRegistry, Signer, sha256};
+use handseal_identity::{
+    Fact, JoinCode, PublicKey, RegistryFault, SignedRegistry, Signer, Statement, sha256,
+};
 use handseal_ledger::KeySource;
 
 use super::{
@@ -65,7 +67,7 @@ impl HomeOptions {
             self.init([agent.as_str()], Some(owner))?
         };
         if !home.owners()?.is_pinned(heir_of(owner, &home.checker.keys_in_force())) {
-            return Err(Error::NotPinned(owner));
+            return Err(Error::JoinedUnderAnother(layout.home));
         }
         let key = ensure_key(&layout.agent_key(agent), home.checker.now())?;
         let code = JoinCode::sign(agent.clone(), &key, owner, None)?;
@@ -209,7 +211,12 @@ impl Home {
         // A signer outside the process may hang, or ask for a touch.
         keys.sort_by_key(|(_, key)| key.outside().is_some());
         for (agent, key) in keys {
-            match handseal_flow::sync(gateway, (Some(agent), &key), &[], None) {
+            let ask = |offer| handseal_flow::sync(gateway, (Some(agent.clone()), &key), &[], offer);
+            match ask(None) {
+                // It was restored from a back-up, and would trust keys that the owner has ended.
+                Ok(synced) if self.is_ahead_of(&synced) => {
+                    return Ok(ask(self.export_keys().ok()).unwrap_or(synced));
+                }
                 Err(
                     error @ (FlowError::Denied(_)
                     | FlowError::NotRegistered(_)
@@ -219,6 +226,25 @@ impl Home {
             }
         }
         Err(refusal)
+    }
+
+    /// Whether this home has a later registry than the gateway, or a revocation that it lacks.
+    fn is_ahead_of(&self, synced: &Synced) -> bool {
+        let (own, exported) =
+            (self.checker.keys_in_force(), synced.keys.as_ref().map_or("", |it| it.get()));
+        let (Ok(mine), Ok(theirs), Ok(stated)) = (
+            &own.registry,
+            SignedRegistry::from_json(exported),
+            Statement::list_from_json(exported),
+        ) else {
+            return false;
+        };
+        let revoked = |all: &[Statement]| {
+            let revocations = all.iter().filter(|said| matches!(said.fact(), Fact::Revoked(_)));
+            HashSet::<_>::from_iter(revocations.map(Statement::key))
+        };
+        mine.signed_at() > theirs.signed_at()
+            || !revoked(&own.statements).is_subset(&revoked(&stated))
     }
 
     fn agents_with_next_keys(&self) -> Vec<AgentId> {

@@ -9,10 +9,13 @@ use std::{
 use handseal_core::{Clock, Digest, Timestamp, lock};
 use handseal_gateway::flow::protocol::sync::Access;
 use handseal_identity::{RegistryFault, sha256};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
-use super::watched::Watched;
-use crate::{Config, Error, LedgerError};
+use super::{
+    versioned::{read, to_json},
+    watched::Watched,
+};
+use crate::{Config, Error};
 
 const FOLDER: &str = "gateway";
 const ADDRESS: &str = "address.json";
@@ -44,13 +47,6 @@ pub(super) struct Heard {
     pub(super) heard: Timestamp,
     /// The latest time at which one was tried since, which a clock set back does not undo.
     pub(super) tried: Timestamp,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    content: T,
 }
 
 /// The rules on disk, with the hash of their text.
@@ -155,18 +151,4 @@ impl Joined {
         (*known, *counted, *counted_at) = (heard, shown.max(since), ticks);
         if *counted < limit { Ok(*counted) } else { Err(expired(Some(heard))) }
     }
-}
-
-fn to_json(content: impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Versioned { version: 1, content }).expect("a struct of strings is JSON")
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let text = handseal_fs::read_text(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
-    let cause = match serde_json::from_str(&text) {
-        Ok(Versioned { version: 1, content }) => return Ok(content),
-        Ok(Versioned { version, .. }) => format!("version {version} needs a newer handseal"),
-        Err(error) => error.to_string(),
-    };
-    Err(LedgerError::Damaged { path: path.into(), cause }.into())
 }

@@ -37,6 +37,9 @@ impl Home {
     ///
     /// It never replaces a key that is in force.
     pub fn add_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
+        if public.is_none() {
+            self.files.layout.agent_key(agent).test_new_signer()?;
+        }
         self.change_signed_keys(|change| self.add_in(change, agent, public))
     }
 
@@ -45,6 +48,9 @@ impl Home {
     /// What the old key has signed stays valid. Where the owner is elsewhere, the old key stays
     /// in use until a registry with the new one is imported.
     pub fn rotate_key(&self, agent: &AgentId, public: Option<PublicKey>) -> Result<Added, Error> {
+        if public.is_none() {
+            self.files.layout.agent_key(agent).test_new_signer()?;
+        }
         self.change_signed_keys(|change| {
             let keyring = change.keyring()?;
             match keyring.current(agent) {
@@ -168,7 +174,7 @@ impl Home {
                 change.save_planned_keys().map(|()| Added::Registered(key))
             }
             Some(_) => Err(Error::OtherKeyRegistered(agent.clone())),
-            None => self.register(change, agent, key, public.is_none(), Duration::ZERO),
+            None => self.register(change, agent, key, public.is_none()),
         }
     }
 
@@ -180,7 +186,7 @@ impl Home {
     ) -> Result<Added, Error> {
         change.check_room_for(agent)?;
         if let Some(public) = public {
-            return self.register(change, agent, public, false, Duration::ZERO);
+            return self.register(change, agent, public, false);
         }
         let (keyring, path) = (change.keyring()?, self.files.layout.agent_key(agent));
         // A successor that an earlier rotation left waiting may have had its turn already.
@@ -193,7 +199,7 @@ impl Home {
         if keyring.current(agent) == Some(key) {
             return Err(Error::SameKey);
         }
-        let added = self.register(change, agent, key, true, Duration::ZERO)?;
+        let added = self.register(change, agent, key, true)?;
         if added == Added::Registered(key) {
             read_wanted_key(&path, |local| local.public() == key)?;
         }
@@ -208,24 +214,24 @@ impl Home {
         key: PublicKey,
         judge: impl Fn(&KeysInForce) -> Result<(T, Duration), Error>,
     ) -> Result<T, Error> {
-        self.change_signed_keys(|change| {
-            let (judged, handover) = judge(change.writer.keys_in_force())?;
+        self.change_signed_keys(|mut change| {
+            let judged;
+            (judged, change.handover) = judge(change.writer.keys_in_force())?;
             if change.keyring()?.current(agent) != Some(key) {
                 change.check_room_for(agent)?;
-                self.register(change, agent, key, false, handover)?;
+                self.register(change, agent, key, false)?;
             }
             Ok(judged)
         })
     }
 
-    /// Has the local owner put `key` in the registry. The key in force retires after `handover`.
+    /// Has the local owner put `key` in the registry. The key in force is retired.
     fn register(
         &self,
         mut change: KeyChange<'_>,
         agent: &AgentId,
         key: PublicKey,
         is_local: bool,
-        handover: Duration,
     ) -> Result<Added, Error> {
         let (registry, keyring, now) =
             (change.registry()?, change.keyring()?, change.signing_time());
@@ -244,7 +250,7 @@ impl Home {
             None => Registry::try_sign([(agent, key)], &owner, now)?,
         };
         if let Some(old) = keyring.current(agent) {
-            let at = change.retirement_time(&owner, self.files.settings().window()).after(handover);
+            let at = change.retirement_time(&owner, self.files.settings().window());
             change.state([Statement::retired(agent.clone(), old, at, &owner)?])?;
         }
         change.save_registry(&next)?;
@@ -281,6 +287,7 @@ impl Home {
             _ if !self.config().lists(agent) => return Err(self.unlisted(agent)),
             _ => {}
         }
+        layout.agent_key(agent).test_new_signer()?;
         let added = self.change_signed_keys(|change| {
             // The log may know of a revocation that the files have lost.
             if change.keyring()?.is_barred(agent) {

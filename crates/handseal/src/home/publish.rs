@@ -8,7 +8,7 @@ use std::{
 };
 
 use handseal_core::{AgentId, Timestamp};
-use handseal_flow::{Credentials, Error as FlowError, Follower, KeyFiles, Transport};
+use handseal_flow::{Error as FlowError, Follower, KeyFiles, Transport};
 use handseal_gateway::flow::protocol::sync::Synced;
 use handseal_identity::{
     Fact, Keyring, Lineage, PublicKey, Registry, RegistryFault, SignError, SignedRegistry, Signer,
@@ -16,16 +16,13 @@ use handseal_identity::{
 };
 use handseal_ledger::KeySource;
 
-use super::Home;
+use super::{Home, layout::read_key};
 use crate::Error;
 
 /// One round to ask, one to hand in, and the rest for other owners who change keys meanwhile.
 const ROUNDS: usize = 6;
 /// How long a replaced key goes on signing, so that its agent can hear of the new one first.
 const HANDOVER: Duration = Duration::from_secs(60);
-/// No handover begins later than this after the rotation, or a gateway that shows an old registry
-/// could have the owner bring any retired key back.
-const LAST_HANDOVER: Duration = Duration::from_secs(3600);
 /// As many as fit in the little that a gateway reads before a client has proved its key.
 const MAX_SUCCESSIONS: usize = 48;
 
@@ -81,20 +78,41 @@ impl Home {
         Ok((revoked, published.map_err(|cause| Error::NotPublished(cause.into()))?))
     }
 
+    /// Makes a `change` by one of those two if this is an owner's home and there is a `gateway`, and
+    /// otherwise in this home alone.
+    pub fn change_keys_here_or_at<T, E: From<Error>>(
+        &self,
+        gateway: Option<&impl Transport>,
+        is_revocation: bool,
+        change: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(T, Option<Published>), E> {
+        let (changed, published) = match gateway {
+            Some(gateway) if self.local_owner()?.is_some() => match is_revocation {
+                true => self.revoke_at(gateway, change)?,
+                false => self.change_keys_at(gateway, change)?,
+            },
+            _ => return Ok((change()?, None)),
+        };
+        Ok((changed, Some(published)))
+    }
+
     /// This home's log key, if no owner endorses it.
     pub fn unendorsed_log_key(&self) -> Option<PublicKey> {
         KeyFiles::log_key(self).filter(|key| !self.checker.keys_in_force().log_keys.contains(key))
     }
 
     fn publish(&self, gateway: &dyn Transport) -> Result<Published, Error> {
-        let (owner, mut offer, mut displaced) = (Credentials::signer(self)?, None, Vec::new());
+        // Not `Credentials::signer`, since the signer that the home was given may be the next key's.
+        let owner = read_key(&self.files.layout.owner_key())?.ok_or_else(|| self.not_owner())?;
+        let (mut offer, mut displaced) = (None, Vec::new());
         for _ in 0..ROUNDS {
             let statements = self.checker.keys_in_force().statements.clone();
             let mut successions =
                 Vec::from_iter(statements.into_iter().filter(|it| *it.fact() == Fact::Successor));
             successions.drain(..successions.len().saturating_sub(MAX_SUCCESSIONS));
-            let synced = handseal_flow::sync(gateway, (None, &*owner), &successions, offer)?;
-            if self.merge(&synced, &*owner, &mut displaced)? {
+            let synced = handseal_flow::sync(gateway, (None, &owner), &successions, offer)?;
+            if self.merge(&synced, &owner, &mut displaced)? {
+                self.confirm()?;
                 return match displaced.pop() {
                     Some(agent) => Err(Error::KeyDisplaced(agent)),
                     None => Ok(Published { unendorsed_log_key: synced.unendorsed_log_key }),
@@ -132,6 +150,7 @@ impl Home {
 
         let window =
             self.checker.settings().window().min(Duration::from_secs(synced.max_age_seconds));
+        let confirmed = self.confirmed()?;
         let handover_ends = now.after(HANDOVER.min(window / 2));
         let mut wanted = mine.as_deref().map(entries).unwrap_or_default();
         wanted.retain(|agent, key| !ended.is_spent(*key) || ended.current(agent) == Some(*key));
@@ -140,8 +159,9 @@ impl Home {
                 continue;
             }
             if ended.is_spent(key) {
-                // Its agent signs with it until the gateway has heard, and has told the agent.
-                if all.iter().all(|it| it.key() != key || now <= it.at().after(LAST_HANDOVER)) {
+                // Its agent signs with it until the gateway has heard, and has told the agent. Once
+                // one has confirmed that, no old registry that it shows brings the key back.
+                if confirmed.as_ref().is_none_or(|last| last.keys.contains(&key.id())) {
                     new.push(Statement::retired(agent, key, handover_ends, owner)?);
                 }
             } else if !is_owners {

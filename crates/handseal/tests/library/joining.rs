@@ -297,13 +297,18 @@ fn a_replaced_owner_key_hands_in_nothing_and_its_successor_drops_what_it_added()
 }
 
 #[test]
-fn an_agent_cannot_hand_in_keys_and_another_owners_gateway_is_not_heard() {
+fn an_agent_hands_in_only_the_owners_word_and_another_owners_gateway_is_not_heard() {
     let team = Team::new();
     let writer = team.join("writer");
     let key = handseal::flow::Credentials::signer(&writer.agent("writer").unwrap()).unwrap();
-    let export = Some(team.owner.export_keys().unwrap());
-    let refused = handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), &[], export);
-    assert!(refused.unwrap_err().to_string().contains("only an owner"));
+    let own = handseal::Registry::try_sign(
+        [(&id("spy"), key.public())],
+        &*key,
+        team.clock.now().after(HOUR),
+    );
+    let forged = Some(own.unwrap().to_json_with(&[]));
+    handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), &[], forged).unwrap();
+    assert_eq!(active(&team.keeper), ["writer"]);
 
     let other = Team::new();
     other.clock.advance(HOUR);
@@ -379,7 +384,7 @@ fn a_gateway_that_shows_an_old_registry_brings_no_retired_key_back() {
     let before = Showing(team.owner.export_keys().unwrap());
     let code = planner.request_rotation(&id("planner"), &team.gateway).unwrap();
     team.change(&team.owner, |owner| owner.approve(&code, false)).unwrap();
-    team.clock.advance(2 * HOUR);
+    team.clock.advance(Duration::from_secs(90));
 
     let stated = team.owner.export_keys().unwrap();
     assert_eq!(team.owner.sync_keys(&before).unwrap_err().code(), handseal::Code::Unavailable);
@@ -482,6 +487,52 @@ fn a_rotation_that_reaches_the_gateway_late_fails_nothing_that_it_logged_meanwhi
     let note = || planner.agent("planner").unwrap().sign("writer", "hi").unwrap();
     assert_delivered(&team.keeper.check(note()));
     team.owner.sync_keys(&team.gateway).unwrap();
+    assert_delivered(&team.keeper.check(note()));
+    team.clock.advance(Duration::from_secs(61));
     assert_rejected(&team.keeper.check(note()), "unknown-sender");
     assert_eq!(team.keeper.verify().unwrap().messages.issues, []);
+}
+
+#[test]
+fn an_agent_gives_a_restored_gateway_the_revocation_that_it_lost() {
+    let team = Team::new();
+    let (writer, _planner) = (team.join("writer"), team.join("planner"));
+    copy(&team.folder.path().join("gateway"), &team.folder.path().join("restored"));
+    team.change(&team.owner, |owner| owner.revoke_key(&id("planner"), None, None)).unwrap();
+    writer.sync_keys(&team.gateway).unwrap();
+
+    let restored = team.open("restored");
+    assert_eq!(active(&restored), ["planner", "writer"]);
+    writer.sync_keys(&Gateway::start(&restored).unwrap()).unwrap();
+    assert_eq!(active(&restored), ["writer"]);
+}
+
+#[test]
+fn doctor_names_a_change_that_no_gateway_has_confirmed_and_a_slip_in_a_rule() {
+    let team = Team::new();
+    let _agents = (team.join("planner"), team.join("writter"));
+    let finds =
+        |home, wanted| team.options(home).doctor().unwrap().iter().any(|it| it.id == wanted);
+    assert!(finds("gateway", "config.near-miss") && !finds("owner", "keys.unconfirmed"));
+    team.owner.revoke_key(&id("writter"), None, None).unwrap();
+    assert!(finds("owner", "keys.unconfirmed"));
+    team.owner.sync_keys(&team.gateway).unwrap();
+    assert!(!finds("owner", "keys.unconfirmed"));
+}
+
+#[test]
+fn what_a_gateway_confirmed_in_version_1_is_read() {
+    let site = Site::stored("../3/confirmed");
+    assert!(site.options().doctor().unwrap().iter().any(|it| it.id == "keys.unconfirmed"));
+}
+
+#[test]
+fn the_owner_moves_to_a_signer_through_a_gateway() {
+    let team = Team::new();
+    let writer = team.join("writer");
+    let signer = handseal::OutsideSigner::host(key("owner-2"), Duration::from_secs(60)).unwrap();
+    let owner = team.options("owner").owner_signer(signer).open().unwrap();
+    team.change(&owner, |owner| owner.rotate_owner(&[])).unwrap();
+    writer.sync_keys(&team.gateway).unwrap();
+    assert_eq!(writer.owners().unwrap().keys(), [key("owner-2").public()]);
 }

@@ -263,7 +263,7 @@ pub enum Denied {
     )]
     OtherHost(String),
     #[error(
-        "the key of {0} is not the one in force: if it was replaced, bring the new registry in with `handseal keys import`"
+        "the key of {0} is not the one in force at the gateway. If the gateway was restored or missed a change, its owner runs `handseal keys sync`. If this home is an old copy, replace the key: see \"After a restore\" in docs/joining.md"
     )]
     UnknownKey(String),
     #[error("the key of {0} is revoked: run `handseal keys rotate` in its home")]
