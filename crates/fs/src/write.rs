@@ -169,7 +169,10 @@ pub(crate) fn open_to_append(path: &Path, action: &'static str) -> Result<File, 
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::PermissionsExt};
+    use std::{
+        fs,
+        os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink},
+    };
 
     use super::*;
 
@@ -190,5 +193,41 @@ mod tests {
         assert!(!create(&path, b"new").unwrap());
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(&root).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn root_neither_copies_nor_changes_its_file_through_a_users_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let [secret, link, copy] = ["secret", "link", "copy"].map(|name| folder.path().join(name));
+        fs::write(&secret, "secret").unwrap();
+        symlink(&secret, &link).unwrap();
+        let read =
+            || io::read_to_string(owner::open(File::options().read(true), &link).unwrap()).unwrap();
+        assert_eq!(read(), "secret");
+        if lchown(&link, Some(65_534), None).is_err() {
+            return;
+        }
+        let attempts = [
+            owner::open(File::options().read(true), &link).cannot("read", &link).map(drop),
+            super::copy(&link, &copy),
+            overwrite_unsynced(&link, b""),
+            open_to_append(&link, "write").map(drop),
+        ];
+        for attempt in attempts {
+            assert_eq!(attempt.unwrap_err().cause.kind(), io::ErrorKind::PermissionDenied);
+        }
+        chown(&secret, Some(65_534), None).unwrap();
+        assert_eq!(read(), "secret");
+    }
+
+    #[test]
+    fn a_strangers_file_in_a_shared_folder_wins_no_new_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let (me, bait) = (folder.path().metadata().unwrap().uid(), folder.path().join("key"));
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)).unwrap();
+        fs::write(&bait, "").unwrap();
+        chown(&bait, (me == 0).then_some(65_534), None).unwrap();
+        create(&bait.with_extension("json"), b"secret").unwrap();
+        assert_eq!(bait.with_extension("json").metadata().unwrap().uid(), me);
     }
 }
