@@ -80,9 +80,11 @@ pub(crate) fn keys_add(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent_id(agent)?, key.public()?);
-        home.0.with_new_key(agent.clone(), key.place(), |home| {
+        home.0.with_new_key(agent.as_ref(), key.place(), |home| {
             let add = || {
-                agent.map_or_else(|| home.add_log_key(public), |agent| home.add_key(&agent, public))
+                agent
+                    .as_ref()
+                    .map_or_else(|| home.add_log_key(public), |it| home.add_key(it, public))
             };
             remote.make(home, false, add).map(made)
         })
@@ -99,7 +101,7 @@ pub(crate) fn keys_rotate(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent.parse::<AgentId>()?, key.public()?);
-        home.0.with_new_key(Some(agent.clone()), key.place(), |home| {
+        home.0.with_new_key(Some(&agent), key.place(), |home| {
             if public.is_some() || !home.rotates_by_code()? {
                 return remote.make(home, false, || home.rotate_key(&agent, public)).map(made);
             }

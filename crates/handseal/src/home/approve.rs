@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use handseal_core::AgentId;
-use handseal_identity::{Fact, JoinCode, Owners, PublicKey};
+use handseal_flow::Credentials;
+use handseal_identity::{Fact, JoinCode, Owners, PublicKey, Statement};
 use serde::Serialize;
 
 use super::Home;
@@ -60,10 +61,16 @@ impl Home {
     /// To tell a gateway, call this inside [`change_keys_at`](Self::change_keys_at).
     pub fn approve(&self, code: &JoinCode, replace: bool) -> Result<Approval, Error> {
         let approval = self.review_code(code, replace)?;
-        // For a gateway that shares this home or its log, and so knows before the agent.
-        let handover = if approval.countersigned { HANDOVER } else { Duration::ZERO };
+        if let Some(old) = approval.previous_key.filter(|_| approval.countersigned) {
+            // First, for a gateway that shares this home or its log, and so knows before the agent.
+            let until = self.checker.now().after(HANDOVER.min(self.settings().window() / 2));
+            let retired = Statement::retired(code.agent().clone(), old, until, &*self.signer()?)?;
+            let keys = self.checker.keys_in_force();
+            let statements = [&keys.statements[..], &[retired]].concat();
+            self.import_keys(&keys.registry.clone()?.to_json_with(&statements))?;
+        }
         match approval.previous_key {
-            Some(_) => self.hand_over(code.agent(), Some(code.key()), handover)?,
+            Some(_) => self.rotate_key(code.agent(), Some(code.key()))?,
             None => self.add_key(code.agent(), Some(code.key()))?,
         };
         Ok(approval)

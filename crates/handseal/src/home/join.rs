@@ -187,24 +187,18 @@ impl Home {
     }
 
     fn ask_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<Synced, Error> {
-        let mut keys = Vec::new();
+        let mut refusal = Error::NothingToProve;
         for agent in agents {
             let path = self.files.layout.agent_key(&agent);
             // The successor first, since another process may be moving it.
             let (next, current) = (signer_at(&successor_of(&path))?, signer_at(&path)?);
-            keys.extend(current.into_iter().chain(next).map(|key| (agent.clone(), key)));
-        }
-        // One agent's signer must not keep the others from their keys.
-        keys.sort_by_key(|(_, key)| key.in_memory().is_none());
-        let mut refusal = Error::NothingToProve;
-        for (agent, key) in keys {
-            match handseal_flow::sync(gateway, (Some(agent), &*key), Vec::new(), None) {
-                Err(
-                    error @ (FlowError::Denied(_)
-                    | FlowError::NotRegistered(_)
-                    | FlowError::Signer(_)),
-                ) => refusal = error.into(),
-                answered => return Ok(answered?),
+            for key in current.into_iter().chain(next) {
+                match handseal_flow::sync(gateway, (Some(agent.clone()), &*key), Vec::new(), None) {
+                    Err(error @ (FlowError::Denied(_) | FlowError::NotRegistered(_))) => {
+                        refusal = error.into()
+                    }
+                    answered => return Ok(answered?),
+                }
             }
         }
         Err(refusal)

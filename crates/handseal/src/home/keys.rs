@@ -7,8 +7,6 @@ mod owners;
 mod signatures;
 mod statements;
 
-use std::time::Duration;
-
 use change::{KeyChange, sound};
 use handseal_core::{AgentId, Timestamp};
 use handseal_identity::{Fact, Keyring, PublicKey, Registry, Signer, Statement};
@@ -51,18 +49,7 @@ impl Home {
         if public.is_none() {
             self.files.layout.agent_key(agent).test_new_signer()?;
         }
-        self.hand_over(agent, public, Duration::ZERO)
-    }
-
-    /// The same, where the old key goes on signing for `handover`.
-    pub(super) fn hand_over(
-        &self,
-        agent: &AgentId,
-        public: Option<PublicKey>,
-        handover: Duration,
-    ) -> Result<Added, Error> {
-        self.change_signed_keys(|mut change| {
-            change.handover = handover;
+        self.change_signed_keys(|change| {
             let keyring = change.keyring()?;
             match keyring.current(agent) {
                 None if !keyring.is_barred(agent) => Err(self.no_key(agent)),

@@ -14,8 +14,7 @@ use std::{
 };
 
 use handseal::{
-    Added, Code, Error, GatewayAddress, Home, HomeOptions, JoinCode, KeyState, OutsideSigner,
-    PublicKey, SignError, Signer,
+    Added, Code, Error, Home, HomeOptions, KeyState, OutsideSigner, PublicKey, SignError, Signer,
     flow::{Client, Gateway, Message, Run},
     identity::Signature,
 };
@@ -189,38 +188,6 @@ fn a_hosts_signer_that_cannot_sign_gets_no_key_registered() {
     let home = options.agent_signer(id("new"), third.signer()).open().unwrap();
     assert_all_or_nothing(&site, &second, 1, || home.rotate_key(&id("ops"), None));
     assert_all_or_nothing(&site, &third, 1, || home.add_key(&id("new"), None));
-}
-
-#[test]
-fn an_approval_that_fails_does_not_retire_the_old_key() {
-    let (Outside { site, owner, main }, home) = Outside::new();
-    let code = JoinCode::sign(id("main"), &key("second"), owner.public(), Some(&main)).unwrap();
-    assert_all_or_nothing(&site, &owner, 2, || home.approve(&code, false));
-}
-
-#[test]
-fn a_signer_that_fails_does_not_cut_the_other_agents_of_its_home_off() {
-    let (outside, owner) = Outside::new();
-    let (gateway, far) = (Gateway::start(&owner).unwrap(), Site::empty());
-    let (first, second) = (Service::new("first"), Service::new("second"));
-    let options = || {
-        far.options().agent_signer(id("a"), first.signer()).agent_signer(id("b"), second.signer())
-    };
-    let join = |name| {
-        let address = GatewayAddress { url: "ws://localhost".into(), ca: None };
-        let joining = options().join(address, outside.owner.public(), &id(name)).unwrap();
-        owner.approve(joining.code(), false).unwrap();
-        joining.poll(&gateway).unwrap().unwrap()
-    };
-    let [_, home] = ["a", "b"].map(join);
-    first.after(0, Box::new(|| Err(SignError("it is down".into()))));
-    home.sync_keys(&gateway).unwrap();
-
-    // A key on disk cannot hang, and so goes first.
-    let (home, calls) = (join("c"), first.calls());
-    home.sync_keys(&gateway).unwrap();
-    assert_eq!(first.calls(), calls);
-    gateway.stop(PATIENCE);
 }
 
 #[test]

@@ -56,8 +56,6 @@ pub(super) fn registry_text(registry: &Registry) -> Result<String, Error> {
 pub(super) struct KeyChange<'a> {
     pub(super) layout: &'a Layout,
     pub(super) writer: Writer<'a>,
-    /// How long, at least, a key that is replaced goes on signing.
-    pub(super) handover: Duration,
     statements: Vec<Statement>,
     /// The new key files, which are written first.
     unsaved: RefCell<Vec<PlannedKey>>,
@@ -110,7 +108,6 @@ impl Home {
             layout,
             statements: writer.keys_in_force().statements.clone(),
             writer,
-            handover: Duration::ZERO,
             unsaved: RefCell::default(),
             kept: Rc::default(),
             _lock: lock,
@@ -158,13 +155,13 @@ impl KeyChange<'_> {
         // A checker refuses the key at once if it retires more than a window ahead.
         let (now, most) = (self.writer.now(), window / 2);
         let (chosen, ahead) = match self.kept.retirement.get() {
-            None if owner.is_in_memory() => (now, Duration::ZERO),
+            None if owner.is_in_memory() => return now,
             None => (now, SIGNING_ALLOWANCE.min(most)),
             Some((chosen, ahead)) if now <= chosen.after(ahead) || ahead == most => (chosen, ahead),
             Some((chosen, _)) => (now, most.min(2 * now.distance(chosen))),
         };
         self.kept.retirement.set(Some((chosen, ahead)));
-        chosen.after(most.min(ahead + self.handover))
+        chosen.after(ahead)
     }
 
     /// The key at `path`, or a new one that is saved there before anything else is written.
