@@ -162,12 +162,14 @@ fn keys_work_from_softhsm() {
         !refused("object=editor", "pin-value=999999", "refused the PIN").err.contains("999999")
     );
 
-    lab.run(&format!("handseal keys add editor --signer 'pkcs11:id=%04?{MODULE}&pin-value={PIN}'"))
-        .exits(0);
     // The owner's key and the writer's share the PIN, which one process tries once.
     lab.site.write("pin", "999999");
     let listed = lab.run("handseal keys list").exits(0).out;
     assert_eq!(["refused the PIN", "the PIN before"].map(|it| listed.matches(it).count()), [2, 1]);
+    // Only now: a right PIN logs the whole process in, and a wrong one is then not tried.
+    lab.site.write("pin", PIN);
+    lab.run(&format!("handseal keys add editor --signer 'pkcs11:id=%04?{MODULE}&pin-value={PIN}'"))
+        .exits(0);
     lab.site.remove("pin");
     lab.assert_writer_cannot_sign("pin-source names is missing");
     for command in ["keys list", "keys list --json", "keys rotate editor"] {
