@@ -80,9 +80,11 @@ pub(crate) fn keys_add(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent_id(agent)?, key.public()?);
-        home.0.with_new_key(&agent.clone(), key.place(), |home| {
+        home.0.with_new_key(agent.as_ref(), key.place(), |home| {
             let add = || {
-                agent.map_or_else(|| home.add_log_key(public), |agent| home.add_key(&agent, public))
+                agent
+                    .as_ref()
+                    .map_or_else(|| home.add_log_key(public), |it| home.add_key(it, public))
             };
             remote.make(home, false, add).map(made)
         })
@@ -99,7 +101,7 @@ pub(crate) fn keys_rotate(
 ) -> PyResult<Made> {
     call(py, move || {
         let (agent, public) = (agent.parse::<AgentId>()?, key.public()?);
-        home.0.with_new_key(&Some(agent.clone()), key.place(), |home| {
+        home.0.with_new_key(Some(&agent), key.place(), |home| {
             if public.is_some() || !home.rotates_by_code()? {
                 return remote.make(home, false, || home.rotate_key(&agent, public)).map(made);
             }
@@ -209,14 +211,14 @@ pub(crate) fn owners_rotate(
             dropped.iter().map(|key| PublicKey::from_pasted(key)).collect::<Result<Vec<_>, _>>()?;
         let rotate =
             |home: &handseal::Home| remote.make(home, false, || home.rotate_owner(&dropped));
-        Ok(home.0.with_new_key(&None, key.place(), rotate)?.to_string())
+        Ok(home.0.with_new_key(None, key.place(), rotate)?.to_string())
     })
 }
 
 #[pyfunction]
 pub(crate) fn owners_move(py: Python<'_>, home: &Home, signer: &Signer) -> PyResult<()> {
     let place = (Some(signer.0.clone()), false);
-    call(py, || home.0.with_new_key(&None, place, |home| Ok(home.move_owner_key(&signer.0)?)))
+    call(py, || home.0.with_new_key(None, place, |home| Ok(home.move_owner_key(&signer.0)?)))
 }
 
 /// Makes the home if need be, and waits for up to `seconds`. Returns the code, and whether it is admitted.

@@ -54,7 +54,7 @@ impl Slot {
     /// is made, the home keeps the signer.
     pub(crate) fn with_new_key<T>(
         &self,
-        agent: &Option<AgentId>,
+        agent: Option<&AgentId>,
         (signer, on_disk): (Option<OutsideSigner>, bool),
         change: impl FnOnce(&Home) -> Result<T>,
     ) -> Result<T> {
@@ -62,7 +62,7 @@ impl Slot {
             return change(&self.home()?);
         }
         let mut signers = lock(&self.signers).clone();
-        signers.replace(agent, &signer);
+        signers.replace(agent, signer.as_ref());
         let options = signers.give(self.location.options()?);
         let changed =
             change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?);
@@ -70,7 +70,7 @@ impl Slot {
             |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::NotPublished(_)));
         if changed.as_ref().err().is_none_or(holds_here) {
             // Not the copy, which lacks what another thread has changed meanwhile.
-            lock(&self.signers).replace(agent, &signer);
+            lock(&self.signers).replace(agent, signer.as_ref());
             self.close();
         }
         changed
@@ -105,10 +105,10 @@ impl Signers {
     }
 
     /// Makes `signer`, or with `None` the disk, the place for new keys of `agent`.
-    fn replace(&mut self, agent: &Option<AgentId>, signer: &Option<OutsideSigner>) {
-        let replaced = self.current.extract_if(.., |(of, _)| of == agent);
+    fn replace(&mut self, agent: Option<&AgentId>, signer: Option<&OutsideSigner>) {
+        let replaced = self.current.extract_if(.., |(of, _)| of.as_ref() == agent);
         self.former.extend(replaced.map(|(_, signer)| signer));
-        self.current.extend(signer.clone().map(|signer| (agent.clone(), signer)));
+        self.current.extend(signer.map(|signer| (agent.cloned(), signer.clone())));
     }
 
     pub(crate) fn give(&self, options: HomeOptions) -> HomeOptions {
