@@ -7,16 +7,14 @@
 use std::{
     cell::RefCell,
     io, mem,
-    sync::{LazyLock, Mutex, PoisonError, RwLock, RwLockWriteGuard},
+    sync::{LazyLock, Mutex},
 };
 
 use handseal_core::{lock, text::Printable};
 use pyo3::prelude::*;
 use tracing::{Dispatch, Level};
 
-use crate::{error, slot};
-
-static GATE: RwLock<()> = RwLock::new(());
+use crate::{error, gate, slot};
 
 /// Kept until a call ends, since a log handler could call back in. A background poll adds to them.
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -27,7 +25,7 @@ static COLLECTOR: LazyLock<Dispatch> = LazyLock::new(|| {
 });
 
 thread_local! {
-    static PAUSE: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
+    static PAUSE: RefCell<Option<gate::Closed>> = const { RefCell::new(None) };
 }
 
 /// Runs `work`, and then passes its warnings to Python's `logging`.
@@ -36,7 +34,7 @@ pub(crate) fn call<T: Send>(
     work: impl FnOnce() -> anyhow::Result<T> + Send,
 ) -> PyResult<T> {
     let done = py.detach(|| {
-        let _entered = GATE.read().unwrap_or_else(PoisonError::into_inner);
+        let _entered = gate::enter();
         tracing::dispatcher::with_default(&COLLECTOR, work)
     });
     report_warnings(py)?;
@@ -47,7 +45,7 @@ pub(crate) fn call<T: Send>(
 #[pyfunction]
 pub(crate) fn pause(py: Python<'_>) {
     py.detach(|| {
-        PAUSE.set(Some(GATE.write().unwrap_or_else(PoisonError::into_inner)));
+        PAUSE.set(Some(gate::close()));
         tracing::dispatcher::with_default(&COLLECTOR, slot::close_all);
     });
 }

@@ -4,6 +4,7 @@
 mod call;
 mod error;
 mod evidence;
+mod gate;
 mod handoff;
 mod home;
 mod keys;

@@ -102,6 +102,37 @@ def test_a_callable_signs_in_a_forked_child():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_others_go_on_while_forks_wait_for_a_callable():
+    service, entered, released = Service(timeout=30), threading.Event(), threading.Event()
+    home = home_with(service)
+
+    def slow(data):
+        entered.set()
+        released.wait()
+        return service.key.sign(data)
+
+    def fork():
+        if (child := os.fork()) == 0:
+            os._exit(0 if released.is_set() else 1)
+        statuses.append(os.waitpid(child, 0)[1])
+
+    service.sign, statuses = slow, []
+    forks = [threading.Thread(target=fork) for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        request = pool.submit(home.agent("writer").handoff_request, "researcher", "task")
+        assert entered.wait(60)
+        for thread in forks:
+            thread.start()
+            thread.join(0.2)
+        assert delivers(home, "researcher", "writer")
+        released.set()
+        assert home.handoff_show(request.result())["state"] == "requested"
+    for thread in forks:
+        thread.join()
+    assert statuses == [0, 0]
+
+
 def test_what_is_no_signer_is_refused():
     async def later(data):
         return data
