@@ -75,6 +75,9 @@ fn read(typed: &str) -> Result<Option<jiff::Timestamp>, Error> {
             *day = date.to_string();
         }
     }
+    if let Some(time) = words.get_mut(1).filter(|time| time.find(':') == Some(1)) {
+        time.insert(0, '0');
+    }
     let local = words.join(" ");
     local.parse().map_or(Ok(None), |time| in_zone(time, &zone, &local))
 }

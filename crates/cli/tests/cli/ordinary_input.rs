@@ -281,6 +281,7 @@ fn times_are_read_as_people_write_them_or_not_at_all() {
     for typed in [
         "2026-01-01 09:00 UTC",
         "2026-01-01  09:00:00 gmt",
+        "2026-01-01 9:00 UTC",
         "2026-01-01 18:00:00 +09:00",
         "2026-01-01 04:00 -0500",
     ] {
@@ -295,7 +296,7 @@ fn times_are_read_as_people_write_them_or_not_at_all() {
         let hours = handseal::Clock::now(&handseal::SystemClock).distance(time).as_secs() / 3600;
         assert_eq!(hours, 48, "{typed}");
     }
-    for ambiguous in ["01/02/2026", "2026-01-01 09:00 CST", "5", ""] {
+    for ambiguous in ["01/02/2026", "2026-01-01 09:00 CST", "today 9:00 pm", "5", ""] {
         since(ambiguous).exits(3).warns("is not a time: write it as");
     }
 }
