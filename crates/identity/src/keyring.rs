@@ -30,8 +30,7 @@ impl Keyring {
 
     /// Moves to another version of the registry. What has been stated stays.
     pub fn set_registry(&mut self, registry: &Registry) {
-        let keys = registry.entries().iter().filter_map(|entry| entry.key());
-        self.current = keys.map(|(agent, key)| (agent, (key.id(), key))).collect();
+        self.current = registry.keys().map(|(agent, key)| (agent, (key.id(), key))).collect();
     }
 
     /// Takes in a statement. The caller has established that its owner is trusted.

@@ -208,6 +208,11 @@ impl SignedRegistry {
         &self.entries
     }
 
+    /// Each agent with its key, from the entries that are well formed.
+    pub fn keys(&self) -> impl Iterator<Item = (AgentId, PublicKey)> {
+        self.entries.iter().filter_map(Entry::key)
+    }
+
     /// The key registered for `agent`.
     pub fn key_of(&self, agent: &AgentId) -> Option<PublicKey> {
         let entry = self.entries.iter().find(|entry| *agent == *entry.agent_id)?;

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Entry, Fact, SignedRegistry, Statement, Takeover};
+use crate::{Fact, SignedRegistry, Statement, Takeover};
 
 impl SignedRegistry {
     /// Fails if this registry drops a key that `earlier` lists, unless it comes from the same owner
@@ -21,11 +21,11 @@ impl SignedRegistry {
                 unexplored.extend(own.map(Statement::key));
             }
         }
-        let kept = HashSet::<_>::from_iter(self.entries().iter().filter_map(Entry::key));
+        let kept = HashSet::<_>::from_iter(self.keys());
         let ends = |said: &&Statement| matches!(said.fact(), Fact::Retired(_) | Fact::Revoked(_));
         let ended = HashSet::<_>::from_iter(statements.iter().filter(ends).map(Statement::key));
-        let mut dropped = (earlier.entries().iter().filter_map(Entry::key))
-            .filter(|entry| !kept.contains(entry) && !ended.contains(&entry.1));
+        let mut dropped =
+            earlier.keys().filter(|entry| !kept.contains(entry) && !ended.contains(&entry.1));
         match dropped.next() {
             Some((first, _)) => {
                 Err(Takeover { owner: self.signer(), first, others: dropped.count() })

@@ -164,7 +164,7 @@ impl KeysInForce {
         let (registry, keyring) = (next.registry.clone()?, next.keyring.clone()?);
         // What a replaced owner registered may be a thief's doing, which the successor leaves out.
         let earlier = self.registry.iter().filter(|own| next.owners.is_pinned(own.signer()));
-        let mut held = earlier.flat_map(|own| own.entries()).filter_map(|entry| entry.key());
+        let mut held = earlier.flat_map(|own| own.keys());
         let drops_one =
             held.any(|(agent, key)| keyring.current(&agent) != Some(key) && !keyring.is_spent(key));
         Ok((**registry == offered && !drops_one).then_some(next))

@@ -28,8 +28,8 @@ impl Home {
     /// Notes that a gateway has the keys that are in force here.
     pub(super) fn confirm(&self) -> Result<(), Error> {
         let keys = self.checker.keys_in_force();
-        let entries = keys.registry.iter().flat_map(|registry| registry.entries());
-        let ids = entries.filter_map(|entry| entry.key()).map(|(_, key)| key.id());
+        let ids =
+            keys.registry.iter().flat_map(|registry| registry.keys()).map(|(_, key)| key.id());
         let now = Confirmed { fingerprint: keys.fingerprint(), keys: ids.collect() };
         if self.confirmed()?.as_ref() != Some(&now) {
             handseal_fs::replace(&self.confirmed_path(), &versioned::to_json(now))?;

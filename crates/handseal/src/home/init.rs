@@ -91,7 +91,7 @@ impl HomeOptions {
 }
 
 fn check_vacant(layout: &Layout) -> Result<(), Error> {
-    if layout.owners().exists() || layout.registry().exists() {
+    if layout.is_home() {
         return Err(Error::HomeExists(layout.home.clone()));
     }
     Ok(())

@@ -51,7 +51,7 @@ impl HomeOptions {
         agent: &AgentId,
     ) -> Result<Joining, Error> {
         let (layout, owner) = (self.layout.clone(), sound(owner)?);
-        let is_home = layout.owners().exists() || layout.registry().exists();
+        let is_home = layout.is_home();
         if is_home && Joined::of(&layout.home).is_none() {
             return Err(Error::NotJoinable(layout.home));
         }

@@ -83,6 +83,11 @@ impl Layout {
         self.home.join("identity/agent-keys.json")
     }
 
+    /// Whether the folder has owners or a registry.
+    pub(super) fn is_home(&self) -> bool {
+        self.owners().exists() || self.registry().exists()
+    }
+
     /// Taken, before the store's lock, by whoever changes keys or owners.
     pub(super) fn lock(&self) -> Result<handseal_fs::Lock, Error> {
         Ok(handseal_fs::Lock::exclusive(&self.home.join("identity/lock"))?)

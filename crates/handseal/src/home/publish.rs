@@ -3,7 +3,6 @@
 use std::{
     cmp::Ordering,
     collections::{BTreeMap, HashSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -192,7 +191,7 @@ impl Home {
                 relisted(mine.unwrap_or(&theirs), &wanted, owner, later)?
             }
         };
-        if !new.is_empty() || mine != Some(Arc::new(merged.clone())) {
+        if !new.is_empty() || mine.as_deref() != Some(&merged) {
             self.import_keys(&merged.to_json_with(&[&own.statements[..], &new].concat()))?;
         }
         let logged = HashSet::<_>::from_iter(&stated);
@@ -230,5 +229,5 @@ fn relisted(
 }
 
 fn entries(registry: &Registry) -> BTreeMap<AgentId, PublicKey> {
-    registry.entries().iter().filter_map(|entry| entry.key()).collect()
+    registry.keys().collect()
 }

@@ -217,8 +217,7 @@ impl KeyChange<'_> {
     /// Fails if an agent has `key`.
     pub(super) fn check_unused(&self, key: PublicKey) -> Result<(), Error> {
         let registry = self.registry()?;
-        let mut holders =
-            registry.iter().flat_map(|it| it.entries()).filter_map(|entry| entry.key());
+        let mut holders = registry.iter().flat_map(|it| it.keys());
         holders
             .find(|(_, held)| *held == key)
             .map_or(Ok(()), |(holder, _)| Err(Error::KeyInUse(holder)))

@@ -79,10 +79,7 @@ impl Home {
                 key.map(|key| ((agent, key.public()), key.outside().map(ToString::to_string))),
             );
         }
-        let registered = registry
-            .iter()
-            .flat_map(|(registry, _)| registry.entries())
-            .filter_map(|entry| entry.key());
+        let registered = registry.iter().flat_map(|(registry, _)| registry.keys());
         // In rising order of weight: the last word on a key stands.
         let mut states = BTreeMap::from_iter(
             local.keys().map(|key| (key.clone(), (KeyState::Unregistered, None))),
