@@ -3,6 +3,7 @@
 pub mod action;
 pub mod keys;
 pub mod message;
+pub mod partner;
 pub mod policy;
 pub mod recovery;
 pub mod rejections;
@@ -17,6 +18,8 @@ pub fn unsupported(record: &Record<'_>) -> Option<String> {
     if action::is_unknown(&record.action) {
         Some(format!("has the action {:?}", name()))
     } else {
-        keys::KeyEvent::is_of_unknown_kind(record).then(|| format!("is a new kind of {:?}", name()))
+        let is_new_kind = keys::KeyEvent::is_of_unknown_kind(record)
+            || record.action == action::PARTNER && partner::Part::read(record).is_none();
+        is_new_kind.then(|| format!("is a new kind of {:?}", name()))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use handseal_core::AgentId;
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
@@ -24,6 +25,9 @@ pub struct Report {
     /// What the log was checked with. An air-trust store has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// Who vouched for each signer. It is empty unless the evidence is of a named organisation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signers: Vec<Vouched>,
     /// The size of an earlier checkpoint. Findings that held then are [old](Finding::old).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_since: Option<u64>,
@@ -67,6 +71,18 @@ impl Report {
     pub fn is_clean(&self) -> bool {
         self.severity().is_none()
     }
+}
+
+/// An agent whose signature holds, and the owner on whose word its key is that agent's.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Vouched {
+    /// The agent, by its full name.
+    pub agent: AgentId,
+    /// The owner's key.
+    pub owner: PublicKey,
+    /// Whether the auditor gave that key, or one in its line of succession. If not, only the log's
+    /// keeper says that it is that organisation's.
+    pub given: bool,
 }
 
 /// What a log was checked with.

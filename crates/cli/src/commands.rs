@@ -11,7 +11,9 @@ mod init;
 mod join;
 mod keys;
 mod manual;
+mod org;
 mod owners;
+mod partners;
 mod report;
 mod rules;
 mod send;
@@ -63,6 +65,10 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Owners(owners::Owners),
     #[command(subcommand)]
+    Org(org::Org),
+    #[command(subcommand)]
+    Partners(partners::Partners),
+    #[command(subcommand)]
     Rules(rules::Rules),
     #[command(subcommand)]
     Handoff(handoff::Handoff),
@@ -94,6 +100,8 @@ impl Command {
             Self::Audit(audit) => audit.run(location),
             Self::Keys(keys) => keys.run(location),
             Self::Owners(owners) => owners.run(location),
+            Self::Org(org) => org.run(location),
+            Self::Partners(partners) => partners.run(location),
             Self::Rules(rules) => rules.run(location),
             Self::Handoff(handoff) => handoff.run(location),
             Self::Verify(verify) => verify.run(location),

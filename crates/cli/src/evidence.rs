@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use handseal::{Checkpoint, Clock, Observer, PublicKey, Report, SystemClock, Verifier};
+use handseal::{
+    Bundle, Checkpoint, Clock, Observer, OrgName, PublicKey, Report, SystemClock, Verifier,
+};
 use handseal_airtrust as airtrust;
 use serde::Serialize;
 
@@ -16,8 +18,14 @@ pub(crate) struct Evidence {
     #[arg(long, value_name = "KEY", requires = "path", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Vec<PublicKey>,
     /// A folder that `export` wrote, or a file that `prove` printed
-    #[arg(requires = "owner")]
+    #[arg(index = 1, requires = "owner")]
     path: Option<PathBuf>,
+    /// Fail whatever claims to be this organisation's, and does not lead to this owner's key. Can repeat
+    #[arg(long, value_name = "NAME=KEY", value_parser = partner)]
+    partner: Vec<(OrgName, PublicKey)>,
+    /// A later bundle of either side, whose revocations count too. Can repeat
+    #[arg(long, value_name = "FILE")]
+    bundle: Vec<PathBuf>,
     /// A checkpoint kept elsewhere, which the log must extend. Can repeat
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
@@ -25,7 +33,7 @@ pub(crate) struct Evidence {
     #[arg(long, value_name = "CHECKPOINT")]
     new_since: Option<PathBuf>,
     /// Verify an air-trust store, read-only
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "checkpoint", "new_since"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "partner", "bundle", "checkpoint", "new_since"])]
     db: Option<PathBuf>,
     /// Its chain key [default: AIR_TRUST_KEY, else ~/.air-trust/signing.key]
     #[arg(long, value_name = "TEXT", requires = "db", allow_hyphen_values = true)]
@@ -60,10 +68,11 @@ impl Evidence {
         self.db.as_deref().or(self.path.as_deref())
     }
 
-    /// An air-trust store shows `observer` nothing.
+    /// An air-trust store shows `observer` nothing. `other` is a second proof.
     pub(crate) fn verify(
         &self,
         location: &Location,
+        other: Option<&Path>,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Verified> {
         match (&self.db, &self.path) {
@@ -71,10 +80,11 @@ impl Evidence {
             (_, Some(path)) => {
                 let verifier =
                     Verifier::new(self.owner.iter().copied().collect(), SystemClock.now());
-                Ok(Verified::Ours(handseal::verify_path(
-                    self.configure(verifier, observer)?,
-                    path,
-                )?))
+                let verifier = self.configure(verifier, observer)?;
+                Ok(Verified::Ours(match other {
+                    Some(other) => handseal::verify_proofs(verifier, [path, other])?,
+                    None => handseal::verify_path(verifier, path)?,
+                }))
             }
             (None, None) => {
                 let home = location.open_to_read()?;
@@ -94,6 +104,13 @@ impl Evidence {
         for file in &self.checkpoint {
             verifier = verifier.checkpoint(read(file)?);
         }
+        for (org, owner) in &self.partner {
+            verifier = verifier.partner(org.clone(), *owner);
+        }
+        for file in &self.bundle {
+            let bundle = Bundle::from_json(&input::text(file)?);
+            verifier = verifier.bundle(bundle.with_context(|| file.display().to_string())?);
+        }
         if let Some(file) = &self.new_since {
             verifier = verifier.new_since(read(file)?);
         }
@@ -112,4 +129,9 @@ impl Evidence {
         }
         Ok(Verified::AirTrust(verifier.verify(db)?))
     }
+}
+
+fn partner(typed: &str) -> Result<(OrgName, PublicKey)> {
+    let (name, key) = typed.split_once('=').context("write NAME=KEY, such as globex=\"$KEY\"")?;
+    Ok((name.parse()?, PublicKey::from_pasted(key)?))
 }

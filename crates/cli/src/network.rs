@@ -10,9 +10,9 @@ use std::{
 use anyhow::{Context, Result};
 use handseal::{
     Code, Error, GatewayAddress, Home, Location,
-    flow::{Answer, Cause, Client, Polling, Status},
+    flow::{Answer, Cause, Client, Follower, Polling, Status},
 };
-use handseal_server::WebSocket;
+use handseal_server::{Fetcher, WebSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Exit, input, output};
@@ -27,9 +27,23 @@ pub(crate) struct Remote {
     /// The gateway: ws://HOST:PORT on loopback, else wss://HOST:PORT [default: the one that this home has joined]
     #[arg(long, env = "HANDSEAL_GATEWAY", hide_env_values = true, value_name = "URL")]
     gateway: Option<String>,
-    /// Trust only the certificates in this PEM file [default: the system's roots]
+    #[command(flatten)]
+    pub(crate) certificates: Certificates,
+}
+
+/// Whom to trust for TLS.
+#[derive(clap::Args)]
+pub(crate) struct Certificates {
+    /// A PEM file: the only certificates to trust for the gateway, and further ones for partners' URLs [default: the system's roots]
     #[arg(long, env = "HANDSEAL_CA", value_name = "FILE", value_parser = input::any_path())]
     ca: Option<PathBuf>,
+}
+
+impl Certificates {
+    pub(crate) fn fetcher(&self) -> Result<Fetcher> {
+        Location::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
+        Ok(Fetcher::with_ca(self.ca.as_deref())?)
+    }
 }
 
 impl Remote {
@@ -40,8 +54,9 @@ impl Remote {
     /// What was given or, failing that, what the home has joined.
     pub(crate) fn address(&self, home: &Home) -> Result<GatewayAddress> {
         Location::not_empty(self.gateway.as_ref(), "--gateway", "HANDSEAL_GATEWAY")?;
-        Location::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
-        Ok(home.gateway_or(self.gateway.clone(), self.ca.clone())?)
+        let ca = self.certificates.ca.clone();
+        Location::not_empty(ca.as_ref(), "--ca", "HANDSEAL_CA")?;
+        Ok(home.gateway_or(self.gateway.clone(), ca)?)
     }
 
     pub(crate) fn socket(&self, home: &Home) -> Result<WebSocket> {
@@ -60,13 +75,22 @@ pub(crate) fn socket(address: &GatewayAddress) -> Result<WebSocket> {
     Ok(WebSocket::with_ca(&address.url, address.ca.as_deref())?)
 }
 
-/// Keeps a joined home in step with its gateway for as long as a command runs.
+/// Keeps a joined home in step with its gateway, or partners fresh, for as long as a command runs.
 pub(crate) struct Following(Option<Polling>);
 
 impl Following {
     pub(crate) fn start(home: &Home) -> Result<Self> {
         let Some(address) = home.gateway()? else { return Ok(Self(None)) };
         Ok(Self(home.poll(socket(&address)?)?))
+    }
+
+    /// The same for a client, which sees to that itself unless it dials another gateway.
+    pub(crate) fn beside(home: &Home, dialled: &WebSocket) -> Result<Self> {
+        if home.follows(dialled) { Ok(Self(None)) } else { Self::start(home) }
+    }
+
+    pub(crate) fn partners(home: &Home, certificates: &Certificates) -> Result<Self> {
+        Ok(Self(Some(home.poll_partners(certificates.fetcher()?)?)))
     }
 }
 

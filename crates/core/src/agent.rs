@@ -4,17 +4,18 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{OrgName, text};
 
 pub(crate) const MAX_LEN: usize = 64;
 
-/// An agent's name: `[a-z0-9][a-z0-9_-]{0,63}`. It is safe as a file name and in a header line.
+/// An agent's name: `[a-z0-9][a-z0-9_-]{0,63}`, and for a partner's agent `@` and its
+/// [organisation](OrgName). It is safe as a file name and in a header line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct AgentId(Arc<str>);
 
 impl AgentId {
-    /// Takes an id that is already well formed, as it must be in signed bytes.
+    /// Takes an id with no organisation that is already well formed, as it must be in signed bytes.
     ///
     /// [`FromStr`] is for what a person types: it also trims and lowercases.
     pub fn exact(id: &str) -> Result<Self, InvalidAgentId> {
@@ -22,6 +23,46 @@ impl AgentId {
             && id.starts_with(|first: char| first.is_ascii_alphanumeric())
             && id.chars().all(is_id_char);
         if well_formed { Ok(Self(id.into())) } else { Err(InvalidAgentId::name(id)) }
+    }
+
+    /// The same for an id that may name an organisation.
+    pub fn exact_in_any_org(id: &str) -> Result<Self, InvalidAgentId> {
+        match id.split_once('@') {
+            None => Self::exact(id),
+            Some((name, org)) if Self::exact(name).is_ok() && OrgName::is_valid(org) => {
+                Ok(Self(id.into()))
+            }
+            Some(_) => Err(InvalidAgentId::name(id)),
+        }
+    }
+
+    /// The organisation that it names. One of our own agents names none.
+    pub fn org(&self) -> Option<&str> {
+        self.0.split_once('@').map(|(_, org)| org)
+    }
+
+    /// This id, if it can be one of our own agents'.
+    pub fn own(&self) -> Result<&Self, InvalidAgentId> {
+        const ADVICE: &str = "names an organisation, and this takes one of your own agents: write its name with no `@`";
+        self.org().map_or(Ok(self), |_| Err(InvalidAgentId(self.to_string(), ADVICE)))
+    }
+
+    /// The name by which other organisations know it, if it is written as `org` writes it.
+    pub fn in_full(&self, org: &OrgName) -> Self {
+        self.org().map_or_else(|| Self(format!("{self}@{org}").into()), |_| self.clone())
+    }
+
+    /// The name by which `org` knows it.
+    pub fn seen_from(&self, org: &OrgName) -> Self {
+        match self.0.split_once('@') {
+            Some((name, of)) if of == org.as_str() => Self(name.into()),
+            _ => self.clone(),
+        }
+    }
+
+    /// Whom a limit is charged to. A partner can make any number of agents, so they count as one.
+    pub fn account(&self) -> Self {
+        self.org().map_or_else(|| self.clone(), |org| Self(format!("all@{org}").into()))
     }
 
     /// The id for a name that a framework displays: `Triage Agent` is `triage-agent`.
@@ -55,7 +96,7 @@ impl FromStr for AgentId {
     type Err = InvalidAgentId;
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        Self::exact(&text::trim(typed).to_ascii_lowercase())
+        Self::exact_in_any_org(&text::trim(typed).to_ascii_lowercase())
             .map_err(|_| InvalidAgentId::name(typed))
     }
 }
@@ -64,7 +105,7 @@ impl TryFrom<String> for AgentId {
     type Error = InvalidAgentId;
 
     fn try_from(id: String) -> Result<Self, Self::Error> {
-        Self::exact(&id)
+        Self::exact_in_any_org(&id)
     }
 }
 

@@ -17,6 +17,7 @@ mod agent;
 mod code;
 mod digest;
 pub mod json;
+mod org;
 mod session;
 pub mod text;
 mod time;
@@ -24,6 +25,7 @@ mod time;
 pub use agent::{AgentId, InvalidAgentId};
 pub use code::Code;
 pub use digest::{Digest, InvalidDigest};
+pub use org::{InvalidOrgName, OrgName};
 pub use session::{SessionKey, SessionName, Sessions};
 pub use time::{Clock, InvalidTime, ManualClock, SystemClock, Timestamp, parse_duration};
 

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
-    AgentId, InvalidAgentId,
+    AgentId, InvalidAgentId, OrgName,
     agent::{MAX_LEN, is_id_char},
     text,
 };
@@ -80,6 +80,17 @@ impl SessionName {
         self.agent.as_ref()
     }
 
+    /// The key by which `org` knows the session.
+    pub fn seen_from(&self, org: &OrgName) -> Self {
+        let own = self.agent.as_ref().filter(|agent| agent.org() == Some(org.as_str()));
+        let renamed = own.and_then(|agent| {
+            let (rest, agent) =
+                (self.written.strip_prefix(&format!("agent:{agent}:"))?, agent.seen_from(org));
+            Some(Self { written: format!("agent:{agent}:{rest}"), agent: Some(agent) })
+        });
+        renamed.unwrap_or_else(|| self.clone())
+    }
+
     /// The key as written.
     pub fn as_str(&self) -> &str {
         &self.written
@@ -149,12 +160,13 @@ impl Sessions {
 
     /// The key under which a log holds a message for `raw`. Never route by this.
     ///
-    /// A log may hold a key that [`resolve`](Self::resolve) refuses, read as Kurahi reads it.
+    /// A log may hold a key that [`resolve`](Self::resolve) refuses or takes for a partner's, read as
+    /// Kurahi reads it.
     #[doc(hidden)]
     pub fn logged_as(&self, raw: &str) -> String {
         let raw = text::trim(raw);
-        match (self.resolve(raw), split(raw)) {
-            (Ok(session), _) => session.key,
+        match (self.resolve(raw).ok().filter(|it| it.agent.org().is_none()), split(raw)) {
+            (Some(session), _) => session.key,
             (_, Some((id, rest))) if rest == MAIN => {
                 format!("agent:{}:{}", kurahi_id(id), self.main_key)
             }
@@ -179,9 +191,23 @@ impl Sessions {
         }
     }
 
-    /// An agent's main session.
+    /// The same at `org`, whose own agents may be typed with its name.
+    pub fn typed_in(
+        &self,
+        typed: &str,
+        org: Option<&OrgName>,
+    ) -> Result<SessionKey, InvalidAgentId> {
+        let session = self.typed(typed)?;
+        Ok(match org.filter(|org| session.agent.org() == Some(org.as_str())) {
+            Some(org) => self.expand(&SessionName::from(session).seen_from(org)),
+            None => session,
+        })
+    }
+
+    /// An agent's main session. Between organisations, that is always called `main`.
     pub fn main_of(&self, agent: AgentId) -> SessionKey {
-        SessionKey { key: format!("agent:{agent}:{}", self.main_key), agent }
+        let name = if agent.org().is_some() { MAIN } else { &self.main_key };
+        SessionKey { key: format!("agent:{agent}:{name}"), agent }
     }
 }
 

@@ -133,7 +133,8 @@ impl Client {
         credentials: Box<dyn Credentials>,
         transport: Arc<dyn Transport>,
     ) -> Self {
-        let trust = Trust::new(credentials, session.as_ref().map(|it| it.agent().clone())).into();
+        let agent = session.as_ref().map(|it| it.agent().clone());
+        let trust = Trust::new(credentials, agent, &*transport).into();
         Self { trust, session, transport, connection: Arc::default(), chain: None }
     }
 
@@ -210,7 +211,9 @@ impl Client {
 
     /// In a joined home, connects, and takes in the gateway's keys and rules. Each send does so first.
     pub fn catch_up(&self) {
-        let Some(home) = &self.trust.follower else { return };
+        let Some(home) = self.trust.follower.as_ref().filter(|_| self.trust.follows) else {
+            return;
+        };
         let is_connected = lock(&self.connection).as_ref().is_some_and(|it| it.is_open());
         if !is_connected || home.is_due() {
             // If this fails, so will the send, which knows when to try again.
@@ -223,7 +226,8 @@ impl Client {
     }
 
     fn session_named(&self, name: &str) -> Result<SessionKey, Error> {
-        Ok(self.trust.credentials.settings().sessions.typed(name)?)
+        let sessions = &self.trust.credentials.settings().sessions;
+        Ok(sessions.typed_in(name, self.trust.credentials.keys().org())?)
     }
 
     fn connect(
@@ -322,7 +326,12 @@ impl Client {
         let report = |connection: Arc<ClientConnection>| {
             connection.call(|id| encode::request(id, "refusal", &unsent)).next(RECONNECT_TIME).ok()
         };
-        if !matches!(self.connection().ok().and_then(report), Some(Ok(_))) {
+        let connection = self.connection().ok();
+        if connection.as_ref().is_some_and(|it| it.partner.is_some()) {
+            // It is no business of a partner's.
+            return;
+        }
+        if !matches!(connection.and_then(report), Some(Ok(_))) {
             tracing::warn!("the gateway could not be told of a refusal, so its log lacks it");
         }
     }
@@ -360,6 +369,23 @@ impl Client {
                 Cause::all(&[Reason::RequestTooLarge(limit)]),
             ));
         }
+        let mut routing = routing.clone();
+        if let Some(partner) = &connection.partner {
+            let to = request.session(&self.trust.credentials.settings().sessions);
+            if to.agent().org() != Some(partner.as_str()) {
+                let cause = format_args!(
+                    "this gateway is of \"{partner}\", and takes only messages to NAME@{partner}: nothing was sent"
+                );
+                return Ok(Answer::new(
+                    Status::Rejected,
+                    run_id,
+                    vec![Cause::new("recipient-mismatch", cause)],
+                ));
+            }
+            // The envelope has the session in full.
+            routing.from_session = None;
+        }
+        let routing = &routing;
         let (call, mut was_accepted) =
             (connection.call(|id| encode::send(id, request, routing)), false);
         loop {
@@ -373,6 +399,9 @@ impl Client {
                 // The reply may have taken longer than a joined home trusts its keys.
                 if self.trust.follower.as_ref().is_some_and(|home| home.check_expiry().is_err()) {
                     self.trust.sync(&*self.transport);
+                }
+                if request.is_between_orgs() {
+                    self.trust.keep_partners();
                 }
                 let asked = Asked { from: self.session.as_ref(), request };
                 let record = |once| self.trust.take(vec![once]);

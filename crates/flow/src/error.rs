@@ -30,6 +30,9 @@ pub enum Error {
     /// The gateway did not let the client in.
     #[error("the gateway did not let this client in: {0}")]
     Denied(String),
+    /// A partner's gateway has no fresh bundle of this organisation's.
+    #[error("the gateway did not let this client in: {0}")]
+    Expired(String),
     /// The gateway does not know the client's key, which an owner may yet register.
     #[error("the gateway did not let this client in: {0}")]
     NotRegistered(String),
@@ -67,6 +70,7 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::GatewayRunning | Self::State(_) => Code::Setup,
+            Self::Expired(_) => Code::Refused("partner-expired"),
             Self::Denied(_) | Self::NotRegistered(_) => Code::Refused("unauthenticated"),
             Self::AgentId(_) => Code::Malformed,
             Self::Unsendable(cause) => cause.code(),

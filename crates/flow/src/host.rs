@@ -2,9 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal_core::{Digest, SessionKey, Timestamp};
+use handseal_core::{Digest, OrgName, SessionKey, Timestamp};
 use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed, Settings};
-use handseal_identity::{Binding, Nonce, PublicKey, RegistryFault, Signer};
+use handseal_identity::{
+    Binding, Envelope, Link, Nonce, PartnerUpdate, PublicKey, RegistryFault, Signer,
+};
 use handseal_ledger::{Checker, KeysInForce};
 
 use crate::{Error, Transport};
@@ -34,7 +36,10 @@ pub trait Follower: Send + Sync {
     /// Takes both in now.
     fn sync(&self, gateway: &dyn Transport) -> Result<(), Error>;
 
-    /// Whether it is time for that.
+    /// Whether this is the gateway that it follows. Any other may be a partner's.
+    fn follows(&self, gateway: &dyn Transport) -> bool;
+
+    /// Whether it is time for a sync.
     fn is_due(&self) -> bool;
 
     /// Whether work would fail without it: the keys have expired, or its own may have been replaced.
@@ -64,6 +69,12 @@ pub trait Credentials: Send + Sync {
     /// Keeps newer keys that a gateway has passed on, as `keys import` takes them. They count for
     /// as long as this client lives in any case.
     fn keep_keys(&self, _exported: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Has [`keys`](Self::keys) catch up with what others have logged of partners, and logs what is
+    /// new in these updates. It is called only for messages between organisations.
+    fn keep_partners(&self, _updates: Vec<PartnerUpdate>) -> Result<(), Error> {
         Ok(())
     }
 
@@ -97,6 +108,26 @@ impl dyn Credentials + '_ {
         self.seal(self.review(from, draft)?, None)
     }
 
+    /// Signs a draft as a response to `question`. It needs only the rule that admits the question.
+    pub fn sign_response(
+        &self,
+        from: SessionKey,
+        draft: Draft,
+        question: &Envelope,
+    ) -> Result<Request, Error> {
+        let reviewed = draft.review_response(from, &self.settings())?;
+        self.seal(reviewed, Some(Binding::Response(Link::answering(question))))
+    }
+
+    /// On a shared store, only the log may have the name.
+    pub(crate) fn org(&self) -> Option<OrgName> {
+        if self.keys().org().is_none() {
+            // Whoever needs the name says that there is none.
+            let _ = self.keep_partners(Vec::new());
+        }
+        self.keys().org().cloned()
+    }
+
     pub(crate) fn review(&self, from: SessionKey, draft: Draft) -> Result<Reviewed, Error> {
         let reviewed = draft.review(from, &self.settings())?;
         if !reviewed.warnings().is_empty() {
@@ -113,7 +144,8 @@ impl dyn Credentials + '_ {
         if self.settings().mode == Mode::Off {
             return Ok(reviewed.unsigned());
         }
+        let org = reviewed.is_for_partner().then(|| self.org()).flatten();
         let nonce = binding.map_or_else(Nonce::random, Binding::nonce)?;
-        Ok(reviewed.sign_with_nonce(&*self.signer()?, self.now(), nonce)?)
+        Ok(reviewed.in_org(org).sign_with_nonce(&*self.signer()?, self.now(), nonce)?)
     }
 }

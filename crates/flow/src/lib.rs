@@ -21,6 +21,7 @@
 mod backoff;
 mod client;
 mod error;
+mod fetch;
 mod gateway;
 mod host;
 mod transport;
@@ -33,6 +34,7 @@ pub use client::{
     worker::Serving,
 };
 pub use error::Error;
+pub use fetch::{BUNDLE_PATH, BundleUrl, Fetch, Fetched};
 // For a home's `recover`.
 pub use gateway::{
     Gateway,
@@ -50,6 +52,8 @@ pub use host::{AgentCredentials, Credentials, Follower, Host, KeyFiles};
 pub use transport::{Sink, Transport};
 #[doc(hidden)]
 pub use {
-    client::record::bar_restored_records, client::sync::sync,
+    client::record::bar_restored_records,
+    client::sync::sync,
+    fetch::{bare_host, is_loopback},
     gateway::repair::drop_unreadable_state,
 };

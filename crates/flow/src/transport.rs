@@ -11,6 +11,11 @@ pub trait Transport: Send + Sync {
     /// The name by which the client knows the gateway, to which its proof of identity is bound.
     fn host(&self) -> &str;
 
+    /// The URL that is dialled. With none, the gateway is the host's own, as one in this process is.
+    fn url(&self) -> Option<&str> {
+        None
+    }
+
     /// Opens a connection. Frames from the gateway go to `inbox`, which is dropped when it ends.
     fn open(&self, inbox: Box<dyn Sink>) -> std::io::Result<Box<dyn Sink>>;
 }

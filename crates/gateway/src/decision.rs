@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use handseal_audit::Outcome;
 use handseal_core::{AgentId, Digest, Timestamp};
-use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified};
+use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified, scoped_key_id};
+use handseal_policy::Party;
 use handseal_replay::{Batch, FirstCopy, Fresh, Use};
 
 use crate::{
@@ -30,7 +31,15 @@ impl Inspection {
         nonces: &mut Batch<'_>,
         now: Timestamp,
     ) -> Decision {
-        let Some(payload) = self.payload else { return Decision::unchecked(self) };
+        keys.ok().and_then(Keyring::org).into_iter().for_each(|org| self.see_from(org));
+        let Some(payload) = self.payload else {
+            self.reasons.extend(self.check_is_here().err());
+            return Decision::unchecked(self);
+        };
+        let asked = self.route.asked.take().filter(|question| {
+            let both = self.request.envelope().ok().zip(keys.ok());
+            both.is_some_and(|(it, keys)| it.responds_to(question, self.session.agent(), keys))
+        });
         let mut reasons = std::mem::take(&mut self.reasons);
         let proof = self
             .authenticate(payload, keys, nonces, now)
@@ -48,8 +57,16 @@ impl Inspection {
         let is_barred = reasons.iter().any(
             |reason| matches!(reason, Reason::Flow(refusal) if refusal.code() == "not-allowed"),
         );
+        let is_barred = is_barred || self.check_is_here().is_err();
         let is_reply = proof.is_some() && self.route.question.is_some();
-        if let Some(sender) = sender.as_ref().filter(|_| !is_reply && !is_barred) {
+        let asked = asked.filter(|_| proof.is_some());
+        if let (Some(sender), Some(_)) = (&sender, &asked) {
+            let asking = self
+                .settings
+                .policy
+                .check(Party::agent(self.session.agent()), Party::agent(sender));
+            reasons.extend(asking.err().map(Reason::from));
+        } else if let Some(sender) = sender.as_ref().filter(|_| !is_reply && !is_barred) {
             reasons.extend(self.request.access_reason(
                 (sender, session),
                 &self.session,
@@ -61,6 +78,7 @@ impl Inspection {
             fresh.spend(if rejected { FirstCopy::Rejected } else { FirstCopy::Delivered })
         });
         let verified = spent.is_some();
+        self.route.asked = asked;
         Decision { inspection: Self { reasons, ..self }, sender, verified }
     }
 
@@ -81,6 +99,16 @@ impl Inspection {
         }
     }
 
+    /// Only a gateway can reach a partner's agent, and no host may route one to its own.
+    fn check_is_here(&self) -> Result<(), Reason> {
+        match self.session.agent() {
+            to if to.org().is_some() && self.route.step.is_none() => {
+                Err(Reason::Flow(Refusal::Elsewhere(to.clone())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn authenticate<'a, 'guard>(
         &'a self,
         payload: Digest,
@@ -88,6 +116,7 @@ impl Inspection {
         nonces: &'a mut Batch<'guard>,
         now: Timestamp,
     ) -> Result<(Verified<'a>, Fresh<'a, 'guard>), Reason> {
+        self.check_is_here()?;
         let envelope = self.request.envelope()?;
         // Before the nonce, so that whoever overhears a message can neither spend it nor get its reply.
         if let Some(agent) =
@@ -113,7 +142,10 @@ impl Inspection {
 #[doc(hidden)]
 pub fn nonce_use(envelope: &Envelope) -> Use<'_> {
     let Claims { sender, nonce, timestamp, .. } = envelope.claims();
-    Use { sender, key_id: envelope.key_id(), nonce: nonce.as_str(), timestamp: *timestamp }
+    // A partner has one floor for all its keys, so that it cannot make us remember any number.
+    let key_id =
+        sender.org().map_or(envelope.key_id(), |org| scoped_key_id(Some(org), Digest::default()));
+    Use { sender, key_id, nonce: nonce.as_str(), timestamp: *timestamp }
 }
 
 impl Decision {
@@ -153,7 +185,9 @@ impl Decision {
         let is_envelopes = |reason: &&Reason| {
             matches!(
                 reason,
-                Reason::Envelope(_) | Reason::Replay(_) | Reason::Flow(Refusal::NotYours(_))
+                Reason::Envelope(_)
+                    | Reason::Replay(_)
+                    | Reason::Flow(Refusal::NotYours(_) | Refusal::Elsewhere(_))
             )
         };
         self.inspection.reasons.iter().rfind(is_envelopes).map(Reason::code)

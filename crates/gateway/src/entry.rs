@@ -51,6 +51,7 @@ impl<'a> Entry<'a> {
                 reasons: reasons.map(|reason| text::clip(&reason, MAX_REASON_CHARS)).collect(),
                 step: inspection.route.step,
                 question: inspection.route.question.clone(),
+                asked: inspection.route.asked.as_ref().filter(|_| verified),
                 ticket: inspection.route.ticket.filter(|_| outcome != Outcome::Denied),
                 round: inspection.route.round,
                 key_id: claimed.map(Envelope::key_id),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handseal_core::{AgentId, Digest, SessionKey};
+use handseal_core::{AgentId, Digest, OrgName, SessionKey};
 use handseal_identity::{Envelope, Keyring, Nonce};
 
 use crate::{Mode, Reason, Request, Settings, Step};
@@ -40,6 +40,8 @@ pub(crate) struct Route {
     pub(crate) step: Option<Step>,
     /// The logged message that its nonce says it answers. Such a reply needs no rule of its own.
     pub(crate) question: Option<Nonce>,
+    /// Outside a gateway, the recipient's own message to which the host awaits a response.
+    pub(crate) asked: Option<Envelope>,
     /// These two are for the log: see its `Detail`.
     pub(crate) ticket: Option<Digest>,
     pub(crate) round: Option<u64>,
@@ -50,11 +52,12 @@ impl Inspection {
     ///
     /// Those keys only save time: the ones given to [`decide`](Self::decide) count.
     pub fn new(
-        request: Request,
+        mut request: Request,
         caller: Caller,
         settings: Arc<Settings>,
         likely_keys: Option<&Keyring>,
     ) -> Self {
+        likely_keys.and_then(Keyring::org).into_iter().for_each(|org| request.see_from(org));
         let checked =
             settings.mode != Mode::Off && (caller == Caller::Agent || request.looks_inter_agent());
         let reasons = if checked {
@@ -70,6 +73,35 @@ impl Inspection {
         let session = request.session(&settings.sessions);
         let (scope, payload) = (request.scope(&session), checked.then(|| request.payload_hash()));
         Self { request, settings, session, scope, reasons, payload, route: Route::default() }
+    }
+
+    /// Awaits a response to `question`, which the recipient signed. One that is signed as that needs
+    /// only the rule that admits the question.
+    pub fn responding_to(mut self, question: Envelope) -> Self {
+        self.route.asked = Some(question);
+        self
+    }
+
+    /// Names our own agents as we do. The likely keys may not have known the organisation's name.
+    pub(crate) fn see_from(&mut self, org: &OrgName) {
+        self.route.asked.iter_mut().for_each(|question| question.see_from(org));
+        if self.request.is_between_orgs() {
+            self.request.see_from(org);
+            self.session = self.request.session(&self.settings.sessions);
+            self.scope = self.request.scope(&self.session);
+        }
+    }
+
+    /// Whether it is signed in `session`, or in none.
+    pub(crate) fn is_signed_in(&self, session: &SessionKey) -> bool {
+        let signed =
+            self.request.envelope().ok().and_then(|it| it.claims().sender_session.as_deref());
+        // Between organisations a main session is `main`, whatever it is called here.
+        let resolves = |key| {
+            self.request.is_between_orgs()
+                && self.settings.sessions.resolve(key).as_ref() == Ok(session)
+        };
+        signed.is_none_or(|key| key == session.as_str() || resolves(key))
     }
 
     /// Whether the decision depends on keys and nonces, and has to be logged.

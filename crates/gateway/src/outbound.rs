@@ -1,10 +1,14 @@
 //! The sender's side: a message is drafted, reviewed and then signed.
 
-use handseal_core::{AgentId, Code, SessionKey, Timestamp, text};
-use handseal_identity::{Claims, Envelope, Link, NoRandomness, Nonce, SignError, Signer, Unsigned};
+use handseal_core::{AgentId, Code, OrgName, SessionKey, Sessions, Timestamp, text};
+use handseal_identity::{
+    Claims, Envelope, Fault, Link, NoRandomness, Nonce, SignError, Signer, Unsigned,
+};
+
+use handseal_policy::Party;
 
 use crate::{
-    Attachment, Mode, Reason, Reasons, Request, Settings,
+    Attachment, Mode, Reason, Reasons, Refusal, Request, Settings,
     inspection::rejects,
     request::{Enclosed, Method},
 };
@@ -36,29 +40,13 @@ impl Draft {
     /// Skips the review, for a reply. The gateway knows whether it may return, and it has to learn
     /// of a reply that breaks a rule in order to tell whoever waits.
     pub fn into_reply(self, from: SessionKey, settings: &Settings) -> Reviewed {
-        let recipient = self.recipient(settings);
-        Reviewed {
-            request: self.0,
-            agent: from.agent().clone(),
-            session: Some(from.into()),
-            recipient,
-            warnings: Vec::new(),
-            is_operators: false,
-        }
+        Reviewed::new(self.0, from.into(), settings)
     }
 
     /// Skips the review, for the operator, to whom no rule applies.
     pub fn into_operators(self, settings: &Settings) -> Reviewed {
-        let recipient = self.recipient(settings);
         let agent = AgentId::exact("operator").expect("that is a well-formed name");
-        Reviewed {
-            request: self.0,
-            agent,
-            session: None,
-            recipient,
-            warnings: Vec::new(),
-            is_operators: true,
-        }
+        Reviewed { is_operators: true, ..Reviewed::new(self.0, agent.into(), settings) }
     }
 
     /// The recipient, as the log names it.
@@ -77,13 +65,39 @@ impl Draft {
         from: impl Into<Sender>,
         settings: &Settings,
     ) -> Result<Reviewed, Unsendable> {
-        let (request, Sender { agent, session }) = (self.0, from.into());
-        let session = session.filter(|_| !request.is_sibling()).map(String::from);
+        self.review_as(from.into(), false, settings)
+    }
+
+    /// The same for a response, which needs only the rule that admits its question.
+    pub fn review_response(
+        self,
+        from: impl Into<Sender>,
+        settings: &Settings,
+    ) -> Result<Reviewed, Unsendable> {
+        self.review_as(from.into(), true, settings)
+    }
+
+    fn review_as(
+        self,
+        from: Sender,
+        is_response: bool,
+        settings: &Settings,
+    ) -> Result<Reviewed, Unsendable> {
+        let reviewed = Reviewed::new(self.0, from, settings);
+        let Reviewed { request, agent, session, .. } = &reviewed;
         let to = request.session(&settings.sessions);
         let reasons = if settings.mode == Mode::Off {
             Vec::from_iter(request.sibling_too_large())
         } else {
-            let access = request.access_reason((&agent, session.as_deref()), &to, settings);
+            let access = if is_response {
+                settings
+                    .policy
+                    .check(Party::agent(to.agent()), Party::agent(agent))
+                    .err()
+                    .map(Reason::from)
+            } else {
+                request.access_reason((agent, session.as_deref()), &to, settings)
+            };
             request
                 .payload_reasons(session.as_deref(), settings)
                 .into_iter()
@@ -93,14 +107,7 @@ impl Draft {
         if rejects(settings.mode, &reasons) {
             return Err(Unsendable::Rejected(reasons));
         }
-        Ok(Reviewed {
-            recipient: request.scope(&to),
-            request,
-            agent,
-            session,
-            warnings: reasons,
-            is_operators: false,
-        })
+        Ok(Reviewed { warnings: reasons, ..reviewed })
     }
 }
 
@@ -132,9 +139,42 @@ pub struct Reviewed {
     recipient: String,
     warnings: Vec<Reason>,
     is_operators: bool,
+    is_for_partner: bool,
+    org: Option<OrgName>,
 }
 
 impl Reviewed {
+    fn new(request: Request, Sender { agent, session }: Sender, settings: &Settings) -> Self {
+        let (sessions, to) = (&settings.sessions, request.session(&settings.sessions));
+        let is_for_partner = to.agent().org().is_some();
+        let session = session.filter(|_| !request.is_sibling()).map(|own| {
+            // A partner cannot know what our main sessions are called.
+            let is_main = is_for_partner && own == sessions.main_of(agent.clone());
+            if is_main { Sessions::default().main_of(agent.clone()) } else { own }.into()
+        });
+        let (recipient, warnings) = (request.scope(&to), Vec::new());
+        Self {
+            request,
+            agent,
+            session,
+            recipient,
+            warnings,
+            is_operators: false,
+            is_for_partner,
+            org: None,
+        }
+    }
+
+    /// Whether it is for an agent of another organisation, and so is signed only [`in_org`](Self::in_org).
+    pub fn is_for_partner(&self) -> bool {
+        self.is_for_partner
+    }
+
+    /// Names the sender's organisation.
+    pub fn in_org(self, org: Option<OrgName>) -> Self {
+        Self { org, ..self }
+    }
+
     /// What a receiver in warn mode will flag.
     pub fn warnings(&self) -> &[Reason] {
         &self.warnings
@@ -165,7 +205,14 @@ impl Reviewed {
         nonce: Nonce,
     ) -> Result<Request, Unsendable> {
         let Self {
-            request, agent: sender, session: sender_session, recipient, is_operators, ..
+            request,
+            agent: sender,
+            session: sender_session,
+            recipient,
+            is_operators,
+            is_for_partner,
+            org,
+            ..
         } = self;
         let claims = Claims {
             sender,
@@ -175,10 +222,19 @@ impl Reviewed {
             timestamp: now,
             payload: request.payload_hash(),
         };
-        let envelope = Envelope::sign(claims, key).map_err(|cause| match cause {
+        let claims = match &org {
+            _ if !is_for_partner => claims,
+            Some(org) if !is_operators => claims.in_full(org),
+            _ if is_operators => {
+                return Err(Unsendable::Rejected(vec![Reason::Flow(Refusal::PartnerUnchecked)]));
+            }
+            _ => return Err(Unsendable::Rejected(vec![Fault::OtherOrg(None).into()])),
+        };
+        let mut envelope = Envelope::sign(claims, key).map_err(|cause| match cause {
             Unsigned::Claims(fault) => Unsendable::Rejected(vec![fault.into()]),
             Unsigned::Signer(failure) => failure.into(),
         })?;
+        org.iter().for_each(|org| envelope.see_from(org));
         let signed = Request { envelope: Enclosed::Envelope(envelope), ..request };
         Ok(if is_operators { signed.into_operators() } else { signed })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use attachment::Attachment;
 use handseal_audit::records::message::SIBLING_PREFIX;
-use handseal_core::{AgentId, Digest, SessionKey, SessionName, Sessions, Timestamp, text};
+use handseal_core::{AgentId, Digest, OrgName, SessionKey, SessionName, Sessions, Timestamp, text};
 use handseal_identity::{Envelope, Fault, Verified, payload_hash, sha256};
 use handseal_payload::{Fault as PayloadFault, Field, validate, validate_verbatim};
 use handseal_policy::Party;
@@ -66,6 +66,27 @@ impl Request {
         }
     }
 
+    /// Has it name `org`'s agents as `org` does, if it came from another organisation.
+    pub(crate) fn see_from(&mut self, org: &OrgName) {
+        match &mut self.method {
+            Method::Agent { session_key, .. }
+                if session_key.agent().is_some_and(|to| to.org().is_some()) =>
+            {
+                *session_key = session_key.seen_from(org)
+            }
+            Method::Agent { .. } => {}
+            Method::Sibling { to, .. } => *to = to.seen_from(org),
+        }
+        if let Enclosed::Envelope(envelope) = &mut self.envelope {
+            envelope.see_from(org);
+        }
+    }
+
+    /// Whether its envelope is from one organisation to another.
+    pub fn is_between_orgs(&self) -> bool {
+        matches!(&self.envelope, Enclosed::Envelope(envelope) if envelope.is_between_orgs())
+    }
+
     /// The envelope of an agent or of the operator.
     pub(crate) fn any_envelope(&self) -> Option<Envelope> {
         self.envelope().ok().cloned().or_else(|| self.operator_envelope())
@@ -81,6 +102,10 @@ impl Request {
         window: Duration,
     ) -> Result<(), Fault> {
         let scope = self.scope(session);
+        if session.agent().org().is_some() && !verified.envelope().is_between_orgs() {
+            let rule = "version 1 cannot be addressed to another organisation";
+            return Err(Fault::Schema(rule.into()));
+        }
         verified.check_delivery(payload, &[self.alias().unwrap_or(&scope), &scope], now, window)
     }
 

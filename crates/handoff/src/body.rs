@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 use handseal_identity::Nonce;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,66 @@ pub struct Body {
     pub nonce: Nonce,
     /// When, by the author's clock.
     pub time: Timestamp,
+}
+
+impl Body {
+    /// Whether it is between two organisations.
+    pub fn is_between_orgs(&self) -> bool {
+        self.author.org().or(self.counterparty.org()).is_some()
+    }
+
+    /// The agent that asked.
+    pub fn requester(&self) -> &AgentId {
+        if self.step.kind().is_requesters() { &self.author } else { &self.counterparty }
+    }
+
+    /// What `org` signs for this: between organisations, the same with each name and id in full.
+    pub fn in_full(mut self, org: &OrgName) -> Result<Self, Error> {
+        if !self.is_between_orgs() {
+            return Ok(self);
+        }
+        if self.requester().org().is_none() {
+            self.id = self.id.in_full(org)?;
+        }
+        if let Some(parent) = self.parent_mut().filter(|id| id.org().is_none_or(|of| of == *org)) {
+            *parent = parent.in_full(org)?;
+        }
+        (self.author, self.counterparty) =
+            (self.author.in_full(org), self.counterparty.in_full(org));
+        Ok(self)
+    }
+
+    /// The reverse of that.
+    pub(crate) fn seen_from(mut self, org: &OrgName) -> Self {
+        (self.author, self.counterparty) =
+            (self.author.seen_from(org), self.counterparty.seen_from(org));
+        self.id = self.id.seen_from(org);
+        if let Some(parent) = self.parent_mut() {
+            *parent = parent.seen_from(org);
+        }
+        self
+    }
+
+    /// Whether it names two organisations, and only ids that no other could take for its own.
+    pub(crate) fn is_in_full(&self) -> bool {
+        let parent = self.step.terms().and_then(|terms| terms.parent.as_ref());
+        self.author.org().zip(self.counterparty.org()).is_some_and(|(one, other)| one != other)
+            && self.id.org().is_some_and(|org| {
+                self.requester().org() == Some(org.as_str()) && self.id.seen_from(&org) != self.id
+            })
+            && parent.is_none_or(|id| id.org().is_some())
+    }
+
+    /// What must not come twice in a log. Each partner has nonces of its own.
+    pub fn nonce_key(&self) -> String {
+        self.author
+            .org()
+            .map_or_else(|| self.nonce.to_string(), |org| format!("{}@{org}", self.nonce))
+    }
+
+    fn parent_mut(&mut self) -> Option<&mut HandoffId> {
+        if let Step::Request { terms, .. } = &mut self.step { terms.parent.as_mut() } else { None }
+    }
 }
 
 /// One step of a handoff. `answers` is the [hash](crate::Record::hash) of the record before it.

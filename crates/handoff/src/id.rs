@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use handseal_core::OrgName;
 use handseal_identity::{NoRandomness, random};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,22 @@ impl HandoffId {
                 .encode_lower(&mut [0; 36])
                 .into(),
         ))
+    }
+
+    /// The organisation whose id it is, if it ends in `@` and such a name.
+    pub(crate) fn org(&self) -> Option<OrgName> {
+        OrgName::exact(self.0.rsplit_once('@')?.1).ok()
+    }
+
+    /// The id by which other organisations know one of `org`'s handoffs.
+    pub fn in_full(&self, org: &OrgName) -> Result<Self, Error> {
+        format!("{self}@{org}").try_into()
+    }
+
+    /// The id by which `org` knows the handoff.
+    pub fn seen_from(&self, org: &OrgName) -> Self {
+        let own = self.0.strip_suffix(org.as_str()).and_then(|rest| rest.strip_suffix('@'));
+        own.and_then(|id| id.to_owned().try_into().ok()).unwrap_or_else(|| self.clone())
     }
 
     /// The id as text. A stranger may have chosen it.

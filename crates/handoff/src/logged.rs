@@ -1,9 +1,10 @@
 //! A record in the log: how it is written, and how it is read back.
 
 use handseal_audit::{Event, Outcome};
+use handseal_core::OrgName;
 use serde::Deserialize;
 
-use crate::{Kind, Record};
+use crate::{Body, Kind, Record};
 
 impl Record {
     /// The event under which the log holds this record.
@@ -34,6 +35,7 @@ impl Logged {
         Kind::of_action(&line.action)?;
         Some(match line.detail::<Record>() {
             Ok(record) => {
+                let record = as_logged(record, line);
                 let event = record.event();
                 let members = [
                     ("action", line.action == event.action),
@@ -54,6 +56,15 @@ impl Logged {
     pub fn into_record(self) -> Option<Record> {
         if let Self::Record(record, _) = self { Some(*record) } else { None }
     }
+}
+
+/// Between organisations, the keeper's own agent is the one that the line names with no `@`.
+fn as_logged(record: Record, line: &handseal_audit::Record<'_>) -> Record {
+    let Body { author, counterparty, .. } = record.body();
+    let is_partners = line.identity.as_ref().is_some_and(|name| name.contains('@'));
+    let own = if is_partners { counterparty } else { author };
+    let org = own.org().and_then(|org| OrgName::exact(org).ok());
+    record.seen_from(org.as_ref())
 }
 
 fn is_unsigned(line: &handseal_audit::Record<'_>) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use handseal_audit::{Finding, HandoffsPass};
-use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Keyring, PublicKey, sha256};
+use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_identity::{Keyring, PublicKey, scoped_key_id, sha256};
 
 use crate::{
     Error, HandoffId, Logged, Record, RevokedStep, State, Violation, mark_descendants,
@@ -32,8 +32,8 @@ pub struct Earlier {
     pub records: u64,
     /// The latest time that is known to precede it.
     pub time: Timestamp,
-    /// The keys that those records revoke.
-    pub revoked: HashSet<PublicKey>,
+    /// The [scoped ids](scoped_key_id) of the keys that those records revoke.
+    pub revoked: HashSet<Digest>,
 }
 
 #[derive(Debug, Default)]
@@ -74,7 +74,7 @@ impl Pass {
             ("record_mismatch", format!("the line's {member} contradicts what was signed"))
         }));
 
-        let nonce = sha256(body.nonce.as_str().as_bytes());
+        let nonce = sha256(body.nonce_key().as_bytes());
         let fresh = self
             .nonces
             .insert(std::array::from_fn(|at| nonce.0[at]))
@@ -126,11 +126,11 @@ impl Pass {
     }
 
     /// The result, once the log has ended. Deadlines are judged by `now`, and `revoked` are the
-    /// keys that are revoked by then.
+    /// [scoped ids](scoped_key_id) of the keys that are revoked by then.
     pub fn finish(
         mut self,
         now: Timestamp,
-        revoked: &HashSet<PublicKey>,
+        revoked: &HashSet<Digest>,
         earlier: Option<&Earlier>,
     ) -> HandoffsPass {
         let mut pass = HandoffsPass {
@@ -170,13 +170,15 @@ impl Pass {
         pass
     }
 
-    fn resting_on(&self, revoked: &HashSet<PublicKey>) -> Resting<'_> {
+    fn resting_on(&self, revoked: &HashSet<Digest>) -> Resting<'_> {
         if revoked.is_empty() {
             return Resting::new();
         }
         let own = self.handoffs.iter().filter_map(|(id, tracked)| {
             let signers = self.signers.of(tracked.signers);
-            let (agent, key) = signers.filter(|(_, key)| revoked.contains(key)).last()?;
+            let (agent, key) = signers
+                .filter(|(agent, key)| revoked.contains(&scoped_key_id(agent.org(), key.id())))
+                .last()?;
             Some((id, (id, agent, key)))
         });
         let mut resting = own.collect();

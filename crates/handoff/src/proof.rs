@@ -10,6 +10,8 @@
 //!
 //! The first three are the checkpoint's, with the root in hex. So the file can be laid out anew,
 //! and witnesses can add their signatures to its checkpoint.
+//!
+//! Version 3 has `partners`. It is signed under `handseal-proof-v3`, with their lines at the array's end.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use handseal_audit::Checkpoint;
@@ -22,6 +24,8 @@ use crate::{HandoffId, RevokedStep};
 
 pub const FORMAT: &str = "handseal-proof";
 pub const VERSION: u32 = 2;
+/// That of a handoff between organisations.
+pub const PARTNER_VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +34,9 @@ pub struct Proof {
     pub version: u32,
     pub interaction_id: HandoffId,
     pub records: Vec<Included>,
+    /// The records about the partner by which those were judged, and any that revokes their keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partners: Vec<Included>,
     #[serde(default)]
     pub checkpoint: Option<String>,
     /// Each version of the registry under which one of the records was logged.
@@ -79,11 +86,20 @@ impl Proof {
             &self.statements,
             &self.revoked_ancestor,
         );
-        let json = serde_json::to_vec(&listed).expect("a proof has string keys only");
-        format!("handseal-proof-v2\n{}", sha256(&json)).into_bytes()
+        let (mut json, mut version) = (to_json(&listed), VERSION);
+        if !self.partners.is_empty() {
+            json.pop();
+            let lines = to_json(&Vec::from_iter(self.partners.iter().map(|record| &record.line)));
+            (json, version) = (format!("{json},{lines}]"), PARTNER_VERSION);
+        }
+        format!("handseal-proof-v{version}\n{}", sha256(json.as_bytes())).into_bytes()
     }
 
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a proof has string keys only") + "\n"
     }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a proof has string keys only")
 }

@@ -2,29 +2,35 @@
 //! out.
 //!
 //! ```text
-//! version type interaction_id author counterparty_id answers payload_hash result_hash status
-//! reason parent deadline hops nonce time public_key signature
+//! version type interaction_id author counterparty_id answers payload_hash result_hash
+//! text_hashes status reason parent deadline hops nonce time public_key signature
 //! ```
 //!
 //! The signature covers `handseal-handoff-v1`, a line feed, and the object without `signature` as
 //! compact JSON. The record's hash is SHA-256 of the same bytes. A token is `hs1.` and the whole
 //! object in unpadded base64url.
+//!
+//! Between organisations the version is 2, the first line is `handseal-partner-handoff-v1`, and each
+//! name is [written in full](Body::in_full). Only that version has `text_hashes`.
 
 use std::{fmt, sync::OnceLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
+use handseal_core::{AgentId, Digest, OrgName, Timestamp, json::Object, text};
 use handseal_identity::{
     Keyring, Nonce, PublicKey, SignError, Signature, Signer, SigningKey, sha256,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Body, Error, HandoffId, Kind, Remark, RevokedStep, Status, Step, Terms, id::TOKEN_PREFIX,
+    Body, Error, HandoffId, Kind, Payload, Remark, RevokedStep, Status, Step, Terms,
+    id::TOKEN_PREFIX,
 };
 
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const VERSION: u32 = 1;
+const PARTNER_VERSION: u32 = 2;
+const MAX_TEXTS: usize = 16;
 /// How long a request may be on its way after its key has retired. Its own date is no bound,
 /// since whoever finds the old key can choose that.
 const RETIRED_KEY_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -33,6 +39,9 @@ const RETIRED_KEY_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Debug)]
 pub struct Record {
     body: Body,
+    /// Between organisations, the one that `body` is written for, and the body as it was signed.
+    seen_from: Option<Box<(OrgName, Body)>>,
+    texts: Vec<Digest>,
     public_key: PublicKey,
     signature: Signature,
     hash: Digest,
@@ -53,6 +62,8 @@ struct Wire {
     payload_hash: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     result_hash: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    text_hashes: Vec<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,10 +90,33 @@ impl Body {
 
     /// The same with any signer. [`Record::verify`] checks what that gave.
     pub fn try_sign(self, key: &dyn Signer) -> Result<Record, SignError> {
+        self.try_sign_with_texts(&[], key)
+    }
+
+    /// The same, and between organisations it also signs that the first 16 of these plain `texts` are
+    /// in its task or its output. A third party can then find one without the rest.
+    pub fn try_sign_with_texts(
+        self,
+        texts: &[Payload],
+        key: &dyn Signer,
+    ) -> Result<Record, SignError> {
         let (public_key, signature_holds) = (key.public(), OnceLock::new());
-        let input = Wire::new(&self, public_key, None).signing_input();
+        let texts = Vec::from_iter(texts.iter().take(self.room_for_texts()).map(|text| text.0));
+        let input = Wire::new(&self, &texts, public_key, None).signing_input();
         let (signature, hash) = (key.sign(&input)?, sha256(&input));
-        Ok(Record { body: self, public_key, signature, hash, signature_holds })
+        Ok(Record {
+            body: self,
+            seen_from: None,
+            texts,
+            public_key,
+            signature,
+            hash,
+            signature_holds,
+        })
+    }
+
+    fn room_for_texts(&self) -> usize {
+        if self.is_between_orgs() && self.step.content().is_some() { MAX_TEXTS } else { 0 }
     }
 }
 
@@ -140,6 +174,28 @@ impl Record {
         &self.body
     }
 
+    /// What it says, as that was signed: between organisations, with each name in full.
+    pub fn signed_body(&self) -> &Body {
+        self.seen_from.as_ref().map_or(&self.body, |seen| &seen.1)
+    }
+
+    /// The same record, whose [`body`](Self::body) names `org`'s agents and handoffs as `org` does,
+    /// if it is one of the two. What is signed, and its token, stay as they are.
+    pub fn seen_from(self, org: Option<&OrgName>) -> Self {
+        let signed @ Body { author, counterparty, .. } = self.signed_body();
+        let is_party =
+            |org: &&OrgName| [author.org(), counterparty.org()].contains(&Some(org.as_str()));
+        let Some(org) = org.filter(is_party) else { return self };
+        let (body, seen_from) =
+            (signed.clone().seen_from(org), Some((org.clone(), signed.clone()).into()));
+        Self { body, seen_from, ..self }
+    }
+
+    /// The hashes of plain texts that its author says are in the task or the output.
+    pub fn texts(&self) -> &[Digest] {
+        &self.texts
+    }
+
     /// The key that it names. That proves nothing until the registry says whose key it is.
     pub fn public_key(&self) -> PublicKey {
         self.public_key
@@ -153,13 +209,22 @@ impl Record {
     /// Checks that the author's registered key signed the record.
     pub fn verify(&self, keys: &Keyring) -> Result<(), Error> {
         self.check_signature()?;
+        if self.body.is_between_orgs() {
+            keys.check_org(self.seen_from.as_ref().map(|seen| &seen.0))?;
+            // No token has such a record, but a program can make one.
+            if !self.signed_body().is_in_full() {
+                return Err(Error::Malformed(
+                    "between organisations, each name and id is signed in full".into(),
+                ));
+            }
+        }
         keys.key(&self.body.author, self.public_key.id(), self.body.time)?;
         Ok(())
     }
 
     /// This step, if its key is revoked.
     pub fn revoked(&self, keys: &Keyring) -> Option<RevokedStep> {
-        keys.is_revoked(self.public_key).then(|| RevokedStep {
+        keys.is_revoked_for(&self.body.author, self.public_key).then(|| RevokedStep {
             interaction_id: self.id().clone(),
             agent: self.body.author.clone(),
             key_id: self.public_key.id(),
@@ -191,7 +256,8 @@ impl Record {
     /// The costly half of [`verify`](Self::verify), which is remembered. Alone it shows only that
     /// somebody signed.
     pub fn check_signature(&self) -> Result<(), Error> {
-        let input = || Wire::new(&self.body, self.public_key, None).signing_input();
+        let input =
+            || Wire::new(self.signed_body(), &self.texts, self.public_key, None).signing_input();
         let holds = self
             .signature_holds
             .get_or_init(|| self.public_key.verifies(&input(), &self.signature));
@@ -200,12 +266,17 @@ impl Record {
 }
 
 impl Wire {
-    fn new(body: &Body, public_key: PublicKey, signature: Option<Signature>) -> Self {
+    fn new(
+        body: &Body,
+        texts: &[Digest],
+        public_key: PublicKey,
+        signature: Option<Signature>,
+    ) -> Self {
         let (step, kind) = (&body.step, body.step.kind());
         let Terms { parent, deadline, hops } = step.terms().cloned().unwrap_or_default();
         let is_task = matches!(kind, Kind::Request | Kind::Ack);
         Self {
-            version: VERSION,
+            version: if body.is_between_orgs() { PARTNER_VERSION } else { VERSION },
             r#type: kind,
             interaction_id: body.id.clone(),
             author: body.author.clone(),
@@ -213,6 +284,7 @@ impl Wire {
             answers: step.answers(),
             payload_hash: step.content().filter(|_| is_task),
             result_hash: step.content().filter(|_| !is_task),
+            text_hashes: texts.into(),
             status: step.status(),
             reason: step.reason().cloned(),
             parent,
@@ -258,7 +330,10 @@ impl Wire {
 
     fn signing_input(&self) -> Vec<u8> {
         let mut input = Vec::with_capacity(512);
-        input.extend_from_slice(b"handseal-handoff-v1\n");
+        input.extend_from_slice(match self.version {
+            VERSION => b"handseal-handoff-v1\n",
+            _ => b"handseal-partner-handoff-v1\n",
+        });
         serde_json::to_writer(&mut input, self).expect("a record has string keys only");
         input
     }
@@ -266,7 +341,8 @@ impl Wire {
 
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Wire::new(&self.body, self.public_key, Some(self.signature)).serialize(serializer)
+        Wire::new(self.signed_body(), &self.texts, self.public_key, Some(self.signature))
+            .serialize(serializer)
     }
 }
 
@@ -274,20 +350,26 @@ impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         use serde::de::Error;
         let Object(mut wire) = Object::<Wire>::deserialize(deserializer)?;
-        if wire.version != VERSION {
+        if !(VERSION..=PARTNER_VERSION).contains(&wire.version) {
             return Err(Error::custom(format_args!(
-                "it has version {}, and this handseal reads version 1",
+                "it has version {}, and this handseal reads versions 1 and 2",
                 wire.version
             )));
         }
         let signature = wire.signature.take().ok_or_else(|| Error::missing_field("signature"))?;
-        let body = wire.body().filter(|body| Wire::new(body, wire.public_key, None) == wire);
+        let body = wire.body().filter(|body| {
+            Wire::new(body, &wire.text_hashes, wire.public_key, None) == wire
+                && wire.text_hashes.len() <= body.room_for_texts()
+                && (!body.is_between_orgs() || body.is_in_full())
+        });
         let body = body.ok_or_else(|| {
             Error::custom(format_args!("its members are not those of a handoff {}", wire.r#type))
         })?;
         let hash = sha256(&wire.signing_input());
         Ok(Self {
             body,
+            seen_from: None,
+            texts: wire.text_hashes,
             public_key: wire.public_key,
             signature,
             hash,

@@ -13,7 +13,7 @@ use crate::Record;
 pub(crate) struct Signers {
     /// Each list, as the list before its last signer, and that signer.
     lists: Vec<(SignerList, AgentId, PublicKey)>,
-    known: HashMap<(SignerList, PublicKey), SignerList>,
+    known: HashMap<(SignerList, AgentId, PublicKey), SignerList>,
 }
 
 /// Names one list. The default is the empty one.
@@ -23,10 +23,12 @@ pub(crate) struct SignerList(usize);
 impl Signers {
     /// `list` with the signer of `record` added.
     pub(crate) fn with(&mut self, list: SignerList, record: &Record) -> SignerList {
-        *self.known.entry((list, record.public_key())).or_insert_with(|| {
-            self.lists.push((list, record.body().author.clone(), record.public_key()));
-            SignerList(self.lists.len())
-        })
+        *self.known.entry((list, record.body().author.clone(), record.public_key())).or_insert_with(
+            || {
+                self.lists.push((list, record.body().author.clone(), record.public_key()));
+                SignerList(self.lists.len())
+            },
+        )
     }
 
     /// The signers in `list`, the latest first.

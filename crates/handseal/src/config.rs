@@ -20,6 +20,7 @@ use serde::Deserialize;
 /// Each of so many unlisted names is compared with each of so many unused ones, at every start.
 pub(crate) const MAX_SLIPS: usize = 32;
 const KEYS_EXPIRE: Duration = Duration::from_secs(86_400);
+const PARTNER_POLL: Duration = Duration::from_secs(60);
 
 /// A config file, read and validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub struct Config {
     pub agents: Vec<AgentId>,
     /// How long a joined home trusts its keys after it last heard from its gateway.
     pub keys_expire: Duration,
+    /// The longest that a long-running process waits between two fetches of a partner's bundle.
+    pub partner_poll: Duration,
     /// The agents that may have a key made on their first send.
     pub(crate) named: BTreeSet<AgentId>,
     pub(crate) mode_is_set: bool,
@@ -45,6 +48,7 @@ impl Default for Config {
             settings: Default::default(),
             agents: Vec::new(),
             keys_expire: KEYS_EXPIRE,
+            partner_poll: PARTNER_POLL,
             named,
             mode_is_set: false,
             slips: Vec::new(),
@@ -82,7 +86,8 @@ impl Config {
         for Object(agent) in agents.list {
             let at = ids.len();
             let invalid = |key, error| InvalidConfig(format!("agents.list[{at}].{key}: {error}"));
-            let id: AgentId = agent.id.parse().map_err(|error| invalid("id", error))?;
+            let id = agent.id.parse().and_then(|id: AgentId| id.own().cloned());
+            let id = id.map_err(|error| invalid("id", error))?;
             policy = policy
                 .allow_subagents(id.clone(), agent.subagents.allow_agents)
                 .map_err(|error| invalid("subagents.allowAgents", error))?;
@@ -114,14 +119,18 @@ impl Config {
             flows: Flows { siblings: ids.clone(), ..flows },
         };
         let settings = settings.validated().map_err(|error| InvalidConfig(error.to_string()))?;
-        let keys_expire = signing.keys_expire_seconds.map_or(KEYS_EXPIRE, Duration::from_secs);
-        if keys_expire.is_zero() {
-            let key = "agents.messaging.signing.keysExpireSeconds";
-            return Err(InvalidConfig(format!("{key}: lower than 1")));
-        }
+        let span = |key, seconds, default| match seconds {
+            Some(0) => Err(InvalidConfig(format!("agents.messaging.signing.{key}: lower than 1"))),
+            seconds => Ok(seconds.map_or(default, Duration::from_secs)),
+        };
+        let keys_expire = span("keysExpireSeconds", signing.keys_expire_seconds, KEYS_EXPIRE)?;
+        let partner_poll = span("partnerPollSeconds", signing.partner_poll_seconds, PARTNER_POLL)?;
         let in_rules = settings.policy.rules().iter().flat_map(Rule::patterns);
         let patterns = agent_to_agent.allow.iter().map(String::as_str).chain(in_rules);
-        let allowed: BTreeSet<AgentId> = patterns.filter_map(|name| name.parse().ok()).collect();
+        let allowed: BTreeSet<AgentId> = patterns
+            .filter(|name| !name.contains('@'))
+            .filter_map(|name| name.parse().ok())
+            .collect();
         let named: BTreeSet<_> = match ids[..] {
             [] => allowed.iter().cloned().chain([AgentId::main()]).collect(),
             _ => ids.iter().cloned().collect(),
@@ -137,6 +146,7 @@ impl Config {
             settings: settings.into(),
             agents: ids,
             keys_expire,
+            partner_poll,
             named,
             mode_is_set: signing.mode.is_some(),
             slips,
@@ -262,6 +272,8 @@ struct Signing {
     max_nonces: Option<usize>,
     #[serde(default, deserialize_with = "whole")]
     keys_expire_seconds: Option<u64>,
+    #[serde(default, deserialize_with = "whole")]
+    partner_poll_seconds: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use handseal_core::{AgentId, Code, InvalidAgentId};
+use handseal_core::{AgentId, Code, InvalidAgentId, InvalidOrgName, OrgName};
 use handseal_gateway::Unsendable;
 use handseal_identity::{
     InvalidCode, InvalidKey, NoRandomness, PublicKey, RegistryFault, SignError, Takeover,
@@ -236,6 +236,43 @@ pub enum Error {
         "the gateway has another key for \"{0}\", which stays, and the one registered in this home is now retired: see `handseal keys list`"
     )]
     KeyDisplaced(AgentId),
+    /// Partners know an organisation by a name, and this has none.
+    #[error("this organisation has no name: its owner runs `handseal org name NAME`")]
+    NoOrg,
+    /// A name is not an organisation's.
+    #[error(transparent)]
+    OrgName(#[from] InvalidOrgName),
+    /// The organisation's name, which is given, can no longer be changed.
+    #[error(
+        "this organisation is \"{0}\" in what its partners have signed, so its name cannot change"
+    )]
+    OrgHasPartners(OrgName),
+    /// A partner was given our own name or key.
+    #[error(
+        "that is this organisation's own name or owner: give the partner's name, and the key that `handseal keys public --owner` prints there"
+    )]
+    PartnerIsOwn,
+    /// A key that was to renew the bundle is no endorsed log key.
+    #[error("{0} is not an endorsed log key: run `handseal keys add --log --public {0}` first")]
+    RenewerUnendorsed(PublicKey),
+    /// The owner has named another key than this home's log key, which is given, to renew the bundle.
+    #[error(
+        "another home renews the bundle: run this there, or have the owner run `handseal org renewer {0}`"
+    )]
+    NotRenewer(PublicKey),
+    /// The keys in force are not those that the owner last signed for partners.
+    #[error(
+        "the keys here are not those that the owner last signed for partners: at the owner, run `handseal keys sync`, or `org bundle` and `keys export`"
+    )]
+    BundleBehind,
+    /// A change of keys was made, and the owner has not signed it for partners.
+    #[error(
+        "the change holds in this home, but is not signed for partners: {0}. Run `handseal org bundle`, or `keys sync`"
+    )]
+    NotRestated(Box<Error>),
+    /// A partner's server gave no bundle.
+    #[error("no bundle was fetched: {0}")]
+    NotFetched(std::io::Error),
     /// A typed time names no single moment, for this reason.
     #[error("{0}")]
     Time(String),
@@ -257,7 +294,7 @@ impl Error {
     /// Its stable name, which is the same in every language.
     pub fn code(&self) -> Code {
         match self {
-            Self::AgentId(_) | Self::WeakKey => Code::Malformed,
+            Self::AgentId(_) | Self::OrgName(_) | Self::WeakKey => Code::Malformed,
             Self::KeysRefused(_) | Self::ImportTakesOver(_) => Code::Refused("registry"),
             Self::Unlisted { .. } | Self::Unregistered { .. } => Code::Refused("unknown-sender"),
             Self::UnknownRecipient { .. } => Code::Refused("not-allowed"),
@@ -265,11 +302,13 @@ impl Error {
             Self::CodeForAnotherOwner(_)
             | Self::CodeForSpentKey { .. }
             | Self::NameHasHadKey(_) => Code::Refused("not-approved"),
-            Self::NotChanged(cause) | Self::NotPublished(cause) => cause.code(),
+            Self::NotChanged(cause) | Self::NotPublished(cause) | Self::NotRestated(cause) => {
+                cause.code()
+            }
             Self::Revoked(_) => Code::Refused("revoked"),
             Self::Time(_) => Code::Refused("malformed"),
             Self::Text(fault) => Code::Refused(fault.code()),
-            Self::KeysContended => Code::Unavailable,
+            Self::KeysContended | Self::NotFetched(_) => Code::Unavailable,
             Self::Unsendable(cause) => cause.code(),
             Self::Ledger(cause) => cause.code(),
             Self::Flow(cause) => cause.code(),
@@ -285,8 +324,10 @@ impl Error {
             .or_else(|| error.downcast_ref().map(handseal_handoff::Error::code))
             .or_else(|| error.downcast_ref().map(Unsendable::code))
             .or_else(|| {
-                (error.is::<InvalidKey>() || error.is::<InvalidAgentId>())
-                    .then_some(Code::Malformed)
+                (error.is::<InvalidKey>()
+                    || error.is::<InvalidAgentId>()
+                    || error.is::<InvalidOrgName>())
+                .then_some(Code::Malformed)
             })
             .or_else(|| error.is::<StoreError>().then_some(Code::Unavailable))
     }

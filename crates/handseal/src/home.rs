@@ -14,6 +14,7 @@ pub(crate) mod joined;
 mod key;
 pub(crate) mod keys;
 mod layout;
+pub(crate) mod partners;
 pub(crate) mod publish;
 pub(crate) mod signers;
 mod versioned;
@@ -159,7 +160,8 @@ impl Home {
 
     /// The session that a name or a session key means under this home's config.
     pub fn session(&self, name: &str) -> Result<SessionKey, Error> {
-        Ok(self.files.settings().sessions.typed(name)?)
+        let org = if name.contains('@') { self.org()? } else { None };
+        Ok(self.files.settings().sessions.typed_in(name, org.as_ref())?)
     }
 
     /// Applies the text rules and the boundary to a text that `signer` is known to have signed in

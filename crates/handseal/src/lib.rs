@@ -34,20 +34,22 @@ mod verify;
 
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity};
+pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity, Vouched};
 pub use handseal_core::{
-    AgentId, Clock, Code, Digest, ManualClock, SessionKey, Sessions, SystemClock, Timestamp,
+    AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
+    Timestamp,
 };
 pub use handseal_flow as flow;
 pub use handseal_gateway::{
     Attachment, Caller, Delivery, Disposition, Draft, Mode, Reason, Request, Settings, Verdict,
 };
 pub use handseal_identity::{
-    InvalidCode, JoinCode, Owners, PublicKey, Registry, SignError, Signer, SigningKey,
+    Bundle, BundleFault, Envelope, InvalidCode, JoinCode, Owners, PublicKey, Registry, SignError,
+    Signer, SigningKey,
 };
 pub use handseal_ledger::{
-    AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Keys,
-    StreamError, Tail, VerdictOutput,
+    AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Imported,
+    Keys, Partners, StreamError, Tail, VerdictOutput,
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};
@@ -71,11 +73,12 @@ pub use home::{
         import::Recovered,
         list::{KeyInfo, KeyState},
     },
+    partners::{PartnerInfo, PartnerState},
     publish::Published,
     signers::SignerStatus,
 };
 pub use location::Location;
-pub use verify::verify_path;
+pub use verify::{verify_path, verify_proofs};
 
 /// The less common parts of a request and its verdict.
 pub mod gateway {

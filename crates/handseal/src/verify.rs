@@ -12,10 +12,7 @@ use crate::{Error, Report, Unreadable, Verifier};
 pub fn verify_path(verifier: Verifier<'_>, path: &Path) -> Result<Report, Error> {
     let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
     if !path.is_dir() {
-        let file = handseal_fs::open(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
-        let bytes = handseal_fs::read_bytes_up_to(file, MAX_BUNDLE_BYTES).cannot("read", path)?;
-        // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
-        return verifier.verify_proof(&String::from_utf8_lossy(&bytes)).map_err(unreadable);
+        return verifier.verify_proof(&read_proof(path)?).map_err(unreadable);
     }
     let export = FileStore::exported(path);
     let log = export.snapshot()?;
@@ -37,4 +34,22 @@ pub fn verify_path(verifier: Verifier<'_>, path: &Path) -> Result<Report, Error>
         unread.map(|name| format!("{} is no part of the log, and was not read.", name.display())),
     );
     Ok(report)
+}
+
+/// Verifies two proofs of one handoff, and holds them against each other.
+pub fn verify_proofs(verifier: Verifier<'_>, paths: [&Path; 2]) -> Result<Report, Error> {
+    if let Some(folder) = paths.iter().find(|path| path.is_dir()) {
+        let advice = "is a folder, and only two proofs are compared: get one with `handseal prove`";
+        return Err(Error::Location(format!("{} {advice}", folder.display())));
+    }
+    let verified = verifier.verify_proofs([&read_proof(paths[0])?, &read_proof(paths[1])?]);
+    verified.map_err(|(at, cause)| Error::Unreadable { path: paths[at].into(), cause })
+}
+
+fn read_proof(path: &Path) -> Result<String, Error> {
+    let file = handseal_fs::open(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
+    let bytes = handseal_fs::read_bytes_up_to(file, MAX_BUNDLE_BYTES).cannot("read", path)?;
+    // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
 }

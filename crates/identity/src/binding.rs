@@ -8,10 +8,10 @@
 use std::fmt;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use handseal_core::Digest;
+use handseal_core::{AgentId, Digest, SessionKey};
 use serde::Serialize;
 
-use crate::{Envelope, NoRandomness, Nonce, crypto::sha256_json, random};
+use crate::{Envelope, Keyring, NoRandomness, Nonce, crypto::sha256_json, random};
 
 const LINK_CHARS: usize = 22;
 const RANDOM_CHARS: usize = 16;
@@ -29,6 +29,8 @@ pub enum Binding {
     Task(Link, Link),
     /// It replies to the linked message.
     Reply(Link),
+    /// It is one of any number of replies to the linked message, outside a gateway.
+    Response(Link),
     /// It tells how the linked task ended.
     Announce(Link),
     /// It repeats the linked announces, which had to wait.
@@ -89,6 +91,7 @@ impl Binding {
             "m-" => Self::Message(link),
             "t-" => Self::Task(link, Link::at(rest, LINK_CHARS)?),
             "r-" => Self::Reply(link),
+            "s-" => Self::Response(link),
             "a-" => Self::Announce(link),
             "g-" => Self::Repeat(link),
             "e-" => Self::AnnounceStep(link),
@@ -119,6 +122,7 @@ impl Binding {
             Self::Message(link) => ('m', link),
             Self::Task(link, _) => ('t', link),
             Self::Reply(link) => ('r', link),
+            Self::Response(link) => ('s', link),
             Self::Announce(link) => ('a', link),
             Self::Repeat(link) => ('g', link),
             Self::AnnounceStep(link) => ('e', link),
@@ -132,6 +136,16 @@ impl Envelope {
     /// What its nonce says, if anything.
     pub fn binding(&self) -> Option<Binding> {
         Binding::of(&self.claims().nonce)
+    }
+
+    /// Whether this is a [response](Binding::Response) to `question`, which `asker` signed for this
+    /// one's sender. Its own signature is not looked at.
+    pub fn responds_to(&self, question: &Self, asker: &AgentId, keys: &Keyring) -> bool {
+        let asked = question.claims();
+        self.binding() == Some(Binding::Response(Link::answering(question)))
+            && asked.sender == *asker
+            && SessionKey::named_agent(&asked.recipient).as_ref() == Some(&self.claims().sender)
+            && question.verify(keys).is_ok()
     }
 }
 

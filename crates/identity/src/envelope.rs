@@ -4,12 +4,15 @@
 //! ```text
 //! [1,"ed25519",senderAgentId,senderSessionKey or null,recipientSessionKey,nonce,timestamp,payloadSha256,keyId]
 //! ```
+//!
+//! Between organisations the version is 2, the first line is `handseal-partner-msg-v1`, and each name
+//! is [written in full](Claims::in_full).
 
 use std::{fmt, sync::OnceLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use garde::Validate;
-use handseal_core::{AgentId, Digest, SessionKey, Timestamp, json, text};
+use handseal_core::{AgentId, Digest, OrgName, SessionKey, Timestamp, json, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
@@ -18,6 +21,7 @@ use crate::{
 };
 
 const VERSION: u64 = 1;
+const PARTNER_VERSION: u64 = 2;
 const ALG: &str = "ed25519";
 const MAX_TIMESTAMP: u64 = (1 << 53) - 1;
 
@@ -51,6 +55,49 @@ pub struct Claims {
     pub timestamp: Timestamp,
     /// See [`payload_hash`].
     pub payload: Digest,
+}
+
+impl Claims {
+    /// These claims, as `org` writes them, with each name as other organisations know it.
+    pub fn in_full(&self, org: &OrgName) -> Self {
+        self.renamed(|agent| agent.in_full(org))
+    }
+
+    fn renamed(&self, rename: impl Fn(&AgentId) -> AgentId) -> Self {
+        let session = |key: &String| match named(key) {
+            Some((before, agent, after)) => format!("{before}{}{after}", rename(&agent)),
+            None => key.clone(),
+        };
+        Self {
+            sender: rename(&self.sender),
+            sender_session: self.sender_session.as_ref().map(session),
+            recipient: session(&self.recipient),
+            ..self.clone()
+        }
+    }
+
+    fn version(&self) -> u64 {
+        if self.sender.org().is_some() { PARTNER_VERSION } else { VERSION }
+    }
+
+    /// Whether the sender speaks in its own session, to an agent of another organisation.
+    fn cross_organisations(&self) -> bool {
+        let agent = |key: &str| named(key).map(|(_, agent, _)| agent);
+        agent(&self.recipient).is_some_and(|to| to.org().is_some() && to.org() != self.sender.org())
+            && self.sender_session.iter().all(|key| {
+                SessionKey::named_agent(key).as_ref() == Some(&self.sender) && agent(key).is_some()
+            })
+    }
+}
+
+/// The agent in `agent:<id>:<rest>` or `sibling:<id>`, if it is spelt exactly, and the text around it.
+fn named(key: &str) -> Option<(&'static str, AgentId, &str)> {
+    if let Some(id) = key.strip_prefix("sibling:") {
+        return Some(("sibling:", AgentId::exact_in_any_org(id).ok()?, ""));
+    }
+    let agent = SessionKey::named_agent(key)?;
+    let after = key.strip_prefix("agent:")?.strip_prefix(agent.as_str())?;
+    after.starts_with(':').then_some(("agent:", agent, after))
 }
 
 fn fits_a_double(timestamp: &Timestamp, (): &()) -> garde::Result {
@@ -96,6 +143,8 @@ impl fmt::Display for Nonce {
 pub struct Envelope {
     #[garde(dive)]
     claims: Claims,
+    /// Between organisations, the one that `claims` is written for, and the claims as they were signed.
+    seen_from: Option<Box<(OrgName, Claims)>>,
     key_id: Digest,
     #[garde(length(utf16, min = 1, max = 512))]
     signature: String,
@@ -134,9 +183,7 @@ impl Envelope {
     pub fn from_json(json: &str) -> Result<Self, Fault> {
         let json::Object(wire): json::Object<Wire<String, AgentId, Nonce>> =
             serde_json::from_str(json).map_err(|_| explain(json))?;
-        if wire.version != VERSION || wire.alg != ALG {
-            return Err(Fault::Schema(format!("version must be {VERSION} and alg {ALG:?}")));
-        }
+
         let claims = Claims {
             sender: wire.sender_agent_id,
             sender_session: wire.sender_session_key,
@@ -145,11 +192,20 @@ impl Envelope {
             timestamp: Timestamp(wire.timestamp),
             payload: wire.payload_sha256,
         };
+        if wire.version != claims.version() || wire.alg != ALG {
+            return Err(Fault::Schema(format!(
+                "alg must be {ALG:?}, and version {VERSION} or, for a sender with an `@`, {PARTNER_VERSION}"
+            )));
+        }
         Self::new(claims, wire.key_id, wire.signature)
     }
 
     fn new(claims: Claims, key_id: Digest, signature: String) -> Result<Self, Fault> {
-        let envelope = Self { claims, key_id, signature, tried: OnceLock::new() };
+        if claims.sender.org().is_some() && !claims.cross_organisations() {
+            let rule = "between organisations, the recipient is agent:NAME@ORG:SESSION in another than the sender's, and the sending session is the sender's";
+            return Err(Fault::Schema(rule.into()));
+        }
+        let envelope = Self { claims, seen_from: None, key_id, signature, tried: OnceLock::new() };
         match envelope.validate() {
             Ok(()) => Ok(envelope),
             Err(report) => Err(Fault::Schema(
@@ -177,6 +233,37 @@ impl Envelope {
         &self.claims
     }
 
+    /// Whether it is signed from one organisation to another.
+    pub fn is_between_orgs(&self) -> bool {
+        self.signed().sender.org().is_some()
+    }
+
+    /// Has [`claims`](Self::claims) name `org`'s agents as `org` does, if it is one of the two. What
+    /// is signed, and written as JSON, stays as it is.
+    pub fn see_from(&mut self, org: &OrgName) {
+        if self.is_between_orgs() && self.seen_from.as_ref().is_none_or(|last| last.0 != *org) {
+            let signed = self.signed().clone();
+            self.claims = signed.renamed(|agent| agent.seen_from(org));
+            self.seen_from = (self.claims != signed).then(|| (org.clone(), signed).into());
+        }
+    }
+
+    /// The same for whichever organisation `sender`, the name by which a log knows its sender, implies.
+    pub fn see_as_logged(&mut self, sender: Option<&str>) {
+        let signed = self.signed();
+        let Some(from) = signed.sender.org() else { return };
+        let to = named(&signed.recipient).map(|(_, agent, _)| agent);
+        let is_partners = sender.is_some_and(|name| name.contains('@'));
+        let own = if is_partners { to.as_ref().and_then(AgentId::org) } else { Some(from) };
+        if let Some(org) = own.and_then(|own| OrgName::exact(own).ok()) {
+            self.see_from(&org);
+        }
+    }
+
+    fn signed(&self) -> &Claims {
+        self.seen_from.as_ref().map_or(&self.claims, |seen| &seen.1)
+    }
+
     /// The id of the key that it claims to be signed with.
     pub fn key_id(&self) -> Digest {
         self.key_id
@@ -188,7 +275,7 @@ impl Envelope {
 
     /// The bytes under the signature.
     pub fn signing_input(&self) -> Vec<u8> {
-        signing_input(&self.claims, self.key_id)
+        signing_input(self.signed(), self.key_id)
     }
 
     /// Checks that the sender's registered key signed the envelope, for a session of its own.
@@ -197,10 +284,14 @@ impl Envelope {
     /// under the lock that settles which keys are in force.
     pub fn verify(&self, keys: &Keyring) -> Result<Verified<'_>, Fault> {
         let Claims { sender, sender_session, .. } = &self.claims;
+        if self.is_between_orgs() {
+            keys.check_org(self.seen_from.as_ref().map(|seen| &seen.0))?;
+        }
         let key = keys.key(sender, self.key_id, self.claims.timestamp)?;
         let verified = self.verify_under(key)?;
         match sender_session.as_deref().and_then(SessionKey::named_agent) {
-            Some(owner) if owner != *sender => {
+            // An old log may hold a session with an `@`, which no request can have.
+            Some(owner) if owner != *sender && owner.org().is_none() => {
                 Err(Fault::SenderSession { signer: sender.clone(), owner })
             }
             _ => Ok(verified),
@@ -209,7 +300,8 @@ impl Envelope {
 
     /// Checks that one of `owners` signed the envelope, as the operator does.
     pub fn verify_as_owners(&self, owners: &Owners) -> Result<Verified<'_>, Fault> {
-        let key = owners.keys().into_iter().find(|key| key.id() == self.key_id);
+        let is_its = |key: &PublicKey| key.id() == self.key_id && !self.is_between_orgs();
+        let key = owners.keys().into_iter().find(is_its);
         let (agent, key_id) = (self.claims.sender.clone(), self.key_id);
         self.verify_under(key.ok_or(Fault::UnknownKey { agent, key_id })?)
     }
@@ -248,15 +340,16 @@ fn explain(json: &str) -> Fault {
 
 impl Serialize for Envelope {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let claims = self.signed();
         let wire = Wire {
-            version: VERSION,
+            version: claims.version(),
             alg: ALG,
-            sender_agent_id: &self.claims.sender,
-            sender_session_key: self.claims.sender_session.as_deref(),
-            recipient_session_key: &self.claims.recipient,
-            nonce: &self.claims.nonce,
-            timestamp: self.claims.timestamp.0,
-            payload_sha256: self.claims.payload,
+            sender_agent_id: &claims.sender,
+            sender_session_key: claims.sender_session.as_deref(),
+            recipient_session_key: &claims.recipient,
+            nonce: &claims.nonce,
+            timestamp: claims.timestamp.0,
+            payload_sha256: claims.payload,
             key_id: self.key_id,
             signature: &self.signature,
         };
@@ -273,10 +366,22 @@ impl<'de> Deserialize<'de> for Envelope {
 
 fn signing_input(claims: &Claims, key_id: Digest) -> Vec<u8> {
     let Claims { sender, sender_session, recipient, nonce, timestamp, payload } = claims;
-    let fields =
-        (VERSION, ALG, sender, sender_session, recipient, nonce, timestamp.0, payload, key_id);
+    let fields = (
+        claims.version(),
+        ALG,
+        sender,
+        sender_session,
+        recipient,
+        nonce,
+        timestamp.0,
+        payload,
+        key_id,
+    );
     let mut input = Vec::with_capacity(384);
-    input.extend_from_slice(b"kolo-agent-msg-v1\n");
+    input.extend_from_slice(match claims.version() {
+        VERSION => b"kolo-agent-msg-v1\n",
+        _ => b"handseal-partner-msg-v1\n",
+    });
     serde_json::to_writer(&mut input, &fields).expect("an array of strings and numbers is JSON");
     input
 }

@@ -1,8 +1,8 @@
-//! What can be wrong with an envelope or a registry.
+//! What can be wrong with an envelope, a registry or a partner's bundle.
 
 use std::time::Duration;
 
-use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 
 use crate::PublicKey;
 
@@ -19,6 +19,15 @@ pub enum Fault {
     /// There is no trusted registry.
     #[error("{0}")]
     Registry(RegistryFault),
+    /// It is between organisations, and this one, whose name is given, is neither of them.
+    #[error("{}", match .0 {
+        Some(own) => format!("it was signed between two other organisations, and this one is \"{own}\""),
+        None => "it is between two organisations, and this one has no name: its owner runs `handseal org name NAME`".into(),
+    })]
+    OtherOrg(Option<OrgName>),
+    /// The sender's organisation does not vouch for the key, or is refused.
+    #[error(transparent)]
+    Partner(#[from] PartnerFault),
     /// The registry does not list the sender.
     #[error("agent \"{0}\" is not in the registry: the owner adds it with `handseal keys add {0}`")]
     UnknownSender(AgentId),
@@ -108,13 +117,14 @@ impl Fault {
         match self {
             Self::Unsigned => "missing_signature",
             Self::Schema(_) => "malformed_record",
-            Self::Registry(_) | Self::UnknownSender(_) => "unknown_key",
+            Self::Registry(_) | Self::UnknownSender(_) | Self::Partner(_) => "unknown_key",
             Self::UnknownKey { .. } | Self::Retired { .. } | Self::RetiredAhead { .. } => {
                 "key_mismatch"
             }
             Self::Revoked { .. } => "key_revoked",
             Self::BadSignature => "signature_invalid",
             Self::SenderSession { .. }
+            | Self::OtherOrg(_)
             | Self::Payload
             | Self::Recipient { .. }
             | Self::Stale { .. } => "record_mismatch",
@@ -135,7 +145,8 @@ impl Fault {
             Self::BadSignature => "bad-signature",
             Self::SenderSession { .. } => "sender-session-mismatch",
             Self::Payload => "payload-mismatch",
-            Self::Recipient { .. } => "recipient-mismatch",
+            Self::Recipient { .. } | Self::OtherOrg(_) => "recipient-mismatch",
+            Self::Partner(fault) => fault.code(),
             Self::Stale { .. } => "stale",
         }
     }
@@ -249,4 +260,83 @@ pub struct Takeover {
     pub first: AgentId,
     /// How many others would.
     pub others: usize,
+}
+
+/// Why a partner's agent is not believed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum PartnerFault {
+    #[error(
+        "\"{0}\" is not a partner: the owner adds it with `handseal partners add {0} --owner KEY`"
+    )]
+    Unknown(String),
+    #[error("partner \"{0}\" has no bundle here under its pinned owner: {REFRESH}")]
+    NoBundle(OrgName),
+    #[error("the bundle of partner \"{0}\" expired at {1}: {REFRESH}")]
+    Expired(OrgName, Timestamp),
+    #[error(
+        "the bundle of partner \"{0}\" was issued at {1}, and this clock shows {2}, so it may be of any age: check the clock, or {REFRESH}"
+    )]
+    Ahead(OrgName, Timestamp, Timestamp),
+    #[error("the last bundle of its organisation does not give \"{0}\" key {id}: if that is new, {REFRESH}", id = .1.short())]
+    UnknownKey(AgentId, Digest),
+    #[error("what the log holds of partner \"{0}\" cannot be read: {1}")]
+    Unreadable(String, String),
+}
+
+const REFRESH: &str =
+    "run `handseal partners refresh`, or give a new bundle to `handseal partners import`";
+
+impl PartnerFault {
+    /// The reason code, which is stable.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Expired(..) | Self::Ahead(..) => "partner-expired",
+            _ => "unknown-sender",
+        }
+    }
+}
+
+/// Why a bundle is not accepted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum BundleFault {
+    #[error("it is not a bundle, which `handseal org bundle` prints")]
+    NotABundle,
+    #[error("the bundle is damaged: {0}")]
+    Malformed(String),
+    #[error("the bundle has version {0}, which needs a newer handseal")]
+    Version(u32),
+    #[error("the bundle is over the limit of 512 KiB, or of 256 rotations of its owner")]
+    TooLarge,
+    #[error("the bundle's keys are not those that its owner signed")]
+    Altered,
+    #[error("the bundle's renewal is not signed by the key that its owner names for that")]
+    BadRenewal,
+    #[error(
+        "the bundle is of \"{0}\", which is not a partner: the owner adds it with `handseal partners add {0} --owner KEY`"
+    )]
+    NotAPartner(OrgName),
+    #[error(
+        "the bundle is signed by {1}, which is neither the owner pinned for \"{0}\" nor its successor: ask the partner for its key by another route"
+    )]
+    Untrusted(OrgName, PublicKey),
+    #[error(
+        "the bundle is signed by {0}, and the one held here by an owner that it does not succeed. Only if that key is the partner's true owner, pin it with `handseal partners add`"
+    )]
+    Replaced(PublicKey),
+    #[error("the bundle is of {0}, and older than the one of {1} that is held here")]
+    RolledBack(Timestamp, Timestamp),
+    #[error("the bundle has the same date or counter as the one held here, and other content")]
+    Equivocal,
+    #[error("the bundle was issued at {0}, and this clock shows {1}: check both clocks")]
+    Ahead(Timestamp, Timestamp),
+    #[error("the bundle expired at {0}, and this clock shows {1}: ask for a new one")]
+    Expired(Timestamp, Timestamp),
+    #[error(
+        "the bundle leaves out {0} earlier revocations, and at most 1,000 are kept for a partner: its owner has to state them again"
+    )]
+    DropsRevocations(usize),
 }

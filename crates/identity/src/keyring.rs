@@ -1,17 +1,23 @@
 //! Answers whether a key was an agent's at a given time.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use handseal_core::{AgentId, Digest, Timestamp};
+use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 
-use crate::{Fact, Fault, PublicKey, Registry, Statement};
+use crate::{
+    BundleKeys, Fact, Fault, Partner, PartnerFault, PartnerSource, PublicKey, Registry, Statement,
+    agent_keys::AgentKeys,
+};
 
 /// The keys in force: whose key is which, on the word of a trusted owner.
+///
+/// A question about a partner's agent is put to that partner's keys alone.
 #[derive(Clone, Debug, Default)]
 pub struct Keyring {
-    current: HashMap<AgentId, (Digest, PublicKey)>,
-    retired: HashMap<Digest, (AgentId, PublicKey, Timestamp)>,
-    revoked: HashMap<Digest, (AgentId, Timestamp)>,
+    own: AgentKeys,
+    /// Our organisation's name, after the date of the statement that gave it.
+    org: Option<(Timestamp, OrgName)>,
+    partners: Option<Arc<dyn PartnerSource>>,
 }
 
 impl Keyring {
@@ -30,32 +36,63 @@ impl Keyring {
 
     /// Moves to another version of the registry. What has been stated stays.
     pub fn set_registry(&mut self, registry: &Registry) {
-        self.current = registry.keys().map(|(agent, key)| (agent, (key.id(), key))).collect();
+        self.own.set_current(registry.keys());
+    }
+
+    /// Says where to find the partners' keys.
+    pub fn set_partners(&mut self, partners: Arc<dyn PartnerSource>) {
+        self.partners = Some(partners);
     }
 
     /// Takes in a statement. The caller has established that its owner is trusted.
     pub fn state(&mut self, statement: &Statement) {
         let (key, at) = (statement.key(), statement.at());
         match statement.fact() {
-            Fact::Retired(agent) => {
-                // A rotation that was interrupted and repeated leaves two; the key served until the later.
-                let (.., until) = self.retired.entry(key.id()).or_insert((agent.clone(), key, at));
-                *until = at.max(*until);
-            }
-            Fact::Revoked(agent) => {
-                let (_, since) = self.revoked.entry(key.id()).or_insert((agent.clone(), at));
-                *since = at.min(*since);
-            }
-            Fact::LogKey | Fact::Successor => {}
+            Fact::Retired(agent) => self.own.retire(agent.clone(), key, at),
+            Fact::Revoked(agent) => self.own.revoke(agent.clone(), key, at),
+            Fact::Org(name, _) => self.org = self.org.take().max(Some((at, name.clone()))),
+            Fact::LogKey | Fact::Successor | Fact::Partner(..) | Fact::PartnerRemoved(_) => {}
+        }
+    }
+
+    /// Our organisation's name, if an owner has given it one.
+    pub fn org(&self) -> Option<&OrgName> {
+        self.org.as_ref().map(|(_, name)| name)
+    }
+
+    /// Fails unless `org` is our organisation. `None` is none that is ours.
+    pub fn check_org(&self, org: Option<&OrgName>) -> Result<(), Fault> {
+        let is_own = org.is_some() && org == self.org();
+        is_own.then_some(()).ok_or_else(|| Fault::OtherOrg(self.org().cloned()))
+    }
+
+    /// What is known of a partner, or of a former one.
+    pub fn partner(&self, org: &str) -> Result<Arc<Partner>, PartnerFault> {
+        self.partners.as_ref().ok_or_else(|| PartnerFault::Unknown(org.into()))?.get(org)
+    }
+
+    /// Fails if `agent` is of an organisation that is refused as a whole.
+    pub fn check_partner(&self, agent: &AgentId) -> Result<(), PartnerFault> {
+        agent.org().map_or(Ok(()), |org| self.admitted(org).map(drop))
+    }
+
+    fn admitted(&self, org: &str) -> Result<Arc<Partner>, PartnerFault> {
+        let partner = self.partner(org)?;
+        partner.check(self.partners.as_ref().and_then(|source| source.now())).map(|()| partner)
+    }
+
+    /// Asks the last known keys of `agent`'s organisation, even if that is refused.
+    fn ask<T>(&self, agent: &AgentId, ask: impl FnOnce(&AgentKeys) -> Option<T>) -> Option<T> {
+        match agent.org() {
+            None => ask(&self.own),
+            Some(org) => ask(&self.partner(org).ok()?.keys),
         }
     }
 
     /// The key that `agent` signs with now.
     pub fn current(&self, agent: &AgentId) -> Option<PublicKey> {
-        self.current
-            .get(agent)
-            .filter(|(id, _)| !self.revoked.contains_key(id))
-            .map(|(_, key)| *key)
+        self.check_partner(agent).ok()?;
+        self.ask(agent, |keys| keys.current(agent))
     }
 
     /// `agent`'s key with this id, for something that is `dated` so.
@@ -65,47 +102,51 @@ impl Keyring {
         key_id: Digest,
         dated: Timestamp,
     ) -> Result<PublicKey, Fault> {
-        let agent = agent.clone();
-        let retired = self.retired.get(&key_id).filter(|(holder, ..)| *holder == agent);
-        match (self.revoked.get(&key_id), self.current.get(&agent), retired) {
-            (Some(&(_, since)), ..) => Err(Fault::Revoked { agent, key_id, since }),
-            (_, Some(&(id, key)), _) if id == key_id => Ok(key),
-            (.., Some(&(_, key, at))) if dated <= at => Ok(key),
-            (.., Some(&(.., at))) => Err(Fault::Retired { agent, key_id, at }),
-            (_, Some(_), _) => Err(Fault::UnknownKey { agent, key_id }),
-            (_, None, _) => Err(Fault::UnknownSender(agent)),
+        match agent.org() {
+            None => self.own.key(agent, key_id, dated),
+            Some(org) => self.admitted(org)?.key(agent, key_id, dated),
         }
     }
 
     /// When `agent`'s key with this id was replaced, if it was.
     pub fn retired_at(&self, agent: &AgentId, key_id: Digest) -> Option<Timestamp> {
-        let (.., at) = self.retired.get(&key_id)?;
-        // An interrupted rotation leaves a statement about a key that is still in use.
-        self.current.get(agent).is_none_or(|(current, _)| *current != key_id).then_some(*at)
+        self.ask(agent, |keys| keys.retired_at(agent, key_id))
     }
 
-    /// The agents that have a registered key or had one revoked, in no order.
+    /// Our agents that have a registered key or had one revoked, in no order.
     pub fn agents(&self) -> impl Iterator<Item = &AgentId> {
-        self.current.keys().chain(self.revoked.values().map(|(holder, _)| holder))
+        let listed = self.own.listed().map(|(agent, _)| agent);
+        listed.chain(self.own.revoked.values().map(|(holder, ..)| holder))
     }
 
-    /// Whether any key is revoked.
+    /// Whether any key may be revoked. A partner's are not looked at.
     pub fn has_revocations(&self) -> bool {
-        !self.revoked.is_empty()
+        !self.own.revoked.is_empty() || self.org.is_some()
     }
 
-    /// Whether this key is revoked.
+    /// Whether our owner has revoked this key.
     pub fn is_revoked(&self, key: PublicKey) -> bool {
-        self.revoked.contains_key(&key.id())
+        self.own.revoked.contains_key(&key.id())
+    }
+
+    /// Whether `agent`'s own owner has revoked this key.
+    pub fn is_revoked_for(&self, agent: &AgentId, key: PublicKey) -> bool {
+        self.ask(agent, |keys| keys.revoked.get(&key.id()).map(drop)).is_some()
     }
 
     /// Whether this key was retired or revoked, and so must never be registered again.
     pub fn is_spent(&self, key: PublicKey) -> bool {
-        self.is_revoked(key) || self.retired.contains_key(&key.id())
+        self.is_revoked(key) || self.own.retired.contains_key(&key.id())
     }
 
     /// Whether `agent` had a key revoked, and has had no other since.
     pub fn is_barred(&self, agent: &AgentId) -> bool {
-        self.current(agent).is_none() && self.revoked.values().any(|(holder, _)| holder == agent)
+        self.own.current(agent).is_none()
+            && self.own.revoked.values().any(|(holder, ..)| holder == agent)
+    }
+
+    /// What a bundle that `owner` signs says of our keys. `statements` give its predecessors.
+    pub fn bundle_keys(&self, owner: PublicKey, statements: &[Statement]) -> BundleKeys {
+        BundleKeys::new(&self.own, owner, statements)
     }
 }

@@ -25,7 +25,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod agent_keys;
 mod binding;
+mod bundle;
 mod crypto;
 mod envelope;
 mod fault;
@@ -37,6 +39,7 @@ mod key_file;
 mod keyring;
 mod lineage;
 mod owners;
+mod partner;
 mod registry;
 mod signer;
 mod statement;
@@ -45,9 +48,10 @@ mod trusted;
 mod weak;
 
 pub use binding::{Binding, Link};
+pub use bundle::{Bundle, BundleKeys, EndedKey, Renewal};
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
 pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
-pub use fault::{Fault, RegistryFault, Takeover};
+pub use fault::{BundleFault, Fault, PartnerFault, RegistryFault, Takeover};
 pub use history::{History, RegistryChange};
 pub use join_code::{InvalidCode, JoinCode};
 pub use key::{InvalidKey, PublicKey, Signature, SigningKey};
@@ -55,6 +59,7 @@ pub use key_file::InvalidKeyFile;
 pub use keyring::Keyring;
 pub use lineage::Lineage;
 pub use owners::{InvalidOwners, Owner, Owners};
+pub use partner::{Partner, PartnerChange, PartnerSource, PartnerUpdate, scoped_key_id};
 pub use registry::{Entry, Registry, SignedRegistry};
 pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};

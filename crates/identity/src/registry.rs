@@ -55,6 +55,8 @@ struct RegistryFile {
     signature: Option<Seal>,
     #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     statements: Vec<Statement>,
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    partners: Vec<Statement>,
 }
 
 impl Registry {
@@ -195,12 +197,27 @@ impl SignedRegistry {
 
     /// [`to_json`](Self::to_json) with a further member, `statements`, which [`Statement::list_from_json`] reads.
     pub fn to_json_with(&self, statements: &[Statement]) -> String {
-        crate::json::pretty(&self.file(statements))
+        self.to_json_with_partners(statements, &[])
+    }
+
+    /// The same, with the owner's word on each partner as the member `partners`.
+    pub fn to_json_with_partners(
+        &self,
+        statements: &[Statement],
+        partners: &[Statement],
+    ) -> String {
+        crate::json::pretty(&RegistryFile { partners: partners.to_vec(), ..self.file(statements) })
     }
 
     fn file(&self, statements: &[Statement]) -> RegistryFile {
         let (agents, signature) = (self.entries.clone(), Some(self.seal.clone()));
-        RegistryFile { version: 1, agents, signature, statements: statements.to_vec() }
+        RegistryFile {
+            version: 1,
+            agents,
+            signature,
+            statements: statements.to_vec(),
+            partners: Vec::new(),
+        }
     }
 
     /// The entries, in the order of the file.

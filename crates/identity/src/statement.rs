@@ -2,19 +2,21 @@
 //! in this order; those that do not apply are left out.
 //!
 //! ```text
-//! version type agentId publicKey at log owner signature countersignature
+//! version type agentId org publicKey url sha256 at log owner signature countersignature
 //! ```
 //!
 //! The signatures cover `handseal-statement-v1`, a line feed, and the object without them as
 //! compact JSON. Version 2 is a [revocation that names its log](Statement::revoked_in).
+//! Version 3 is about an organisation.
 
-use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
+use handseal_core::{AgentId, Digest, OrgName, Timestamp, json::Object, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{PublicKey, RegistryFault, SignError, Signature, Signer};
 
 const VERSION: u32 = 1;
 const WITH_LOG: u32 = 2;
+const WITH_ORG: u32 = 3;
 
 type Signed = Result<Statement, SignError>;
 
@@ -30,6 +32,12 @@ pub enum Fact {
     LogKey,
     /// It succeeds the owner key that signs the statement, and signs it too.
     Successor,
+    /// It may renew the bundle of our organisation, which has this name, and keys with this hash.
+    Org(OrgName, Digest),
+    /// It is the owner of this partner, whose bundle is at this URL.
+    Partner(OrgName, Option<String>),
+    /// It was the owner of this organisation, which is no longer a partner.
+    PartnerRemoved(OrgName),
 }
 
 /// A statement whose signatures hold, whoever made them.
@@ -44,14 +52,20 @@ pub struct Statement {
     countersignature: Option<Signature>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Wire {
     version: u32,
     r#type: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     agent_id: Option<AgentId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    org: Option<OrgName>,
     public_key: PublicKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sha256: Option<Digest>,
     /// Text, since only the spelling that was signed is read.
     at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +105,38 @@ impl Statement {
         Self::sign(None, Fact::LogKey, key, now, owner)
     }
 
+    /// Names our organisation, the hash of its bundle's `keys`, and the key that may renew that.
+    pub fn org(
+        name: OrgName,
+        keys: Digest,
+        renewer: PublicKey,
+        at: Timestamp,
+        owner: &dyn Signer,
+    ) -> Signed {
+        Self::sign(None, Fact::Org(name, keys), renewer, at, owner)
+    }
+
+    /// States that `key` is the owner of the partner `name`.
+    pub fn partner_added(
+        name: OrgName,
+        key: PublicKey,
+        url: Option<String>,
+        at: Timestamp,
+        owner: &dyn Signer,
+    ) -> Signed {
+        Self::sign(None, Fact::Partner(name, url), key, at, owner)
+    }
+
+    /// States that `name`, whose owner was `key`, is no longer a partner.
+    pub fn partner_removed(
+        name: OrgName,
+        key: PublicKey,
+        at: Timestamp,
+        owner: &dyn Signer,
+    ) -> Signed {
+        Self::sign(None, Fact::PartnerRemoved(name), key, at, owner)
+    }
+
     /// States that `next` succeeds `owner`. Both sign.
     pub fn succession(owner: &dyn Signer, next: &dyn Signer, now: Timestamp) -> Signed {
         let input = Wire::unsigned(None, &Fact::Successor, next.public(), now, owner.public())
@@ -102,10 +148,14 @@ impl Statement {
         })
     }
 
-    /// The same statement in another owner's name. A succession stays as it is.
+    /// The same statement in another owner's name. A succession stays as it is, and one about a
+    /// partner is dated just after this, so that it counts in its place.
     pub fn restated(&self, owner: &dyn Signer) -> Signed {
         match self.fact {
             Fact::Successor => Ok(self.clone()),
+            Fact::Partner(..) | Fact::PartnerRemoved(_) => {
+                Self::sign(None, self.fact.clone(), self.key, Timestamp(self.at.0 + 1), owner)
+            }
             _ => Self::sign(self.log, self.fact.clone(), self.key, self.at, owner),
         }
     }
@@ -125,6 +175,28 @@ impl Statement {
     /// What is stated.
     pub fn fact(&self) -> &Fact {
         &self.fact
+    }
+
+    /// The partner that it adds or removes.
+    pub fn partner(&self) -> Option<&OrgName> {
+        if let Fact::Partner(org, _) | Fact::PartnerRemoved(org) = &self.fact {
+            Some(org)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it names our organisation.
+    pub fn is_org(&self) -> bool {
+        matches!(self.fact, Fact::Org(..))
+    }
+
+    /// Whether both name our organisation for one owner, and this is the later.
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.is_org()
+            && other.is_org()
+            && self.owner == other.owner
+            && (self.at, self.signature.0) > (other.at, other.signature.0)
     }
 
     /// The key that it is about.
@@ -190,18 +262,24 @@ impl Wire {
         at: Timestamp,
         owner: PublicKey,
     ) -> Self {
-        let (name, agent) = match fact {
-            Fact::Retired(agent) => ("retired", Some(agent)),
-            Fact::Revoked(agent) => ("revoked", Some(agent)),
-            Fact::LogKey => ("log-key", None),
-            Fact::Successor => ("successor", None),
+        let (name, agent, org) = match fact {
+            Fact::Retired(agent) => ("retired", Some(agent), None),
+            Fact::Revoked(agent) => ("revoked", Some(agent), None),
+            Fact::LogKey => ("log-key", None, None),
+            Fact::Successor => ("successor", None, None),
+            Fact::Org(org, _) => ("org", None, Some(org)),
+            Fact::Partner(org, _) => ("partner", None, Some(org)),
+            Fact::PartnerRemoved(org) => ("partner-removed", None, Some(org)),
         };
         Self {
-            version: if log.is_some() { WITH_LOG } else { VERSION },
+            version: org.map(|_| WITH_ORG).or(log.map(|_| WITH_LOG)).unwrap_or(VERSION),
             log,
             r#type: name.into(),
             agent_id: agent.cloned(),
+            org: org.cloned(),
             public_key,
+            url: if let Fact::Partner(_, url) = fact { url.clone() } else { None },
+            sha256: if let Fact::Org(_, keys) = fact { Some(*keys) } else { None },
             at: at.to_string(),
             owner,
             signature: None,
@@ -209,17 +287,31 @@ impl Wire {
         }
     }
 
+    /// `None` unless it has just the version and the members of its type.
     fn fact(&self) -> Option<Fact> {
-        if self.log.is_some() != (self.version == WITH_LOG) {
-            return None;
-        }
-        match (self.version, &*self.r#type, self.agent_id.clone(), self.countersignature) {
-            (VERSION, "retired", Some(agent), None) => Some(Fact::Retired(agent)),
-            (VERSION | WITH_LOG, "revoked", Some(agent), None) => Some(Fact::Revoked(agent)),
-            (VERSION, "log-key", None, None) => Some(Fact::LogKey),
-            (VERSION, "successor", None, Some(_)) => Some(Fact::Successor),
-            _ => None,
-        }
+        let agent = || self.agent_id.clone().filter(|agent| agent.org().is_none());
+        let fact = match &*self.r#type {
+            "retired" => Fact::Retired(agent()?),
+            "revoked" => Fact::Revoked(agent()?),
+            "log-key" => Fact::LogKey,
+            "successor" => Fact::Successor,
+            "org" => Fact::Org(self.org.clone()?, self.sha256?),
+            "partner" => Fact::Partner(self.org.clone()?, self.url.clone()),
+            "partner-removed" => Fact::PartnerRemoved(self.org.clone()?),
+            _ => return None,
+        };
+        let log = self.log.filter(|_| matches!(fact, Fact::Revoked(_)));
+        let expected = Self {
+            at: self.at.clone(),
+            signature: self.signature,
+            countersignature: if fact == Fact::Successor {
+                Some(self.countersignature?)
+            } else {
+                None
+            },
+            ..Self::unsigned(log, &fact, self.public_key, Timestamp::default(), self.owner)
+        };
+        (expected == *self).then_some(fact)
     }
 
     fn signing_input(&self) -> Vec<u8> {

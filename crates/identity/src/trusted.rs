@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use handseal_core::{Digest, Timestamp};
 
-use crate::{Fact, Keyring, Lineage, PublicKey, Registry, Statement};
+use crate::{Fact, Keyring, Lineage, PartnerSource, PublicKey, Registry, Statement};
 
 /// The owners, agents' keys and log keys that count, given the statements and registry so far.
 #[derive(Clone, Debug)]
@@ -50,6 +50,11 @@ impl TrustedKeys {
         self.registry_signer = Some(registry.signer());
     }
 
+    /// Says where to find the partners' keys.
+    pub fn set_partners(&mut self, partners: Arc<dyn PartnerSource>) {
+        Arc::make_mut(&mut self.keyring).set_partners(partners);
+    }
+
     /// Moves on to a record that was logged at `time`, and returns the agents' keys for it.
     ///
     /// What has ended by then stays ended, so dating a later record back revives nothing.
@@ -59,6 +64,11 @@ impl TrustedKeys {
         }
         self.registry_signer.take_if(|owner| !self.lineage.was_trusted_at(*owner, time));
         if self.registry_signer.is_some() { &self.keyring } else { &self.no_keys }
+    }
+
+    /// The owner who signed the registry.
+    pub fn registry_signer(&self) -> Option<PublicKey> {
+        self.registry_signer
     }
 
     /// The agents' keys so far.

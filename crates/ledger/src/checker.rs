@@ -16,15 +16,15 @@ use handseal_core::{Clock, SystemClock, Timestamp, lock};
 use handseal_gateway::{
     Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict, flow::Note,
 };
-use handseal_identity::{Keyring, RegistryFault};
+use handseal_identity::{Envelope, Keyring, RegistryFault};
 use handseal_replay::{Batch, NonceEntry};
 use handseal_store::Store;
 use recorder::{Decided, Recorder};
 use zeroize::Zeroizing;
 
 use crate::{
-    Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger, Tail,
-    index::Index, keys::source::Hosted, nonces::Nonces,
+    Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger, Partners,
+    Tail, index::Index, keys::source::Hosted, nonces::Nonces,
 };
 
 /// After this long without a batch, other processes may have logged a great deal.
@@ -99,9 +99,20 @@ impl Checker {
             .map_or_else(Verdict::refused, |inspection| self.conclude(inspection))
     }
 
+    /// Checks a response to `question`, which its recipient signed. One that is signed as that needs
+    /// only the rule that admits the question. Give only a question whose answer you await.
+    pub fn check_response(&self, request: Request, question: Envelope) -> Verdict {
+        self.conclude(self.inspector(Caller::Agent).inspect(request).responding_to(question))
+    }
+
+    /// The log's partners.
+    pub fn partners(&self) -> Partners {
+        Partners(self.0.ledger.clone())
+    }
+
     /// The log's handoffs.
     pub fn handoffs(&self) -> Handoffs {
-        Handoffs(self.0.index.clone())
+        Handoffs(self.0.index.clone(), Vec::new())
     }
 
     /// The way to log an application's own events.

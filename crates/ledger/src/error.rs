@@ -5,7 +5,9 @@ use std::{io, path::PathBuf};
 use handseal_audit::{Break, StoreError, Unwritable};
 use handseal_core::Code;
 use handseal_gateway::InvalidSettings;
-use handseal_identity::{NoRandomness, PublicKey, RegistryFault, SignError};
+use handseal_identity::{
+    BundleFault, NoRandomness, PartnerFault, PublicKey, RegistryFault, SignError,
+};
 
 /// Why something was not done. Each message names the cause and, where there is one, the way out.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,12 @@ pub enum Error {
     /// There is no registry to trust.
     #[error(transparent)]
     Registry(#[from] RegistryFault),
+    /// A partner's bundle was refused.
+    #[error(transparent)]
+    Bundle(#[from] BundleFault),
+    /// An organisation is no partner, or is refused.
+    #[error(transparent)]
+    Partner(#[from] PartnerFault),
     /// The log has records, and the key that authenticates them is gone.
     #[error("the log has records, but its chain key {} is missing: check the secrets folder (HANDSEAL_SECRETS), restore it or, if it is lost, run `handseal recover`", .0.display())]
     ChainKeyMissing(PathBuf),
@@ -136,6 +144,9 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::Registry(fault) if fault.is_expiry() => Code::Refused(fault.code()),
+            Self::Bundle(_) => Code::Refused("bundle"),
+            Self::Partner(PartnerFault::Unreadable(..)) => Code::Setup,
+            Self::Partner(fault) => Code::Refused(fault.code()),
             Self::Handoff(refusal) => refusal.code(),
             Self::NoHandoff(_) => Code::Refused("no-handoff"),
             Self::NotAllowed(_) => Code::Refused("not-allowed"),

@@ -1,15 +1,18 @@
 //! What a log's keeper gives an outsider: checkpoints, exports and proofs.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use handseal_audit::{Checkpoint, Record, StoreError, records::keys::KeyLog};
+use handseal_audit::{
+    Checkpoint, LogLine, Record, StoreError,
+    records::{keys::KeyLog, partner::PartnerRecord},
+};
 use handseal_core::lock;
 use handseal_fs::{Context, MAX_BUNDLE_BYTES};
 use handseal_handoff::{
-    HandoffId, Logged,
-    proof::{FORMAT, Included, Proof, VERSION},
+    Body, HandoffId, Logged,
+    proof::{FORMAT, Included, PARTNER_VERSION, Proof, VERSION},
 };
-use handseal_identity::{Fact, Keyring, SignedRegistry, Statement};
+use handseal_identity::{Fact, Keyring, PartnerChange, PublicKey, SignedRegistry, Statement};
 use handseal_store::FileStore;
 use serde_json::value::RawValue;
 
@@ -84,6 +87,7 @@ fn gather(
     lines.sort_by_key(|line| line.cursor);
     let (mut keys, mut records, mut registries, mut signers) =
         (Arc::default(), Vec::new(), Vec::new(), Vec::new());
+    let (mut partner, mut partners_keys) = (None, Vec::new());
     for line in &lines {
         let Some(record) =
             Record::parse(&line.bytes).ok().filter(|record| record.seq < checkpoint.size())
@@ -95,7 +99,12 @@ fn gather(
             let hashes = lookup.prove(record.seq, &line.bytes, checkpoint)?;
             records.push(Included::new(record.seq, &line.bytes, &hashes));
             registries.extend(keys.registry().cloned());
-            signers.push(step.public_key());
+            let Body { author, counterparty, .. } = step.body();
+            partner = author.org().or(counterparty.org()).map(str::to_owned);
+            match author.org() {
+                Some(_) => partners_keys.push((record.seq, step.public_key())),
+                None => signers.push(step.public_key()),
+            }
         }
     }
     if records.is_empty() {
@@ -105,14 +114,21 @@ fn gather(
     let bears_on_it = |said: &&Statement| match said.fact() {
         Fact::Retired(_) | Fact::Revoked(_) => signers.contains(&said.key()),
         Fact::LogKey => checkpoint.is_signed_by(said.key()),
+        Fact::Org(..) => partner.is_some(),
         _ => true,
     };
+    let partners = partner
+        .iter()
+        .map(|org| partner_records(lookup, org, &partners_keys, checkpoint))
+        .next()
+        .transpose()?;
     let revoked =
         find(lookup, id, in_force)?.and_then(|found| found.handoff.key_revoked().cloned());
     let proof = Proof {
         revoked_ancestor: revoked.filter(|step| step.interaction_id != *id),
         format: FORMAT.into(),
-        version: VERSION,
+        version: if partner.is_some() { PARTNER_VERSION } else { VERSION },
+        partners: partners.unwrap_or_default(),
         interaction_id: id.clone(),
         records,
         checkpoint: Some(checkpoint.to_string()),
@@ -124,4 +140,46 @@ fn gather(
         signature: None,
     };
     Ok((proof, registries))
+}
+
+/// The records about `org` that were in force at each of its `steps` and at the end, and the first
+/// that revokes each step's key. The last shows the way to the partner's present owner.
+fn partner_records(
+    lookup: &mut Lookup<'_>,
+    org: &str,
+    steps: &[(u64, PublicKey)],
+    checkpoint: &Checkpoint,
+) -> Result<Vec<Included>, Error> {
+    let lines = lookup.lines(Term::Partner(org), usize::MAX)?;
+    let (mut statements, mut bundles, mut wanted) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut unrevoked = Vec::from_iter(steps.iter().map(|(_, key)| *key));
+    let mut points = Vec::from_iter(steps.iter().map(|(seq, _)| *seq).chain([checkpoint.size()]));
+    for line in &lines {
+        let Ok(record) = Record::parse(&line.bytes) else { continue };
+        match PartnerRecord::read(&record).and_then(Result::ok).map(|it| it.change) {
+            Some(PartnerChange::Statement { .. }) => statements.push((record.seq, line)),
+            Some(PartnerChange::Bundle { bundle, .. }) => {
+                bundles.push((record.seq, line));
+                let is_revoked =
+                    |key: &mut PublicKey| bundle.revoked().iter().any(|it| it.key == *key);
+                if unrevoked.extract_if(.., is_revoked).count() > 0
+                    && record.seq < checkpoint.size()
+                {
+                    points.push(record.seq + 1);
+                }
+            }
+            _ => {}
+        }
+    }
+    for point in points {
+        let last = |all: &[(u64, _)], before| all.iter().rfind(|(seq, _)| *seq < before).copied();
+        let bundle = last(&bundles, point);
+        // A bundle is judged by the pin under which it was logged.
+        let pin = bundle.and_then(|(seq, _)| last(&statements, seq));
+        wanted.extend([last(&statements, point), bundle, pin].into_iter().flatten());
+    }
+    let include = |(seq, line): (u64, &LogLine)| {
+        Ok(Included::new(seq, &line.bytes, &lookup.prove(seq, &line.bytes, checkpoint)?))
+    };
+    wanted.into_iter().map(include).collect()
 }

@@ -5,11 +5,11 @@ pub(crate) mod query;
 use std::{ops::ControlFlow, sync::Arc};
 
 use handseal_audit::{Event, Outcome, records::action};
-use handseal_core::AgentId;
+use handseal_core::{AgentId, OrgName};
 use handseal_gateway::flow::Note;
 use handseal_handoff::{
-    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Record, Reply, State, Summary,
-    Violation,
+    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Payload, Record, Reply, State,
+    Summary, Violation,
 };
 use handseal_identity::{Keyring, Signer};
 use handseal_payload::{Field, validate_verbatim};
@@ -28,9 +28,14 @@ use crate::{
 /// a conflict. But once a handoff rests on a [revoked key](Handoff::key_revoked), it can only be
 /// declined or cancelled.
 #[derive(Clone)]
-pub struct Handoffs(pub(crate) Arc<Index>);
+pub struct Handoffs(pub(crate) Arc<Index>, pub(crate) Vec<Payload>);
 
 impl Handoffs {
+    /// Has each step for a partner sign that these [plain texts](Record::texts) are in its content.
+    pub fn quoting(self, texts: Vec<Payload>) -> Self {
+        Self(self.0, texts)
+    }
+
     /// Opens a handoff in `author`'s name. The policy must let that agent message the other.
     pub fn request(
         &self,
@@ -74,10 +79,15 @@ impl Handoffs {
         self.0.ledger.source.check_expiry()?;
         self.0.look_up_and_write(
             |lookup| find(lookup, id, &self.revocations()),
-            |found, _| {
+            |found, writer| {
                 let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
                 let (kind, state) = (Kind::Result, handoff.state());
                 handoff.check_keys(kind)?;
+                writer
+                    .keys_in_force()
+                    .keyring
+                    .clone()?
+                    .check_partner(&handoff.request().body().author)?;
                 match state {
                     State::Acknowledged => Ok(()),
                     _ => Err(Violation::OutOfOrder { kind, state }.into()),
@@ -89,9 +99,10 @@ impl Handoffs {
     /// Checks a record made elsewhere, and logs it here. Returns false if it was here already.
     pub fn record(&self, record: &Record) -> Result<bool, Error> {
         record.check_signature()?;
+        let record = &self.as_known(record)?;
         let body = record.body();
         let read = |lookup: &mut Lookup<'_>| {
-            let nonce_is_used = !lookup.lines(Term::Nonce(body.nonce.as_str()), 1)?.is_empty();
+            let nonce_is_used = !lookup.lines(Term::Nonce(&body.nonce_key()), 1)?.is_empty();
             let keys = self.revocations();
             Ok((
                 find_any(lookup, Some(&body.id), &keys)?,
@@ -120,6 +131,45 @@ impl Handoffs {
             )?;
             self.append(writer, record.clone(), Note::turned_away).map(|_| true)
         })
+    }
+
+    /// A record from elsewhere, with the names and the id that it has here.
+    pub fn as_known(&self, record: &Record) -> Result<Record, Error> {
+        let mut keys = self.0.ledger.keys_in_force();
+        if record.body().is_between_orgs() && keys.org().is_none() {
+            keys = self.0.ledger.read_keys_in_force()?;
+        }
+        Ok(record.clone().seen_from(keys.org()))
+    }
+
+    /// The id here of a handoff that may be one of ours, written as a partner knows it.
+    pub fn own_id(&self, id: HandoffId) -> Result<HandoffId, Error> {
+        let keys = id.as_str().contains('@').then(|| self.0.ledger.keys_in_force());
+        match keys.and_then(|keys| Some(id.seen_from(keys.org()?))) {
+            Some(own) if own != id && !self.has(&id)? => Ok(own),
+            _ => Ok(id),
+        }
+    }
+
+    /// The same for a person, who may also leave out a partner's name. A program must not, since a
+    /// partner chooses its own ids.
+    pub fn typed_id(&self, id: HandoffId) -> Result<HandoffId, Error> {
+        let id = self.own_id(id)?;
+        if self.0.ledger.keys_in_force().org().is_none() || self.has(&id)? {
+            return Ok(id);
+        }
+        let mut theirs = self.0.look_up(|lookup| query::at_partners(lookup, &id))?;
+        match (theirs.pop_first(), theirs.first()) {
+            (Some(one), Some(other)) => Err(Refusal::Malformed(format!(
+                "several partners have a handoff {id}: write {one}, {other} or the like"
+            ))
+            .into()),
+            (only, _) => Ok(only.unwrap_or(id)),
+        }
+    }
+
+    fn has(&self, id: &HandoffId) -> Result<bool, Error> {
+        Ok(!self.0.look_up(|lookup| lookup.cursors(Term::Handoff(id.as_str())))?.is_empty())
     }
 
     /// The handoff with this id.
@@ -169,6 +219,10 @@ impl Handoffs {
         judge: impl Fn(Option<&Handoff>, Option<&Handoff>, &mut Writer<'_>) -> Result<Next, Error>,
     ) -> Result<Record, Error> {
         let mut signed: Option<Record> = None;
+        let sign = |body: Body, org: Option<OrgName>, key: &dyn Signer| {
+            let body = org.iter().try_fold(body, Body::in_full)?;
+            Ok::<_, Error>(body.try_sign_with_texts(&self.1, key)?.seen_from(org.as_ref()))
+        };
         loop {
             let attempt = self.0.look_up_and_try(&read, |(so_far, parent), writer| {
                 let (so_far, parent) = (so_far.as_ref(), parent.as_ref());
@@ -178,17 +232,18 @@ impl Handoffs {
                     }
                     Next::New(body) => body,
                 };
+                let org = writer.keys_in_force().org().cloned();
                 let still_fits = |it: &Record| Handoff::admits(it.body(), so_far, parent).is_ok();
                 let record = match (key.in_memory(), signed.take().filter(still_fits)) {
-                    (Some(key), _) => body.try_sign(key)?,
+                    (Some(key), _) => sign(body, org, key)?,
                     (None, Some(record)) => record,
-                    (None, None) => return Ok(ControlFlow::Continue(body)),
+                    (None, None) => return Ok(ControlFlow::Continue((body, org))),
                 };
                 self.append(writer, record, Note::refused).map(ControlFlow::Break)
             })?;
             match attempt {
                 ControlFlow::Break(record) => return Ok(record),
-                ControlFlow::Continue(body) => signed = Some(body.try_sign(key)?),
+                ControlFlow::Continue((body, org)) => signed = Some(sign(body, org, key)?),
             }
         }
     }
@@ -212,6 +267,8 @@ impl Handoffs {
                 writer.append(&refusal(from, to.as_str(), &["not-allowed"]).event())?;
                 return Err(Error::NotAllowed(pair));
             }
+            // Or no answer could be recorded.
+            writer.keys_in_force().keyring.clone()?.check_partner(to)?;
         }
         check_words(body)?;
         writer.append(&record.event())?;

@@ -9,12 +9,14 @@ use std::{
 };
 
 use handseal_audit::records::keys::{KeyEvent, KeyLog};
-use handseal_core::{Digest, Timestamp};
+use handseal_core::{Digest, OrgName, Timestamp};
 use handseal_identity::{
     Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, SignedRegistry, Statement,
     TrustedKeys, sha256,
 };
 use source::ConfiguredKeys;
+
+use crate::partners::logged::{LoggedPartners, PartnerLog};
 
 type Registered = (Arc<Registry>, Arc<Keyring>);
 
@@ -32,6 +34,8 @@ pub struct KeysInForce {
     pub owners: Owners,
     /// The keys that may sign checkpoints.
     pub log_keys: Vec<PublicKey>,
+    /// The partners, which only the log holds.
+    pub partners: LoggedPartners,
     pub(crate) configured: Arc<ConfiguredKeys>,
     pub(crate) logged: Arc<KeyLog>,
 }
@@ -42,7 +46,7 @@ impl KeysInForce {
     /// `remembered` are statements that the log once held, and may have lost.
     pub(crate) fn new(
         configured: Arc<ConfiguredKeys>,
-        logged: Arc<KeyLog>,
+        (logged, partners): (Arc<KeyLog>, LoggedPartners),
         remembered: &[Statement],
         log_outranks: bool,
         now: Timestamp,
@@ -55,15 +59,18 @@ impl KeysInForce {
         );
         // A verifier judges a statement by the time at which it is logged.
         let in_log = HashSet::<_>::from_iter(logged.statements());
-        let is_new = |said: &&Statement| !in_log.contains(said) && lineage.admits(said, now);
+        let is_new = |said: &&Statement| {
+            !in_log.contains(said) && lineage.admits(said, now) && !logged.has_replacement(said)
+        };
         let remembered_too = HashSet::<_>::from_iter(remembered);
         let others = configured.statements.iter().filter(|said| !remembered_too.contains(said));
         let new = Vec::from_iter(remembered.iter().chain(others).filter(is_new).cloned());
         // An owner that has been unpinned is not trusted again by setting the clock back.
         let is_trusted = |owner| lineage.was_trusted_at(owner, Timestamp(u64::MAX));
-        // A revocation holds whoever is trusted by now.
+        // A revocation holds whoever is trusted by now, and so does the organisation's name.
         let holds = |said: &&Statement| {
-            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor) || is_trusted(said.owner())
+            matches!(said.fact(), Fact::Revoked(_) | Fact::Successor | Fact::Org(..))
+                || is_trusted(said.owner())
         };
         let statements =
             Vec::from_iter(logged.statements().iter().filter(holds).chain(&new).cloned());
@@ -97,13 +104,28 @@ impl KeysInForce {
         };
 
         let mut trusted = TrustedKeys::new(lineage, &[]);
+        trusted.set_partners(Arc::new(partners.clone()));
         statements.iter().for_each(|said| trusted.state(said));
         registry.iter().for_each(|registry| trusted.set_registry(registry));
         let (keyring, log_keys) = (registry.clone().map(|_| trusted.keyring()), trusted.log_keys());
         // A succession goes first, since the registry that comes with it is the successor's.
         let events =
             new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
-        (Self { registry, keyring, statements, owners, log_keys, configured, logged }, events)
+        (
+            Self { registry, keyring, statements, owners, log_keys, partners, configured, logged },
+            events,
+        )
+    }
+
+    /// The statement that names our organisation: a current owner's before any other, then the latest.
+    pub fn org_statement(&self) -> Option<&Statement> {
+        let all = self.statements.iter().filter(|said| said.is_org());
+        all.max_by_key(|said| (self.owners.is_pinned(said.owner()), said.at()))
+    }
+
+    /// Our organisation's name, if it has one.
+    pub fn org(&self) -> Option<&OrgName> {
+        self.keyring.as_ref().ok()?.org()
     }
 
     /// The registry and the statements, as `keys import` takes them.
@@ -120,8 +142,9 @@ impl KeysInForce {
             _ => None,
         });
         let registry = self.registry.as_ref().ok().map(|it| (it.signer(), it.signed_at()));
-        let json = serde_json::to_vec(&(registry, BTreeSet::from_iter(ended)));
-        sha256(&json.expect("lists of numbers and strings are JSON"))
+        let json = serde_json::to_string(&(registry, BTreeSet::from_iter(ended)));
+        let named = self.org_statement().map(|said| said.at().to_string()).unwrap_or_default();
+        sha256((json.expect("lists of numbers and strings are JSON") + &named).as_bytes())
     }
 
     /// These keys with what `exported` adds to them on the word of the same owners. Nothing that
@@ -142,7 +165,13 @@ impl KeysInForce {
         let mut seen = HashSet::new();
         let once = statements.iter().filter(|said| seen.insert(*said)).cloned().collect();
         let configured = ConfiguredKeys::new(Some(owners), Ok(registry), once).into();
-        let (keys, _) = Self::new(configured, self.logged.clone(), &self.statements, true, now);
+        let (keys, _) = Self::new(
+            configured,
+            (self.logged.clone(), self.partners.clone()),
+            &self.statements,
+            true,
+            now,
+        );
         keys.registry.clone().map(|_| keys)
     }
 
@@ -171,8 +200,15 @@ impl KeysInForce {
     }
 
     /// Whether it was worked out from these very values.
-    pub(crate) fn is_from(&self, configured: &Arc<ConfiguredKeys>, logged: &Arc<KeyLog>) -> bool {
-        Arc::ptr_eq(configured, &self.configured) && Arc::ptr_eq(logged, &self.logged)
+    pub(crate) fn is_from(
+        &self,
+        configured: &Arc<ConfiguredKeys>,
+        logged: &Arc<KeyLog>,
+        partners: &Arc<PartnerLog>,
+    ) -> bool {
+        Arc::ptr_eq(configured, &self.configured)
+            && Arc::ptr_eq(logged, &self.logged)
+            && Arc::ptr_eq(partners, &self.partners.log)
     }
 
     /// The registry and the agents' keys, or `None` if there has never been a registry.

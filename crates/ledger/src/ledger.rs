@@ -13,6 +13,7 @@ use handseal_store::{FileStore, Log, Store};
 
 use crate::{
     Error, KeySource, KeysInForce,
+    partners::logged::{LoggedPartners, PartnerLog},
     position::Position,
     summary::LogSummary,
     watermark::{Saved, Standing, Watermark, WatermarkFiles},
@@ -30,8 +31,11 @@ pub struct Ledger {
     /// Held for as long as the log is being read or written.
     pub(crate) state: Mutex<Option<WriterState>>,
     /// What the log last said about keys, and what followed from it. Never held over the store.
-    pub(crate) keys: Mutex<(Arc<KeyLog>, Option<Arc<KeysInForce>>)>,
+    pub(crate) keys: Mutex<(LoggedKeys, Option<Arc<KeysInForce>>)>,
 }
+
+/// What a log says of our own keys, and of partners.
+pub(crate) type LoggedKeys = (Arc<KeyLog>, Arc<PartnerLog>);
 
 /// What this process knows between transactions.
 pub(crate) struct WriterState {
@@ -65,12 +69,14 @@ impl Ledger {
     /// the one answer in a running process, and it never waits for the store.
     pub fn keys_in_force(&self) -> Arc<KeysInForce> {
         // Files are written before they are logged. Read in the other order, they could look rolled back.
-        let (logged, known) = &mut *lock(&self.keys);
+        let ((logged, partners), known) = &mut *lock(&self.keys);
         let configured = self.source.configured_keys();
-        known.take_if(|known| !known.is_from(&configured, logged));
+        known.take_if(|known| !known.is_from(&configured, logged, partners));
         let (log_outranks, now) = (self.store.is_shared(), self.source.clock().now());
-        let work_out =
-            || KeysInForce::new(configured, logged.clone(), &[], log_outranks, now).0.into();
+        let work_out = || {
+            let logged = (logged.clone(), self.partners(partners));
+            KeysInForce::new(configured, logged, &[], log_outranks, now).0.into()
+        };
         known.get_or_insert_with(work_out).clone()
     }
 
@@ -89,7 +95,7 @@ impl Ledger {
             known.check(self.store_name(), &*log, &summary).map(|_| summary)
         });
         match read {
-            Ok(summary) => lock(&self.keys).0 = summary.keys,
+            Ok(summary) => lock(&self.keys).0 = (summary.keys, summary.partners),
             // The files may lack a revocation too.
             Err(error @ (Error::LogCut(_) | Error::OlderCopy(..) | Error::OtherStore(_))) => {
                 return Err(error);
@@ -98,6 +104,15 @@ impl Ledger {
             Err(_) => {}
         }
         Ok(self.keys_in_force())
+    }
+
+    pub(crate) fn partners(&self, log: &Arc<PartnerLog>) -> LoggedPartners {
+        LoggedPartners { log: log.clone(), store: self.store.clone(), source: self.source.clone() }
+    }
+
+    /// The key that signs checkpoints, if there is one.
+    pub fn log_key(&self) -> Option<Arc<SigningKey>> {
+        self.source.log_key(false).ok().flatten()
     }
 
     /// The log as it stands, if it is the home's.
@@ -201,7 +216,7 @@ impl Ledger {
             summary => summary?,
         };
         let standing = lock(&self.watermark).0.check(self.store_name(), log, &state.summary)?;
-        lock(&self.keys).0 = state.summary.keys.clone();
+        lock(&self.keys).0 = (state.summary.keys.clone(), state.summary.partners.clone());
         Ok((state, standing))
     }
 

@@ -30,6 +30,7 @@ mod keys;
 mod ledger;
 mod migrate;
 mod nonces;
+mod partners;
 mod position;
 mod recovery;
 mod summary;
@@ -46,6 +47,7 @@ pub use keys::{
     KeysInForce,
     source::{ConfiguredKeys, KeySource, Keys},
 };
+pub use partners::{Imported, Partners, logged::LoggedPartners};
 pub use tail::{Filter, Tail};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]

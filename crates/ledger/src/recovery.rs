@@ -6,6 +6,7 @@ use handseal_audit::{
     ChainKey, ChainLink, Integrity, Log, is_torn,
     records::{
         keys::KeyLog,
+        partner::Part,
         recovery::{Recovery, Spans},
     },
 };
@@ -13,8 +14,13 @@ use handseal_core::{Timestamp, lock};
 use handseal_replay::Guard;
 
 use crate::{
-    Error, Ledger, Writer, ledger::WriterState, nonces, position::check_supported,
-    summary::LogSummary, writer::ANOTHER_INSTANCE,
+    Error, Ledger, Writer,
+    ledger::WriterState,
+    nonces,
+    partners::logged::{PartnerLog, Place},
+    position::check_supported,
+    summary::LogSummary,
+    writer::ANOTHER_INSTANCE,
 };
 
 /// All that can still be read from a log, whatever its state.
@@ -22,6 +28,7 @@ use crate::{
 struct Salvage {
     damage: Option<String>,
     keys: Arc<KeyLog>,
+    partners: PartnerLog,
     recovery: Recovery,
     /// Those of its messages.
     dates: Spans,
@@ -89,6 +96,8 @@ impl Ledger {
         let last = known.iter().map(|known| known.generation()).fold(recovery.generation, u64::max);
         recovery.generation = now.0.max(last.saturating_add(1));
         let log_key = self.source.log_key(false)?;
+        let partners =
+            Vec::from_iter(key.iter().flat_map(|key| found.partners.salvage(&*log, key)));
         let summary = if found.damage.is_some() {
             recovery.barred.add(found.dates.iter(), now);
             log.set_all_aside(
@@ -108,6 +117,7 @@ impl Ledger {
         writer.record_repair()?;
         writer.record_recovery(recovery.clone())?;
         writer.record_keys()?;
+        writer.recall_partners(partners)?;
         writer.record_instance()?;
         writer.commit_with_checkpoint().map(|_| Some(recovery))
     }
@@ -139,6 +149,8 @@ fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salv
             });
             if let Some(Ok(recovery)) = Recovery::read(&record) {
                 found.recovery = recovery;
+            } else if let Some((org, part)) = Part::read(&record) {
+                found.partners.note(org, part, Place(line.cursor, 0), None);
             }
         }
     }

@@ -7,6 +7,7 @@ use handseal_audit::{
     records::{
         action,
         keys::{KeyEvent, KeyLog},
+        partner::Part,
         policy::{PolicyRecord, Rules},
         recovery::{Recovery, StoreInstance},
     },
@@ -15,7 +16,11 @@ use handseal_core::{Digest, Timestamp};
 use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, cache, position::Position};
+use crate::{
+    Error, cache,
+    partners::logged::{PartnerLog, Place},
+    position::Position,
+};
 
 /// Room for gateways that share a log and take turns under different configs.
 const KNOWN_RULES: usize = 8;
@@ -30,6 +35,8 @@ pub(crate) struct LogSummary {
     /// It names the log.
     pub(crate) first_leaf: Option<Digest>,
     pub(crate) keys: Arc<KeyLog>,
+    #[serde(default, skip_serializing_if = "PartnerLog::is_empty")]
+    pub(crate) partners: Arc<PartnerLog>,
     /// The latest time in any record.
     pub(crate) latest: Timestamp,
     /// The size and root of the last checkpoint that the log was seen to extend.
@@ -101,7 +108,7 @@ impl LogSummary {
         next.position = next.position.follow(log, key, |record, at| {
             next.push(at.head.hash, record.time);
             root = root.or_else(|| root_if_due(&next.tree));
-            next.take(record);
+            next.take(record, at.cursor);
             Ok(())
         })?;
         match unchecked {
@@ -116,11 +123,13 @@ impl LogSummary {
         self.rules = [rules].into_iter().chain(others).take(KNOWN_RULES).cloned().collect();
     }
 
-    fn take(&mut self, record: &Record<'_>) {
+    fn take(&mut self, record: &Record<'_>, cursor: u64) {
         KeyLog::follow(&mut self.keys, record);
         self.key_records += u64::from(KeyEvent::is_action(&record.action));
         if let Some(Ok(recovery)) = Recovery::read(record) {
             self.recovery = recovery.into();
+        } else if let Some((org, part)) = Part::read(record) {
+            Arc::make_mut(&mut self.partners).note(org, part, Place(cursor, 0), None);
         } else if record.action == action::STORE
             && let Ok(StoreInstance { instance }) = record.detail()
         {

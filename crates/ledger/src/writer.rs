@@ -1,6 +1,7 @@
 //! The one way to write to a log: lock, catch up, append, commit.
 
 use std::{
+    collections::BTreeMap,
     ops::Deref,
     sync::{Arc, MutexGuard, atomic::Ordering},
     time::Duration,
@@ -11,13 +12,14 @@ use handseal_audit::{
     records::{
         action,
         keys::KeyLog,
+        partner::PartnerRecord,
         policy::Rules,
         recovery::{Recovery, StoreInstance},
     },
 };
-use handseal_core::{Digest, Timestamp, lock};
+use handseal_core::{Digest, OrgName, Timestamp, lock};
 use handseal_gateway::Settings;
-use handseal_identity::{Registry, SigningKey, Statement};
+use handseal_identity::{Partner, PartnerChange, Registry, SigningKey, Statement};
 use handseal_replay::Guard;
 use handseal_store::{Log, Transaction};
 use serde::Serialize;
@@ -25,6 +27,10 @@ use serde::Serialize;
 use crate::{
     ConfiguredKeys, Error, KeysInForce, Ledger,
     ledger::WriterState,
+    partners::{
+        copies,
+        logged::{LoggedPartners, Place},
+    },
     position::Position,
     summary::LogSummary,
     watermark::{Standing, WatermarkFiles},
@@ -67,7 +73,11 @@ impl Ledger {
             }
             writer.recall_statements();
         }
+        let has_recovered = writer.is_another_instance() || standing == Standing::Recovered;
         writer.record_keys()?;
+        if has_recovered {
+            writer.recall_partners(Vec::new())?;
+        }
         writer.record_instance()?;
         Ok(writer)
     }
@@ -122,6 +132,8 @@ pub struct Writer<'a> {
     recorded: Option<Arc<KeysInForce>>,
     /// Statements to log again, if the log has lost them.
     remembered: Vec<Statement>,
+    /// The partners that have more than a renewal in this transaction.
+    changed: BTreeMap<OrgName, Arc<Partner>>,
 }
 
 /// A transaction that has been committed, and still holds the lock.
@@ -154,6 +166,7 @@ impl<'a> Writer<'a> {
             now,
             recorded,
             remembered: Vec::new(),
+            changed: BTreeMap::new(),
             state,
         }
     }
@@ -215,6 +228,35 @@ impl<'a> Writer<'a> {
         Ok(self.head.records - 1)
     }
 
+    /// The partners, with what has been appended.
+    pub fn partners(&self) -> LoggedPartners {
+        self.ledger.partners(&self.staged.partners)
+    }
+
+    /// Logs a change to `before` that has been accepted.
+    pub(crate) fn append_partner(
+        &mut self,
+        before: &Partner,
+        change: PartnerChange,
+    ) -> Result<(), Error> {
+        let (org, after) = (before.org().clone(), Arc::new(before.with(change.clone())?));
+        let (record, tip) = (PartnerRecord::new(org.clone(), change), self.tip());
+        let place = Place(tip.cursor, self.lines.len() + usize::from(tip.head.records > 0));
+        self.append(&record.event())?;
+        if !matches!(record.change, PartnerChange::Renewal { .. }) {
+            self.changed.insert(org.clone(), after.clone());
+        }
+        Arc::make_mut(&mut self.staged.partners).note(org, record.part(), place, Some(after));
+        Ok(())
+    }
+
+    /// Logs again what the log has lost of these partners, and of those that the home has copies of.
+    pub(crate) fn recall_partners(&mut self, mut partners: Vec<Partner>) -> Result<(), Error> {
+        partners.extend(self.ledger.source.home().into_iter().flat_map(copies::load));
+        partners.iter().try_for_each(|partner| self.recall_partner(partner))?;
+        self.record_keys()
+    }
+
     /// Whether there is anything to commit.
     pub fn has_appended(&self) -> bool {
         !self.lines.is_empty()
@@ -236,13 +278,15 @@ impl<'a> Writer<'a> {
 
     fn record_configured(&mut self, configured: &Arc<ConfiguredKeys>) -> Result<(), Error> {
         let last = self.recorded.as_ref();
-        if last.is_some_and(|last| last.is_from(configured, &self.staged.keys)) {
+        if last
+            .is_some_and(|last| last.is_from(configured, &self.staged.keys, &self.staged.partners))
+        {
             return Ok(());
         }
         let log_outranks = self.ledger.store.is_shared();
         let (keys, mut events) = KeysInForce::new(
             configured.clone(),
-            self.staged.keys.clone(),
+            (self.staged.keys.clone(), self.partners()),
             &self.remembered,
             log_outranks,
             self.now,
@@ -377,9 +421,15 @@ impl<'a> Writer<'a> {
             !with_checkpoint && (state.owes_checkpoint || !self.lines.is_empty());
         state.checkpointed = with_checkpoint.then_some(self.now).or(state.checkpointed);
         (state.summary, state.recorded) = (self.staged.clone(), self.recorded.clone());
-        *lock(&self.ledger.keys) = (self.staged.keys.clone(), self.recorded.clone());
-        if self.head.records.saturating_sub(state.cached)
-            >= CACHE_INTERVAL.max(self.staged.keys.weight() as u64)
+        *lock(&self.ledger.keys) =
+            ((self.staged.keys.clone(), self.staged.partners.clone()), self.recorded.clone());
+        if let Some(home) = self.ledger.source.home() {
+            self.changed.values().for_each(|partner| copies::save(home, partner));
+        }
+        // A bundle is as long as many records, and a start is not to read it.
+        if !self.changed.is_empty()
+            || self.head.records.saturating_sub(state.cached)
+                >= CACHE_INTERVAL.max(self.staged.keys.weight() as u64)
         {
             self.staged.save(&*self.ledger.store, &state.key);
             state.cached = self.head.records;
@@ -393,7 +443,7 @@ impl<'a> Writer<'a> {
         let is_endorsed = |key: &Arc<SigningKey>| endorsed.contains(&key.public());
         if !state.log_key.as_ref().is_some_and(is_endorsed) {
             // It may have been made, or replaced, since this process started.
-            state.log_key = self.ledger.source.log_key(false).ok().flatten();
+            state.log_key = self.ledger.log_key();
         }
         let key = state.log_key.as_ref().filter(|key| is_endorsed(key));
         let has_lapsed =

@@ -8,7 +8,7 @@ use handseal_core::AgentId;
 use crate::pattern::Pattern;
 
 /// The longest id, between its two anchors.
-const MAX_PIECE_BYTES: usize = 66;
+const MAX_PIECE_BYTES: usize = 130;
 
 /// Where each pattern is used.
 #[derive(Clone, Debug)]
@@ -75,7 +75,7 @@ impl Index {
         if !self.starred.is_empty() {
             for piece in self.pieces.find_overlapping_iter(&format!("^{agent}$")) {
                 let likely = self.starred[piece.pattern()].iter();
-                uses.extend(likely.filter(|it| it.0.matches(agent.as_str())).map(|it| &it.1));
+                uses.extend(likely.filter(|it| it.0.matches_agent(agent)).map(|it| &it.1));
             }
         }
         uses

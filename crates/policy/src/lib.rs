@@ -7,7 +7,8 @@
 //! 3. The recipient is a sub-agent session of an agent that the sender may spawn.
 //! 4. The sender is a sub-agent session of an agent that the recipient may spawn.
 //!
-//! The default policy admits nobody.
+//! The default policy admits nobody. A partner's agent, such as `quoter@globex`, is matched only by a
+//! pattern with an `@`. It spawns nothing, is never spawned, and reaches only our own agents.
 //!
 //! ```
 //! use handseal_policy::{Party, Policy, Rule};
@@ -77,7 +78,7 @@ impl Policy {
             listed.insert(match text::trim(child.as_ref()) {
                 "" => continue,
                 "*" => "*".into(),
-                id => id.parse::<AgentId>()?.to_string(),
+                id => id.parse::<AgentId>()?.own()?.to_string(),
             });
         }
         self.subagents.extend((!listed.is_empty()).then_some((parent, listed)));
@@ -97,7 +98,8 @@ impl Policy {
     /// Whether `parent` may spawn a sub-agent of `child`.
     pub fn may_spawn(&self, parent: &AgentId, child: &AgentId) -> bool {
         let names = |listed: &BTreeSet<_>| listed.contains("*") || listed.contains(child.as_str());
-        parent == child || self.subagents.get(parent).is_some_and(names)
+        let are_own = parent.org().or(child.org()).is_none();
+        are_own && (parent == child || self.subagents.get(parent).is_some_and(names))
     }
 
     /// Judges one message.
@@ -137,7 +139,9 @@ impl Policy {
     }
 
     fn find(&self, from: &AgentId, to: &AgentId, tool: Option<&str>) -> Option<Admission<'_>> {
-        if from == to {
+        if from.org().and(to.org()).is_some() {
+            return None;
+        } else if from == to {
             return Some(Admission::Itself);
         }
         let covers =
@@ -216,14 +220,28 @@ impl<'a> Party<'a> {
 
 /// No rule admits the pair.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "agent \"{from}\" may not message \"{to}\": add {{ from: \"{from}\", to: \"{to}\" }} to agents.messaging.rules or, for both directions, set tools.agentToAgent.enabled and list both in tools.agentToAgent.allow"
-)]
+#[error("agent \"{from}\" may not message \"{to}\": {}", self.advice())]
 pub struct NotAllowed {
     /// The sender.
     pub from: AgentId,
     /// The recipient.
     pub to: AgentId,
+}
+
+impl NotAllowed {
+    fn advice(&self) -> String {
+        let Self { from, to } = self;
+        let rule = format!("add {{ from: \"{from}\", to: \"{to}\" }} to agents.messaging.rules");
+        match (from.org(), to.org()) {
+            (None, None) => {
+                rule + " or, for both directions, set tools.agentToAgent.enabled and list both in tools.agentToAgent.allow"
+            }
+            (Some(_), Some(_)) => {
+                "neither is of this organisation, which carries nothing between others".into()
+            }
+            _ => rule,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use handseal_core::text;
+use handseal_core::{AgentId, text};
 use regex::Regex;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -26,6 +26,11 @@ impl Pattern {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// No star stands for the `@`, so only a pattern that has one matches a partner's agent.
+    pub(crate) fn matches_agent(&self, agent: &AgentId) -> bool {
+        self.text.contains('@') == agent.org().is_some() && self.matches(agent.as_str())
     }
 
     pub(crate) fn matches(&self, id: &str) -> bool {

@@ -19,6 +19,7 @@ from ._hashed import Hashed
 from ._home import Home, Joining
 from ._keys import Approval, Key, NewKey, Owner
 from ._log import Access, LogRecord
+from ._partners import Partner
 from ._records import Payload, Record
 from ._report import Finding, Report
 from ._signer import Signer
@@ -45,6 +46,7 @@ __all__ = [
     "LogRecord",
     "NewKey",
     "Owner",
+    "Partner",
     "Payload",
     "Reason",
     "Record",

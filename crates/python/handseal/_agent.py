@@ -1,5 +1,6 @@
 """An agent of a home: it signs messages and takes the steps of handoffs."""
 
+import copy
 import json
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
@@ -29,6 +30,8 @@ class Agent:
     first. A step can be repeated: the same content gives the first record again, and other content
     is `Refused`.
     """
+
+    _texts: tuple[bytes, ...] = ()
 
     def __init__(self, home: "Home", name: str) -> None:
         self.home, self._home = home, home._native
@@ -67,7 +70,8 @@ class Agent:
             "deadline": when(deadline),
             "hops": hops,
         }
-        return read_record(*_native.request(self._home, self.name, exact(to), content(task), terms))
+        author = self._author()
+        return read_record(*_native.request(self._home, author, exact(to), content(task), terms))
 
     def handoff_ack(self, handoff: str | Record, task: Payload) -> Record:
         """Takes on a task, as received. If it differs, an alert is logged and nothing is signed."""
@@ -95,6 +99,15 @@ class Agent:
         """Raises unless this agent could sign a result now. Call it before paused work goes on."""
         _native.check_open(self._home, self.name, reference(handoff))
 
+    def quoting(self, *texts: str) -> "Agent":
+        """The same agent, whose steps for a partner also sign that these texts are in the content.
+
+        An auditor can then find an answer by its plain text, where the result is JSON around it.
+        """
+        quoting = copy.copy(self)
+        quoting._texts = tuple(exact(text).encode() for text in texts)
+        return quoting
+
     def working_on(self, handoff: str | Record, task: Payload) -> "Work":
         """A `with` or `async with` block: the ack on entry, and the result or failure on exit."""
         return Work(self, handoff, task)
@@ -109,13 +122,16 @@ class Agent:
     handoff_check_open_async = in_thread(handoff_check_open)
     handoff_cancel_async = in_thread(handoff_cancel)
 
+    def _author(self) -> tuple[str, list[bytes]]:
+        return self.name, list(self._texts)
+
     def _answer(self, step: str, handoff: str | Record, payload: Payload) -> Record:
         named, hashed = reference(handoff), content(payload)
-        return read_record(*_native.reply(self._home, self.name, step, named, hashed, None))
+        return read_record(*_native.reply(self._home, self._author(), step, named, hashed, None))
 
     def _close(self, step: str, handoff: str | Record, reason: str | None) -> Record:
         named, reason = reference(handoff), reason and exact(reason)
-        return read_record(*_native.reply(self._home, self.name, step, named, None, reason))
+        return read_record(*_native.reply(self._home, self._author(), step, named, None, reason))
 
 
 @final

@@ -1,6 +1,6 @@
 """Verification of an export or a proof."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 
 from . import _native
@@ -8,13 +8,28 @@ from ._report import Report
 
 
 def verify(
-    path: str | PathLike[str], *, owner: str | Iterable[str], checkpoint: str | Iterable[str] = ()
+    path: str | PathLike[str],
+    other: str | PathLike[str] | None = None,
+    *,
+    owner: str | Iterable[str],
+    checkpoint: str | Iterable[str] = (),
+    partners: Mapping[str, str] | None = None,
+    bundle: str | Iterable[str] = (),
 ) -> Report:
     """Verifies an export or a proof against owners' public keys, with no home and no secret.
 
-    The log must also extend each `checkpoint`, given as its text.
+    The log must also extend each `checkpoint`, given as its text. `partners` gives other
+    organisations' keys by their names, and `bundle` the text of their later bundles. `other` is the
+    other side's proof of the same handoff, which has to agree.
     """
-    return Report(*_native.verify_path(path, one_or_more(owner), one_or_more(checkpoint)))
+    given = trusted(checkpoint, partners, bundle)
+    return Report(*_native.verify_path(path, other, one_or_more(owner), given))
+
+
+def trusted(
+    checkpoint: str | Iterable[str], partners: Mapping[str, str] | None, bundle: str | Iterable[str]
+) -> tuple[list[str], list[tuple[str, str]], list[str]]:
+    return one_or_more(checkpoint), list((partners or {}).items()), one_or_more(bundle)
 
 
 def one_or_more(texts: str | Iterable[str]) -> list[str]:

@@ -12,9 +12,10 @@ from typing import Any, cast, final
 from . import _native
 from ._agent import Agent
 from ._events import Session, encode
-from ._evidence import one_or_more
+from ._evidence import one_or_more, trusted
 from ._keys import Keys, Place, remote
 from ._log import Log
+from ._partners import Partners
 from ._records import Record, exact, read_record, reference
 from ._report import Report
 from ._signer import Signer, given
@@ -26,7 +27,7 @@ from ._verdict import Delivered, Rejected, read_verdict
 _WAIT_SECONDS = 2.0
 
 
-class Home(Keys, Log):
+class Home(Keys, Log, Partners):
     """A folder of config, keys and log. Any number of threads and processes may use it at once.
 
     `store` is another folder for the log, or a `postgres://` URL. What is not given comes from
@@ -55,6 +56,7 @@ class Home(Keys, Log):
         path: Place = None,
         agents: str | Iterable[str] = (),
         *,
+        org: str | None = None,
         owner: str | None = None,
         config: Place = None,
         store: Place = None,
@@ -65,11 +67,15 @@ class Home(Keys, Log):
         """Makes a home in which these agents have keys and may message each other.
 
         It gets an owner key of its own, unless `owner` is another's public key. A folder that is a
-        home already is refused.
+        home already is refused. `org` is the name by which partners know it.
         """
+        if org is not None and owner is not None:
+            raise ValueError("only the owner names an organisation: give org or owner")
         home, names = cls.__new__(cls), [exact(name) for name in one_or_more(agents)]
         places = [path, config, store, secrets]
         home._native = _native.Home(places, (names, owner), given(signers, owner_signer))
+        if org is not None:
+            _native.org_name(home._native, exact(org), (None, None))
         return home
 
     @staticmethod
@@ -105,7 +111,7 @@ class Home(Keys, Log):
         if isinstance(request, str):
             # A lone surrogate is for the check to reject.
             request = request.encode(errors="surrogatepass")
-        return read_verdict(*self._native.check(request))
+        return read_verdict(*self._native.check(request, None))
 
     def handoff_record(self, token: str) -> Record:
         """Checks a record made in another home, and logs it unless it is here already."""
@@ -129,9 +135,15 @@ class Home(Keys, Log):
         action, agent = exact(action), agent and exact(agent)
         return self._native.append_event(action, agent, encode(detail), False)
 
-    def verify(self, *, checkpoint: str | Iterable[str] = ()) -> Report:
-        """Verifies the log, which must also extend each `checkpoint` that was kept elsewhere."""
-        return Report(*_native.verify_home(self._native, one_or_more(checkpoint)))
+    def verify(
+        self,
+        *,
+        checkpoint: str | Iterable[str] = (),
+        partners: Mapping[str, str] | None = None,
+        bundle: str | Iterable[str] = (),
+    ) -> Report:
+        """Verifies the log. The arguments are those of `handseal.verify`."""
+        return Report(*_native.verify_home(self._native, trusted(checkpoint, partners, bundle)))
 
     def checkpoint(self) -> str:
         """Signs a checkpoint of the log as it stands."""

@@ -54,6 +54,12 @@ class Evidence(TypedDict):
     records_beyond_checkpoint: int
 
 
+class Vouched(TypedDict):
+    agent: str
+    owner: str
+    given: bool
+
+
 class Report(dict[str, Any]):
     """What `handseal verify --json` prints. It is false if verification failed."""
 
@@ -77,6 +83,8 @@ class Report(dict[str, Any]):
         def __getitem__(self, key: Literal["messages"], /) -> Messages: ...
         @overload
         def __getitem__(self, key: Literal["evidence"], /) -> Evidence: ...
+        @overload
+        def __getitem__(self, key: Literal["signers"], /) -> list[Vouched]: ...
         @overload
         def __getitem__(self, key: Literal["notes"], /) -> list[str]: ...
         @overload

@@ -4,15 +4,26 @@ use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use handseal::{
-    handoff::{Opening, Payload, Record},
+    Agent,
+    handoff::{Body, Opening, Payload, Record},
     local_time::parse_deadline,
 };
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
-use serde_json::to_string;
+use serde_json::{json, to_string};
 
 use crate::{call::call, home::Home};
 
 type Signed = (String, String);
+
+/// An agent's name, and the plain texts that it says are in a step's content.
+#[derive(FromPyObject)]
+pub(crate) struct Author(String, Vec<PyBackedBytes>);
+
+impl Author {
+    fn of(&self, home: &handseal::Home) -> Result<Agent> {
+        Ok(home.agent(&self.0)?.quoting(&self.1))
+    }
+}
 
 #[derive(FromPyObject)]
 pub(crate) enum Content {
@@ -44,13 +55,13 @@ pub(crate) struct Terms {
 pub(crate) fn request(
     py: Python<'_>,
     home: &Home,
-    from: &str,
+    from: Author,
     to: &str,
     task: Content,
     terms: Terms,
 ) -> PyResult<Signed> {
     home.with(py, move |home| {
-        let agent = home.agent(from)?;
+        let agent = from.of(&home)?;
         let mut opening = Opening::new(agent.recipient(to)?.agent().clone(), task.hash()?);
         opening.id = terms.id.map(|id| id.parse()).transpose()?;
         opening.deadline = terms.deadline.as_deref().map(parse_deadline).transpose()?;
@@ -64,14 +75,14 @@ pub(crate) fn request(
 pub(crate) fn reply(
     py: Python<'_>,
     home: &Home,
-    agent: &str,
+    agent: Author,
     step: &str,
     handoff: &str,
     content: Option<Content>,
     reason: Option<&str>,
 ) -> PyResult<Signed> {
     home.with(py, move |home| {
-        let agent = home.agent(agent)?;
+        let agent = agent.of(&home)?;
         signed(&match (step, content.as_ref().map(Content::hash).transpose()?) {
             ("ack", Some(task)) => agent.ack(handoff, task)?.ack().clone(),
             ("done", Some(output)) => agent.resume(handoff)?.result(output)?,
@@ -99,7 +110,7 @@ pub(crate) fn record(py: Python<'_>, home: &Home, token: &str) -> PyResult<Signe
     home.with(py, |home| {
         let record = Record::from_token(token)?;
         home.record(&record)?;
-        signed(&record)
+        signed(&home.as_known(&record)?)
     })
 }
 
@@ -118,5 +129,10 @@ pub(crate) fn summaries(py: Python<'_>, home: &Home) -> PyResult<String> {
 }
 
 fn signed(record: &Record) -> Result<Signed> {
-    Ok((to_string(record)?, record.token()))
+    let Body { id, author, counterparty, .. } = record.body();
+    let mut json = serde_json::to_value(record)?;
+    // Between organisations, the record has each name in full.
+    (json["interaction_id"], json["parent"]) = (json!(id), json!(record.parent()));
+    (json["author"], json["counterparty_id"]) = (json!(author), json!(counterparty));
+    Ok((json.to_string(), record.token()))
 }

@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal::{AgentId, AppEvent, Draft, Error, Location, PublicKey, Verdict, gateway::Malformed};
+use handseal::{
+    AgentId, AppEvent, Draft, Envelope, Error, Location, PublicKey, Request, Verdict,
+    gateway::Malformed,
+};
 use handseal_ledger::EventCounter;
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
@@ -87,6 +90,20 @@ impl Home {
         })
     }
 
+    fn sign_response(
+        &self,
+        py: Python<'_>,
+        from: &str,
+        to: &str,
+        message: &str,
+        question: &str,
+    ) -> PyResult<String> {
+        self.with(py, |home| {
+            let (agent, question) = (home.agent(from)?, Envelope::from_json(question)?);
+            Ok(agent.sign_response(&question, Draft::new(home.session(to)?, message))?.to_json())
+        })
+    }
+
     fn sign_sibling(&self, py: Python<'_>, from: &str, to: &str, text: &str) -> PyResult<String> {
         self.with(py, |home| {
             let agent = home.agent(from)?;
@@ -96,12 +113,22 @@ impl Home {
     }
 
     /// The verdict, and the agent that gets the delivery.
-    fn check(&self, py: Python<'_>, request: &[u8]) -> PyResult<(String, Option<String>)> {
+    fn check(
+        &self,
+        py: Python<'_>,
+        request: &[u8],
+        question: Option<&str>,
+    ) -> PyResult<(String, Option<String>)> {
         call(py, || {
-            let verdict = match str::from_utf8(request) {
-                Ok(json) => self.0.checker()?.check_json(json),
-                Err(cause) => Verdict::refused(Malformed::from(cause)),
-            };
+            let verdict =
+                match (str::from_utf8(request), question.map(Envelope::from_json).transpose()?) {
+                    (Ok(json), None) => self.0.checker()?.check_json(json),
+                    (Ok(json), Some(question)) => match Request::from_json(json) {
+                        Ok(request) => self.0.checker()?.check_response(request, question),
+                        Err(cause) => Verdict::refused(cause),
+                    },
+                    (Err(cause), _) => Verdict::refused(Malformed::from(cause)),
+                };
             let recipient = verdict.delivery().map(|to| to.session().agent().to_string());
             Ok((to_string(&verdict)?, recipient))
         })

@@ -16,7 +16,7 @@ use crate::{
 
 /// A gateway's URL and the file of certificates to trust for it, as far as they were given.
 #[derive(FromPyObject)]
-pub(crate) struct Remote(Option<String>, Option<PathBuf>);
+pub(crate) struct Remote(Option<String>, pub(crate) Option<PathBuf>);
 
 /// A new key: made elsewhere, at a signer, or with the last member on disk in any case.
 #[derive(FromPyObject)]
@@ -29,7 +29,7 @@ impl Remote {
     }
 
     /// Runs `change`. In an owner's home that was given a gateway, it returns once that has logged it.
-    fn make<T>(
+    pub(crate) fn make<T>(
         &self,
         home: &handseal::Home,
         revokes: bool,

@@ -9,6 +9,7 @@ mod handoff;
 mod home;
 mod keys;
 mod log;
+mod partners;
 mod signer;
 mod slot;
 mod text;
@@ -42,6 +43,10 @@ mod _native {
             owners_rotate, owners_unpin,
         },
         log::{audit_tail, rules_check},
+        partners::{
+            meet, org, org_bundle, org_name, org_renewer, partners_add, partners_import,
+            partners_list, partners_refresh, partners_remove,
+        },
         run,
         signer::Signer,
         text::{Enclosure, agent_id, check_role_tokens, clean, clean_chunk, unverified_note},

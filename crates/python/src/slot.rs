@@ -1,16 +1,18 @@
 //! A home that can be closed, and opens again when it is next used.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
 use anyhow::Result;
 use handseal::{
-    AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner, flow::Polling,
+    AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner,
+    flow::{Credentials, Polling},
 };
 use handseal_core::lock;
-use handseal_server::WebSocket;
+use handseal_server::{Fetcher, WebSocket};
 
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
@@ -21,6 +23,8 @@ pub(crate) struct Slot {
     checker: Mutex<Option<Checker>>,
     /// Once the open home has been looked at: what keeps it in step with a gateway that it has joined.
     polling: Mutex<Option<Option<Arc<Polling>>>>,
+    /// Once the home has a name: what fetches its partners' bundles.
+    fetching: Mutex<Option<Polling>>,
 }
 
 impl Slot {
@@ -31,6 +35,7 @@ impl Slot {
             home: Some(home).into(),
             checker: None.into(),
             polling: None.into(),
+            fetching: None.into(),
         });
         // If polling cannot start, the first call says why.
         let _ = slot.home();
@@ -47,6 +52,10 @@ impl Slot {
             let Some(gateway) = home.gateway()? else { return Ok(None) };
             Ok(home.poll(WebSocket::with_ca(&gateway.url, gateway.ca.as_deref())?)?.map(Arc::new))
         })?;
+        let fetching = &mut *lock(&self.fetching);
+        if fetching.is_none() && Credentials::keys(&home).org().is_some() {
+            *fetching = Some(home.poll_partners(fetcher(None)?)?);
+        }
         Ok(home)
     }
 
@@ -66,8 +75,9 @@ impl Slot {
         let options = signers.give(self.location.options()?);
         let changed =
             change(&if on_disk { options.allow_return_to_disk() } else { options }.open()?);
-        let holds_here =
-            |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::NotPublished(_)));
+        let holds_here = |error: &anyhow::Error| {
+            matches!(error.downcast_ref(), Some(Error::NotPublished(_) | Error::NotRestated(_)))
+        };
         if changed.as_ref().err().is_none_or(holds_here) {
             // Not the copy, which lacks what another thread has changed meanwhile.
             lock(&self.signers).replace(agent, signer.as_ref());
@@ -87,7 +97,15 @@ impl Slot {
         if let Some(polling) = lock(&self.polling).take().flatten() {
             polling.stop(Duration::MAX);
         }
+        lock(&self.fetching).take().inspect(|polling| polling.stop(Duration::MAX));
         (*checker, *lock(&self.home)) = (None, None);
+    }
+}
+
+/// The poller would otherwise be the last to hold the home, and sign its checkpoint some time later.
+impl Drop for Slot {
+    fn drop(&mut self) {
+        lock(&self.fetching).iter().for_each(|polling| polling.stop(Duration::from_secs(1)));
     }
 }
 
@@ -128,4 +146,11 @@ fn kept<T: Clone>(cell: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> 
     let mut cell = lock(cell);
     let value = cell.take().map_or_else(make, Ok)?;
     Ok(cell.insert(value).clone())
+}
+
+/// With no file given, the one that the command would take.
+pub(crate) fn fetcher(ca: Option<PathBuf>) -> Result<Fetcher> {
+    let ca = ca
+        .or_else(|| std::env::var_os("HANDSEAL_CA").filter(|it| !it.is_empty()).map(PathBuf::from));
+    Ok(Fetcher::with_ca(ca.as_deref())?)
 }

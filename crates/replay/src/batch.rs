@@ -35,7 +35,7 @@ impl<'guard> Batch<'guard> {
     /// Checks a nonce against the guard and against the batch so far.
     pub fn check<'a>(&'a mut self, used: Use<'a>) -> Result<Fresh<'a, 'guard>, Refusal> {
         self.guard.check(used, self.now)?;
-        match self.spent.get(&(used.sender.clone(), used.nonce.into())) {
+        match self.spent.get(&(used.sender.account(), used.nonce.into())) {
             Some(first) => Err(Refusal::Replay(*first)),
             None => Ok(Fresh { batch: self, used }),
         }
@@ -51,7 +51,7 @@ impl Fresh<'_, '_> {
     /// Spends the nonce, noting what became of its message.
     pub fn spend(self, first: FirstCopy) {
         let Self { batch, used } = self;
-        batch.spent.insert((used.sender.clone(), used.nonce.into()), first);
+        batch.spent.insert((used.sender.account(), used.nonce.into()), first);
         batch.lines.push(NonceEntry::used(used, first, batch.guard.limits().window));
     }
 }

@@ -11,7 +11,7 @@ const MAX_KEY_CHARS: usize = 256;
 /// One use of a nonce, taken from a message whose signature has been verified.
 #[derive(Clone, Copy, Debug)]
 pub struct Use<'a> {
-    /// Nonces are kept per sender.
+    /// Nonces are kept per [account](AgentId::account).
     pub sender: &'a AgentId,
     /// Floors are kept per key.
     pub key_id: Digest,
@@ -135,7 +135,7 @@ impl NonceEntry {
         }
         let (key, expiry) = (wire.k?, Timestamp(wire.e?));
         let (sender, nonce) = key.split_once(':')?;
-        let (sender, nonce) = (AgentId::exact(sender).ok()?, nonce.to_owned());
+        let (sender, nonce) = (AgentId::exact_in_any_org(sender).ok()?, nonce.to_owned());
         match (wire.key_id, wire.t.map(Timestamp)) {
             (Some(key_id), Some(timestamp)) => {
                 let first = wire.first.unwrap_or_default();

@@ -140,7 +140,8 @@ impl Guard {
     }
 
     pub(crate) fn check(&self, used: Use<'_>, now: Timestamp) -> Result<(), Refusal> {
-        let held = self.senders.get(used.sender).and_then(|held| held.entries.get(used.nonce));
+        let held =
+            self.senders.get(&used.sender.account()).and_then(|held| held.entries.get(used.nonce));
         // An expired entry frees its nonce for a later message, as it will once it is dropped.
         let in_the_way = |entry: &&Entry| {
             self.is_live(entry.timestamp, now) || used.timestamp <= entry.timestamp
@@ -182,7 +183,8 @@ impl Guard {
         if self.floors.get(&new.key_id).is_some_and(|floor| new.timestamp <= *floor) {
             return;
         }
-        if let Some(displaced) = self.edit(used.sender, |held| held.insert(used.nonce, new)) {
+        let account = &used.sender.account();
+        if let Some(displaced) = self.edit(account, |held| held.insert(used.nonce, new)) {
             self.raise_floor(displaced.key_id, displaced.timestamp);
         }
         while let Some((_, sender)) =
@@ -194,8 +196,8 @@ impl Guard {
             self.by_count.last().filter(|_| self.len > self.limits.capacity.get())
         {
             // On a tie, the sender that filled the store pays.
-            let tied = self.by_count.contains(&(*most, used.sender.clone()));
-            self.forget_oldest(&if tied { used.sender } else { busiest }.clone());
+            let tied = self.by_count.contains(&(*most, account.clone()));
+            self.forget_oldest(&if tied { account } else { busiest }.clone());
         }
     }
 

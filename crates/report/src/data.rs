@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Longer than any agent's id.
-const MAX_NAME_CHARS: usize = 80;
+const MAX_NAME_CHARS: usize = 140;
 /// More than the checker gives for one message.
 const MAX_CODES: usize = 10;
 

@@ -30,6 +30,21 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "Keys in this log were approved by an owner key that this check was not told to trust.",
             "Ask the owner, by another route, which key is theirs, and check again with it. If it is the one used here, treat the log as forged.",
         ),
+        "partner_silent" => (
+            "A partner that you named signed nothing",
+            "You gave a key for this organisation, and none of its agents has a valid signature here. Names that look like its agents' are the keeper's own.",
+            "Hold nothing here against that organisation. Check how its name is spelt.",
+        ),
+        "partner_unverified" => (
+            "A partner's key is on the keeper's word",
+            "None of the keys that you gave vouches for this organisation's agents, so the keeper could have made them up.",
+            "Check again, and name the organisation and its key with --partner.",
+        ),
+        "partner_key_unlisted" => (
+            "A later bundle does not know a signer's key",
+            "The organisation vouched for this key at the time. Its later list of keys leaves it out, as it does with very old ones, or if a thief of its owner key made it.",
+            "Ask that organisation whether the key was its own.",
+        ),
         "checkpoint_missing" => (
             "There is no checkpoint",
             "Nothing signed vouches for these records, so anyone could have added, removed or changed some.",
@@ -241,6 +256,7 @@ pub(crate) fn reason(code: &str) -> &'static str {
         "unsigned" => "It was not signed",
         "schema" => "Its signature was malformed",
         "registry" => "The list of keys could not be trusted",
+        "partner-expired" => "The partner's list of keys was too old to be trusted",
         "keys-expired" => "The list of keys was too old to be trusted",
         "unknown-sender" => "The sender or its key was not registered",
         "revoked" => "The key had been revoked",

@@ -53,6 +53,9 @@ impl KeyHistory {
             Fact::Revoked(agent) => (Some(agent), format!("Key revoked as of {since}")),
             Fact::LogKey => (None, "Key approved to sign checkpoints".into()),
             Fact::Successor => (None, "Owner key replaced by this one".into()),
+            Fact::Org(name, _) => {
+                (None, format!("Keys signed for the partners of {name}, which this key may renew"))
+            }
             _ => (None, "Something else was stated about this key".into()),
         };
         self.push(Change {

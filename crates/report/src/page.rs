@@ -2,7 +2,7 @@
 
 use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::{Report, Severity};
+use handseal_audit::{Report, Severity, Vouched};
 use handseal_core::Timestamp;
 use handseal_identity::sha256;
 
@@ -102,6 +102,13 @@ impl<'a> Page<'a> {
         self.report.evidence.is_some()
             && !self.report.is_unpinned()
             && self.report.findings().all(|finding| finding.severity != Severity::Fail)
+    }
+
+    fn signers(&self) -> Vec<&Vouched> {
+        let mut signers = Vec::from_iter(&self.report.signers);
+        signers.sort_by_key(|signer| signer.given);
+        signers.truncate(MAX_ROWS);
+        signers
     }
 
     /// The most records that a valid checkpoint covers.

@@ -1,51 +1,28 @@
 //! The client's end of a WebSocket.
 
-use std::{
-    io,
-    path::Path,
-    sync::{Mutex, mpsc},
-};
+use std::{io, path::Path, sync::mpsc};
 
 use futures_util::{SinkExt, StreamExt};
 use handseal_flow::{Sink, Transport};
-use rustls::pki_types::ServerName;
-use tokio::{
-    net::TcpStream,
-    runtime::{Builder, Runtime},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::{Message, http::Uri};
 
 use crate::{
-    Error, Limits, hosts,
+    Error, Limits,
+    dial::{dial, runtime},
     outbox::{Writer, outbox},
-    socket::{CLOSE_TIME, Stream},
+    socket::CLOSE_TIME,
     tls,
     websocket::Socket,
 };
-
-/// One thread carries the frames of every client in the process. The child of a fork lacks that
-/// thread, so it starts its own, and leaves its parent's runtime alone.
-fn runtime() -> io::Result<&'static Runtime> {
-    static STARTED: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
-    let (mut started, process) = (handseal_core::lock(&STARTED), std::process::id());
-    if let Some((_, runtime)) = started.filter(|(by, _)| *by == process) {
-        return Ok(runtime);
-    }
-    let runtime = Builder::new_multi_thread()
-        .worker_threads(1)
-        .thread_name("handseal-socket")
-        .enable_all()
-        .build()?;
-    Ok(started.insert((process, Box::leak(Box::new(runtime)))).1)
-}
 
 /// The way to a gateway on the network, for a [`Client`](handseal_flow::Client). It needs no
 /// runtime of the caller's, and connects only when a client does.
 #[derive(Clone)]
 pub struct WebSocket {
     url: Uri,
+    written: String,
     host: String,
     port: u16,
     tls: Option<TlsConnector>,
@@ -59,7 +36,8 @@ impl WebSocket {
 
     /// The same, but given a PEM file it trusts only the certificates in that.
     pub fn with_ca(url: impl AsRef<str>, ca: Option<&Path>) -> Result<Self, Error> {
-        let url: Uri = url.as_ref().trim().parse().map_err(|_| Error::Url)?;
+        let written = url.as_ref().trim().to_owned();
+        let url: Uri = written.parse().map_err(|_| Error::Url)?;
         let authority = url.authority().ok_or(Error::Url)?;
         if authority.as_str().contains('@') {
             return Err(Error::Credentials);
@@ -67,26 +45,18 @@ impl WebSocket {
         if authority.port().is_none() && authority.as_str() != authority.host() {
             return Err(Error::Url);
         }
-        let host = hosts::bare(authority.host()).to_ascii_lowercase();
+        let host = handseal_flow::bare_host(authority.host()).to_ascii_lowercase();
         let (tls, usual_port) = match url.scheme_str() {
             Some("wss") => (Some(tls::connector(ca)?), 443),
-            Some("ws") if hosts::is_loopback(&host) => (None, 80),
+            Some("ws") if handseal_flow::is_loopback(&host) => (None, 80),
             Some("ws") => return Err(Error::Plaintext(host)),
             _ => return Err(Error::Url),
         };
-        Ok(Self { port: url.port_u16().unwrap_or(usual_port), url, host, tls })
+        Ok(Self { port: url.port_u16().unwrap_or(usual_port), url, written, host, tls })
     }
 
     async fn dial(&self) -> io::Result<Socket> {
-        let stream = TcpStream::connect((&*self.host, self.port)).await?;
-        stream.set_nodelay(true)?;
-        let stream: Box<dyn Stream> = match &self.tls {
-            Some(tls) => {
-                let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
-                Box::new(tls.connect(name, stream).await.map_err(explain_certificate)?)
-            }
-            None => Box::new(stream),
-        };
+        let stream = dial(&self.host, self.port, self.tls.as_ref()).await?;
         let advice =
             if self.tls.is_none() { "; if it has a certificate, write wss://" } else { "" };
         let socket = Socket::connect(&self.url, stream).await;
@@ -97,6 +67,10 @@ impl WebSocket {
 impl Transport for WebSocket {
     fn host(&self) -> &str {
         &self.host
+    }
+
+    fn url(&self) -> Option<&str> {
+        Some(&self.written)
     }
 
     fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
@@ -122,18 +96,6 @@ impl Transport for WebSocket {
         })?;
         Ok(Box::new(outbox))
     }
-}
-
-/// rustls's own words for a certificate that no root has signed can be a dump of its bytes.
-fn explain_certificate(error: io::Error) -> io::Error {
-    let Some(rustls::Error::InvalidCertificate(cause)) =
-        error.get_ref().and_then(|it| it.downcast_ref())
-    else {
-        return error;
-    };
-    let cause = handseal_core::text::clip(&cause.to_string(), 160);
-    let advice = "if the system does not trust it, give its issuer's with --ca";
-    io::Error::new(error.kind(), format!("invalid peer certificate: {advice} ({cause})"))
 }
 
 async fn carry(socket: Socket, mut writer: Writer, inbox: Box<dyn Sink>, limits: Limits) {

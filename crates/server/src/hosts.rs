@@ -1,17 +1,8 @@
 //! Which host names are this gateway's.
 
-use std::net::IpAddr;
+use handseal_flow::{bare_host as bare, is_loopback};
 
 use crate::Options;
-
-/// An IPv6 address loses the brackets that it has in a URL.
-pub(crate) fn bare(host: &str) -> &str {
-    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
-}
-
-pub(crate) fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
 
 impl Options {
     pub(crate) fn is_own_host(&self, host: &str) -> bool {

@@ -21,7 +21,9 @@
 #![cfg_attr(not(feature = "listen"), allow(dead_code))]
 
 mod client;
+mod dial;
 mod error;
+mod fetcher;
 mod frames;
 mod hosts;
 #[cfg(feature = "listen")]
@@ -34,9 +36,10 @@ mod websocket;
 
 pub use client::WebSocket;
 pub use error::Error;
+pub use fetcher::Fetcher;
 #[cfg(feature = "listen")]
 pub use listen::server::{Background, Server};
-pub use options::{Limits, Options};
+pub use options::{Limits, Options, Publisher};
 pub use tls::Tls;
 
 #[cfg(doctest)]

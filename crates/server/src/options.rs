@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,6 +12,9 @@ use crate::{Error, Tls};
 
 /// As good as for ever, and safe to add to an instant.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// Gives the text of the organisation's bundle, or says why there is none. It may block.
+pub type Publisher = Arc<dyn Fn() -> Result<String, String> + Send + Sync>;
 
 /// Where and how a server listens. Write `..Options::default()` when you build one.
 #[derive(Clone)]
@@ -23,6 +27,8 @@ pub struct Options {
     pub hosts: Vec<String>,
     /// Where to serve `/metrics`, in plain HTTP. Without this they are on `listen`, unless that has TLS.
     pub metrics: Option<SocketAddr>,
+    /// What to serve at `/.well-known/handseal`. A bundle shows every agent's name to anybody.
+    pub publish: Option<Publisher>,
     /// What clients may take.
     pub limits: Limits,
 }
@@ -30,7 +36,14 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, tls: None, hosts: Vec::new(), metrics: None, limits: Limits::default() }
+        Self {
+            listen,
+            tls: None,
+            hosts: Vec::new(),
+            metrics: None,
+            publish: None,
+            limits: Limits::default(),
+        }
     }
 }
 

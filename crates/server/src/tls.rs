@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, path::Path, sync::Arc};
 
+use handseal_tls::Roots;
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
@@ -40,9 +41,11 @@ impl Tls {
 
 /// Trusts the certificates in `ca` alone or, with none, the system's.
 pub(crate) fn connector(ca: Option<&Path>) -> Result<TlsConnector, Error> {
-    let roots =
-        handseal_tls::roots(ca).map_err(unusable(ca.unwrap_or(Path::new("the system's roots"))))?;
-    Ok(Arc::new(handseal_tls::client(roots)).into())
+    Ok(Arc::new(handseal_tls::client(roots(ca)?)).into())
+}
+
+pub(crate) fn roots(ca: Option<&Path>) -> Result<Roots, Error> {
+    handseal_tls::roots(ca).map_err(unusable(ca.unwrap_or(Path::new("the system's roots"))))
 }
 
 fn unusable<Cause: Display>(file: &Path) -> impl Fn(Cause) -> Error {

@@ -24,7 +24,7 @@ use x509_cert::{
 };
 
 /// The certificates that may vouch for a server. The default is none.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Roots {
     private: Vec<CertificateDer<'static>>,
     system: Vec<CertificateDer<'static>>,

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use handseal_audit::{Finding, Report, Severity};
 use handseal_core::{Digest, Timestamp};
 use handseal_handoff::Earlier;
-use handseal_identity::{Fact, PublicKey, Statement};
+use handseal_identity::{Fact, Statement};
 
 use crate::Seen;
 
@@ -24,11 +24,9 @@ pub(crate) struct Causes {
     pub(crate) first_leaf: Option<Digest>,
 }
 
-/// The keys that these statements revoke.
-pub(crate) fn revoked_by<'a>(
-    statements: impl Iterator<Item = &'a Statement>,
-) -> HashSet<PublicKey> {
-    statements.filter(|said| is_revocation(said)).map(Statement::key).collect()
+/// The ids of the keys that these statements revoke.
+pub(crate) fn revoked_by<'a>(statements: impl Iterator<Item = &'a Statement>) -> HashSet<Digest> {
+    statements.filter(|said| is_revocation(said)).map(|said| said.key().id()).collect()
 }
 
 pub(crate) fn is_revocation(statement: &Statement) -> bool {
@@ -59,7 +57,7 @@ impl Causes {
         let failed_key = match seen {
             _ if at >= self.earlier.records => return,
             Seen::Statement(said) if is_revocation(said) => {
-                self.earlier.revoked.insert(said.key());
+                self.earlier.revoked.insert(said.key().id());
                 let after = said.revokes_after(self.first_leaf).unwrap_or(Timestamp(u64::MAX));
                 let (_, since) = self.revocations.entry(said.key().id()).or_insert((at, after));
                 *since = after.min(*since);

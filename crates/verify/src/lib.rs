@@ -15,12 +15,14 @@
 
 mod causes;
 mod checkpoints;
+mod comparison;
 mod integrity;
 mod keys;
 mod messages;
 mod observer;
 mod options;
 mod parsed_line;
+mod partners;
 mod passes;
 mod payload_search;
 mod proof;

@@ -36,7 +36,7 @@ impl Messages {
     ) -> bool {
         let judged = match message {
             Ok(message) => {
-                let question = self.pair(at, message);
+                let question = self.pair(at, message, keys);
                 let answered = *question.as_ref().unwrap_or(&Question::None);
                 self.report.issues.extend(rules.message(at, message, answered));
                 let Some(envelope) = message.envelope() else { return false };
@@ -63,6 +63,12 @@ impl Messages {
         true
     }
 
+    /// Fails the message that has just been judged valid.
+    pub(crate) fn fail_last(&mut self, finding: Finding) {
+        self.report.messages_valid -= 1;
+        self.report.issues.push(finding);
+    }
+
     fn once(&mut self, at: u64, envelope: &Envelope) -> Result<(), Finding> {
         // With the timestamp, because a nonce is free again once its window has passed.
         let claims = envelope.claims();
@@ -78,13 +84,26 @@ impl Messages {
     }
 
     /// A bound reply must follow a message to its own session, whose signature its nonce names.
-    fn pair(&mut self, at: u64, message: &LoggedMessage) -> Result<Question, Finding> {
+    fn pair(
+        &mut self,
+        at: u64,
+        message: &LoggedMessage,
+        keys: &Keyring,
+    ) -> Result<Question, Finding> {
+        if let (Some(question), Some(envelope)) = (&message.asked, message.envelope()) {
+            let asker = &question.claims().sender;
+            if envelope.responds_to(question, asker, keys) {
+                return Ok(Question::Shown(short_hash(asker.as_str())));
+            }
+        }
         let is_turn = message.outcome != Outcome::Denied
             && matches!(message.step, Some(Step::Message | Step::Reply));
         let Some(envelope) = message.envelope().filter(|_| is_turn) else {
             return Ok(Question::None);
         };
         let (claims, to) = (envelope.claims(), message.recipient.as_deref().unwrap_or_default());
+        // A partner signs for a main session as `main`, whatever it is called here.
+        let to = if envelope.is_between_orgs() { &claims.recipient } else { to };
         let id = |link: Link, session: &str| short_hash(&format!("{link}{session}"));
         self.questions
             .insert(id(Link::answering(envelope), to), short_hash(claims.sender.as_str()));
@@ -123,6 +142,7 @@ fn finding(at: u64, fault: &Fault) -> Finding {
         Fault::UnknownKey { agent, key_id } => {
             format!("key {} was not the one registered for \"{agent}\"", key_id.short())
         }
+        Fault::Partner(_) => "no bundle that the log had accepted gives its sender that key".into(),
         Fault::Stale { timestamp, now, .. } => {
             format!("it was signed at {timestamp}, too far from {now} to be accepted then")
         }

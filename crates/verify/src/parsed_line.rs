@@ -6,6 +6,7 @@ use handseal_audit::{
         action,
         keys::KeyEvent,
         message::{Contradiction, LoggedMessage},
+        partner::PartnerRecord,
         policy::PolicyRecord,
         recovery::Recovery,
         rejections::Rejections,
@@ -29,6 +30,7 @@ pub(crate) enum Content {
     Message(Box<Result<LoggedMessage, Contradiction>>),
     Handoff(Logged),
     Keys(Result<KeyEvent, Malformed>),
+    Partner(Result<PartnerRecord, Malformed>),
     Policy(Result<PolicyRecord, Malformed>),
     Session(String, Phase, Option<u64>),
     Recovery(Result<Recovery, Malformed>),
@@ -79,6 +81,8 @@ impl Content {
             Self::Unsupported(what)
         } else if let Some(event) = KeyEvent::read(&record) {
             Self::Keys(event)
+        } else if let Some(partner) = PartnerRecord::read(&record) {
+            Self::Partner(partner)
         } else if let Some(policy) = PolicyRecord::read(&record) {
             Self::Policy(policy)
         } else if let Some(recovery) = Recovery::read(&record) {

@@ -10,9 +10,9 @@ use handseal_audit::{
         rejections::Rejections,
     },
 };
-use handseal_core::Timestamp;
+use handseal_core::{Digest, Timestamp};
 use handseal_handoff::{Kind, Logged};
-use handseal_identity::PublicKey;
+use handseal_identity::Claims;
 
 use crate::{
     Observer, Seen,
@@ -23,6 +23,7 @@ use crate::{
     messages::Messages,
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
+    partners::{PartnersPass, Signed, warn_of_unused_keys},
     rules::RulesPass,
 };
 
@@ -34,12 +35,13 @@ pub(crate) struct Passes {
     chain: Chain,
     checkpoints: Checkpoints,
     pub(crate) keys: KeysPass,
+    pub(crate) partners: PartnersPass,
     sessions: Completeness,
     handoffs: handseal_handoff::Pass,
     messages: Messages,
     rules: RulesPass,
     /// The keys revoked so far, with those that the verifier was told of.
-    revoked: HashSet<PublicKey>,
+    revoked: HashSet<Digest>,
     causes: Causes,
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
@@ -55,6 +57,7 @@ pub(crate) struct Passes {
 impl Passes {
     pub(crate) fn new(options: &VerifyOptions, own_checkpoint: Option<&[u8]>) -> Self {
         let checkpoints = Checkpoints::new(own_checkpoint, &options.kept);
+        let mut keys = KeysPass::new(options);
         Self {
             vouched_until: checkpoints
                 .reach()
@@ -62,7 +65,8 @@ impl Passes {
                 .unwrap_or(u64::MAX),
             chain: Chain::default(),
             checkpoints,
-            keys: KeysPass::new(options),
+            partners: PartnersPass::new(options, &mut keys.trusted),
+            keys,
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
@@ -101,7 +105,7 @@ impl Passes {
             if let Seen::Statement(said) = seen
                 && is_revocation(said)
             {
-                self.revoked.insert(said.key());
+                self.revoked.insert(said.key().id());
             }
             self.causes.see(at, time, seen);
             observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
@@ -109,8 +113,23 @@ impl Passes {
         match content {
             _ if at >= self.vouched_until => {}
             Content::Message(message) => {
-                let valid =
-                    self.messages.judge(at, time, &message, self.keys.at(time), &mut self.rules);
+                let keys = self.keys.at(time);
+                let mut valid = self.messages.judge(at, time, &message, keys, &mut self.rules);
+                if let Some(envelope) = message
+                    .iter()
+                    .find_map(|it| it.envelope().filter(|_| valid && keys.org().is_some()))
+                    && let Claims { sender, timestamp, .. } = envelope.claims()
+                    && let Ok(key) = keys.key(sender, envelope.key_id(), *timestamp)
+                    && let Err(cause) = self.partners.vouch(
+                        Signed { at, time, handoff: None },
+                        sender,
+                        key,
+                        &self.keys.trusted,
+                    )
+                {
+                    self.messages.fail_last(Finding::fail("unknown_key", at, cause));
+                    valid = false;
+                }
                 message.iter().for_each(|message| show(Seen::Message { message, valid }));
             }
             Content::Handoff(logged) => {
@@ -122,11 +141,22 @@ impl Passes {
                         self.handoffs.fail(at, record.id(), "not_allowed", &cause);
                         valid = false;
                     }
+                    valid = valid
+                        && self.partners.vouch_for_step(
+                            (at, time),
+                            record,
+                            &self.keys.trusted,
+                            &mut self.handoffs,
+                        );
                     show(Seen::Handoff { record, valid });
                 }
             }
             Content::Keys(event) => {
                 self.chain.findings.extend(self.keys.judge(at, time, event, show).err())
+            }
+            Content::Partner(record) => {
+                let is_owner = |key| self.keys.trusted.lineage.may_sign_at(key, time);
+                self.chain.findings.extend(self.partners.take((at, time), record, is_owner).err())
             }
             Content::Policy(Ok(record)) => {
                 self.chain.findings.extend(self.rules.take((at, time), record, show).err())
@@ -204,6 +234,12 @@ impl Passes {
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
+        self.chain.findings.extend(self.keys.check_name(options).err());
+        self.chain
+            .findings
+            .extend(self.partners.take_given_bundles(&self.keys.trusted, options.now));
+        self.revoked.extend(self.partners.revoked(None));
+        self.causes.earlier.revoked.extend(self.partners.revoked(options.new_since));
         let earlier = options.new_since.map(|_| &self.causes.earlier);
         let mut report = Report {
             integrity: self.chain.finish(torn_bytes),
@@ -213,8 +249,11 @@ impl Passes {
             evidence: Some(evidence),
             new_since: options.new_since,
             notes: self.notes,
+            signers: Vec::new(),
         };
         self.causes.mark_old(&mut report);
+        self.partners.finish(&mut report);
+        warn_of_unused_keys(options, &mut report);
         report
     }
 }

@@ -142,17 +142,19 @@ impl Observer for PayloadSearch {
             }
             Seen::Handoff { record: step, valid: true } => {
                 let (body, kind) = (step.body(), step.body().step.kind());
-                *final_newline_differs |=
-                    body.step.content().is_some_and(|hash| self.near.handoff.contains(&hash));
-                if body.step.content().is_some_and(|hash| self.exact.handoff.contains(&hash)) {
-                    // The rules admit an ack or an accept only of the content in the record before it.
-                    let agreed = matches!(kind, Kind::Ack | Kind::Accept);
-                    let same = |earlier: &&mut PayloadMatch| {
+                let signed = || body.step.content().into_iter().chain(step.texts().iter().copied());
+                *final_newline_differs |= signed().any(|hash| self.near.handoff.contains(&hash));
+                if signed().any(|hash| self.exact.handoff.contains(&hash)) {
+                    // Each side signs its own texts, so only two matches are an agreement.
+                    let answers = |earlier: &&mut PayloadMatch| {
                         earlier.interaction_id.as_ref() == Some(&body.id)
+                            && matches!(
+                                (&*earlier.kind, kind),
+                                ("request", Kind::Ack) | ("result", Kind::Accept)
+                            )
                     };
-                    if agreed && let Some(answered) = matches.iter_mut().rfind(same) {
-                        answered.agreed = true;
-                    }
+                    let agreed =
+                        matches.iter_mut().rfind(answers).map(|it| it.agreed = true).is_some();
                     let (signer, counterparty) =
                         (body.author.to_string(), body.counterparty.to_string());
                     matches.push(PayloadMatch {

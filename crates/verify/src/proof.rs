@@ -1,153 +1,218 @@
 //! Verifies the proof of one handoff.
 
 use handseal_audit::{
-    Checkpoint, Evidence, Finding, IntegrityPass, Record, Report, leaf_hash, tree,
+    Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, Report, leaf_hash,
+    records::partner::PartnerRecord, tree,
 };
 use handseal_core::{Digest, Timestamp, text};
 use handseal_handoff::{
     Logged, Pass,
-    proof::{FORMAT, Included, Proof, VERSION},
+    proof::{FORMAT, Included, PARTNER_VERSION, Proof, VERSION},
 };
 use handseal_identity::{
-    Fact, Lineage, PublicKey, Registry, SignedRegistry, Statement, TrustedKeys,
+    Fact, Keyring, Lineage, PartnerChange, PublicKey, Registry, SignedRegistry, Statement,
+    TrustedKeys,
 };
 
 use crate::{
-    Seen, Unreadable, Verifier,
+    Observer, Seen, Unreadable, Verifier,
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
+    comparison::{Judged, compare},
     options::VerifyOptions,
+    partners::{PartnersPass, warn_of_unused_keys},
 };
 
 impl Verifier<'_> {
     /// Verifies the text of a proof.
     pub fn verify_proof(mut self, text: &str) -> Result<Report, Unreadable> {
+        let mut report = self.read_proof(text)?.report;
+        warn_of_unused_keys(&self.options, &mut report);
+        Ok(report)
+    }
+
+    /// Verifies two proofs of one handoff, such as one from each side, and says whether they agree.
+    /// If not, the report names the agent that signed both stories. An error has the proof's place.
+    pub fn verify_proofs(mut self, texts: [&str; 2]) -> Result<Report, (usize, Unreadable)> {
+        let mut read = |at: usize| self.read_proof(texts[at]).map_err(|cause| (at, cause));
+        let mut report = compare(read(0)?, read(1)?);
+        warn_of_unused_keys(&self.options, &mut report);
+        Ok(report)
+    }
+
+    fn read_proof(&mut self, text: &str) -> Result<Judged, Unreadable> {
         let damaged = |cause: &str| {
             let finding =
                 Finding::fail("malformed_record", 0, format_args!("the proof is damaged: {cause}"));
-            Report { integrity: IntegrityPass::new(0, vec![finding]), ..Report::default() }
+            let report =
+                Report { integrity: IntegrityPass::new(0, vec![finding]), ..Report::default() };
+            Judged { report, steps: Vec::new() }
         };
-        let mut report = match serde_json::from_str::<Proof>(text) {
-            Ok(proof) => match (&*proof.format, proof.version, &proof.records[..]) {
-                (FORMAT, 1..=VERSION, [_, ..]) => self.judge(&proof),
-                (FORMAT, later, _) if later > VERSION => return Err(Unreadable::Version(later)),
-                _ => damaged("it has no records, or no known format"),
-            },
+        Ok(match serde_json::from_str::<Proof>(text) {
+            Ok(proof) => {
+                match (&*proof.format, proof.version, &proof.records[..], &proof.partners[..]) {
+                    (FORMAT, 1..=VERSION, [_, ..], [])
+                    | (FORMAT, PARTNER_VERSION, [_, ..], [_, ..]) => {
+                        judge(&proof, &self.options.for_proof(&proof), &mut self.observers)
+                    }
+                    (FORMAT, later, ..) if later > PARTNER_VERSION => {
+                        return Err(Unreadable::Version(later));
+                    }
+                    _ => damaged("it has no records, or no known format"),
+                }
+            }
             Err(_) if !text.contains(FORMAT) && !text.contains("\"hashes\"") => {
                 return Err(Unreadable::NotEvidence);
             }
             Err(cause) if cause.is_data() => damaged(&text::clip(&cause.to_string(), 200)),
             Err(cause) => return Err(Unreadable::Proof(cause.to_string())),
-        };
-        report.notes.push(checked_with(&self.options));
-        Ok(report)
+        })
     }
+}
 
-    fn judge(&mut self, proof: &Proof) -> Report {
-        let (options, mut findings) = (&self.options, Vec::new());
-        let lineage = Lineage::after(options.owners.clone(), &proof.statements, options.now);
-        let stated: Vec<_> = proof
-            .statements
-            .iter()
-            .filter(|said| lineage.was_trusted_at(said.owner(), options.now))
-            .cloned()
-            .collect();
-        let (mut listed, mut registries) = (Vec::new(), Vec::new());
-        for json in &proof.registries {
-            let signed = SignedRegistry::from_json(json.get());
-            listed.extend(signed.iter().cloned());
-            match signed.and_then(|it| it.trust_at(&lineage, options.now)) {
-                Ok(registry) => registries.push(registry),
-                Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
+impl VerifyOptions {
+    /// The options for one proof. If it is from a named partner's log, the two sides change places.
+    fn for_proof(&self, proof: &Proof) -> Self {
+        let mut options = self.clone();
+        let mut names = Keyring::default();
+        proof.statements.iter().filter(|said| said.is_org()).for_each(|said| names.state(said));
+        if let Some(keepers) =
+            names.org().map(|org| self.partners.named_keys(org)).filter(|keys| !keys.is_empty())
+        {
+            (options.owners, options.partners.others) =
+                (keepers.into_iter().collect(), self.owners.keys());
+        }
+        let bundles = proof.partners.iter().filter_map(|included| {
+            match partner_record(included)?.1.ok()?.change {
+                PartnerChange::Bundle { bundle, .. } => Some(*bundle),
+                _ => None,
             }
-        }
-        // A proof does not show where in the log a statement stands, so a revocation goes by its time.
-        let mut keys = TrustedKeys::new(lineage, &stated);
-        for said in stated.iter().filter(|said| !matches!(said.fact(), Fact::Revoked(_))) {
-            keys.state(said);
-        }
-        let checkpoint = checkpoint(proof, &keys);
-        findings.extend(checkpoint.clone().err());
-        if let Ok((checkpoint, log_key)) = &checkpoint {
-            findings.extend(check_signature(proof, checkpoint, &listed, *log_key).err());
-        }
-        let checkpoint = checkpoint.ok().map(|(checkpoint, _)| checkpoint);
-        let is_own =
-            |log: &Digest| checkpoint.iter().any(|it| it.origin() == Checkpoint::origin_of(*log));
-        keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
-        findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
+        });
+        options.partners.later.extend(bundles);
+        options
+    }
+}
 
-        let mut show = |at, time, seen: Seen<'_>| {
-            self.observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
-        };
-        registries
-            .iter()
-            .for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
-        stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
-        let (mut pass, mut next, mut steps) = (Pass::default(), 0, Vec::new());
-        for included in &proof.records {
-            let at = included.index;
-            let Some((time, logged)) = read(proof, included).filter(|_| at >= next) else {
-                findings.push(Finding::fail(
-                    "malformed_record",
-                    at,
-                    "the line is not this handoff's next record",
-                ));
-                continue;
-            };
-            next = at.saturating_add(1);
-            let is_in = |checkpoint: &Checkpoint| {
-                let leaf = leaf_hash(included.line.as_bytes());
-                included.hashes().is_some_and(|hashes| {
-                    tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
-                })
-            };
-            let is_covered = checkpoint.as_ref().is_some_and(is_in);
-            if checkpoint.is_some() && !is_covered {
-                findings.push(Finding::fail(
-                    "checkpoint_mismatch",
-                    at,
-                    "the record is not in the log that the checkpoint covers",
-                ));
-            }
-            if let Some(registry) = registry_for(&logged, &registries) {
-                keys.set_registry(registry);
-            }
-            let valid = pass.push(at, &logged, keys.at(time)) && is_covered;
-            if let Logged::Record(record, _) = &logged {
-                show(at, time, Seen::Handoff { record, valid });
-                let body = record.body();
-                steps.extend(valid.then(|| {
-                    let (id, kind) = (&body.id, body.step.kind());
-                    format!(
-                        "Record {at}, {time}: {kind} of handoff {id}, by {} to {}.",
-                        body.author, body.counterparty
-                    )
-                }));
-            }
-        }
-        let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
-        let scope = "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were.";
-        let mut handoffs = pass.finish(options.now, &revoked_by(stated.iter()), None);
-        if let Some(step) = &proof.revoked_ancestor {
-            let id = &proof.interaction_id;
-            let message = format_args!("handoff {id} rests on a revoked key: {step}");
-            handoffs.issues.push(Finding::warn("key_revoked", proof.records[0].index, message));
-            handoffs.key_revoked.insert(id.as_str().into());
-            handoffs.handoffs_valid = 0;
-        }
-        Report {
-            integrity: IntegrityPass::new(proof.records.len() as u64, findings),
-            handoffs,
-            evidence: Some(Evidence {
-                owners: options.owners.keys(),
-                checkpoints,
-                ..Evidence::default()
-            }),
-            notes: steps.into_iter().chain([scope.into()]).collect(),
-            ..Report::default()
+fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Observer]) -> Judged {
+    let mut findings = Vec::new();
+    let lineage = Lineage::after(options.owners.clone(), &proof.statements, options.now);
+    let stated: Vec<_> = proof
+        .statements
+        .iter()
+        .filter(|said| lineage.was_trusted_at(said.owner(), options.now))
+        .cloned()
+        .collect();
+    let (mut listed, mut registries) = (Vec::new(), Vec::new());
+    for json in &proof.registries {
+        let signed = SignedRegistry::from_json(json.get());
+        listed.extend(signed.iter().cloned());
+        match signed.and_then(|it| it.trust_at(&lineage, options.now)) {
+            Ok(registry) => registries.push(registry),
+            Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
         }
     }
+    // A proof does not show where in the log a statement stands, so a revocation goes by its time.
+    let mut keys = TrustedKeys::new(lineage, &stated);
+    for said in stated.iter().filter(|said| !matches!(said.fact(), Fact::Revoked(_))) {
+        keys.state(said);
+    }
+    let mut partners = PartnersPass::new(options, &mut keys);
+    let checkpoint = checkpoint(proof, &keys);
+    findings.extend(checkpoint.clone().err());
+    if let Ok((checkpoint, log_key)) = &checkpoint {
+        findings.extend(check_signature(proof, checkpoint, &listed, *log_key).err());
+    }
+    let checkpoint = checkpoint.ok().map(|(checkpoint, _)| checkpoint);
+    let is_own =
+        |log: &Digest| checkpoint.iter().any(|it| it.origin() == Checkpoint::origin_of(*log));
+    keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
+    findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
+
+    let mut show = |at, time, seen: Seen<'_>| {
+        observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
+    };
+    registries.iter().for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
+    stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
+    let (mut pass, mut next, mut notes, mut steps) = (Pass::default(), 0, Vec::new(), Vec::new());
+    let mut lines = Vec::from_iter(&proof.records);
+    for line in &proof.partners {
+        lines.insert(lines.partition_point(|it| it.index < line.index), line);
+    }
+    for included in lines {
+        let at = included.index;
+        let is_in = |checkpoint: &Checkpoint| {
+            let leaf = leaf_hash(included.line.as_bytes());
+            included.hashes().is_some_and(|hashes| {
+                tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
+            })
+        };
+        let (partner, step) = (partner_record(included), read(proof, included));
+        if at < next || partner.is_none() && step.is_none() {
+            findings.push(Finding::fail(
+                "malformed_record",
+                at,
+                "the line is not this handoff's next record",
+            ));
+            continue;
+        }
+        next = at.saturating_add(1);
+        let is_covered = checkpoint.as_ref().is_some_and(is_in);
+        if checkpoint.is_some() && !is_covered {
+            findings.push(Finding::fail(
+                "checkpoint_mismatch",
+                at,
+                "the record is not in the log that the checkpoint covers",
+            ));
+        }
+        if let Some((time, record)) = partner {
+            let is_owner = |key| keys.lineage.was_trusted_at(key, options.now);
+            findings.extend(partners.take((at, time), record, is_owner).err());
+        }
+        let Some((time, logged)) = step else { continue };
+        if let Some(registry) = registry_for(&logged, &registries) {
+            keys.set_registry(registry);
+        }
+        let valid = pass.push(at, &logged, keys.at(time)) && is_covered;
+        if let Logged::Record(record, _) = &logged {
+            let valid = valid && partners.vouch_for_step((at, time), record, &keys, &mut pass);
+            show(at, time, Seen::Handoff { record, valid });
+            steps.extend(valid.then(|| (at, (**record).clone())));
+            let body = record.body();
+            notes.extend(valid.then(|| {
+                let (id, kind) = (&body.id, body.step.kind());
+                format!(
+                    "Record {at}, {time}: {kind} of handoff {id}, by {} to {}.",
+                    body.author, body.counterparty
+                )
+            }));
+        }
+    }
+    let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
+    let scope = "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were.";
+    findings.extend(partners.take_given_bundles(&keys, options.now));
+    let mut revoked = revoked_by(stated.iter());
+    revoked.extend(partners.revoked(None));
+    let mut handoffs = pass.finish(options.now, &revoked, None);
+    if let Some(step) = &proof.revoked_ancestor {
+        let id = &proof.interaction_id;
+        let message = format_args!("handoff {id} rests on a revoked key: {step}");
+        handoffs.issues.push(Finding::warn("key_revoked", proof.records[0].index, message));
+        handoffs.key_revoked.insert(id.as_str().into());
+        handoffs.handoffs_valid = 0;
+    }
+    let mut report = Report {
+        integrity: IntegrityPass::new(proof.records.len() as u64, findings),
+        handoffs,
+        evidence: Some(Evidence {
+            owners: options.owners.keys(),
+            checkpoints,
+            ..Evidence::default()
+        }),
+        notes: notes.into_iter().chain([scope.into(), checked_with(options)]).collect(),
+        ..Report::default()
+    };
+    partners.finish(&mut report);
+    Judged { report, steps }
 }
 
 /// The proof's checkpoint, and the endorsed key that signed it.
@@ -215,9 +280,17 @@ fn against_kept(own: &Checkpoint, options: &VerifyOptions) -> Vec<Finding> {
     options.kept.iter().filter_map(compare).collect()
 }
 
+fn line_of(included: &Included) -> Option<Record<'_>> {
+    Record::parse(included.line.as_bytes()).ok().filter(|line| line.seq == included.index)
+}
+
+fn partner_record(included: &Included) -> Option<(Timestamp, Result<PartnerRecord, Malformed>)> {
+    let line = line_of(included)?;
+    Some((line.time, PartnerRecord::read(&line)?))
+}
+
 fn read(proof: &Proof, included: &Included) -> Option<(Timestamp, Logged)> {
-    let line =
-        Record::parse(included.line.as_bytes()).ok().filter(|line| line.seq == included.index)?;
+    let line = line_of(included)?;
     let is_other = |logged: &Logged| matches!(logged, Logged::Record(record, _) if *record.id() != proof.interaction_id);
     Logged::read(&line).filter(|logged| !is_other(logged)).map(|logged| (line.time, logged))
 }

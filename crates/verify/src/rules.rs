@@ -50,14 +50,10 @@ pub(crate) enum Question {
     None,
     /// A delivered message to its sender, from the agent whose name has this hash.
     From([u8; 12]),
+    /// The same, but the record shows it, and no rule has been applied to it.
+    Shown([u8; 12]),
     /// Something that is not in the log, from which records may be missing.
     Lost,
-}
-
-impl Question {
-    fn is_from(self, agent: &AgentId) -> bool {
-        matches!(self, Self::From(hash) if hash == short_hash(agent.as_str()))
-    }
 }
 
 impl RulesPass {
@@ -182,7 +178,7 @@ impl RulesPass {
 impl InForce {
     fn breach(&self, at: u64, message: &LoggedMessage, question: Question) -> Option<Finding> {
         // With no sender it is unsigned, and was flagged for that.
-        let Ok(sender) = AgentId::exact(message.sender.as_deref()?) else {
+        let Ok(sender) = AgentId::exact_in_any_org(message.sender.as_deref()?) else {
             return Some(Finding::fail("malformed_record", at, "its sender is no agent"));
         };
         let claims = message.envelope().map(Envelope::claims);
@@ -190,20 +186,29 @@ impl InForce {
         let is_subagent = is_subagent.is_some_and(SessionKey::names_subagent);
         let forbidden = |scope: &str| {
             let (agent, is_session) = match scope.strip_prefix(SIBLING_PREFIX) {
-                Some(agent) => (AgentId::exact(agent).ok(), false),
+                Some(agent) => (AgentId::exact_in_any_org(agent).ok(), false),
                 None => (SessionKey::named_agent(scope), true),
             };
             let agent = agent.unwrap_or_else(|| self.sessions.default_agent.clone());
             let from = Party { agent: &sender, subagent: is_session && is_subagent };
             let to =
                 Party { agent: &agent, subagent: is_session && SessionKey::names_subagent(scope) };
-            (!question.is_from(&agent) && self.policy.check(from, to).is_err()).then_some(agent)
+            let is_admitted = match question {
+                Question::From(asker) if asker == short_hash(agent.as_str()) => true,
+                Question::Shown(asker) if asker == short_hash(agent.as_str()) => {
+                    self.policy.check(Party::agent(&agent), Party::agent(&sender)).is_ok()
+                }
+                _ => self.policy.check(from, to).is_ok(),
+            };
+            (!is_admitted).then_some(agent)
         };
         // Where the two differ, the keeper has said how the signed name became the scope.
         let scope = message.recipient.as_deref().unwrap_or_default();
         let signed = claims.map(|it| &it.recipient).filter(|signed| *signed != scope);
-        let recipient =
-            forbidden(scope).or_else(|| forbidden(&self.sessions.logged_as(signed?)))?;
+        let is_between_orgs = message.envelope().is_some_and(Envelope::is_between_orgs);
+        let signed =
+            signed.map(|it| if is_between_orgs { it.clone() } else { self.sessions.logged_as(it) });
+        let recipient = forbidden(scope).or_else(|| forbidden(&signed?))?;
         let what = format!(
             "the rules of record {} do not let \"{sender}\" message \"{recipient}\"",
             self.at

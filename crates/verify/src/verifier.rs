@@ -1,12 +1,17 @@
 //! Reads a log as a stream, and gives each record to the passes.
 
 use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn};
-use handseal_core::Timestamp;
-use handseal_identity::{Keyring, Owners, Statement};
+use handseal_core::{OrgName, Timestamp};
+use handseal_identity::{Bundle, Keyring, Owners, PublicKey, Statement};
 #[cfg(feature = "parallel")]
 use rayon::prelude::*;
 
-use crate::{Observer, options::VerifyOptions, parsed_line::ParsedLine, passes::Passes};
+use crate::{
+    Observer,
+    options::{GivenPartners, VerifyOptions},
+    parsed_line::ParsedLine,
+    passes::Passes,
+};
 
 /// Lines are read in chunks of about this size, which bounds the memory that reading takes.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -35,6 +40,7 @@ impl<'a> Verifier<'a> {
             kept: Vec::new(),
             new_since: None,
             now,
+            partners: GivenPartners::default(),
         };
         Self { options, progress: Box::new(drop), observers: Vec::new() }
     }
@@ -56,6 +62,20 @@ impl<'a> Verifier<'a> {
     pub fn new_since(mut self, kept: Checkpoint) -> Self {
         self.options.new_since = Some(kept.size());
         self.checkpoint(kept)
+    }
+
+    /// Fails whatever claims to be `org`'s and does not lead to `owner`. Without this, the log's
+    /// keeper is believed on which key a partner has. A proof from `org`'s own log is verified under
+    /// `owner`, and its other side under the verifier's owners.
+    pub fn partner(mut self, org: OrgName, owner: PublicKey) -> Self {
+        self.options.partners.named.push((org, owner));
+        self
+    }
+
+    /// Also goes by the revocations and successions in a later bundle of either side.
+    pub fn bundle(mut self, bundle: Bundle) -> Self {
+        self.options.partners.bundles.push(bundle);
+        self
     }
 
     /// Calls `progress` now and then with the number of records read.
@@ -89,10 +109,12 @@ impl<'a> Verifier<'a> {
         loop {
             let (passes, torn_bytes) = self.read(log)?;
             let late = passes.keys.late_statements(&self.options);
-            if late.is_empty() {
+            let bundles = passes.partners.late_bundles();
+            if late.is_empty() && bundles.is_empty() {
                 return Ok(passes.finish(&self.options, torn_bytes));
             }
             self.options.known_statements.extend(late);
+            self.options.partners.later.extend(bundles);
             self.observers.iter_mut().for_each(|observer| observer.restart());
         }
     }

@@ -17,6 +17,8 @@ pub const HANDOFF_STEPS: [&str; 6] = [
 pub const HANDOFF_ALERT: &str = "handoff.alert";
 /// A new version of the registry.
 pub const REGISTRY: &str = "registry.update";
+/// A partner was added or removed, or its bundle was accepted.
+pub const PARTNER: &str = "registry.partner";
 /// A change to the pinned owners.
 pub const OWNERS: &str = "owners.update";
 /// An owner's statement.
@@ -70,6 +72,7 @@ pub fn is_unknown(name: &str) -> bool {
         SIBLING_MESSAGE,
         HANDOFF_ALERT,
         REGISTRY,
+        PARTNER,
         OWNERS,
         STATEMENT,
         RECOVER,

@@ -87,9 +87,14 @@ impl KeyLog {
         self.history.registry()
     }
 
-    /// Every statement, in order, whoever made it.
+    /// Every statement that no later one [replaces](Statement::replaces), in order, whoever made it.
     pub fn statements(&self) -> &[Statement] {
         &self.statements
+    }
+
+    /// Whether it has a statement that [replaces](Statement::replaces) this one.
+    pub fn has_replacement(&self, statement: &Statement) -> bool {
+        statement.is_org() && self.statements.iter().any(|later| later.replaces(statement))
     }
 
     /// Takes in one record. Returns the version of the registry that it completes, if any.
@@ -97,7 +102,13 @@ impl KeyLog {
         match event {
             KeyEvent::Registry(change) => self.history.apply(*change),
             KeyEvent::Statement(statement) => {
-                self.statements.push(*statement);
+                if !self.has_replacement(&statement) {
+                    // Or each change of keys would slow every start.
+                    if statement.is_org() {
+                        self.statements.retain(|earlier| !statement.replaces(earlier));
+                    }
+                    self.statements.push(*statement);
+                }
                 Ok(None)
             }
             KeyEvent::Owners(OwnersChange { added, removed }) => {

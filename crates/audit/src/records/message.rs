@@ -108,6 +108,9 @@ pub struct Detail<Signed> {
     /// For a reply, the nonce of the message that it answers, if that is in the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<Nonce>,
+    /// For a response outside a gateway, the recipient's own message that it answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Signed>,
     /// For a message that a gateway accepted, what stands for its idempotency key and content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Digest>,
@@ -145,6 +148,8 @@ pub struct LoggedMessage {
     pub step: Option<Step>,
     /// Whether it is a reply to a message that the gateway had logged.
     pub has_question: bool,
+    /// For a response outside a gateway, what it claims to answer.
+    pub asked: Option<Envelope>,
     envelope: Option<Envelope>,
 }
 
@@ -159,8 +164,15 @@ impl LoggedMessage {
     fn read_decision(record: &Record<'_>) -> Result<Self, Contradiction> {
         let detail: Detail<&RawValue> =
             record.detail().map_err(|error| Contradiction::Malformed(error.to_string()))?;
-        let envelope = detail.envelope.map(|json| Envelope::from_json(json.get())).transpose();
-        let envelope = envelope.map_err(|fault| Contradiction::Malformed(fault.to_string()))?;
+        let read = |json: Option<&RawValue>, sender: Option<&str>| {
+            let envelope = json.map(|json| Envelope::from_json(json.get())).transpose();
+            let mut envelope =
+                envelope.map_err(|fault| Contradiction::Malformed(fault.to_string()))?;
+            envelope.iter_mut().for_each(|it| it.see_as_logged(sender));
+            Ok(envelope)
+        };
+        let (envelope, asked) =
+            (read(detail.envelope, record.identity.as_deref())?, read(detail.asked, None)?);
         let must_be_signed = record.outcome == Outcome::Ok || detail.verified;
         match &envelope {
             None if must_be_signed => return Err(Contradiction::NoEnvelope),
@@ -181,6 +193,7 @@ impl LoggedMessage {
                 recipient: record.scope.clone(),
                 step: detail.step,
                 has_question: detail.question.is_some(),
+                asked,
                 envelope,
             })
             .ok_or(Contradiction::Outcome)
@@ -215,7 +228,10 @@ fn agree(
     let claims = envelope.claims();
     // Peer chat has no aliases, so there `sessions` could only serve to rename the recipient.
     let sessions = detail.sessions.as_ref().filter(|_| record.action == AGENT_MESSAGE);
-    let resolved = sessions.map(|sessions| sessions.logged_as(&claims.recipient));
+    let resolved = sessions.map(|sessions| match sessions.resolve(&claims.recipient) {
+        Ok(session) if envelope.is_between_orgs() => session.into(),
+        _ => sessions.logged_as(&claims.recipient),
+    });
     let scope = text::clip(resolved.as_ref().unwrap_or(&claims.recipient), MAX_SCOPE_CHARS);
     let members = [
         ("identity", record.identity.as_deref() == Some(claims.sender.as_str())),

@@ -44,7 +44,10 @@ pub(crate) struct Agent {
 impl Agent {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let (home, runtime) = (location.open()?, Runtime::new()?);
-        let client = Client::new(home.agent(&self.name)?, self.remote.socket(&home)?);
+        let socket = self.remote.socket(&home)?;
+        let _following = network::Following::beside(&home, &socket)?;
+        let _polling = network::Following::partners(&home, &self.remote.certificates)?;
+        let client = Client::new(home.agent(&self.name)?, socket);
         let variables = [location.variables()?, self.remote.variables(&home)?].concat();
         let mut environment = Environment::new(variables);
         if !self.pass_store {

@@ -13,7 +13,7 @@ use stdout::Stdout;
 
 use crate::{
     Exit, Location, input,
-    network::Following,
+    network::{Certificates, Following},
     output::{json_line, line},
 };
 
@@ -31,12 +31,15 @@ pub(crate) struct Check {
     operator: bool,
     /// Requests, one on a line or pretty-printed [default: standard input]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Check {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
         let (_following, checker) = (Following::start(&home)?, home.checker()?);
+        let _polling = Following::partners(&home, &self.certificates)?;
         let caller = if self.operator { Caller::Operator } else { Caller::Agent };
         widen_input();
         let mut worst = None;

@@ -1,5 +1,7 @@
 //! `handseal demo`: a tour in a temporary home.
 
+mod partners;
+
 use std::{
     path::PathBuf,
     sync::mpsc,
@@ -40,6 +42,7 @@ impl Demo {
         spawn(&home)?;
         handoff(&home)?;
         log(&home)?;
+        partners::act()?;
         if let Some(kept) = &self.keep {
             say!()?;
             say!("The home is kept. Try: handseal --home {} audit tail", kept.display())?;

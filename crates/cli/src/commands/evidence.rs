@@ -50,7 +50,7 @@ pub(crate) struct Prove {
 impl Prove {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open_to_read()?;
-        io::stdout().write_all(home.prove(&home.handoff_id(&self.id)?)?.as_bytes())?;
+        io::stdout().write_all(home.prove(&home.typed_handoff_id(&self.id)?)?.as_bytes())?;
         Ok(Exit::Done)
     }
 }

@@ -5,6 +5,7 @@ mod show;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use handseal::Agent;
 use handseal::handoff::{Deadline, HandoffId, Opening, Payload, Record};
 use serde_json::json;
 
@@ -125,24 +126,30 @@ impl Handoff {
             Self::List(_) | Self::Show(_) => None,
             _ => Some(crate::network::Following::start(&location.open()?)?),
         };
-        let agent = |step: &Step| anyhow::Ok(location.open()?.agent(&step.agent)?);
+        let take = |step: &Step, sign: &dyn Fn(Agent, &HandoffId) -> Result<Record>| {
+            let home = location.open()?;
+            let agent = home.agent(&step.agent)?;
+            print(&sign(agent, &home.typed_handoff_id(&step.id)?)?, step.json)
+        };
         match self {
             Self::Request(request) => request.run(location),
-            Self::Ack(WithPayload { step, file }) => {
-                print(agent(&step)?.ack(&step.id, payload(file.as_deref())?)?.ack(), step.json)
-            }
+            Self::Ack(WithPayload { step, file }) => take(&step, &|agent, id| {
+                Ok(agent.ack(id, payload(file.as_deref())?)?.ack().clone())
+            }),
             Self::Decline(WithReason { step, reason }) => {
-                print(&agent(&step)?.decline(&step.id, reason.as_deref())?, step.json)
+                take(&step, &|agent, id| Ok(agent.decline(id, reason.as_deref())?))
             }
             Self::Result { output: WithPayload { step, file }, failed } => {
-                let (work, output) = (agent(&step)?.resume(&step.id)?, payload(file.as_deref())?);
-                print(&if failed { work.fail(output) } else { work.result(output) }?, step.json)
+                take(&step, &|agent, id| {
+                    let (work, output) = (agent.resume(id)?, payload(file.as_deref())?);
+                    Ok(if failed { work.fail(output) } else { work.result(output) }?)
+                })
             }
             Self::Accept(WithPayload { step, file }) => {
-                print(&agent(&step)?.accept(&step.id, payload(file.as_deref())?)?, step.json)
+                take(&step, &|agent, id| Ok(agent.accept(id, payload(file.as_deref())?)?))
             }
             Self::Cancel(WithReason { step, reason }) => {
-                print(&agent(&step)?.cancel(&step.id, reason.as_deref())?, step.json)
+                take(&step, &|agent, id| Ok(agent.cancel(id, reason.as_deref())?))
             }
             Self::Record { tokens, json } => record(location, &tokens, json),
             Self::List(list) => list.run(location),
@@ -169,7 +176,7 @@ fn record(location: &Location, tokens: &[String], json: bool) -> Result<()> {
     for (number, token) in (1..).zip(tokens) {
         let recorded = Record::from_token(token)
             .map_err(handseal::Error::from)
-            .and_then(|record| Ok((home.record(&record)?, record)));
+            .and_then(|record| Ok((home.record(&record)?, home.as_known(&record)?)));
         let (is_new, record) = recorded.with_context(|| format!("token {number}"))?;
         let body = record.body();
         if json {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use handseal::{KeyState, PublicKey};
+use anyhow::{Context, Result};
+use handseal::{KeyState, OrgName, PublicKey};
 
 use super::keys::hint_at_config;
 use crate::{Exit, Location, output::say, signer};
@@ -15,6 +15,9 @@ pub(crate) struct Init {
     /// The agents' names
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     agents: Vec<String>,
+    /// The organisation's name, by which partners know it
+    #[arg(long, value_name = "NAME", conflicts_with = "owner")]
+    org: Option<OrgName>,
     /// Pin this owner's public key, in place of making an owner key here
     #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Option<PublicKey>,
@@ -39,6 +42,10 @@ impl Init {
             location.folder()?.display(),
             home.config().settings.mode
         )?;
+        if let Some(org) = &self.org {
+            home.name_org(org).context("the home has no name yet: run `handseal org name`")?;
+            say!("Organisation: {org}")?;
+        }
         for owner in home.owners()?.keys() {
             say!("Owner: {owner}")?;
         }

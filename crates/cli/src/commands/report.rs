@@ -35,7 +35,7 @@ impl Report {
         self.check_destination()
             .with_context(|| format!("cannot write the report to {}", self.out.display()))?;
         let mut data = ReportData::default();
-        let verified = self.evidence.verify(location, Some(&mut data))?;
+        let verified = self.evidence.verify(location, None, Some(&mut data))?;
         let source = match (&verified, self.evidence.path()) {
             (Verified::AirTrust(_), _) => Source::AirTrust,
             (_, Some(path)) if path.is_dir() => Source::Export,

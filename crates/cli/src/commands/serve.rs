@@ -3,15 +3,21 @@
 use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use handseal::{Mode, flow::Gateway};
-use handseal_server::{Limits, Options, Server, Tls};
+use handseal_server::{Limits, Options, Publisher, Server, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Exit, Location, network, output::say};
+use super::org::Life;
+use crate::{
+    Exit, Location,
+    network::{self, Certificates},
+    output::say,
+};
 
 /// File descriptors that connections must leave for the log, the keys and the runtime.
 const OWN_FILES: u64 = 128;
@@ -35,12 +41,24 @@ pub(crate) struct Serve {
     /// Serve /metrics at this HOST:PORT, in plain HTTP [default: at --listen, unless that has TLS]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     metrics: Option<SocketAddr>,
+    /// Serve this organisation's bundle at /.well-known/handseal. It shows every agent's name to anybody
+    #[arg(long)]
+    publish: bool,
+    #[command(flatten)]
+    life: Life,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Serve {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
         let _following = network::Following::start(&home)?;
+        let _polling = network::Following::partners(&home, &self.certificates)?;
+        let publish = self.publish.then(|| {
+            let issue = home.publisher(self.life.span());
+            Arc::new(move || issue().map_err(|error| error.to_string())) as Publisher
+        });
         let tls = self.tls_cert.zip(self.tls_key);
         let tls = tls.map(|(chain, key)| Tls::from_pem_files(&chain, &key)).transpose()?;
         let mut options = Options {
@@ -48,6 +66,7 @@ impl Serve {
             tls,
             hosts: self.host,
             metrics: self.metrics,
+            publish: publish.clone(),
             ..Options::default()
         };
         options.limits.connections = make_room(options.limits)?;
@@ -60,6 +79,9 @@ impl Serve {
             tracing::warn!(
                 "this gateway signs no checkpoints until the owner runs `handseal keys add --log --public {key} --gateway URL`"
             );
+        }
+        if let Some(Err(cause)) = publish.map(|issue| issue()) {
+            tracing::warn!("no bundle is published yet: {cause}");
         }
         let runtime = tokio::runtime::Runtime::new()?;
         let ended = runtime.block_on(async {

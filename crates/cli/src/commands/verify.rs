@@ -2,10 +2,10 @@
 
 mod payload;
 
-use std::{io, path::PathBuf};
+use std::{collections::BTreeMap, io, path::PathBuf};
 
 use anyhow::Result;
-use handseal::{Finding, PayloadSearch, Report, Severity};
+use handseal::{Finding, PayloadSearch, Report, Severity, Vouched};
 
 use crate::{
     Exit, Location,
@@ -31,6 +31,9 @@ pub(crate) struct Verify {
     context: Option<PathBuf>,
     #[command(flatten)]
     evidence: Evidence,
+    /// The other side's proof of the same handoff, to say whether the two agree
+    #[arg(index = 2, value_name = "OTHER_PROOF")]
+    other: Option<PathBuf>,
 }
 
 impl Verify {
@@ -40,7 +43,11 @@ impl Verify {
             .as_deref()
             .map(|file| payload::read(file, self.context.as_deref()))
             .transpose()?;
-        let verified = self.evidence.verify(location, search.as_mut().map(|search| search as _))?;
+        let verified = self.evidence.verify(
+            location,
+            self.other.as_deref(),
+            search.as_mut().map(|search| search as _),
+        )?;
         let found = search.map(PayloadSearch::finish);
         let report = verified.report();
         let Report { integrity, completeness, handoffs, messages, .. } = report;
@@ -137,6 +144,15 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
             let age = if *old { "old " } else { "" };
             say!("  {age}{severity} {issue} at record {record}: {message}")?;
         }
+    }
+    let mut vouched = BTreeMap::<_, Vec<_>>::new();
+    for Vouched { agent, owner, given } in &report.signers {
+        vouched.entry((agent.org(), owner, given)).or_default().push(agent.as_str());
+    }
+    for ((_, owner, given), agents) in vouched {
+        let source =
+            if *given { "whose key you gave" } else { "on the word of the log's keeper alone" };
+        say!("{:<13} {}: owner {owner}, {source}", "signers", agents.join(", "))?;
     }
     report.notes.iter().try_for_each(|note| say!("note: {note}"))?;
     report.new_since.iter().try_for_each(|since| {

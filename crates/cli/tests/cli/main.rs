@@ -15,6 +15,7 @@ mod local_time;
 mod manual;
 mod messages;
 mod ordinary_input;
+mod partners;
 mod places;
 mod programs;
 mod report;

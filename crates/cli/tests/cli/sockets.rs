@@ -71,7 +71,7 @@ impl Fixture {
         let challenge: Challenge = serde_json::from_value(raw.next()["payload"].take()).unwrap();
         let role: Role =
             serde_json::from_value(json!({ "agentId": agent, "receive": true })).unwrap();
-        (raw, challenge.answer(&role, &Default::default(), host, &self.key).unwrap())
+        (raw, challenge.answer(&role, &Default::default(), host, &self.key).unwrap().0)
     }
 
     fn admitted(&self) -> Raw {
@@ -339,8 +339,9 @@ fn idle_sockets_do_not_keep_the_memory_of_their_largest_frames() {
                 serde_json::from_value(raw.next()["payload"].take()).unwrap();
             let role: Role = serde_json::from_value(json!({ "agentId": "raw" })).unwrap();
             assert_eq!(
-                raw.ask(&challenge.answer(&role, &Default::default(), "localhost", &key).unwrap())
-                    ["ok"],
+                raw.ask(
+                    &challenge.answer(&role, &Default::default(), "localhost", &key).unwrap().0
+                )["ok"],
                 true
             );
             assert_eq!(raw.ask(&request)["id"], "1");

@@ -11,12 +11,13 @@ use std::{
     time::Duration,
 };
 
-use handseal_core::{lock, text};
+use handseal_core::{OrgName, lock, text};
+use handseal_gateway::Mode;
 use handseal_gateway::flow::protocol::{
     frame::{Cause, Failure, FromGateway},
-    handshake::{Challenge, Memory, Role},
+    handshake::{Challenge, Hello, Memory, Role},
 };
-use handseal_identity::Signer;
+use handseal_identity::{PublicKey, Signature, Signer};
 use serde_json::value::RawValue;
 
 use super::trust::Trust;
@@ -34,6 +35,10 @@ pub(super) struct ClientConnection {
     out: Mutex<Option<Arc<dyn Sink>>>,
     waiting: Waiting,
     requests: AtomicU64,
+    /// The gateway's organisation, if it says that it is another than the client's.
+    pub(super) partner: Option<OrgName>,
+    /// What it answered to `connect`, and the client's signature in that.
+    greeting: Option<(Hello, Signature)>,
 }
 
 impl ClientConnection {
@@ -44,9 +49,9 @@ impl ClientConnection {
     ) -> Result<(Arc<Self>, Events), Error> {
         let record = role.receive.then(|| trust.record()).transpose()?.map(|record| record.id());
         let keys = Some(trust.keys().fingerprint().to_string());
-        let access = trust.follower.as_ref().map(|_| String::new());
-        let memory = Memory { keys, record, access, sync: None };
-        Self::prove(transport, role, &memory, &*trust.credentials.signer()?, Some(trust.clone()))
+        let access = trust.follows.then(String::new);
+        let memory = Memory { keys, record, access, ..Memory::default() };
+        Self::prove(transport, role, &memory, &*trust.credentials.signer()?, Some(trust))
     }
 
     /// Connects with `key`. The keys and rules that the gateway passes on go to `trust`.
@@ -55,14 +60,20 @@ impl ClientConnection {
         role: &Role,
         memory: &Memory,
         key: &dyn Signer,
-        trust: Option<Arc<Trust>>,
+        trust: Option<&Arc<Trust>>,
     ) -> Result<(Arc<Self>, Events), Error> {
         let (waiting, (sender, events)) =
             (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
         let out = transport
-            .open(Box::new(Inbox { waiting: waiting.clone(), events: sender, trust }))
+            .open(Box::new(Inbox {
+                waiting: waiting.clone(),
+                events: sender,
+                trust: trust.cloned(),
+            }))
             .map_err(Error::Unreachable)?;
-        let connection = Self { out: Mutex::new(Some(out.into())), waiting, requests: 0.into() };
+        let out = Mutex::new(Some(out.into()));
+        let mut connection =
+            Self { out, waiting, requests: 0.into(), partner: None, greeting: None };
 
         let unfinished = |ending| {
             let kind = if ending == mpsc::RecvTimeoutError::Timeout {
@@ -75,16 +86,40 @@ impl ClientConnection {
         let (_, challenge) = events.recv_timeout(HANDSHAKE_TIME).map_err(unfinished)?;
         let challenge: Challenge = serde_json::from_str(challenge.get())
             .map_err(|error| Error::Unreachable(error.into()))?;
-        let answer = challenge.answer(role, memory, transport.host(), key)?;
+        let (mut role, mut memory) = (role.clone(), memory.clone());
+        if let (Some(trust), Some(theirs), Some(agent)) =
+            (trust, &challenge.org, &mut role.agent_id)
+            && let Some(own) = trust.credentials.org().filter(|own| own != theirs)
+        {
+            if trust.credentials.settings().mode == Mode::Off {
+                return Err(Error::Denied(format!(
+                    "it is of \"{theirs}\", and in mode off this client would check nothing"
+                )));
+            }
+            (*agent, connection.partner) = (agent.in_full(&own), Some(theirs.clone()));
+            memory = Memory { record: memory.record, ..Memory::default() };
+        }
+        let (answer, signed) = challenge.answer(&role, &memory, transport.host(), key)?;
         let call = connection.call_as("connect".into(), |_| answer);
-        call.next(HANDSHAKE_TIME).map_err(unfinished)?.map_err(|failure| {
+        let hello = call.next(HANDSHAKE_TIME).map_err(unfinished)?.map_err(|failure| {
             let cause = Cause::new("", text::clip(&failure.message, 600)).message;
-            let is_unknown = failure.details.reasons.iter().any(|it| it.code == "unknown-sender");
-            let is_waiting = is_unknown && memory.sync.is_some();
-            if is_waiting { Error::NotRegistered(cause) } else { Error::Denied(cause) }
+            let has = |code| failure.details.reasons.iter().any(|it| it.code == code);
+            if has("partner-expired") {
+                Error::Expired(cause)
+            } else if has("unknown-sender") && memory.sync.is_some() {
+                Error::NotRegistered(cause)
+            } else {
+                Error::Denied(cause)
+            }
         })?;
         drop(call);
+        connection.greeting = serde_json::from_str(hello.get()).ok().map(|hello| (hello, signed));
         Ok((Arc::new(connection), events))
+    }
+
+    /// Whether the gateway has shown that it holds one of these keys.
+    pub(super) fn is_proved_by(&self, log_keys: &[PublicKey]) -> bool {
+        self.greeting.as_ref().is_some_and(|(hello, signed)| hello.is_from(log_keys, *signed))
     }
 
     /// Sends the frame that `frame` makes for a new request id.
@@ -156,7 +191,8 @@ impl Sink for Inbox {
             // Here, so that the keys count for every frame that follows, whoever waits for that.
             match (&*event, &self.trust) {
                 ("keys", Some(trust)) => trust.offer(payload.get().into()),
-                ("access", Some(trust)) => trust.offer_access(payload.get()),
+                ("partner", Some(trust)) => trust.offer_partner(payload.get()),
+                ("access", Some(trust)) if trust.follows => trust.offer_access(payload.get()),
                 _ => {}
             }
             let _ = self.events.send((event, payload));

@@ -12,7 +12,7 @@ use handseal_gateway::flow::protocol::{
     encode,
     frame::Cause,
     handshake::{Memory, Role},
-    sync::{METHOD, SyncOnly, SyncParams, Synced},
+    sync::{METHOD, PartnerOffer, SyncOnly, SyncParams, Synced},
 };
 use handseal_identity::{Signer, Statement};
 use serde_json::value::RawValue;
@@ -25,16 +25,20 @@ const SYNC_TIME: Duration = Duration::from_secs(15);
 /// How often a poller looks whether a poll is due.
 const TICK: Duration = Duration::from_millis(200);
 
-/// Asks a gateway for its keys and rules, as `agent` or as the owner, after handing `keys` in.
+/// Asks a gateway for its keys and rules, as `agent` or as the owner, after handing `keys` and
+/// `partners` in.
 pub fn sync(
     gateway: &dyn Transport,
     (agent_id, key): (Option<AgentId>, &dyn Signer),
     successions: &[Statement],
     keys: Option<String>,
+    partners: Option<PartnerOffer>,
 ) -> Result<Synced, Error> {
     let unreadable = |error: serde_json::Error| Error::NotSynced(error.to_string());
-    let params =
-        SyncParams { keys: keys.map(RawValue::from_string).transpose().map_err(unreadable)? };
+    let params = SyncParams {
+        keys: keys.map(RawValue::from_string).transpose().map_err(unreadable)?,
+        partners,
+    };
     let role = Role { agent_id, receive: false, steer: false };
     let memory = Memory { sync: Some(SyncOnly::new(successions)), ..Memory::default() };
     let (connection, _) = ClientConnection::prove(gateway, &role, &memory, key, None)?;
@@ -48,7 +52,7 @@ pub fn sync(
     serde_json::from_str(payload.get()).map_err(unreadable)
 }
 
-/// A thread that syncs a joined home whenever that is due. Dropping this ends it after its poll.
+/// A thread that syncs a joined home, or fetches bundles, whenever that is due. Dropping this ends it after its poll.
 #[must_use = "the polling ends when this is dropped"]
 pub struct Polling {
     stop: mpsc::Sender<()>,
@@ -59,36 +63,47 @@ pub struct Polling {
 impl Polling {
     /// Starts the thread. It waits for the first poll only if the home cannot do without that.
     pub fn start(home: Arc<dyn Follower>, gateway: Arc<dyn Transport>) -> Result<Self, Error> {
-        let ((stop, stopped), (polled, progress)) = (mpsc::channel(), mpsc::channel());
-        let is_needed = home.needs_sync();
-        let poll = move || {
-            let mut last_failure = None;
-            for round in 0_u64.. {
-                if home.is_due() || round == 0 && is_needed {
-                    let failure = home.sync(&*gateway).err().map(|error| error.to_string());
-                    if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
-                        tracing::warn!("the keys could not be synced: {cause}");
-                    }
-                    last_failure = failure;
+        let (is_needed, mut last_failure) = (home.needs_sync(), None);
+        let polling = Self::every(TICK, move |round| {
+            if home.is_due() || round == 0 && is_needed {
+                let failure = home.sync(&*gateway).err().map(|error| error.to_string());
+                if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!("the keys could not be synced: {cause}");
                 }
+                last_failure = failure;
+            }
+        })?;
+        if is_needed {
+            let _ = handseal_core::lock(&polling.progress).recv();
+        }
+        Ok(polling)
+    }
+
+    /// Calls `tick` with the number of its round, from 0, at once and then after each `pause`.
+    #[doc(hidden)]
+    pub fn every(
+        pause: Duration,
+        mut tick: impl FnMut(u64) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let ((stop, stopped), (polled, progress)) = (mpsc::channel(), mpsc::channel());
+        let poll = move || {
+            for round in 0_u64.. {
+                tick(round);
                 if round == 0 {
                     let _ = polled.send(());
                 }
-                if stopped.recv_timeout(TICK) != Err(mpsc::RecvTimeoutError::Timeout) {
+                if stopped.recv_timeout(pause) != Err(mpsc::RecvTimeoutError::Timeout) {
                     break;
                 }
             }
             // First, since whoever waits for the end may be about to fork.
-            drop((home, gateway));
+            drop(tick);
             drop(polled);
         };
         // Its warnings go where the caller's do.
         let dispatch = tracing::dispatcher::get_default(Clone::clone);
         let poll = move || tracing::dispatcher::with_default(&dispatch, poll);
         thread::Builder::new().name("handseal-poll".into()).spawn(poll).map_err(Error::Thread)?;
-        if is_needed {
-            let _ = progress.recv();
-        }
         Ok(Self { stop, progress: progress.into() })
     }
 

@@ -8,7 +8,7 @@ use handseal_gateway::{
     Reason,
     flow::protocol::receive::{Once, Recipient},
 };
-use handseal_identity::sha256;
+use handseal_identity::{PartnerUpdate, sha256};
 use handseal_ledger::KeysInForce;
 
 use super::record::Record;
@@ -18,12 +18,16 @@ use crate::{Credentials, Error, Follower, Transport};
 pub(super) struct Trust {
     pub(super) credentials: Box<dyn Credentials>,
     pub(super) follower: Option<Arc<dyn Follower>>,
+    /// Whether the gateway is the one that a joined home takes its rules from.
+    pub(super) follows: bool,
     /// The rules that the gateway last passed on, with their hash.
     access: Mutex<Option<Arc<(Digest, String)>>>,
     agent: Option<AgentId>,
     made: Timestamp,
     /// Exports from a gateway that are yet to be looked at. Apart, so that no socket waits for a disk.
     offers: Mutex<Vec<String>>,
+    /// The same for updates on partners.
+    partners: Mutex<Vec<PartnerUpdate>>,
     followed: Mutex<Option<Followed>>,
     record: Mutex<Option<Arc<Record>>>,
 }
@@ -35,10 +39,45 @@ struct Followed {
 }
 
 impl Trust {
-    pub(super) fn new(credentials: Box<dyn Credentials>, agent: Option<AgentId>) -> Self {
-        let (offers, followed, record, access) = Default::default();
+    pub(super) fn new(
+        credentials: Box<dyn Credentials>,
+        agent: Option<AgentId>,
+        gateway: &dyn Transport,
+    ) -> Self {
+        let (offers, partners, followed, record, access) = Default::default();
         let (made, follower) = (credentials.now(), credentials.follower());
-        Self { made, follower, access, credentials, agent, offers, followed, record }
+        let follows = follower.as_ref().is_some_and(|home| home.follows(gateway));
+        Self {
+            made,
+            follower,
+            follows,
+            access,
+            credentials,
+            agent,
+            offers,
+            partners,
+            followed,
+            record,
+        }
+    }
+
+    pub(super) fn offer_partner(&self, json: &str) {
+        let Ok(update) = serde_json::from_str::<PartnerUpdate>(json) else { return };
+        let waiting = &mut *lock(&self.partners);
+        waiting.retain(|earlier| earlier.statement.partner() != update.statement.partner());
+        waiting.push(update);
+    }
+
+    /// Comes before the check of a message from a partner.
+    pub(super) fn keep_partners(&self) {
+        // Each update has to follow the keys of the owner who signed it.
+        drop(self.keys());
+        // So that a run on another thread waits for the updates that this one has taken.
+        let _alone = lock(&self.followed);
+        let updates = std::mem::take(&mut *lock(&self.partners));
+        if let Err(error) = self.credentials.keep_partners(updates) {
+            tracing::warn!("the partners are as this home last read them: {error}");
+        }
     }
 
     pub(super) fn offer(&self, exported: String) {
@@ -51,7 +90,8 @@ impl Trust {
 
     /// Has a joined home ask the gateway. What an earlier connection passed on is then out of date.
     pub(super) fn sync(&self, gateway: &dyn Transport) -> Option<()> {
-        let (follower, earlier) = (self.follower.as_ref()?, lock(&self.access).clone());
+        let (follower, earlier) =
+            (self.follower.as_ref().filter(|_| self.follows)?, lock(&self.access).clone());
         follower.sync(gateway).ok()?;
         lock(&self.access).take_if(|last| earlier.is_some_and(|it| Arc::ptr_eq(&it, last)));
         Some(())

@@ -10,7 +10,7 @@ use std::{
 
 use handseal_core::{AgentId, SessionKey, lock};
 use handseal_gateway::{
-    Draft, Reason, Reasons, Request, Step,
+    Draft, Mode, Reason, Reasons, Request, Step,
     flow::protocol::{
         compose, encode,
         frame::{Assignment, Cause, Completion, RunId, SignatureNeeded, Signed, with_signed},
@@ -69,7 +69,8 @@ impl Client {
         let (first, (gave_up, ended), running) =
             (worker.connect()?, mpsc::channel(), worker.clone());
         let poll = |home| Polling::start(home, self.transport.clone());
-        let polling = self.trust.follower.clone().map(poll).transpose()?;
+        let polling =
+            self.trust.follower.clone().filter(|_| self.trust.follows).map(poll).transpose()?;
         let serve = move || running.serve(first).unwrap_or_else(|error| drop(gave_up.send(error)));
         spawn("handseal-agent", serve)?;
         Ok(Serving { worker, ended: Mutex::new(ended), polling })
@@ -152,8 +153,8 @@ impl Worker {
             thread::sleep(backoff.pause());
             match self.connect() {
                 Err(Error::Unreachable(_)) => {}
-                // A signer may come back, as a gateway may.
-                Err(error @ Error::Signer(_)) => {
+                // A signer may come back, as a gateway may, and our bundle may reach it.
+                Err(error @ (Error::Signer(_) | Error::Expired(_))) => {
                     tracing::warn!("not connected, and trying again: {error}")
                 }
                 Err(error) if denials < DENIALS_BEFORE_GIVING_UP => {
@@ -191,13 +192,14 @@ impl Worker {
                     lock(&run.steered).retain(|(steered, _)| steered.id != id);
                 }
             }
-            "sign" => {
+            "sign" if channel.connection.partner.is_none() => {
                 let needed: SignatureNeeded = serde_json::from_str(payload)?;
                 let signed = self.sign_again(&needed).map_err(|error| error.to_string());
                 self.complete(channel, "sign.answer", completion(needed.id, signed));
             }
             // So that the home has them now, and not only when the next message comes.
             "keys" => drop(self.client.trust.keys()),
+            "partner" => self.client.trust.keep_partners(),
             "access" => self.client.trust.keep_access(),
             _ => {}
         }
@@ -246,6 +248,7 @@ impl Worker {
             return Ok(Ok(None));
         };
         let settings = trust.credentials.settings();
+        self.check_source(&channel.connection, &signed)?;
         let check = |given, signed| self.check(own.agent(), control, given, signed);
         let key = signed
             .request
@@ -293,6 +296,43 @@ impl Worker {
         }))
     }
 
+    /// A partner's gateway passes on only what its own agents have signed.
+    fn check_source(&self, gateway: &ClientConnection, signed: &Signed) -> Result<(), Vec<Reason>> {
+        let (trust, envelope) =
+            (&self.client.trust, signed.request.as_ref().and_then(|it| it.envelope().ok()));
+        let is_operators = || {
+            signed
+                .request
+                .as_ref()
+                .and_then(Request::operator_envelope)
+                .is_some_and(|it| it.verify_as_owners(&trust.keys().owners).is_ok())
+        };
+        // It may be a partner's that gives another name, or none.
+        let is_own = || {
+            let keys = trust.keys();
+            keys.org().is_none()
+                || trust.follows
+                || self.client.transport.url().is_none()
+                || gateway.is_proved_by(&keys.log_keys)
+        };
+        let cause = match (&gateway.partner, envelope) {
+            (Some(partner), it)
+                if it.and_then(|it| it.claims().sender.org()) != Some(partner.as_str()) =>
+            {
+                "it comes from a partner's gateway, and none of that partner's agents signed it"
+            }
+            (None, None)
+                if trust.credentials.settings().mode == Mode::Enforce
+                    && !is_own()
+                    && !is_operators() =>
+            {
+                "nobody signed it, and the gateway has no log key that our owner has endorsed"
+            }
+            _ => return Ok(()),
+        };
+        Err(vec![Reason::Misplaced(cause)])
+    }
+
     /// While a joined home's keys have expired, the run waits: to refuse it would drop it.
     fn check(
         &self,
@@ -302,6 +342,9 @@ impl Worker {
         signed: Signed,
     ) -> Result<Taken, Vec<Reason>> {
         let trust = &self.client.trust;
+        if signed.request.as_ref().is_some_and(Request::is_between_orgs) {
+            trust.keep_partners();
+        }
         if trust.follower.is_none() {
             return trust.check(|it| it.run(agent, given, signed));
         }

@@ -56,7 +56,8 @@ impl ServerConnection {
         outbox: Box<dyn Sink>,
         is_own_host: HostCheck,
     ) -> Result<Self, Error> {
-        let challenge = Challenge::new(shared.id.clone())?;
+        let challenge =
+            Challenge::new(shared.id.clone(), shared.last_keys().in_force.org().cloned())?;
         outbox.send(challenge.frame());
         Ok(Self { shared, stage: Stage::Challenged(challenge, outbox, is_own_host) })
     }
@@ -100,8 +101,14 @@ impl ServerConnection {
         if challenge.proves_unknown_key(frame, keys.keyring.as_deref().ok(), &keys.owners) {
             keys = self.shared.latest_keys().unwrap_or(keys);
         }
-        let (response, peer) =
-            challenge.admit(frame, is_own_host, keys.keyring.as_deref().ok(), &keys.owners);
+        let log_key = keys.org().and_then(|_| self.shared.checker.ledger().log_key());
+        let (response, peer) = challenge.admit(
+            frame,
+            is_own_host,
+            keys.keyring.as_deref().ok(),
+            &keys.owners,
+            log_key.as_deref(),
+        );
         // Not the other refusals, which any stranger could fill the output with.
         if let Err(denied @ Denied::Revoked(_)) = &peer {
             tracing::warn!("a client was turned away: {denied}");

@@ -178,7 +178,10 @@ impl EventLoop {
                         stream.push(Op::Open(connection.0, peer.clone(), hello), None)
                     }
                     ClusterRole::Leading(leader, _) => {
-                        let offer = leader.offers(&mut peer.memory);
+                        if leader.meet(&peer) {
+                            offer_to_all(leader, &mut self.clients);
+                        }
+                        let offer = leader.offers(&mut peer);
                         [hello].into_iter().chain(offer).for_each(|frame| outbox.send(frame));
                     }
                     _ => outbox.send(hello),
@@ -311,9 +314,7 @@ impl EventLoop {
             let has_read_log = leader.commit(&self.shared, &self.cipher)?;
             let keys = leader.apply_keys(&self.shared, has_read_log)?;
             if leader.apply_settings(self.shared.checker.settings()) || keys.is_some() {
-                for (peer, outbox) in self.clients.values_mut() {
-                    leader.offers(&mut peer.memory).for_each(|it| outbox.send(it));
-                }
+                offer_to_all(leader, &mut self.clients);
             }
             let Some(keys) = keys else { break };
             self.close_untrusted(&keys);
@@ -342,5 +343,11 @@ impl EventLoop {
             ClusterRole::Following(stream) => stream.flush(relay),
             ClusterRole::Listening(_) | ClusterRole::Down => Ok(()),
         }
+    }
+}
+
+fn offer_to_all(leader: &Leader, clients: &mut HashMap<Connection, (Peer, Box<dyn Sink>)>) {
+    for (peer, outbox) in clients.values_mut() {
+        leader.offers(peer).into_iter().for_each(|event| outbox.send(event));
     }
 }

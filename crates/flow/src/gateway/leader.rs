@@ -1,14 +1,14 @@
 //! The work of the one gateway that leads: checking, logging and storing what conversations need.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use handseal_audit::Record;
-use handseal_core::{lock, text};
+use handseal_core::{OrgName, lock, text};
 use handseal_gateway::{
     Mode, Reasons, Settings,
     flow::{
         Conversations, Logged, Unreadable,
-        protocol::{encode, handshake::Memory, sync::Access},
+        protocol::{encode, handshake::Peer, sync::Access},
     },
 };
 use handseal_identity::sha256;
@@ -31,6 +31,8 @@ pub(super) struct Leader {
     /// The same for the settings, of which clients are passed the access rules.
     settings: Option<Arc<Settings>>,
     access: Option<(String, String)>,
+    /// The partners whose agents have connected. Our own clients need their bundles.
+    present: HashSet<OrgName>,
 }
 
 impl Leader {
@@ -66,15 +68,32 @@ impl Leader {
         if let Some(last) = conversations.last_accepted().filter(|last| *last > checker.now()) {
             warn_of_jump(last, checker.now());
         }
-        let mut leader =
-            Self { conversations, state, keys: None, offer: None, settings: None, access: None };
+        let mut leader = Self {
+            conversations,
+            state,
+            keys: None,
+            offer: None,
+            settings: None,
+            access: None,
+            present: HashSet::new(),
+        };
         // So that no message is logged before the state has a round of its own.
         leader.commit(shared, cipher)?;
         Ok(Some(leader))
     }
 
-    /// The events that give a client the keys and the rules in force, if it asks and has others.
-    pub(super) fn offers(&self, memory: &mut Memory) -> impl Iterator<Item = String> + use<> {
+    /// Notes a client's organisation. Returns true if it is a partner that has not been here before.
+    pub(super) fn meet(&mut self, peer: &Peer) -> bool {
+        peer.partner().and_then(|org| org.parse().ok()).is_some_and(|org| self.present.insert(org))
+    }
+
+    /// The events that give a client the keys, the rules and the partners in force, if it asks and
+    /// has others. A partner's agent is given none.
+    pub(super) fn offers(&self, peer: &mut Peer) -> Vec<String> {
+        if peer.partner().is_some() {
+            return Vec::new();
+        }
+        let memory = &mut peer.memory;
         let offer = |(known, offer): (&mut Option<String>, &Option<(String, String)>)| {
             let (known, (fingerprint, frame)) = (known.as_mut()?, offer.as_ref()?);
             (known != fingerprint).then(|| {
@@ -82,10 +101,16 @@ impl Leader {
                 frame.clone()
             })
         };
-        [(&mut memory.keys, &self.offer), (&mut memory.access, &self.access)]
-            .map(offer)
-            .into_iter()
-            .flatten()
+        let own = [(&mut memory.keys, &self.offer), (&mut memory.access, &self.access)].map(offer);
+        let partners =
+            self.keys.as_ref().filter(|_| memory.keys.is_some()).map(|keys| &keys.partners);
+        let updates = self.present.iter().filter_map(|org| {
+            let version = partners?.version(org.as_str())?;
+            let is_new = memory.partners.insert(org.clone(), version) != Some(version);
+            let partner = is_new.then(|| partners?.get(org.as_str()).ok())??;
+            Some(encode::event("partner", &partner.update()))
+        });
+        own.into_iter().flatten().chain(updates).collect()
     }
 
     /// Prepares the offer of the rules now in force. Returns whether they may have changed.
@@ -157,7 +182,8 @@ impl Leader {
         if self.has_applied(&keys) {
             return Ok(None);
         }
-        self.conversations.apply_revocations(&keys.statements);
+        self.conversations
+            .apply_revocations(&keys.statements, &Vec::from_iter(keys.partners.all().flatten()));
         let exported = keys.export().ok().and_then(|json| RawValue::from_string(json).ok());
         self.offer =
             exported.map(|it| (keys.fingerprint().to_string(), encode::event("keys", &it)));

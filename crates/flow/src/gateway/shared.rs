@@ -135,7 +135,10 @@ impl Shared {
     /// The keys with every change that other machines had logged before this call. `None` if there
     /// can be no such change, or the log cannot be asked.
     pub(super) fn latest_keys(&self) -> Option<Arc<KeysInForce>> {
-        if !self.checker.store().is_shared() || self.last_keys().problem.is_some() {
+        let last = self.last_keys();
+        // A partner's keys are in the log alone, wherever that is.
+        let may_be_logged = self.checker.store().is_shared() || last.in_force.org().is_some();
+        if !may_be_logged || last.problem.is_some() {
             return None;
         }
         let called = Instant::now();

@@ -55,6 +55,10 @@ fn sync(shared: &Shared, peer: &Peer, params: &SyncParams) -> Result<Synced, Err
             take_in(shared, exported)?;
         }
     }
+    let partners = shared.checker.partners();
+    if let Some(offer) = params.partners.as_ref().filter(|offer| !offer.give.is_empty()) {
+        partners.take_offer(offer)?;
+    }
     let (keys, settings) = (shared.keys(), shared.checker.settings());
     // What could not be logged is not passed on, and what could not be read is not vouched for.
     if let Some(problem) = shared.last_keys().problem {
@@ -65,6 +69,7 @@ fn sync(shared: &Shared, peer: &Peer, params: &SyncParams) -> Result<Synced, Err
     Ok(Synced {
         keys: registered.and_then(|_| RawValue::from_string(keys.export().ok()?).ok()),
         access: Access::json_of(&settings),
+        partners: partners.offer(params.partners.as_ref().map(|offer| &offer.have)),
         max_age_seconds: settings.max_age_seconds,
         unendorsed_log_key: log_key.filter(|key| !keys.log_keys.contains(key)),
     })

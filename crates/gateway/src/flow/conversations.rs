@@ -264,7 +264,10 @@ impl Conversations {
                 return self.send((from, id), agent, *message, routing);
             }
             Ok(Call::Refusal(unsent)) => {
-                agent.iter().for_each(|it| self.note(Note::refused(it, &unsent.to, &unsent.codes)));
+                // What a partner does not send is for its own log.
+                for own in agent.iter().filter(|it| it.org().is_none()) {
+                    self.note(Note::refused(own, &unsent.to, &unsent.codes));
+                }
                 Ok(())
             }
             Ok(Call::Start(run)) => self.started(from, run),

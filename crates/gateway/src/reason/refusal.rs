@@ -21,6 +21,12 @@ pub enum Refusal {
     NotYours(AgentId),
     #[error(transparent)]
     NotAllowed(NotAllowed),
+    #[error(
+        "it is for \"{0}\", and that is not this organisation, whose name `handseal org name` prints"
+    )]
+    Elsewhere(AgentId),
+    #[error("a partner's agents are reached only by agents, and only while messages are checked")]
+    PartnerUnchecked,
     #[error("the session key is over the limit of 2,048 bytes")]
     LongSession,
     #[error("a sandboxed session reaches only the sessions that it spawned")]
@@ -69,11 +75,12 @@ impl Refusal {
         match self {
             Self::NotYours(_) => "wrong-connection",
             Self::NotAllowed(_)
+            | Self::PartnerUnchecked
             | Self::Sandboxed
             | Self::NestedSpawn
             | Self::Unspawnable { .. }
             | Self::NotASibling(_) => "not-allowed",
-            Self::NotAChild | Self::Misaddressed => "recipient-mismatch",
+            Self::NotAChild | Self::Misaddressed | Self::Elsewhere(_) => "recipient-mismatch",
             Self::LongSession => "too-large",
             Self::Away(_) => "away",
             Self::Retired => "unauthenticated",

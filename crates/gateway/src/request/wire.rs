@@ -145,6 +145,11 @@ fn read_envelope(json: &str) -> Result<Envelope, Fault> {
     let envelope = Envelope::from_json(json)?;
     match envelope.claims().sender_session.as_deref().map(str::parse::<SessionName>) {
         Some(Err(error)) => Err(Fault::Schema(format!("senderSessionKey: {error}"))),
+        Some(Ok(session))
+            if session.agent().and_then(AgentId::org) != envelope.claims().sender.org() =>
+        {
+            Err(Fault::Schema("senderSessionKey: it is of another organisation".into()))
+        }
         _ => Ok(envelope),
     }
 }

@@ -31,8 +31,19 @@ impl Home {
         };
         let allowed = admission.is_ok();
         let mut reason = admission.map_or_else(|advice| advice, |rule| rule.to_string());
-        for unknown in [sender, recipient].into_iter().filter(|agent| !self.knows(agent)) {
+        for unknown in [sender, recipient]
+            .into_iter()
+            .filter(|agent| agent.org().is_none() && !self.knows(agent))
+        {
             reason += &format!(". Also, {}", self.unlisted(unknown));
+        }
+        for theirs in [sender, recipient].into_iter().filter(|agent| agent.org().is_some()) {
+            let keyring = self.checker.ledger().read_keys_in_force()?.keyring.clone()?;
+            if let Err(fault) = keyring.check_partner(theirs) {
+                reason += &format!(". Also, {fault}");
+            } else if keyring.current(theirs).is_none() {
+                reason += &format!(". Also, the partner's bundle has no \"{theirs}\"");
+            }
         }
         if let Some(GatewayAddress { url, .. }) = self.gateway()? {
             // Its own mode says nothing of the gateway's, and its own config holds no rules.

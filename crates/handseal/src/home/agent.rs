@@ -5,7 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
-use handseal_identity::{PublicKey, RegistryFault, Signer};
+use handseal_handoff::Payload;
+use handseal_identity::{Envelope, PartnerUpdate, PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
 
@@ -23,6 +24,7 @@ pub struct Agent {
     pub(crate) home: Home,
     session: SessionKey,
     key: Arc<Watched<Option<Arc<Key>>>>,
+    pub(super) texts: Vec<Payload>,
 }
 
 impl Home {
@@ -31,11 +33,12 @@ impl Home {
     /// Fails if the home does not know the agent, unless the mode is off and nothing is signed.
     pub fn agent(&self, name: &str) -> Result<Agent, Error> {
         let session = self.session(name)?;
+        session.agent().own()?;
         if self.settings().mode != Mode::Off && !self.knows(session.agent()) {
             return Err(self.unlisted(session.agent()));
         }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
-        Ok(Agent { home: self.clone(), session, key })
+        Ok(Agent { home: self.clone(), session, key, texts: Vec::new() })
     }
 
     /// Whether the config, a key file or the registry has `agent`.
@@ -103,12 +106,19 @@ impl Agent {
         Ok(signed?)
     }
 
+    /// Signs a response to `question`, which this agent has been sent. Its sender then needs no rule
+    /// in this direction, if it checks that with [`check_response`](crate::Checker::check_response).
+    pub fn sign_response(&self, question: &Envelope, draft: Draft) -> Result<Request, Error> {
+        Ok(<dyn Credentials>::sign_response(self, self.session.clone(), draft, question)?)
+    }
+
     /// The session that a typed recipient means. Fails if the name looks like a slip, and the
     /// rules would refuse it anyway.
     pub fn recipient(&self, to: &str) -> Result<SessionKey, Error> {
         let (to, settings) = (self.home.session(to)?, self.home.settings());
         if settings.mode == Mode::Enforce
             && settings.policy.check(Party::session(&self.session), Party::session(&to)).is_err()
+            && to.agent().org().is_none()
             && !self.home.knows(to.agent())
             && let Some(near) = self.home.near_miss(to.agent())
         {
@@ -167,6 +177,10 @@ impl Credentials for Agent {
         self.home.keep_keys(exported)
     }
 
+    fn keep_partners(&self, updates: Vec<PartnerUpdate>) -> Result<(), FlowError> {
+        self.home.keep_partners(updates)
+    }
+
     fn record_folder(&self) -> Option<PathBuf> {
         self.home.record_folder()
     }
@@ -202,6 +216,12 @@ impl Credentials for Home {
             return Ok(());
         }
         Ok(self.import_keys(exported)?)
+    }
+
+    fn keep_partners(&self, updates: Vec<PartnerUpdate>) -> Result<(), FlowError> {
+        // A home that cannot write can still read what others have logged.
+        let kept = self.checker.partners().take(updates).map(drop);
+        Ok(kept.or_else(|error| self.checker.ledger().read_keys_in_force().and(Err(error)))?)
     }
 
     fn record_folder(&self) -> Option<PathBuf> {

@@ -11,7 +11,7 @@ use handseal_ledger::{KeySource, NONCE_FILE};
 use handseal_replay::NonceFileReader;
 use serde::Serialize;
 
-use super::{Home, HomeOptions, WEAK_MODE, layout::read_key};
+use super::{Home, HomeOptions, WEAK_MODE, keys::org::signed_keys, layout::read_key};
 use crate::{Config, Error, LedgerError, Rule, config::MAX_SLIPS};
 
 /// Something wrong with a home, and what to do about it.
@@ -54,6 +54,7 @@ impl HomeOptions {
             home.examine_log(&mut found);
             home.examine_clock(&mut found);
             home.examine_gateway(&mut found);
+            home.examine_partners(&mut found);
         });
         Ok(found.0)
     }
@@ -215,6 +216,66 @@ impl Home {
                 "this home has not heard from its gateway for {silent} s, and its keys expire in {left} s"
             );
             found.warn("keys.expiring", message, SYNC);
+        }
+    }
+
+    fn examine_partners(&self, found: &mut Found) {
+        const REFRESH: &str = "run `handseal partners refresh`, which says why a bundle does not come, or `handseal partners import`";
+        let (keys, now) = (self.checker.keys_in_force(), self.checker.now());
+        if keys.org().is_some() && signed_keys(&keys).is_none() {
+            let message = "the keys have changed since the owner signed them for partners, so no bundle can be issued";
+            found.warn(
+                "org.behind",
+                message,
+                "at the owner, run `handseal org bundle`, and `keys sync` if there is a gateway",
+            );
+        }
+        for partner in keys.partners.all() {
+            let Some(partner) =
+                found.or_fail("partners.unreadable", partner, "run `handseal verify`")
+            else {
+                continue;
+            };
+            match (partner.check(Some(now)), partner.bundle()) {
+                _ if partner.is_removed() => {}
+                (Err(fault), _) => found.warn("partners.refused", fault, REFRESH),
+                (_, Some(held))
+                    if now.distance(held.expires_at())
+                        <= held.issued_at().distance(held.expires_at()) / 2 =>
+                {
+                    let message = format_args!(
+                        "the bundle of partner \"{}\" expires at {}",
+                        partner.org(),
+                        held.expires_at()
+                    );
+                    found.warn("partners.expiring", message, REFRESH);
+                }
+                _ => {}
+            }
+        }
+        let config = self.config();
+        let named = config
+            .settings
+            .policy
+            .rules()
+            .iter()
+            .flat_map(Rule::patterns)
+            .filter_map(|it| Some(it.split_once('@')?.1));
+        for org in BTreeSet::from_iter(named)
+            .into_iter()
+            .filter(|org| !org.contains('*') && keys.partners.version(org).is_none())
+        {
+            let fix = match keys.org() {
+                Some(own) if own.as_str() == org => {
+                    "in a rule, write your own agents with no `@`".into()
+                }
+                _ => format!("correct the rule, or run `handseal partners add {org} --owner KEY`"),
+            };
+            found.warn(
+                "partners.unknown",
+                format_args!("a rule names \"{org}\", which is not a partner"),
+                fix,
+            );
         }
     }
 

@@ -4,7 +4,7 @@ use handseal_handoff::{
     Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary,
     Violation,
 };
-use handseal_ledger::Family;
+use handseal_ledger::{Family, Handoffs};
 use handseal_policy::Party;
 
 use crate::{Agent, Error, Home, LedgerError};
@@ -49,9 +49,10 @@ impl Home {
     pub fn handoff_id<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<HandoffId> {
         let record = match handoff.into() {
             Reference::Text(token) if Record::is_token(token) => &Record::from_token(token)?,
-            Reference::Text(id) => return Ok(id.parse()?),
+            Reference::Text(id) => return Ok(self.checker.handoffs().own_id(id.parse()?)?),
             Reference::Record(record) => record,
         };
+        let record = &self.as_known(record)?;
         match self.record(record) {
             // A handoff under a revoked key can still be named, to show, prove or cancel it.
             Err(Error::Ledger(LedgerError::Handoff(Refusal::KeyRevoked(_))))
@@ -59,6 +60,16 @@ impl Home {
             recorded => drop(recorded?),
         }
         Ok(record.id().clone())
+    }
+
+    /// The same for what a person types, who may leave a partner's name out of its handoff's id.
+    pub fn typed_handoff_id(&self, typed: &str) -> Result<HandoffId> {
+        Ok(self.checker.handoffs().typed_id(self.handoff_id(typed)?)?)
+    }
+
+    /// A record from another organisation, with the names and the id that it has here.
+    pub fn as_known(&self, record: &Record) -> Result<Record> {
+        Ok(self.checker.handoffs().as_known(record)?)
     }
 
     fn has(&self, record: &Record) -> bool {
@@ -88,6 +99,18 @@ impl Home {
 }
 
 impl Agent {
+    /// The same agent, whose steps for a partner also sign that these plain `texts` are in the task
+    /// or the output. An auditor can then find one with no more than the text itself.
+    pub fn quoting(self, texts: impl IntoIterator<Item: Into<Payload>>) -> Self {
+        let mut agent = self;
+        agent.texts = texts.into_iter().map(Into::into).collect();
+        agent
+    }
+
+    fn steps(&self) -> Handoffs {
+        self.home.checker.handoffs().quoting(self.texts.clone())
+    }
+
     /// Asks another agent to do `task`. The access policy must let this agent message that one.
     pub fn request(&self, to: &str, task: impl Into<Payload>) -> Result<Record> {
         self.request_with(&Opening::new(self.recipient(to)?.agent().clone(), task))
@@ -103,7 +126,7 @@ impl Agent {
     /// [`request`](Self::request) with an id, a parent, a deadline or a hop budget.
     pub fn request_with(&self, opening: &Opening) -> Result<Record> {
         match self.key() {
-            Ok(key) => Ok(self.home.checker.handoffs().request(self.id(), &*key, opening)?),
+            Ok(key) => Ok(self.steps().request(self.id(), &*key, opening)?),
             Err(no_key) => {
                 let named = opening.id.iter().chain(&opening.parent);
                 for handoff in named.filter_map(|id| self.home.handoff(id).ok()) {
@@ -169,7 +192,7 @@ impl Agent {
 
     fn reply(&self, id: &HandoffId, reply: Reply) -> Result<Record> {
         match self.key() {
-            Ok(key) => Ok(self.home.checker.handoffs().reply(self.id(), &*key, id, reply)?),
+            Ok(key) => Ok(self.steps().reply(self.id(), &*key, id, reply)?),
             Err(no_key) => {
                 // That no key of this agent's could take the step says more than that it has none.
                 let handoff = self.home.handoff(id)?;

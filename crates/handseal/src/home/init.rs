@@ -31,6 +31,7 @@ impl HomeOptions {
             .map(|name| name.as_ref().parse())
             .collect::<Result<Vec<AgentId>, _>>()?;
         agents.extend(self.layout.signers.agents.keys().cloned());
+        agents.iter().try_for_each(|agent| agent.own().map(drop))?;
         let mut seen = std::collections::HashSet::new();
         agents.retain(|agent| seen.insert(agent.clone()));
 

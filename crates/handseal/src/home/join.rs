@@ -21,6 +21,7 @@ use super::{
     Home, HomeOptions,
     approve::heir_of,
     joined::{GatewayAddress, Heard, Joined},
+    key::Key,
     keys::change::sound,
     layout::{ensure_key, read_key, read_wanted_key, successor_of},
 };
@@ -50,7 +51,7 @@ impl HomeOptions {
         owner: PublicKey,
         agent: &AgentId,
     ) -> Result<Joining, Error> {
-        let (layout, owner) = (self.layout.clone(), sound(owner)?);
+        let (layout, owner, agent) = (self.layout.clone(), sound(owner)?, agent.own()?);
         let is_home = layout.is_home();
         if is_home && Joined::of(&layout.home).is_none() {
             return Err(Error::NotJoinable(layout.home));
@@ -182,7 +183,13 @@ impl Home {
     /// Takes the gateway's keys, and in a joined home its rules, by proving the key of one of `agents`.
     fn sync_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<(), Error> {
         let began = self.checker.now();
-        let taken = self.ask_as(gateway, agents).and_then(|synced| self.take_in(&synced));
+        let taken = self.ask_as(gateway, agents).and_then(|(synced, agent, key)| {
+            self.take_in(&synced)?;
+            let ask = |own| {
+                handseal_flow::sync(gateway, (Some(agent.clone()), &key), &[], None, Some(own))
+            };
+            self.exchange_partners(synced.partners, false, ask)
+        });
         let Some(joined) = &self.files.joined else { return taken };
         match (taken, joined.heard()) {
             (Ok(()), _) => joined.save_heard(Heard { heard: began, tried: began }),
@@ -195,7 +202,11 @@ impl Home {
     }
 
     /// Tries each key until the gateway answers, so that one which cannot sign holds up no other.
-    fn ask_as(&self, gateway: &dyn Transport, agents: BTreeSet<AgentId>) -> Result<Synced, Error> {
+    fn ask_as(
+        &self,
+        gateway: &dyn Transport,
+        agents: BTreeSet<AgentId>,
+    ) -> Result<(Synced, AgentId, Key), Error> {
         let (mut keys, mut refusal) = (Vec::new(), Error::NothingToProve);
         for agent in agents {
             let path = self.files.layout.agent_key(&agent);
@@ -211,18 +222,19 @@ impl Home {
         // A signer outside the process may hang, or ask for a touch.
         keys.sort_by_key(|(_, key)| key.outside().is_some());
         for (agent, key) in keys {
-            let ask = |offer| handseal_flow::sync(gateway, (Some(agent.clone()), &key), &[], offer);
+            let ask =
+                |offer| handseal_flow::sync(gateway, (Some(agent.clone()), &key), &[], offer, None);
             match ask(None) {
                 // It was restored from a back-up, and would trust keys that the owner has ended.
                 Ok(synced) if self.is_ahead_of(&synced) => {
-                    return Ok(ask(self.export_keys().ok()).unwrap_or(synced));
+                    return Ok((ask(self.export_own_keys().ok()).unwrap_or(synced), agent, key));
                 }
                 Err(
                     error @ (FlowError::Denied(_)
                     | FlowError::NotRegistered(_)
                     | FlowError::Signer(_)),
                 ) => refusal = error.into(),
-                answered => return Ok(answered?),
+                answered => return Ok((answered?, agent, key)),
             }
         }
         Err(refusal)
@@ -284,6 +296,14 @@ impl Follower for Home {
         // An agent that has lost its key has only the next one.
         let agents = self.local_agents()?.into_iter().chain(self.agents_with_next_keys());
         Ok(self.sync_as(gateway, BTreeSet::from_iter(agents))?)
+    }
+
+    fn follows(&self, gateway: &dyn Transport) -> bool {
+        let bare = |url: &str| url.trim().trim_end_matches('/').to_ascii_lowercase();
+        let is_joined = |url| {
+            self.gateway().is_ok_and(|joined| joined.is_some_and(|it| bare(&it.url) == bare(url)))
+        };
+        self.checker.keys_in_force().org().is_none() || gateway.url().is_none_or(is_joined)
     }
 
     fn needs_sync(&self) -> bool {

@@ -3,7 +3,9 @@
 pub(super) mod change;
 pub(crate) mod import;
 pub(crate) mod list;
+pub(super) mod org;
 mod owners;
+mod partners;
 mod signatures;
 mod statements;
 
@@ -53,7 +55,7 @@ impl Home {
         }
         self.change_signed_keys(|change| {
             let keyring = change.keyring()?;
-            match keyring.current(agent) {
+            match keyring.current(agent.own()?) {
                 None if !keyring.is_barred(agent) => Err(self.no_key(agent)),
                 Some(current) if public == Some(current) => Ok(Added::Registered(current)),
                 _ => self.replace_in(change, agent, public),
@@ -71,7 +73,7 @@ impl Home {
         key_id: Option<&str>,
         since: Option<Timestamp>,
     ) -> Result<PublicKey, Error> {
-        self.change_signed_keys(|change| self.revoke_in(change, agent, key_id, since))
+        self.change_signed_keys(|change| self.revoke_in(change, agent.own()?, key_id, since))
     }
 
     fn revoke_in(

@@ -109,15 +109,19 @@ impl Home {
             let mut successions =
                 Vec::from_iter(statements.into_iter().filter(|it| *it.fact() == Fact::Successor));
             successions.drain(..successions.len().saturating_sub(MAX_SUCCESSIONS));
-            let synced = handseal_flow::sync(gateway, (None, &owner), &successions, offer)?;
+            let ask = |keys, partners| {
+                handseal_flow::sync(gateway, (None, &owner), &successions, keys, partners)
+            };
+            let synced = ask(offer, None)?;
             if self.merge(&synced, &owner, &mut displaced)? {
+                self.exchange_partners(synced.partners, true, |own| ask(None, Some(own)))?;
                 self.confirm()?;
                 return match displaced.pop() {
                     Some(agent) => Err(Error::KeyDisplaced(agent)),
                     None => Ok(Published { unendorsed_log_key: synced.unendorsed_log_key }),
                 };
             }
-            offer = Some(self.export_keys()?);
+            offer = Some(self.export_own_keys()?);
         }
         Err(FlowError::NotSynced("it keeps other keys than those handed in".into()).into())
     }
@@ -194,8 +198,10 @@ impl Home {
         if !new.is_empty() || mine.as_deref() != Some(&merged) {
             self.import_keys(&merged.to_json_with(&[&own.statements[..], &new].concat()))?;
         }
-        let logged = HashSet::<_>::from_iter(&stated);
-        let mut said = own.statements.iter().chain(&new).filter(|it| it.owner() == owner.public());
+        // Only now, or a home that was behind would sign old keys for its partners.
+        self.restate_org()?;
+        let (logged, own) = (HashSet::<_>::from_iter(&stated), self.checker.keys_in_force());
+        let mut said = own.statements.iter().filter(|it| it.owner() == owner.public());
         Ok(merged == theirs && said.all(|it| logged.contains(it)))
     }
 }

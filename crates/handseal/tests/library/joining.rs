@@ -261,7 +261,7 @@ fn an_owner_that_is_behind_drops_no_agent_and_undoes_nothing() {
     assert!(matches!(revoked, Err(Error::NotPublished(_))));
     let owner_key = handseal::flow::Credentials::signer(&behind).unwrap();
     let export = Some(behind.export_keys().unwrap());
-    handseal::flow::sync(&team.gateway, (None, &*owner_key), &[], export).unwrap();
+    handseal::flow::sync(&team.gateway, (None, &*owner_key), &[], export, None).unwrap();
     assert_eq!(active(&team.keeper), ["editor", "newcomer", "planner"]);
 
     behind.sync_keys(&team.gateway).unwrap();
@@ -307,7 +307,7 @@ fn an_agent_hands_in_only_the_owners_word_and_another_owners_gateway_is_not_hear
         team.clock.now().after(HOUR),
     );
     let forged = Some(own.unwrap().to_json_with(&[]));
-    handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), &[], forged).unwrap();
+    handseal::flow::sync(&team.gateway, (Some(id("writer")), &*key), &[], forged, None).unwrap();
     assert_eq!(active(&team.keeper), ["writer"]);
 
     let other = Team::new();
@@ -359,7 +359,7 @@ impl Transport for Showing {
     }
 
     fn open(&self, inbox: Box<dyn Sink>) -> std::io::Result<Box<dyn Sink>> {
-        inbox.send(Challenge::new(Nonce::random().unwrap()).unwrap().frame());
+        inbox.send(Challenge::new(Nonce::random().unwrap(), None).unwrap().frame());
         Ok(Box::new(Shown(self.0.clone(), inbox)))
     }
 }
@@ -367,6 +367,7 @@ impl Transport for Showing {
 impl Sink for Shown {
     fn send(&self, frame: String) {
         let synced = handseal_gateway::flow::protocol::sync::Synced {
+            partners: Default::default(),
             keys: serde_json::from_str(&self.0).unwrap(),
             access: Access::json_of(&handseal::Settings::default()),
             max_age_seconds: 300,
@@ -456,14 +457,14 @@ fn a_strangers_successions_are_read_only_as_far_as_they_lead_from_an_owner() {
 
     let admit = |successions: Value| {
         let (challenge, role) = (
-            Challenge::new(Nonce::random().unwrap()).unwrap(),
+            Challenge::new(Nonce::random().unwrap(), None).unwrap(),
             Role { agent_id: None, receive: false, steer: false },
         );
         let memory = json!({ "sync": { "successions": successions } });
         let memory: Memory = serde_json::from_value(memory).unwrap();
-        let connect = challenge.answer(&role, &memory, "localhost", &key("next")).unwrap();
+        let connect = challenge.answer(&role, &memory, "localhost", &key("next")).unwrap().0;
         let owners = Owners::from_iter([key("owner").public()]);
-        challenge.admit(&connect, |_| true, None, &owners).1.err()
+        challenge.admit(&connect, |_| true, None, &owners, None).1.err()
     };
     let from = |name| json!(Statement::succession(&key(name), &key("next"), Timestamp(0)).unwrap());
     let forged = |name| {

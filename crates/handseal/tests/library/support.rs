@@ -1,6 +1,7 @@
 //! A home whose clock and keys are known, and the means to tamper with its log.
 
 pub(crate) mod forger;
+pub(crate) mod orgs;
 mod stored;
 
 use std::{
@@ -54,7 +55,11 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), clock: Arc::new(ManualClock::new(START)) }
+        Self::by(&Arc::new(ManualClock::new(START)))
+    }
+
+    pub(crate) fn by(clock: &Arc<ManualClock>) -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), clock: clock.clone() }
     }
 
     /// A home of [`AGENTS`], with fixture keys, in enforce mode.

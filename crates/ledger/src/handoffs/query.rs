@@ -1,7 +1,7 @@
 //! Reads handoffs back from the log. Lines are authenticated; signatures are left to the verifier.
 
 use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
+    collections::{BTreeSet, HashMap, HashSet, hash_map::Entry},
     sync::Arc,
 };
 
@@ -118,6 +118,25 @@ pub(crate) fn find(
         found.handoff.apply_revocations(keys, inherited);
     }
     Ok(Some(found))
+}
+
+/// The partners' handoffs whose ids are `id`, an `@` and the partner's name.
+pub(super) fn at_partners(
+    lookup: &mut Lookup<'_>,
+    id: &HandoffId,
+) -> Result<BTreeSet<HandoffId>, Error> {
+    let mut ids = BTreeSet::new();
+    for cursor in lookup.cursors(Term::PartnersHandoff(id.as_str()))? {
+        let record = lookup.log.read(cursor).next().transpose()?.as_ref().and_then(record_in);
+        let is_it = |it: &Record| {
+            it.body()
+                .requester()
+                .org()
+                .is_some_and(|org| *it.id().as_str() == format!("{id}@{org}"))
+        };
+        ids.extend(record.filter(is_it).map(|it| it.id().clone()));
+    }
+    Ok(ids)
 }
 
 /// A step under a revoked key in the nearest ancestor that has one.

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, fmt, ops::Range};
 
 use handseal_audit::{
     Outcome, Record,
-    records::{keys::KeyEvent, message::SIBLING_PREFIX},
+    records::{keys::KeyEvent, message::SIBLING_PREFIX, partner::Part},
     tree::Subtree,
 };
 use handseal_core::{AgentId, SessionKey, Timestamp};
-use handseal_handoff::Kind;
+use handseal_handoff::{Kind, Logged};
 use serde::Deserialize;
 
 /// A term that many records share is posted once in each block of this many.
@@ -58,6 +58,9 @@ pub(crate) enum Term<'a> {
     Nonce(&'a str),
     Session(&'a str),
     Keys,
+    Partner(&'a str),
+    // Not posted: the handoffs with this id at any partner.
+    PartnersHandoff(&'a str),
     // Of the records with one of these, only the first in each block is posted.
     Agent(&'a AgentId),
     Action(&'a str),
@@ -70,8 +73,12 @@ pub(crate) enum Term<'a> {
 impl Term<'_> {
     /// The postings that match. Those of its last term end at the cursor `newest`.
     pub(super) fn range(self, newest: u64) -> Range<Posting> {
-        let last = if let Self::Since(_) = self { Self::Since(Timestamp(u64::MAX)) } else { self };
-        Posting::range(&self.to_string(), &last.to_string(), newest)
+        let last = match self {
+            Self::Since(_) => Self::Since(Timestamp(u64::MAX)).to_string(),
+            Self::PartnersHandoff(id) => format!("h{id}@~"),
+            _ => self.to_string(),
+        };
+        Posting::range(&self.to_string(), &last, newest)
     }
 }
 
@@ -83,6 +90,9 @@ impl fmt::Display for Term<'_> {
             Self::Nonce(nonce) => write!(f, "n{nonce}"),
             Self::Session(id) => write!(f, "s{id}"),
             Self::Keys => write!(f, "k"),
+            Self::Partner(org) => write!(f, "g{org}"),
+            // Every organisation's name sorts between `-` and `~`.
+            Self::PartnersHandoff(id) => write!(f, "h{id}@-"),
             Self::Agent(agent) => write!(f, "a{agent}"),
             Self::Action(action) => write!(f, "x{}", action.to_ascii_lowercase()),
             Self::Outcome(outcome) => write!(f, "o{outcome}"),
@@ -100,12 +110,22 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
         parent: Option<String>,
         nonce: String,
     }
-    let names = Kind::of_action(&record.action).and_then(|_| record.detail::<Names>().ok());
-    let names = names.as_ref();
+    let mut names = Kind::of_action(&record.action).and_then(|_| record.detail::<Names>().ok());
+    // Between organisations the detail has them in full, and not as this log knows them.
+    let is_between_orgs =
+        [&record.identity, &record.scope].into_iter().flatten().any(|it| it.contains('@'));
+    if let Some(step) = is_between_orgs.then(|| Logged::read(record)?.into_record()).flatten() {
+        let (interaction_id, parent) =
+            (step.id().to_string(), step.parent().map(ToString::to_string));
+        names = Some(Names { interaction_id, parent, nonce: step.body().nonce_key() });
+    }
+    let (names, partner) =
+        (names.as_ref(), Part::read(record).filter(|(_, part)| !matches!(part, Part::Renewal(_))));
     let terms = [
         names.map(|names| Term::Handoff(&names.interaction_id)),
         names.and_then(|names| names.parent.as_deref().map(Term::ChildOf)),
         names.map(|names| Term::Nonce(&names.nonce)),
+        partner.as_ref().map(|(org, _)| Term::Partner(org.as_str())),
         record.session_id.as_deref().map(Term::Session),
         KeyEvent::is_action(&record.action).then_some(Term::Keys),
     ];
@@ -125,8 +145,9 @@ pub(super) fn shared(record: &Record<'_>) -> impl Iterator<Item = String> {
 /// The agents that a record's `identity` and `scope` name.
 pub(crate) fn parties(record: &Record<'_>) -> impl Iterator<Item = AgentId> + use<> {
     let named = |name: &str| {
-        SessionKey::named_agent(name)
-            .or_else(|| AgentId::exact(name.strip_prefix(SIBLING_PREFIX).unwrap_or(name)).ok())
+        SessionKey::named_agent(name).or_else(|| {
+            AgentId::exact_in_any_org(name.strip_prefix(SIBLING_PREFIX).unwrap_or(name)).ok()
+        })
     };
     [&record.identity, &record.scope]
         .map(|name| name.as_deref().and_then(named))

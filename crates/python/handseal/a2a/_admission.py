@@ -23,7 +23,7 @@ from .._records import Record
 from .._stopped import advising, check_open
 from . import _wire
 from ._call import Call, Caller, Service, as_a2a_errors
-from ._content import content, is_final
+from ._content import content, is_final, quoting
 from ._text import Boundaries
 from ._wire import EXTENSION, HEADER, WAY_OUT, Seal
 
@@ -40,15 +40,16 @@ class Admission(Service):
         with self._step():
             _wire.check_protocol(_headers(context, VERSION_HEADER.lower()))
             # The sender is only a claim so far, but the check passes only if it is true.
-            handoff = _wire.handoff_id(seal.sender, self._agent.name, body)
-            call = Call(self._agent, self._keep, handoff)
+            task = _wire.task_id(seal.sender, _wire.as_known_to(seal.sender, self._agent), body)
+            call = Call(self._agent, self._keep, _wire.handoff_of(task, seal.sender))
+            call.task_id = task
             verdict = call.check(body, seal)
             call.caller = Caller(str(verdict.sender), str(verdict.context))
             call.wraps = seal.notes.get("boundary") is not False
             if isinstance(body, SendMessageRequest) and not body.message.task_id:
                 call.task = content(body)
                 self._record_request(call, seal.tokens)
-            elif handoff and (owner := self._owners.of_task(handoff)) != call.caller.name:
+            elif task and (owner := self._owners.of_task(task)) != call.caller.name:
                 raise _no_task(call, is_logged=owner is not None)
             elif isinstance(body, CancelTaskRequest):
                 self._record_cancel(call, seal.tokens)
@@ -89,11 +90,13 @@ class Admission(Service):
 
     def _record_request(self, call: Call, tokens: list[str]) -> None:
         # Any other id could be one that another caller will need.
-        wanted = (call.handoff, "request", call.caller.name, self._agent.name)
+        caller = call.caller.name
+        wanted = (call.handoff, "request", caller, _wire.as_known_to(caller, self._agent))
         records = [Record.claimed_by(token) for token in tokens]
         if [(r.interaction_id, r.kind, r.author, r.counterparty) for r in records] != [wanted]:
             raise Refused("the message has no handoff request of its sender's", "no-handoff")
         self._home.handoff_record(tokens[0])
+        self._owners.claim_task(call.task_id, caller)
         state = self._home.handoff_show(call.handoff)["state"]
         if state in ("declined", "cancelled"):
             raise Refused(f"its handoff {call.handoff} was {state}", state)
@@ -139,12 +142,12 @@ class Admission(Service):
                     # If the server's ids can be guessed, another caller may have named this one.
                     self._claim_context(call, str(request.context_id), name)
                 self._keep(Hashed(call.handoff, "task", call.task))
-                self._agent.handoff_ack(call.handoff, call.task)
+                quoting(self._agent, name, call.task).handoff_ack(call.handoff, call.task)
             elif stored and not is_final(stored):
                 with advising(WAY_OUT):
                     check_open(self._agent, call.handoff)
             # Last, as every step before it can be repeated.
-            call.attempt = self._owners.claim_message(call.handoff, id)
+            call.attempt = self._owners.claim_message(call.task_id, id)
             if not call.attempt:
                 raise _duplicate(call)
 
@@ -159,7 +162,7 @@ class Admission(Service):
 
 
 def _no_task(call: Call, *, is_logged: bool) -> Refused:
-    problem = f'"{call.caller.name}" has no task {call.handoff[:64]!r}'
+    problem = f'"{call.caller.name}" has no task {call.task_id[:64]!r}'
     if not is_logged:
         problem += (
             ", as the log has no handoff with that id. If the task is older than the rollout or "
@@ -169,7 +172,7 @@ def _no_task(call: Call, *, is_logged: bool) -> Refused:
 
 
 def _duplicate(call: Call) -> Refused:
-    return Refused(f"it was accepted earlier, as task {call.handoff}", "duplicate")
+    return Refused(f"it was accepted earlier, as task {call.task_id}", "duplicate")
 
 
 def _headers(context: ServerCallContext, name: str) -> list[str]:

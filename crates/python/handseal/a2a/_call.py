@@ -41,6 +41,7 @@ class Call(Exchange):
     """A call on the server. One that warn mode lets through unguarded has none."""
 
     caller: Caller
+    task_id = ""
     wraps = True
     task: bytes | None = None
     """The handoff's task, if this call opens one."""
@@ -70,7 +71,7 @@ class Service:
             yield
 
     async def _stored(self, call: Call, context: ServerCallContext) -> Task | None:
-        found = await self._store.get(call.handoff, context)
+        found = await self._store.get(call.task_id, context)
         return found if found is None or isinstance(found, Task) else found.task
 
 

@@ -33,7 +33,7 @@ from .._hashed import Hashed, Keep, discard
 from .._records import exact
 from .._stopped import advising, check_not_stopped, is_open, is_stopped, look_up
 from . import _wire
-from ._content import content, ends_turn, follow, is_final, outcome
+from ._content import content, ends_turn, follow, is_final, outcome, quoting
 from ._text import Boundaries, Cleaner
 from ._wire import EXTENSION, HEADER, WAY_OUT, Exchange, Seal
 
@@ -51,9 +51,9 @@ class _Call(Exchange):
 class Signer(ClientCallInterceptor):
     """Signs each call for the agent `to`, and raises `Refused` for a reply that it did not sign.
 
-    Make it the last interceptor. `to` is an agent's id or its display name. Replies' text arrives
-    inside the untrusted-content boundary, unless `boundary` is false: for text that no model will
-    read. `deadline` is each handoff's.
+    Make it the last interceptor. `to` is an agent's id, its display name, or a partner's
+    `NAME@ORG`. Replies' text arrives inside the untrusted-content boundary, unless `boundary` is
+    false: for text that no model will read. `deadline` is each handoff's.
     """
 
     def __init__(
@@ -71,13 +71,19 @@ class Signer(ClientCallInterceptor):
         enforcement = Enforcement(agent.home, "a2a", mode)
         self._step, self._warns = functools.partial(enforcement.step, to), enforcement.warns
         with self._step():
-            self._to = self._home.agent(_native.agent_id(exact(to))).name
+            named = _native.meet(self._home._native, exact(to)) if _wire.org_of(to) else to
+            self._to = (
+                named
+                if _wire.org_of(named)
+                else self._home.agent(_native.agent_id(exact(named))).name
+            )
             self._home._native.check_edge(agent.name, self._to)
-            self._home._native.check_edge(self._to, agent.name)
+            if not _wire.org_of(self._to):
+                self._home._native.check_edge(self._to, agent.name)
             _wire.sign(agent, self._to, "a trial")
 
     async def before(self, args: BeforeArgs) -> None:
-        call = self._call(_wire.handoff_id(self._agent.name, self._to, args.input))
+        call = self._call("")
         # A copy, as the caller may use one context for many calls at once.
         given = args.context or ClientCallContext()
         headers = dict(given.service_parameters or {})
@@ -110,6 +116,8 @@ class Signer(ClientCallInterceptor):
 
     def _sign(self, call: _Call, args: BeforeArgs, headers: dict[str, str]) -> None:
         with self._step():
+            sender = _wire.as_known_to(self._to, self._agent)
+            call.handoff = _wire.task_id(sender, self._to, args.input)
             interfaces = args.agent_card.supported_interfaces
             _wire.check_protocol([interface.protocol_version for interface in interfaces])
             notes = {} if self._boundary else {"boundary": False}
@@ -145,7 +153,7 @@ class Signer(ClientCallInterceptor):
         call.sends, call.opens = True, not message.task_id
         if call.opens:
             task = content(request)
-            opened = self._agent.handoff_request(
+            opened = quoting(self._agent, self._to, task).handoff_request(
                 self._to, task, id=call.handoff, deadline=self._deadline
             )
             self._keep(Hashed(call.handoff, "task", task))
@@ -230,7 +238,7 @@ class Signer(ClientCallInterceptor):
             if result is not None:
                 self._keep(Hashed(call.handoff, "result", result))
                 with self._handoff_steps(call):
-                    self._agent.handoff_accept(call.handoff, result)
+                    quoting(self._agent, self._to, result).handoff_accept(call.handoff, result)
 
 
 def _payload(reply: Body) -> Body:

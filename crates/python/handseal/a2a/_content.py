@@ -1,6 +1,7 @@
 """The bytes that are hashed for a body, and for the outcome of a task."""
 
 import base64
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from google.protobuf.message import Message as Body
 from google.protobuf.struct_pb2 import ListValue, Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from .._agent import Agent
 from .._canonical import canonical
 from .._errors import Refused
 
@@ -79,6 +81,23 @@ def ends_turn(event: object) -> bool:
 def outcome(task: Task) -> bytes:
     """The result of a task's handoff: the same whether it was streamed, returned or fetched."""
     return content(Task(id=task.id, status=task.status, artifacts=task.artifacts))
+
+
+def quoting(agent: Agent, other: str, hashed: bytes) -> Agent:
+    """`agent`, set to sign the plain texts in a task or a result too if `other` is a partner's."""
+    return agent.quoting(*_plain_texts(hashed)) if "@" in other else agent
+
+
+def _plain_texts(hashed: bytes) -> list[str]:
+    """The text of each message and artifact in a handoff's task or result, its parts joined."""
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        body = json.loads(hashed)
+        messages = [body, body.get("message", {}), body.get("status", {}).get("message", {})]
+        parts = (holder.get("parts", []) for holder in [*messages, *body.get("artifacts", [])])
+        joined = ("".join(part.get("text", "") for part in each) for each in parts)
+        return [text for text in joined if text]
+    # A server can state a result that is no task. Its hash is then all that is signed.
+    return []
 
 
 def follow(task: Task, event: Event) -> None:

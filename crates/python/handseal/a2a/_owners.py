@@ -35,8 +35,13 @@ class Owners:
         try:
             sender, receiver = self._parties(id)
         except Refused:
-            return None
+            return self._log.holder(self._action("task", id))
         return sender if receiver == self._agent.name else None
+
+    def claim_task(self, id: str, caller: str) -> None:
+        """Any partner can open a handoff with any task's id, so only this says whose a task is."""
+        if "@" in caller:
+            self._log.claim(self._action("task", id), caller)
 
     def of_context(self, id: str) -> str | None:
         return self._log.holder(self._action("context", id))

@@ -23,7 +23,7 @@ from .._hashed import Hashed
 from .._records import failure_text
 from . import _wire
 from ._call import Call, Service
-from ._content import content, follow, is_final, outcome
+from ._content import content, follow, is_final, outcome, quoting
 from ._text import Cleaner, texts
 from ._wire import EXTENSION, Exchange
 
@@ -57,16 +57,17 @@ class Replies(Service):
     def finish(self, task: Task) -> None:
         """Signs a task's result, though its caller may have gone."""
         with _logging("a task's result could not be signed yet"):
-            if self._owners.of_task(task.id):
+            if owner := self._owners.of_task(task.id):
                 failed = task.status.state != TaskState.TASK_STATE_COMPLETED
-                self._close(task.id, _clean_outcome(task), failed)
+                self._close(_wire.handoff_of(task.id, owner), _clean_outcome(task), failed)
 
     def notification(self, task: str, event: Event) -> Event:
         """A copy of an event, sealed for the task's owner. Where that fails, the event itself."""
         with _logging("a push notification could not be signed"):
             if owner := self._owners.of_task(task):
                 sealed = self._outgoing(event, owner, Cleaner())
-                _wire.put_seal(sealed, Exchange(self._agent, self._keep, task).seal(sealed, owner))
+                exchange = Exchange(self._agent, self._keep, _wire.handoff_of(task, owner))
+                _wire.put_seal(sealed, exchange.seal(sealed, owner))
                 return sealed
         return event
 
@@ -132,7 +133,8 @@ class Replies(Service):
         if shown["state"] != "acknowledged" or (reads and shown["key_revoked"]):
             return shown["tokens"]
         self._keep(Hashed(handoff, "result", result))
-        return [*shown["tokens"], self._agent.handoff_result(handoff, result, failed=failed).token]
+        worker = quoting(self._agent, shown["from"], result)
+        return [*shown["tokens"], worker.handoff_result(handoff, result, failed=failed).token]
 
 
 def _clean_outcome(task: Task) -> bytes:

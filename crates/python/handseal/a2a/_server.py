@@ -188,7 +188,7 @@ class _ContextBuilder(RequestContextBuilder):
         given: Any = {"context": context, "params": params, "context_id": context_id, "task": task}
         call: Call | None = context.state[EXTENSION]
         if call and params:
-            built = await self._inner.build(task_id=call.handoff, **given)
+            built = await self._inner.build(task_id=call.task_id, **given)
             if await self._admission.start(call, built, names_context=bool(context_id)):
                 return built
             context.state[EXTENSION] = None

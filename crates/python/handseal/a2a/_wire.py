@@ -20,7 +20,7 @@ from .._agent import Agent
 from .._canonical import canonical, derived_id, sha256
 from .._errors import Refused
 from .._hashed import Hashed, Keep
-from .._verdict import Verdict
+from .._verdict import Verdict, read_verdict
 from ._content import content
 
 EXTENSION = "urn:handseal:a2a:v1"
@@ -73,12 +73,14 @@ class Exchange:
     def __init__(self, agent: Agent, keep: Keep, handoff: str) -> None:
         self.agent, self.keep, self.handoff = agent, keep, handoff
         self._last: str | None = None
+        self._question: str | None = None
+        """A call between organisations, as its envelope. Its replies need no rule of their own."""
 
     def seal(self, body: Body, to: str, tokens: Sequence[str] = (), **notes: object) -> str:
         """Signs `body`. The seal is one string, as metadata would turn numbers to doubles."""
         hashed = content(body)
         statement = self._statement(body, hashed, tokens, notes)
-        envelope = sign(self.agent, to, statement.decode())
+        envelope = sign(self.agent, to, statement.decode(), self._question)
         self._passed(hashed, statement, envelope)
         seal = {"envelope": envelope, "tokens": tokens, "notes": notes}
         return json.dumps(seal, separators=(",", ":"))
@@ -91,7 +93,8 @@ class Exchange:
         # The recipient is never taken from the wire, so a seal for another agent fails.
         params = {"sessionKey": _session(self.agent.name), "message": statement.decode()}
         signature = {} if seal.envelope is None else {"agentEnvelope": seal.envelope}
-        verdict = self.agent.home.check({"method": "agent", "params": params | signature})
+        request = json.dumps({"method": "agent", "params": params | signature}).encode()
+        verdict = read_verdict(*self.agent.home._native.check(request, self._question))
         if verdict.reasons:
             raise Refused(verdict.reasons[0].message, verdict.reasons[0].code)
         if not verdict.verified:
@@ -105,14 +108,20 @@ class Exchange:
         return canonical({"format": _FORMAT, **subject, "after": self._last, **extras})
 
     def _passed(self, hashed: bytes, statement: bytes, envelope: Any) -> None:
+        if self._last is None and org_of(envelope["senderAgentId"]):
+            self._question = json.dumps(envelope)
         self._last = envelope["signature"]
         self.keep(Hashed(self.handoff, "message", hashed))
         self.keep(Hashed(self.handoff, "seal", statement))
 
 
-def sign(agent: Agent, to: str, text: str) -> Any:
+def sign(agent: Agent, to: str, text: str, question: str | None = None) -> Any:
     """The envelope. Nothing is logged, so this also tries whether `agent` can sign for `to`."""
-    envelope = agent.sign(_session(to), text)["params"].get("agentEnvelope")
+    if question is None:
+        request = agent.sign(_session(to), text)
+    else:
+        request = json.loads(agent._home.sign_response(agent.session, _session(to), text, question))
+    envelope = request["params"].get("agentEnvelope")
     if envelope is None:
         raise Refused("nothing is signed while the config's mode is off", "unsigned")
     return envelope
@@ -148,8 +157,23 @@ def take_seal(carrier: Body) -> Seal:
     return Seal.read(seal)
 
 
-def handoff_id(sender: str, to: str, request: Any) -> str:
-    """The id of the task that a call is about, if any, which is also that of its handoff.
+def org_of(agent: str) -> str:
+    """A partner's name, or for one of our own agents an empty text."""
+    return agent.partition("@")[2]
+
+
+def as_known_to(other: str, agent: Agent) -> str:
+    """The name by which the agent `other` knows ours."""
+    return f"{agent.name}@{agent.home.org}" if org_of(other) else agent.name
+
+
+def handoff_of(task: str, caller: str) -> str:
+    """A task's handoff, as its server knows that. It has the task's id, and a partner's its name too."""
+    return f"{task}@{org}" if task and (org := org_of(caller)) else task
+
+
+def task_id(sender: str, to: str, request: Any) -> str:
+    """The id of the task that a call is about, if any.
 
     A first message that is sent again names the same one.
     """

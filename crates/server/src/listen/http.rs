@@ -1,4 +1,4 @@
-//! The three things that the server answers over HTTP.
+//! What the server answers over HTTP.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use handseal_flow::BUNDLE_PATH;
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
@@ -26,7 +27,11 @@ pub(crate) fn router(options: &Options) -> Router {
     // A server without TLS is on loopback.
     let is_private = options.tls.is_none() && options.metrics.is_none();
     let metrics = if is_private { get(metrics) } else { get(no_metrics) };
-    Router::new().route("/healthz", get(health)).route("/metrics", metrics).fallback(upgrade)
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/metrics", metrics)
+        .route(BUNDLE_PATH, get(bundle))
+        .fallback(upgrade)
 }
 
 /// For the address that is given to monitors.
@@ -52,6 +57,40 @@ async fn upgrade(Extension(connection): Caller, request: Request) -> Response {
         connection.place.unless_evicted(carry).await;
     });
     response
+}
+
+async fn bundle(Extension(connection): Caller) -> Response {
+    let Some(publish) = connection.shared.options.publish.clone() else {
+        return (StatusCode::NOT_FOUND, CLOSE, "no bundle is published without --publish\n")
+            .into_response();
+    };
+    // One at a time, so that strangers cannot use up the threads while the store is stuck.
+    let turn = connection.shared.publishing.clone().lock_owned().await;
+    let issue = move || {
+        let (mut last_failure, bundle) = (turn, publish());
+        if let Some(cause) =
+            bundle.as_ref().err().filter(|cause| Some(*cause) != last_failure.as_ref())
+        {
+            tracing::warn!("no bundle is published: {cause}");
+        }
+        *last_failure = bundle.as_ref().err().cloned();
+        bundle
+    };
+    match tokio::task::spawn_blocking(issue).await {
+        Ok(Ok(bundle)) => (
+            CLOSE,
+            [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-cache")],
+            bundle,
+        )
+            .into_response(),
+        // The cause may name this machine's files.
+        _ => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            CLOSE,
+            "no bundle can be issued: see the gateway's output\n",
+        )
+            .into_response(),
+    }
 }
 
 async fn no_metrics() -> impl IntoResponse {

@@ -59,6 +59,10 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    fn account(&self) -> Option<AgentId> {
+        self.agent.as_ref().map(AgentId::account)
+    }
+
     pub(crate) fn of(connect: &str) -> Self {
         #[derive(Deserialize)]
         struct Frame {
@@ -127,11 +131,11 @@ impl Table {
     /// The client whose place `newcomer` would take: one of the agent that has the most, if that
     /// leaves it no worse off than the newcomer's. One that takes no runs has none to lose.
     fn to_displace(&self, newcomer: &Claim) -> Option<u64> {
-        let counts = count(self.clients.values().map(|(claim, _)| &claim.agent));
-        let own = counts.get(&newcomer.agent).copied().unwrap_or(0);
+        let counts = count(self.clients.values().map(|(claim, _)| claim.account()));
+        let own = counts.get(&newcomer.account()).copied().unwrap_or(0);
         let (id, (claim, _)) =
-            self.clients.iter().max_by_key(|(_, (it, _))| (counts[&it.agent], !it.receives))?;
-        (counts[&claim.agent] > own + 1).then_some(*id)
+            self.clients.iter().max_by_key(|(_, (it, _))| (counts[&it.account()], !it.receives))?;
+        (counts[&claim.account()] > own + 1).then_some(*id)
     }
 
     fn demote(&mut self, id: u64) -> Option<Arc<Occupant>> {

@@ -62,6 +62,7 @@ impl Server {
             in_flight: Semaphore::new(options.limits.in_flight_bytes as usize).into(),
             options,
             closed: Tally::default(),
+            publishing: Arc::default(),
         };
         Ok(Self { socket, metrics, shared: shared.into() })
     }

@@ -23,6 +23,8 @@ pub(crate) struct Shared {
     pub(crate) places: Arc<Places>,
     pub(crate) in_flight: Arc<Semaphore>,
     pub(crate) closed: Tally,
+    /// Held while a bundle is issued. It has the cause of the last failure.
+    pub(crate) publishing: Arc<tokio::sync::Mutex<Option<String>>>,
 }
 
 impl Shared {

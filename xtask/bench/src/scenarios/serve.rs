@@ -148,7 +148,7 @@ impl Agent {
         let role = Role { agent_id: Some(sender.id().clone()), receive: true, steer: false };
         agent
             .socket
-            .send(challenge.answer(&role, &Default::default(), "127.0.0.1", &key)?.into())
+            .send(challenge.answer(&role, &Default::default(), "127.0.0.1", &key)?.0.into())
             .await?;
         ensure!(agent.next().await?.contains("hello-ok"), "{name} was not let in");
         Ok(agent)

@@ -50,7 +50,7 @@ pub(crate) struct Show {
 impl Show {
     pub(super) fn run(self, location: &Location) -> Result<()> {
         let home = location.open_to_read()?;
-        let family = home.handoff_family(&home.handoff_id(&self.id)?)?;
+        let family = home.handoff_family(&home.typed_handoff_id(&self.id)?)?;
         if self.json {
             return Ok(output::json(&family)?);
         }

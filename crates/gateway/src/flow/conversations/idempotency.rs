@@ -217,7 +217,7 @@ impl IdempotencyRecords {
                 break;
             };
             if let Some((key, record)) = self.forget_oldest(&largest.clone()) {
-                self.spent.add(record.sender, Ticket::new(key, record.content), record.updated);
+                self.spent.add(&record.sender, Ticket::new(key, record.content), record.updated);
             }
         }
         if now.distance(self.swept) >= Duration::from_secs(60) {

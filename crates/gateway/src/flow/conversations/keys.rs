@@ -1,13 +1,14 @@
 //! Which agents' keys a piece of work rests on, and which keys are revoked.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use handseal_core::{AgentId, Digest};
-use handseal_identity::{Fact, Statement};
+use handseal_identity::{Fact, Partner, Statement, scoped_key_id};
 use serde::{Deserialize, Serialize};
 
 /// The ids of the keys that signed some words, or that proved the connections they came over.
 ///
+/// A partner's are [scoped](scoped_key_id).
 /// The connection's key counts because in warn and off mode nothing need be signed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct KeyIds(Vec<Digest>);
@@ -38,12 +39,19 @@ pub(super) struct Revoked {
 }
 
 impl Revoked {
-    pub(super) fn by(statements: &[Statement]) -> Self {
+    pub(super) fn by(statements: &[Statement], partners: &[Arc<Partner>]) -> Self {
         let revoked = statements.iter().filter_map(|said| match said.fact() {
             Fact::Revoked(agent) => Some((said.key().id(), agent.clone())),
             _ => None,
         });
-        let (ids, holders) = revoked.unzip();
+        let (mut ids, holders): (HashSet<_>, _) = revoked.unzip();
+        for partner in partners {
+            let ended = partner
+                .revoked()
+                .map(|(key, _)| key.id())
+                .chain(partner.is_removed().then(Digest::default));
+            ids.extend(ended.map(|id| scoped_key_id(Some(partner.org().as_str()), id)));
+        }
         Self { ids, holders }
     }
 

@@ -8,6 +8,7 @@ use std::{
 use handseal_core::{AgentId, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::spent::account;
 use crate::reason::refusal::{MAX_CHAIN_SENDS, MAX_HOPS, Refusal, SIBLING_SENDS};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -86,13 +87,15 @@ impl Limits {
         Ok(())
     }
 
-    pub(super) fn rejected(&mut self, sender: Option<AgentId>, now: Timestamp) {
-        let paid_off = self.rejections.entry(sender).or_default();
+    pub(super) fn rejected(&mut self, sender: &Option<AgentId>, now: Timestamp) {
+        let paid_off = self.rejections.entry(account(sender)).or_default();
         *paid_off = now.max(*paid_off).after(REJECTION_COST).min(now.after(REJECTION_CREDIT * 2));
     }
 
     pub(super) fn is_throttled(&self, sender: &Option<AgentId>, now: Timestamp) -> bool {
-        self.rejections.get(sender).is_some_and(|paid_off| *paid_off >= now.after(REJECTION_CREDIT))
+        self.rejections
+            .get(&account(sender))
+            .is_some_and(|paid_off| *paid_off >= now.after(REJECTION_CREDIT))
     }
 
     pub(super) fn expire(&mut self, now: Timestamp) {

@@ -44,7 +44,7 @@ impl Conversations {
                 reply.reasons.push(Reason::Flow(Refusal::Misaddressed))
             }
             // A verifier finds the question by the session that signed the reply.
-            Some(_) if from != Some(run.session.as_str()) => {}
+            Some(_) if from.is_none() || !reply.is_signed_in(&run.session) => {}
             Some(_) => {
                 let is_unlogged = run.message.flags.iter().any(|flag| flag == "unavailable");
                 let logged =
@@ -137,6 +137,10 @@ impl Conversations {
 
     pub(super) fn ask_announce_step(&mut self, exchange: Box<Exchange>, chain: CallChain) {
         let (from, to) = (exchange.requester.clone(), exchange.target.clone());
+        // Its answer is for an operator, and a partner's agent has none here.
+        if from.agent().org().or(to.agent().org()).is_some() {
+            return;
+        }
         let Some(worker) = self.runs.any_worker(from.agent()) else {
             let what = "the further turns and the announce step were skipped: the requester is not connected";
             return self.note(Note::skipped(from.agent(), to.as_str(), what));

@@ -89,7 +89,7 @@ impl Conversations {
             }
         }
         for (sender, ticket, used) in spent.into_iter().rev() {
-            self.idempotency.spent.add(sender, ticket, used);
+            self.idempotency.spent.add(&sender, ticket, used);
         }
         self.serial = self.serial.max(newest.unwrap_or_default());
         if newest > round {

@@ -3,10 +3,10 @@
 //! This runs when the revocations change, and that is enough. Afterwards a revoked key has no
 //! connection, and its signature passes no check, so nothing new can come to rest on it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use handseal_core::{Digest, SessionKey};
-use handseal_identity::Statement;
+use handseal_identity::{Partner, Statement, scoped_key_id};
 
 use super::{
     Connection, Conversations, Pending, Signing, Unsent,
@@ -27,10 +27,10 @@ use crate::{
 };
 
 impl Conversations {
-    /// Takes the owners' statements now in force, and drops what rests on a key that they revoke,
+    /// Takes the statements and partners now in force, and drops what rests on a key that they revoke,
     /// even from the frames that are yet to be sent. The host closes such a key's connections.
-    pub fn apply_revocations(&mut self, statements: &[Statement]) {
-        let revoked = Revoked::by(statements);
+    pub fn apply_revocations(&mut self, statements: &[Statement], partners: &[Arc<Partner>]) {
+        let revoked = Revoked::by(statements, partners);
         if revoked == self.revoked {
             return;
         }
@@ -51,7 +51,8 @@ impl Conversations {
 
     /// Whether the key that `peer` proved is revoked, as of the last statements given.
     pub fn is_revoked(&self, peer: &Peer) -> bool {
-        peer.role.agent_id.is_some() && self.revoked.has(peer.key.id())
+        peer.role.agent_id.is_some()
+            && self.revoked.has(scoped_key_id(peer.partner(), peer.key.id()))
     }
 
     /// The keys behind what a connection has sent.
@@ -60,8 +61,11 @@ impl Conversations {
         if let Some(peer) = self.peers.get(&from).filter(|peer| peer.role.agent_id.is_some()) {
             let signer =
                 message.and_then(|message| Some(message.request.envelope().ok()?.key_id()));
+            let scoped = |id| scoped_key_id(peer.partner(), id);
+            let (proved, signer) = (scoped(peer.key.id()), signer.map(scoped));
+            keys.add(peer.partner().map(|_| scoped(Digest::default())));
             // A signature under a key that is revoked already is for the check to judge.
-            keys.add([peer.key.id()].into_iter().chain(signer.filter(|id| !self.revoked.has(*id))));
+            keys.add([proved].into_iter().chain(signer.filter(|id| !self.revoked.has(*id))));
         }
         keys
     }

@@ -217,6 +217,9 @@ impl Conversations {
             other => other.is_none(),
         };
         require(opens, Refusal::Misaddressed)?;
+        let has_partner = opening.sender.iter().chain([to.agent()]).any(|it| it.org().is_some());
+        let is_checked = opening.sender.is_some() && message.is_checked();
+        require(!has_partner || is_checked, Refusal::PartnerUnchecked)?;
         if let Some(from) = &opening.from {
             let author = (from.agent(), Some(from.as_str()));
             // This comes first, so that a stranger does not learn who is connected.
@@ -300,7 +303,7 @@ impl Conversations {
             let waits =
                 verdict.reasons().iter().map(Reason::retry_after).collect::<Option<Vec<_>>>();
             if verdict.audit().is_some() || verdict.is_counted() {
-                self.limits.rejected(sender, self.now);
+                self.limits.rejected(&sender, self.now);
             }
             return self.reject(
                 key,

@@ -71,7 +71,7 @@ impl Logged {
             |it: Digest| Ticket { key: half(it), content: std::array::from_fn(|at| it.0[16 + at]) };
         Self {
             time: record.time,
-            sender: record.identity.as_deref().and_then(|id| AgentId::exact(id).ok()),
+            sender: record.identity.as_deref().and_then(|id| AgentId::exact_in_any_org(id).ok()),
             session: record.scope.clone().unwrap_or_default(),
             round,
             ticket: ticket.map(halves),
@@ -91,19 +91,24 @@ struct Keys {
     oldest_first: VecDeque<(Timestamp, Half)>,
 }
 
+/// Whom a sender's use of the gateway is charged to. `None` is the operator.
+pub(super) fn account(sender: &Option<AgentId>) -> Option<AgentId> {
+    sender.as_ref().map(AgentId::account)
+}
+
 impl Spent {
     /// What was sent with this key.
     pub(super) fn content(&self, sender: &Option<AgentId>, key: Digest) -> Option<Half> {
-        self.0.get(sender)?.contents.get(&half(key)).copied()
+        self.0.get(&account(sender))?.contents.get(&half(key)).copied()
     }
 
     pub(super) fn is_full(&self, sender: &Option<AgentId>) -> bool {
-        self.0.get(sender).is_some_and(|keys| keys.contents.len() >= MAX_KEYS_OF_SENDER)
+        self.0.get(&account(sender)).is_some_and(|keys| keys.contents.len() >= MAX_KEYS_OF_SENDER)
     }
 
     /// Give each sender's keys oldest first.
-    pub(super) fn add(&mut self, sender: Option<AgentId>, ticket: Ticket, used: Timestamp) {
-        let keys = self.0.entry(sender).or_default();
+    pub(super) fn add(&mut self, sender: &Option<AgentId>, ticket: Ticket, used: Timestamp) {
+        let keys = self.0.entry(account(sender)).or_default();
         keys.contents.insert(ticket.key, ticket.content);
         keys.oldest_first.push_back((used, ticket.key));
     }

@@ -27,15 +27,7 @@ pub(super) type Refused = (&'static str, String);
 
 /// Readies what a session sends along an exchange, which must go exactly where the exchange says.
 pub(super) fn returning(mut message: Inspection, from: &SessionKey, to: &SessionKey) -> Inspection {
-    let signed_session = message
-        .request
-        .envelope()
-        .ok()
-        .and_then(|envelope| envelope.claims().sender_session.as_deref());
-    if message.request.is_sibling()
-        || message.session != *to
-        || signed_session.is_some_and(|signed| signed != from.as_str())
-    {
+    if message.request.is_sibling() || message.session != *to || !message.is_signed_in(from) {
         message.reasons.push(Reason::Flow(Refusal::Misaddressed));
     }
     message.route.connection = Some(from.agent().clone());

@@ -8,11 +8,12 @@
 //! `host` is the name that the client dialled, which it does not take from the gateway. So an
 //! answer that one gateway coaxes out of a client is of no use at another.
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
-use handseal_core::{AgentId, text};
+use handseal_core::{AgentId, OrgName, Timestamp, text};
 use handseal_identity::{
-    Keyring, NoRandomness, Nonce, Owners, PublicKey, SignError, Signature, Signer,
+    Keyring, NoRandomness, Nonce, Owners, PartnerFault, PublicKey, SignError, Signature, Signer,
+    SigningKey,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -20,7 +21,7 @@ use serde_json::json;
 use super::{
     encode,
     frame::{Answer, Cause, Status},
-    sync::SyncOnly,
+    sync::{PartnerVersion, SyncOnly},
 };
 
 /// The version of the frames, which is Kurahi's.
@@ -31,6 +32,27 @@ const PROTOCOL: u32 = 3;
 pub struct Challenge {
     gateway: Nonce,
     nonce: Nonce,
+    /// The organisation that the gateway says it is of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub org: Option<OrgName>,
+}
+
+/// The payload of the response to `connect`, as far as a client reads it.
+#[derive(Debug, Default, Deserialize)]
+pub struct Hello {
+    proof: Option<Signature>,
+}
+
+impl Hello {
+    /// Whether one of `log_keys` has let in the client that `signed` so, which no partner's can do.
+    pub fn is_from(&self, log_keys: &[PublicKey], signed: Signature) -> bool {
+        let input = proof_input(signed);
+        self.proof.is_some_and(|proof| log_keys.iter().any(|key| key.verifies(&input, &proof)))
+    }
+}
+
+fn proof_input(signed: Signature) -> Vec<u8> {
+    format!("handseal-gateway-v1\n{signed}").into_bytes()
 }
 
 /// What a client asks to be.
@@ -62,6 +84,9 @@ pub struct Memory {
     /// Given by a client that has come only to sync.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync: Option<SyncOnly>,
+    /// What it has been given of each partner, on this connection.
+    #[serde(skip)]
+    pub partners: HashMap<OrgName, PartnerVersion>,
 }
 
 /// A client that has proved its key.
@@ -86,8 +111,8 @@ struct Auth {
 
 impl Challenge {
     /// A fresh challenge from the gateway with this id.
-    pub fn new(gateway: Nonce) -> Result<Self, NoRandomness> {
-        Ok(Self { gateway, nonce: Nonce::random()? })
+    pub fn new(gateway: Nonce, org: Option<OrgName>) -> Result<Self, NoRandomness> {
+        Ok(Self { gateway, nonce: Nonce::random()?, org })
     }
 
     /// The frame that opens a connection.
@@ -95,32 +120,35 @@ impl Challenge {
         encode::event("connect.challenge", self)
     }
 
-    /// The client's `connect` frame. `host` is the name that it dialled, without the port.
+    /// The client's `connect` frame, and the signature in it. `host` is the name that it dialled, without the port.
     pub fn answer(
         &self,
         role: &Role,
         memory: &Memory,
         host: &str,
         key: &dyn Signer,
-    ) -> Result<String, SignError> {
+    ) -> Result<(String, Signature), SignError> {
         let signature = key.sign(&self.signing_input(role, host))?;
         let auth =
             Auth { role: role.clone(), host: host.into(), public_key: key.public(), signature };
         let client = json!({ "id": "handseal", "version": env!("CARGO_PKG_VERSION"), "platform": "rust", "mode": "agent" });
-        Ok(encode::request(
+        let frame = encode::request(
             "connect",
             "connect",
             &json!({ "minProtocol": PROTOCOL, "maxProtocol": PROTOCOL, "client": client, "auth": auth, "keys": memory.keys, "record": memory.record, "access": memory.access, "sync": memory.sync }),
-        ))
+        );
+        Ok((frame, signature))
     }
 
     /// Checks a `connect` frame. Returns the frame to answer with, and the peer if it is let in.
+    /// `log_key` signs the answer, to show which organisation's gateway this is.
     pub fn admit(
         self,
         connect: &str,
         is_own_host: impl Fn(&str) -> bool,
         keys: Option<&Keyring>,
         owners: &Owners,
+        log_key: Option<&SigningKey>,
     ) -> (String, Result<Peer, Denied>) {
         #[derive(Deserialize)]
         struct Head {
@@ -128,19 +156,35 @@ impl Challenge {
         }
         let id = serde_json::from_str(connect)
             .map_or_else(|_| "connect".into(), |head: Head| text::clip(&head.id, 200));
-        let peer =
-            self.check(connect, is_own_host).and_then(|peer| match peer.is_trusted(keys, owners) {
-                true => Ok(peer),
-                false if keys.is_some_and(|keys| keys.is_revoked(peer.key)) => {
+        let peer = self.check(connect, is_own_host).and_then(|(peer, signed)| {
+            let agent = peer.role.agent_id.as_ref().zip(keys);
+            agent.iter().try_for_each(|(agent, keys)| keys.check_partner(agent))?;
+            match peer.is_trusted(keys, owners) {
+                true if peer.partner().is_some() && peer.memory.sync.is_some() => {
+                    Err(Denied::PartnerSync)
+                }
+                true => Ok((peer, signed)),
+                false if keys.is_some_and(|keys| peer.is_revoked(keys)) => {
                     Err(Denied::Revoked(peer.to_string()))
                 }
-                false => Err(Denied::UnknownKey(peer.to_string())),
-            });
+                false => match agent.filter(|_| peer.partner().is_some()) {
+                    // Asking for the key has the partner polled sooner.
+                    Some((agent, keys)) => {
+                        let _ = keys.key(agent, peer.key.id(), Timestamp::LATEST);
+                        Err(PartnerFault::UnknownKey(agent.clone(), peer.key.id()).into())
+                    }
+                    None => Err(Denied::UnknownKey(peer.to_string())),
+                },
+            }
+        });
         let response = match &peer {
-            Ok(peer) => encode::success(
-                &id,
-                &json!({ "type": "hello-ok", "protocol": PROTOCOL, "agentId": peer.role.agent_id }),
-            ),
+            Ok((peer, signed)) => {
+                let mut hello = json!({ "type": "hello-ok", "protocol": PROTOCOL, "agentId": peer.role.agent_id });
+                if let Some(key) = log_key.filter(|_| peer.partner().is_none()) {
+                    hello["proof"] = json!(key.sign(&proof_input(*signed)));
+                }
+                encode::success(&id, &hello)
+            }
             Err(denied @ Denied::UnknownKey(_)) => {
                 // The second tells a client which waits for the owner that waiting can help.
                 let causes = vec![
@@ -154,9 +198,10 @@ impl Challenge {
                     None,
                 )
             }
+            Err(denied @ Denied::Partner(fault)) => encode::refusal(&id, fault.code(), denied),
             Err(denied) => encode::refusal(&id, "unauthenticated", denied),
         };
-        (response, peer)
+        (response, peer.map(|(peer, _)| peer))
     }
 
     /// Whether a `connect` frame proves a key that newer keys than these might let in.
@@ -166,12 +211,16 @@ impl Challenge {
         keys: Option<&Keyring>,
         owners: &Owners,
     ) -> bool {
-        self.check(connect, |_| true).is_ok_and(|peer| {
+        self.check(connect, |_| true).is_ok_and(|(peer, _)| {
             !peer.is_trusted(keys, owners) && !keys.is_some_and(|keys| peer.is_spent(keys))
         })
     }
 
-    fn check(&self, connect: &str, is_own_host: impl Fn(&str) -> bool) -> Result<Peer, Denied> {
+    fn check(
+        &self,
+        connect: &str,
+        is_own_host: impl Fn(&str) -> bool,
+    ) -> Result<(Peer, Signature), Denied> {
         #[derive(Deserialize)]
         struct Connect {
             method: String,
@@ -199,7 +248,7 @@ impl Challenge {
         } else if !is_own_host(&host) {
             Err(Denied::OtherHost(text::clip(&host, 100)))
         } else {
-            Ok(Peer { role, key: public_key, memory: params.memory })
+            Ok((Peer { role, key: public_key, memory: params.memory }, signature))
         }
     }
 
@@ -216,6 +265,18 @@ impl Peer {
         &self.role
     }
 
+    /// Its organisation, if that is not the gateway's.
+    pub fn partner(&self) -> Option<&str> {
+        self.role.agent_id.as_ref()?.org()
+    }
+
+    fn is_revoked(&self, keys: &Keyring) -> bool {
+        match &self.role.agent_id {
+            Some(agent) => keys.is_revoked_for(agent, self.key),
+            None => keys.is_revoked(self.key),
+        }
+    }
+
     /// Whether the key that it proved is, now, its agent's or an owner's.
     pub fn is_trusted(&self, keys: Option<&Keyring>, owners: &Owners) -> bool {
         match &self.role.agent_id {
@@ -228,13 +289,15 @@ impl Peer {
 
     /// Whether the key that it proved has been replaced or revoked.
     pub fn is_spent(&self, keys: &Keyring) -> bool {
-        keys.is_spent(self.key)
+        self.is_revoked(keys) || self.is_retired(keys)
     }
 
     /// Whether the key that it proved has been replaced, and is not revoked.
     pub fn is_retired(&self, keys: &Keyring) -> bool {
-        let was_replaced = |agent| keys.retired_at(agent, self.key.id()).is_some();
-        self.role.agent_id.as_ref().is_some_and(was_replaced) && !keys.is_revoked(self.key)
+        let was_replaced = |agent| {
+            keys.retired_at(agent, self.key.id()).is_some() && keys.check_partner(agent).is_ok()
+        };
+        self.role.agent_id.as_ref().is_some_and(was_replaced) && !self.is_revoked(keys)
     }
 }
 
@@ -268,4 +331,8 @@ pub enum Denied {
     UnknownKey(String),
     #[error("the key of {0} is revoked: run `handseal keys rotate` in its home")]
     Revoked(String),
+    #[error("at the gateway, {0}")]
+    Partner(#[from] PartnerFault),
+    #[error("a partner's agent is given no keys and no rules")]
+    PartnerSync,
 }

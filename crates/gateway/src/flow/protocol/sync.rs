@@ -1,6 +1,8 @@
 //! How keys and access rules pass between a gateway and the homes around it.
 
-use handseal_core::{Sessions, Timestamp};
+use std::collections::BTreeMap;
+
+use handseal_core::{OrgName, Sessions, Timestamp};
 use handseal_identity::{Owners, PublicKey, Statement};
 use handseal_policy::Policy;
 use serde::{Deserialize, Serialize};
@@ -47,6 +49,22 @@ pub struct SyncParams {
     /// From the operator, an export for the gateway to log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<Box<RawValue>>,
+    /// Asks for what the gateway has of partners and the client lacks, and gives the reverse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partners: Option<PartnerOffer>,
+}
+
+/// The dates of our owner's statement on a partner and of the partner's own, and its bundle's counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartnerVersion(pub u64, pub u64, pub u64);
+
+/// One side of an exchange of partners.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PartnerOffer {
+    /// What it has.
+    pub have: BTreeMap<OrgName, PartnerVersion>,
+    /// Updates for the other side. They stay JSON, so that one which cannot be read spoils no other.
+    pub give: Vec<Box<RawValue>>,
 }
 
 /// The response to the call.
@@ -61,6 +79,9 @@ pub struct Synced {
     pub max_age_seconds: u64,
     /// Its log key, while no owner endorses that.
     pub unendorsed_log_key: Option<PublicKey>,
+    /// Its partners. It gives some only if it was asked.
+    #[serde(default)]
+    pub partners: PartnerOffer,
 }
 
 /// What a joined home takes from its gateway's config: the payload of the event `access`.

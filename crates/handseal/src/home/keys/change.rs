@@ -79,7 +79,7 @@ struct Kept {
 impl Home {
     /// Makes a change that the owner signs. `change` has to sign all before it writes anything, and
     /// is run again once a key outside the process has [signed](super::signatures).
-    pub(super) fn change_signed_keys<T>(
+    pub(super) fn sign_change<T>(
         &self,
         change: impl Fn(KeyChange<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -225,6 +225,7 @@ impl KeyChange<'_> {
 
     /// Fails if the registry lacks `agent`, and has no room for it.
     pub(super) fn check_room_for(&self, agent: &AgentId) -> Result<(), Error> {
+        agent.own()?;
         let Some(registry) = self.registry()?.filter(|it| it.key_of(agent).is_none()) else {
             return Ok(());
         };
@@ -263,16 +264,24 @@ impl KeyChange<'_> {
         from: PublicKey,
         to: &LockedKey,
     ) -> Result<Vec<Statement>, Error> {
-        let own = self
-            .statements
-            .iter()
-            .filter(|said| said.owner() == from && *said.fact() != Fact::Successor);
+        let own = self.statements.iter().filter(|said| {
+            said.owner() == from && *said.fact() != Fact::Successor && !said.is_org()
+        });
         own.map(|said| Ok(said.restated(to)?)).collect()
     }
 
     /// The same as [`commit`](Self::commit), even if `registry` takes over another owner's agents.
     pub(super) fn commit_replacing(mut self, registry: &Registry) -> Result<(), Error> {
         self.writer.record_takeover(registry)?;
+        self.commit()
+    }
+
+    /// Logs the owner's word on partners, which no file holds.
+    pub(super) fn commit_partners(mut self, statements: &[Statement]) -> Result<(), Error> {
+        self.save_planned_keys()?;
+        for statement in statements {
+            self.writer.record_partner_statement(statement)?;
+        }
         self.commit()
     }
 

@@ -7,8 +7,9 @@ use handseal_audit::{
     records::{keys::KeyLog, recovery::Recovery},
 };
 use handseal_flow::Credentials;
-use handseal_identity::{Lineage, Registry, RegistryFault, Statement};
+use handseal_identity::{Lineage, PartnerUpdate, Registry, RegistryFault, Statement};
 use handseal_ledger::KeySource;
+use serde::Deserialize;
 
 use super::{change::registry_text, statements::without_superseded};
 use crate::{Error, Home, LedgerError, home::layout::keep_aside};
@@ -44,6 +45,25 @@ impl Home {
     }
 
     fn import(&self, exported: &str, may_take_over: bool) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Listed {
+            #[serde(default)]
+            partners: Vec<Statement>,
+        }
+        let listed = serde_json::from_str(exported).map(|Listed { partners }| partners);
+        if let (Err(cause), Ok(_)) = (&listed, Statement::list_from_json(exported)) {
+            return Err(Error::KeysRefused(RegistryFault::Statements(cause.to_string())));
+        }
+        self.import_own(exported, may_take_over)?;
+        if let Some(partners) = listed.ok().filter(|all| !all.is_empty()) {
+            self.checker.partners().take(
+                partners.into_iter().map(|statement| PartnerUpdate { statement, bundle: None }),
+            )?;
+        }
+        self.restate_org().map_err(|cause| Error::NotRestated(cause.into()))
+    }
+
+    fn import_own(&self, exported: &str, may_take_over: bool) -> Result<(), Error> {
         let mut change = self.change_keys()?;
         let (layout, now) = (change.layout, change.writer.now());
         let (before, incoming) = (layout.read_anchors()?, Statement::list_from_json(exported));

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, fmt};
 
 use handseal_core::{AgentId, Digest, Timestamp};
-use handseal_identity::{Fact, PublicKey};
+use handseal_identity::{Fact, PublicKey, Statement};
+use handseal_ledger::KeysInForce;
 use serde::Serialize;
 
 use super::statements::without_superseded;
-use crate::{Error, Home, home::layout::read_key};
+use crate::{Error, Home, LedgerError, home::layout::read_key};
 
 /// One key that a home knows of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -115,10 +116,17 @@ impl Home {
             .ok_or_else(|| Error::NoKey(agent.clone()))
     }
 
-    /// The registry and the owner's statements, for [`import_keys`](Self::import_keys). It holds no secret.
+    /// The registry and the owner's statements, for [`import_keys`](Self::import_keys). It holds no
+    /// secret, but names the partners.
     pub fn export_keys(&self) -> Result<String, Error> {
         let in_force = self.checker.ledger().read_keys_in_force()?;
-        Ok(in_force.registry.clone()?.to_json_with(&without_superseded(&in_force.statements)))
+        let partners = in_force.partners.all().map(|it| Ok(it?.statement().clone()));
+        export(&in_force, &partners.collect::<Result<Vec<_>, LedgerError>>()?)
+    }
+
+    /// The same for a gateway, with which partners are exchanged one by one.
+    pub(in crate::home) fn export_own_keys(&self) -> Result<String, Error> {
+        export(&*self.checker.ledger().read_keys_in_force()?, &[])
     }
 
     /// The agents that have a key file here.
@@ -129,4 +137,11 @@ impl Home {
             .filter_map(|file| AgentId::exact(file.file_stem()?.to_str()?).ok())
             .collect())
     }
+}
+
+fn export(keys: &KeysInForce, partners: &[Statement]) -> Result<String, Error> {
+    Ok(keys
+        .registry
+        .clone()?
+        .to_json_with_partners(&without_superseded(&keys.statements), partners))
 }

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use handseal_identity::{Fact, PublicKey, Statement};
 
-/// These statements once each, less those that a replaced owner made and a later owner has made
+/// These statements once each, less those that a later one [replaces](Statement::replaces), or that
+/// a replaced owner made and a later owner has made
 /// again. Otherwise each rotation of the owner would add a copy of them all. The log keeps every one.
 pub(super) fn without_superseded<'a>(
     statements: impl IntoIterator<Item = &'a Statement>,
@@ -18,6 +19,8 @@ pub(super) fn without_superseded<'a>(
     let heirs = HashMap::<_, _>::from_iter(
         successions.iter().map(|it| (it.owner(), heirs(it.owner(), &successions))),
     );
+    let namings = Vec::from_iter(kept.iter().copied().filter(|said| said.is_org()));
+    kept.retain(|said| !namings.iter().any(|later| later.replaces(said)));
     kept.retain(|said| {
         let has_restated = |heir: &PublicKey| by_owner.contains(&(*heir, claim(said)));
         *said.fact() == Fact::Successor

@@ -43,7 +43,7 @@ impl Raw {
         let challenge: Challenge = serde_json::from_value(raw.event("connect.challenge")).unwrap();
         let role = Role { agent_id: Some(agent.parse().unwrap()), receive, steer: false };
         raw.out.send(
-            challenge.answer(&role, &Default::default(), transport.host(), &key(agent)).unwrap(),
+            challenge.answer(&role, &Default::default(), transport.host(), &key(agent)).unwrap().0,
         );
         assert_eq!(raw.take(|frame| frame["id"] == "connect")["ok"], true);
         raw

@@ -89,7 +89,7 @@ impl Transport for Stub {
 
     fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
         *self.inbox.lock().unwrap() = Some(inbox);
-        self.tell(Challenge::new(Nonce::random().unwrap()).unwrap().frame());
+        self.tell(Challenge::new(Nonce::random().unwrap(), None).unwrap().frame());
         Ok(Box::new(self.clone()))
     }
 }

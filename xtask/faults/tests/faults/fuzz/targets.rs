@@ -213,18 +213,19 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
 
 fn frames(site: &Site, home: &Home) -> Vec<Target> {
     let key = fs::read_to_string(site.path("secrets/agent-keys/ann.json")).unwrap();
-    let challenge = Challenge::new(Nonce::random().unwrap()).unwrap();
+    let challenge = Challenge::new(Nonce::random().unwrap(), None).unwrap();
     let role = Role { agent_id: Some(id("ann")), receive: true, steer: false };
     let connect = challenge
         .answer(&role, &Default::default(), "here", &SigningKey::from_file(&key).unwrap())
-        .unwrap();
+        .unwrap()
+        .0;
     let from_gateway = [challenge.frame(), encode::refusal("1", "busy", "a cause")];
     let (keys, owners) = (keyring(home), home.owners().unwrap());
     let challenge = serde_json::to_string(&challenge).unwrap();
     let admit = move |text: &str| {
         serde_json::from_str::<Challenge>(&challenge)
             .unwrap()
-            .admit(text, |_| true, Some(&keys), &owners)
+            .admit(text, |_| true, Some(&keys), &owners, None)
             .1
             .ok()
     };

@@ -74,7 +74,7 @@ impl Served {
         let (mut raw, challenge) = self.challenged();
         let key = SigningKey::from_file(&key.unwrap()).unwrap();
         raw.send(
-            challenge.answer(&role, &Default::default(), "127.0.0.1", &key).unwrap(),
+            challenge.answer(&role, &Default::default(), "127.0.0.1", &key).unwrap().0,
             proof_bytes,
         );
         assert_eq!(raw.next()["ok"], true);

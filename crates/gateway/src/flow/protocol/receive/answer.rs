@@ -28,9 +28,10 @@ impl Recipient<'_> {
         &self,
         asked: &Asked<'_>,
         mut answer: Answer,
-        signed: Signed,
+        mut signed: Signed,
         record: impl FnOnce(Once) -> Result<(), Reason>,
     ) -> Answer {
+        self.see_question(&mut signed);
         let to = asked.request.session(&self.settings.sessions);
         answer.reasons = answer.reasons.iter().take(16).map(Cause::cleaned).collect();
         if self.settings.mode == Mode::Enforce

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use handseal_core::{Digest, SessionKey, Timestamp};
+use handseal_core::{Digest, OrgName, SessionKey, Timestamp};
 use handseal_identity::{Binding, Envelope, Fault, Keyring, Link, Owners, RegistryFault, sha256};
 
 use crate::{
     Mode, Reason, Request, Settings,
+    flow::protocol::frame::Signed,
     inspection::rejects,
     passed::{Origin, Passed},
     request::Enclosed,
@@ -78,8 +79,20 @@ pub(super) enum Author {
 }
 
 impl Recipient<'_> {
+    fn org(&self) -> Option<&OrgName> {
+        self.keys.ok()?.org()
+    }
+
+    /// Has the question that comes with a reply name our agents as we do.
+    pub(super) fn see_question(&self, signed: &mut Signed) {
+        if let (Some(question), Some(org)) = (&mut signed.question, self.org()) {
+            question.see_from(org);
+        }
+    }
+
     /// Applies the text rules and checks the signature, as `check` does, but for the window.
     pub(super) fn check(&self, mut request: Request, window: Duration) -> Checked {
+        self.org().into_iter().for_each(|org| request.see_from(org));
         let session = request.session(&self.settings.sessions);
         if self.settings.mode == Mode::Off {
             let reasons = Vec::from_iter(request.sibling_too_large());

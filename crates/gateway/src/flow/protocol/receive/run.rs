@@ -43,6 +43,7 @@ impl Recipient<'_> {
         mut signed: Signed,
     ) -> Result<Taken, Vec<Reason>> {
         let (settings, step) = (self.settings, given.step);
+        self.see_question(&mut signed);
         let request = match signed.request.take() {
             Some(request) => request,
             None => {

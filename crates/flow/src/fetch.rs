@@ -1,0 +1,71 @@
+//! Where a partner's bundle is published, and what brings it.
+
+use std::{fmt, io, net::IpAddr, str::FromStr};
+
+use http::Uri;
+
+/// Where `serve --publish` has the bundle.
+pub const BUNDLE_PATH: &str = "/.well-known/handseal";
+const MAX_URL_BYTES: usize = 2048;
+
+/// Takes a response's body, or why there is none.
+pub type Fetched = Box<dyn FnOnce(io::Result<Vec<u8>>) + Send>;
+
+/// Brings partners' bundles. `handseal-server` has one for HTTPS.
+pub trait Fetch: Send + Sync {
+    /// Begins a GET and returns at once. It must follow no redirect, read at most `limit` bytes,
+    /// and call `done` within a few seconds.
+    fn fetch(&self, url: &BundleUrl, limit: usize, done: Fetched);
+}
+
+/// An `https://` URL, or an `http://` one on loopback. With no path, it means [`BUNDLE_PATH`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BundleUrl(Uri);
+
+impl BundleUrl {
+    /// The whole URL.
+    pub fn uri(&self) -> &Uri {
+        &self.0
+    }
+}
+
+impl FromStr for BundleUrl {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        const ADVICE: &str =
+            "give a URL such as https://agents.example.com, with no user or password";
+        let url: Uri =
+            typed.trim().parse().ok().filter(|_| typed.len() <= MAX_URL_BYTES).ok_or(ADVICE)?;
+        let authority =
+            url.authority().filter(|it| it.port().is_some() || it.as_str() == it.host());
+        let authority = authority.filter(|it| !it.as_str().contains('@')).ok_or(ADVICE)?;
+        let scheme = match url.scheme_str() {
+            Some("https") => "https",
+            Some("http") if is_loopback(bare_host(authority.host())) => "http",
+            Some("http") => return Err("http:// is for loopback alone: write https://"),
+            _ => return Err(ADVICE),
+        };
+        let path = url.path_and_query().map(|it| it.as_str()).filter(|path| *path != "/");
+        format!("{scheme}://{authority}{}", path.unwrap_or(BUNDLE_PATH))
+            .parse()
+            .map(Self)
+            .map_err(|_| ADVICE)
+    }
+}
+
+impl fmt::Display for BundleUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// An IPv6 address loses the brackets that it has in a URL.
+pub fn bare_host(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+/// Whether a name or an address is this machine's alone.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
