@@ -4,6 +4,7 @@ mod air_trust;
 mod check;
 mod handoffs;
 mod one_shot;
+mod partners;
 mod postgres;
 mod rules;
 mod serve;
@@ -20,6 +21,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("single", single::small),
     ("large", single::large),
     ("rules", rules::run),
+    ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
     ("serve", serve::run),

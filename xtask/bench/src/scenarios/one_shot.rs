@@ -19,7 +19,7 @@ const SHORT: usize = 1_000;
 /// Enough to fill the nonce store, as traffic that has only just stopped would.
 const LIVE_NONCES: usize = 20_000;
 
-type Work = (&'static str, fn(&Site) -> Result<Latency>);
+pub(super) type Work = (&'static str, fn(&Site) -> Result<Latency>);
 
 const ON_HANDOFFS: &[Work] = &[
     ("`handoff ack`", ack),
@@ -66,7 +66,7 @@ fn fill_nonces(site: &Site) -> Result<()> {
     timed(site, &["check", "--json", &file.to_string_lossy()], "deliver").map(drop)
 }
 
-fn ack(site: &Site) -> Result<Latency> {
+pub(super) fn ack(site: &Site) -> Result<Latency> {
     let request = ["handoff", "request", "--from", "researcher", "--to", "writer"];
     let token = site.command(&request).stdin(Stdio::null()).output()?.stdout;
     timed(site, &["handoff", "ack", "--as", "writer", str::from_utf8(&token)?], "hs1.")
@@ -76,13 +76,13 @@ fn rare(site: &Site) -> Result<Latency> {
     timed(site, &["audit", "tail", "--action", RARE_ACTION], RARE_ACTION)
 }
 
-fn check(site: &Site) -> Result<Latency> {
+pub(super) fn check(site: &Site) -> Result<Latency> {
     let file = site.path().join("request.json");
     fs::write(&file, site.requests(1, 1024)?)?;
     timed(site, &["check", &file.to_string_lossy()], "deliver")
 }
 
-fn timed(site: &Site, args: &[&str], prints: &str) -> Result<Latency> {
+pub(super) fn timed(site: &Site, args: &[&str], prints: &str) -> Result<Latency> {
     let start = Instant::now();
     let output = site.command(args).stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
     let latency = Latency(start.elapsed());
