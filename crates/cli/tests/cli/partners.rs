@@ -170,3 +170,16 @@ fn a_server_that_is_down_slow_redirecting_or_serving_garbage_costs_only_its_own_
         .exits(3)
         .warns("https://");
 }
+
+#[test]
+fn the_page_on_partners_runs_as_it_is_written() {
+    let blocks = include_str!("../../../../docs/partners.md").split("```sh\n").skip(1);
+    let script = String::from_iter(blocks.filter_map(|rest| rest.split("```").next()));
+    let (site, mut shell) = (Site::empty(), std::process::Command::new("sh"));
+    shell.env_clear().current_dir(site.path("")).arg("-ec");
+    shell.args([
+        &format!("handseal() {{ \"$0\" \"$@\"; }}\n{script}"),
+        env!("CARGO_BIN_EXE_handseal"),
+    ]);
+    run(shell, "").exits(0).prints("agreed by both").prints("The two proofs agree");
+}
