@@ -33,6 +33,7 @@ mod load;
 mod locks;
 mod moving;
 mod outages;
+mod partners;
 mod pgbouncer;
 mod proxy;
 mod revoked;

@@ -11,14 +11,15 @@ use serde_json::{Map, json};
 
 use super::one_shot::{self, Work, timed};
 use crate::{
-    measure::{Latency, Rate, compare, compare_in},
+    measure::{Latency, Rate, compare_in},
     site::{PROSE, Site},
     table::Row,
 };
 
 const PARTNERS: usize = 1_000;
 const AGENTS: usize = 100;
-const MESSAGES: usize = 50_000;
+/// Each of the partners' agents sends two.
+const MESSAGES: usize = 2 * PARTNERS * AGENTS;
 const MESSAGE_BYTES: usize = 1024;
 const NONE: &str = "no partners";
 
@@ -26,7 +27,7 @@ const ONE_SHOTS: &[Work] = &[
     ("`check`, one message", one_shot::check),
     ("`sign`", |site| timed(site, &["sign", "--from", "researcher", "--to", "writer", "x"], "{")),
     ("`handoff ack`", one_shot::ack),
-    ("`audit tail`", |site| timed(site, &["audit", "tail"], "handoff.")),
+    ("`audit tail`", |site| timed(site, &["audit", "tail", "-n", "20"], "handoff.")),
 ];
 
 pub(super) fn run() -> Result<Vec<Row>> {
@@ -41,9 +42,17 @@ pub(super) fn run() -> Result<Vec<Row>> {
     rows.push(Row::new("`check`, one message of a partner's", NONE, &best));
 
     let own = |site: &Site| Ok(check(site, &site.requests(MESSAGES, MESSAGE_BYTES)?)?.0);
-    rows.push(Row::new("`check`, own messages", NONE, &compare(|| own(&alone), || own(&many))?));
+    rows.push(Row::new(
+        "`check`, own messages",
+        NONE,
+        &compare_in(3, || own(&alone), || own(&many))?,
+    ));
     let theirs = || Ok(check(&many, &from_partners(MESSAGES)?)?.0);
-    rows.push(Row::new("`check`, from every partner", NONE, &compare(|| own(&alone), theirs)?));
+    rows.push(Row::new(
+        "`check`, from every partner",
+        NONE,
+        &compare_in(3, || own(&alone), theirs)?,
+    ));
     Ok(rows)
 }
 

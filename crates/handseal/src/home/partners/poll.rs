@@ -106,9 +106,7 @@ impl Poller {
                     "partner \"{org}\" could not be refreshed, and keeps its last bundle: {cause}"
                 );
             }
-            let cost = ALLOWANCE.0 / ALLOWANCE.1 * logged.unwrap_or(0);
-            (turn.is_in_flight, turn.failure, turn.paid_off) =
-                (false, failure, turn.paid_off.max(Instant::now()) + cost);
+            turn.end(logged.unwrap_or(0), failure);
         }
         self.begin_due();
     }
@@ -184,6 +182,12 @@ impl Poller {
 }
 
 impl Turn {
+    fn end(&mut self, logged_bytes: u32, failure: Option<String>) {
+        let cost = ALLOWANCE.0 / ALLOWANCE.1 * logged_bytes;
+        self.paid_off = self.paid_off.max(Instant::now()) + cost;
+        (self.is_in_flight, self.failure) = (false, failure);
+    }
+
     fn is_due(&self, partner: &Partner, interval: Duration) -> bool {
         let life =
             partner.bundle().map_or(interval, |held| held.issued_at().distance(held.expires_at()));
@@ -220,5 +224,26 @@ fn read(org: &OrgName, body: io::Result<Vec<u8>>) -> Result<Bundle, Error> {
             "its URL has the bundle of \"{}\"",
             other.org()
         )))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use handseal_core::Timestamp;
+    use handseal_identity::{SigningKey, Statement};
+
+    use super::*;
+
+    #[test]
+    fn a_partner_that_has_used_up_its_share_of_the_log_is_not_polled() {
+        let (key, name) = (SigningKey::generate().unwrap(), "globex".parse().unwrap());
+        let added = Statement::partner_added(name, key.public(), None, Timestamp(0), &key);
+        let (partner, now) = (Partner::new(added.unwrap()).unwrap(), Instant::now());
+        let mut turn =
+            Turn { began: now, share: 0.0, is_in_flight: true, failure: None, paid_off: now };
+        for (mebibytes, is_due) in [(15, true), (2, false)] {
+            turn.end(mebibytes << 20, None);
+            assert_eq!(turn.is_due(&partner, TICK), is_due);
+        }
     }
 }
