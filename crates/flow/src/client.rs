@@ -16,7 +16,7 @@ use std::{
 use connection::{ClientConnection, Events};
 use handseal_core::{SessionKey, lock};
 use handseal_gateway::{
-    Attachment, Draft, Reason, Reasons, Request, Unsendable,
+    Attachment, Draft, Reason, Reasons, Refusal, Request, Unsendable,
     flow::protocol::{
         compose, encode,
         frame::{Answer, Cause, Routing, Signed, Status, Withheld, with_signed},
@@ -338,10 +338,17 @@ impl Client {
 
     /// The nonce names the idempotency key, so the recipient knows a retry for what it is.
     fn sign(&self, draft: Draft, routing: &Routing) -> Result<Request, Error> {
-        let credentials = &*self.trust.credentials;
+        let (credentials, settings) = (&*self.trust.credentials, self.trust.credentials.settings());
         let reviewed = match &self.session {
+            // The gateway that would see to this may be the partner's.
+            Some(from)
+                if draft.is_for_partner(&settings)
+                    && settings.flows.confines(from, &settings.sessions) =>
+            {
+                return Err(Unsendable::Rejected(vec![Reason::Flow(Refusal::Sandboxed)]).into());
+            }
             Some(from) => credentials.review(from.clone(), draft)?,
-            None => draft.into_operators(&credentials.settings()),
+            None => draft.into_operators(&settings),
         };
         let (link, label) =
             (reviewed.link(&routing.idempotency_key), routing.label.as_deref().map(compose::label));
@@ -400,9 +407,7 @@ impl Client {
                 if self.trust.follower.as_ref().is_some_and(|home| home.check_expiry().is_err()) {
                     self.trust.sync(&*self.transport);
                 }
-                if request.is_between_orgs() {
-                    self.trust.keep_partners();
-                }
+                connection.meet(&self.trust, signed.request.as_ref());
                 let asked = Asked { from: self.session.as_ref(), request };
                 let record = |once| self.trust.take(vec![once]);
                 let mut answer = self.trust.check(|own| own.answer(&asked, answer, signed, record));

@@ -54,6 +54,11 @@ impl Draft {
         self.0.scope(&self.0.session(&settings.sessions))
     }
 
+    /// Whether it is for an agent of another organisation.
+    pub fn is_for_partner(&self, settings: &Settings) -> bool {
+        self.0.session(&settings.sessions).agent().org().is_some()
+    }
+
     /// The request with no envelope and no review.
     pub fn unsigned(self) -> Request {
         self.0

@@ -244,7 +244,7 @@ pub enum Error {
     OrgName(#[from] InvalidOrgName),
     /// The organisation's name, which is given, can no longer be changed.
     #[error(
-        "this organisation is \"{0}\" in what its partners have signed, so its name cannot change"
+        "this organisation is \"{0}\" to its partners, so its name can change only once they are removed"
     )]
     OrgHasPartners(OrgName),
     /// A partner was given our own name or key.

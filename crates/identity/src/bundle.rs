@@ -201,6 +201,15 @@ impl Bundle {
             || self.successions().iter().any(|said| said.owner() == owner)
     }
 
+    /// Fails unless it is the bundle of `org`, and leads from `owner`.
+    pub fn check_is_of(&self, org: &OrgName, owner: PublicKey) -> Result<(), BundleFault> {
+        if self.org != *org {
+            return Err(BundleFault::OtherOrg(self.org.clone(), org.clone()));
+        }
+        let untrusted = || BundleFault::Untrusted(org.clone(), self.statement.owner());
+        self.leads_from(owner).then_some(()).ok_or_else(untrusted)
+    }
+
     /// The agents that have a key, without their organisation.
     pub fn agents(&self) -> impl Iterator<Item = &AgentId> {
         self.keys.agents.keys()

@@ -305,7 +305,7 @@ impl PartnerFault {
 pub enum BundleFault {
     #[error("it is not a bundle, which `handseal org bundle` prints")]
     NotABundle,
-    #[error("the bundle is damaged: {0}")]
+    #[error("the bundle is damaged, as by an e-mail's line breaks, so get it again as a file: {0}")]
     Malformed(String),
     #[error("the bundle has version {0}, which needs a newer handseal")]
     Version(u32),
@@ -320,15 +320,21 @@ pub enum BundleFault {
     )]
     NotAPartner(OrgName),
     #[error(
-        "the bundle is signed by {1}, which is neither the owner pinned for \"{0}\" nor its successor: ask the partner for its key by another route"
+        "the bundle is signed by {1}, which is neither the owner's key given for \"{0}\" nor its successor: ask the partner for its key by another route"
     )]
     Untrusted(OrgName, PublicKey),
     #[error(
-        "the bundle is signed by {0}, and the one held here by an owner that it does not succeed. Only if that key is the partner's true owner, pin it with `handseal partners add`"
+        "the bundle is signed by {0}, and the one held here by an owner that it does not succeed. If the partner has lost that later key, it has to make a new owner key, which you pin with `handseal partners add`"
     )]
     Replaced(PublicKey),
     #[error("the bundle is of {0}, and older than the one of {1} that is held here")]
     RolledBack(Timestamp, Timestamp),
+    #[error(
+        "the bundle's keys are of {0}, and older than those of {1} that are held here: if the partner was restored from a back-up, its owner runs `handseal recover --restored`"
+    )]
+    OlderKeys(Timestamp, Timestamp),
+    #[error("the bundle is of \"{0}\", and not of \"{1}\"")]
+    OtherOrg(OrgName, OrgName),
     #[error("the bundle has the same date or counter as the one held here, and other content")]
     Equivocal,
     #[error("the bundle was issued at {0}, and this clock shows {1}: check both clocks")]

@@ -15,8 +15,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Keyring {
     own: AgentKeys,
-    /// Our organisation's name, after the date of the statement that gave it.
-    org: Option<(Timestamp, OrgName)>,
+    org: Option<OrgName>,
     partners: Option<Arc<dyn PartnerSource>>,
 }
 
@@ -50,14 +49,14 @@ impl Keyring {
         match statement.fact() {
             Fact::Retired(agent) => self.own.retire(agent.clone(), key, at),
             Fact::Revoked(agent) => self.own.revoke(agent.clone(), key, at),
-            Fact::Org(name, _) => self.org = self.org.take().max(Some((at, name.clone()))),
+            Fact::Org(name, _) => self.org = Some(name.clone()),
             Fact::LogKey | Fact::Successor | Fact::Partner(..) | Fact::PartnerRemoved(_) => {}
         }
     }
 
     /// Our organisation's name, if an owner has given it one.
     pub fn org(&self) -> Option<&OrgName> {
-        self.org.as_ref().map(|(_, name)| name)
+        self.org.as_ref()
     }
 
     /// Fails unless `org` is our organisation. `None` is none that is ours.

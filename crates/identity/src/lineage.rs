@@ -1,6 +1,6 @@
 //! How trust passes from one owner key to the next.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use handseal_core::Timestamp;
 
@@ -16,7 +16,8 @@ pub struct Lineage {
     owners: Owners,
     ancestors: HashSet<PublicKey>,
     heirs: HashSet<PublicKey>,
-    replaced: HashSet<PublicKey>,
+    /// The successor of each key that was replaced.
+    successors: HashMap<PublicKey, PublicKey>,
 }
 
 impl Lineage {
@@ -30,7 +31,7 @@ impl Lineage {
                 to_later.map(Statement::owner).filter(|earlier| ancestors.insert(*earlier)),
             );
         }
-        Self { owners, ancestors, heirs: HashSet::new(), replaced: HashSet::new() }
+        Self { owners, ancestors, heirs: HashSet::new(), successors: HashMap::new() }
     }
 
     /// The lineage after all these successions, taken in order, as of `now`.
@@ -55,7 +56,7 @@ impl Lineage {
         if self.is_current(owner) {
             self.heirs.insert(next);
         }
-        self.replaced.insert(owner);
+        self.successors.entry(owner).or_insert(next);
         true
     }
 
@@ -75,7 +76,7 @@ impl Lineage {
 
     /// Whether `key` may say something new at `time`.
     pub fn may_sign_at(&self, key: PublicKey, time: Timestamp) -> bool {
-        self.was_trusted_at(key, time) && !self.replaced.contains(&key)
+        self.was_trusted_at(key, time) && !self.successors.contains_key(&key)
     }
 
     /// Whether what `key` said in its day still holds for a record of `time`.
@@ -85,9 +86,19 @@ impl Lineage {
             || self.ancestors.contains(&key)
     }
 
+    /// Whether the two are one key, or one has come to succeed the other.
+    pub fn are_related(&self, one: PublicKey, other: PublicKey) -> bool {
+        let leads = |from, to| {
+            let line = std::iter::successors(Some(from), |key| self.successors.get(key).copied());
+            line.take(self.successors.len() + 1).any(|key| key == to)
+        };
+        leads(one, other) || leads(other, one)
+    }
+
     /// Whether `key` is a trusted owner or an heir of one, and has no successor.
     pub fn is_current(&self, key: PublicKey) -> bool {
-        (self.owners.is_pinned(key) || self.heirs.contains(&key)) && !self.replaced.contains(&key)
+        (self.owners.is_pinned(key) || self.heirs.contains(&key))
+            && !self.successors.contains_key(&key)
     }
 }
 

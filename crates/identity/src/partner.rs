@@ -72,6 +72,9 @@ pub struct PartnerUpdate {
 }
 
 impl Partner {
+    /// How long a reply or a run at a gateway waits for a bundle that has its key.
+    pub const NEW_KEY_WAIT: Duration = Duration::from_secs(6);
+
     /// A partner with no bundle yet. `None` if `statement` is about no partner.
     pub fn new(statement: Statement) -> Option<Self> {
         let (bundle, keys, has_missed) = Default::default();
@@ -153,22 +156,21 @@ impl Partner {
         let (owner, counter) = (bundle.statement().owner(), bundle.renewal().counter);
         if self.is_removed() || *bundle.org() != self.org {
             return Err(BundleFault::NotAPartner(bundle.org().clone()));
-        } else if !bundle.leads_from(self.statement.key()) {
-            return Err(BundleFault::Untrusted(self.org.clone(), owner));
-        } else if let Some(now) = now.filter(|now| bundle.issued_at() > now.after(CLOCK_TOLERANCE))
-        {
+        }
+        bundle.check_is_of(&self.org, self.statement.key())?;
+        if let Some(now) = now.filter(|now| bundle.issued_at() > now.after(CLOCK_TOLERANCE)) {
             return Err(BundleFault::Ahead(bundle.issued_at(), now));
         } else if let Some(now) = now.filter(|now| *now >= bundle.expires_at()) {
             return Err(BundleFault::Expired(bundle.expires_at(), now));
         }
+        let is_ahead = |date| now.is_some_and(|now| date > now.after(CLOCK_TOLERANCE));
         match self.bundle().map(|held| (held, held.statement())) {
             Some((held, said)) if said == bundle.statement() => {
                 // One that was accepted on a fast clock must not shut out the honest ones after it.
-                let is_void = now.is_some_and(|now| held.issued_at() > now.after(CLOCK_TOLERANCE));
                 return match counter.cmp(&held.renewal().counter) {
                     _ if held.renewal() == bundle.renewal() => Ok(None),
                     Ordering::Equal => Err(BundleFault::Equivocal),
-                    Ordering::Less if !is_void => {
+                    Ordering::Less if !is_ahead(held.issued_at()) => {
                         Err(BundleFault::RolledBack(bundle.issued_at(), held.issued_at()))
                     }
                     _ => Ok(Some(PartnerChange::Renewal { renewal: bundle.renewal() })),
@@ -177,10 +179,12 @@ impl Partner {
             Some((_, said)) if !bundle.leads_from(said.owner()) => {
                 return Err(BundleFault::Replaced(owner));
             }
-            Some((_, said)) if said.owner() == owner => {
+            Some((held, said)) if said.owner() == owner => {
                 match bundle.statement().at().cmp(&said.at()) {
+                    // A date from a fast clock must not shut out what its owner says after a restore.
+                    Ordering::Less if is_ahead(said.at()) && counter > held.renewal().counter => {}
                     Ordering::Less => {
-                        return Err(BundleFault::RolledBack(bundle.statement().at(), said.at()));
+                        return Err(BundleFault::OlderKeys(bundle.statement().at(), said.at()));
                     }
                     Ordering::Equal => return Err(BundleFault::Equivocal),
                     Ordering::Greater => {}
@@ -196,7 +200,7 @@ impl Partner {
 
     /// The revocations to keep beside `next`: those that it leaves out, or dates later.
     pub fn revocations_not_in(&self, next: &Bundle) -> Vec<EndedKey> {
-        let Some(held) = self.bundle() else { return Vec::new() };
+        let Some(held) = &self.bundle else { return Vec::new() };
         let stays =
             HashMap::<_, _>::from_iter(next.revoked().iter().map(|ended| (ended.key, ended.at)));
         let lacked = self

@@ -19,6 +19,7 @@ pub struct TrustedKeys {
     /// Known revocations whose time has not come, the latest first.
     pending_revocations: Vec<Statement>,
     endorsements: Vec<Statement>,
+    org: Option<Statement>,
 }
 
 impl TrustedKeys {
@@ -27,8 +28,8 @@ impl TrustedKeys {
         let revocations = known.iter().filter(|said| said.revokes_after(None).is_some());
         let mut pending_revocations = Vec::from_iter(revocations.cloned());
         pending_revocations.sort_by_key(|said| Reverse(said.at()));
-        let (keyring, no_keys, registry_signer, endorsements) = Default::default();
-        Self { lineage, keyring, no_keys, registry_signer, pending_revocations, endorsements }
+        let (keyring, no_keys, registry_signer, endorsements, org) = Default::default();
+        Self { lineage, keyring, no_keys, registry_signer, pending_revocations, endorsements, org }
     }
 
     /// Names the log by the hash of its first record, since a revocation may spare its own.
@@ -38,6 +39,14 @@ impl TrustedKeys {
 
     /// Takes in a statement that counts. It holds from here on.
     pub fn state(&mut self, statement: &Statement) {
+        if statement.is_org() {
+            // A replaced owner's date may be a thief's choice.
+            let rank = |said: &Statement| (self.lineage.is_current(said.owner()), said.at());
+            if self.org.as_ref().is_some_and(|held| rank(held) > rank(statement)) {
+                return;
+            }
+            self.org = Some(statement.clone());
+        }
         Arc::make_mut(&mut self.keyring).state(statement);
         if *statement.fact() == Fact::LogKey {
             self.endorsements.push(statement.clone());
@@ -69,6 +78,18 @@ impl TrustedKeys {
     /// The owner who signed the registry.
     pub fn registry_signer(&self) -> Option<PublicKey> {
         self.registry_signer
+    }
+
+    /// The statement that names the organisation: a current owner's before any other, then the latest.
+    pub fn org_statement(&self) -> Option<&Statement> {
+        self.org.as_ref()
+    }
+
+    /// Whether `owner`, or an owner before or after it, has signed the registry or endorsed a log key.
+    pub fn is_keepers(&self, owner: PublicKey) -> bool {
+        let mut signers =
+            self.endorsements.iter().map(Statement::owner).chain(self.registry_signer);
+        signers.any(|signer| self.lineage.are_related(signer, owner))
     }
 
     /// The agents' keys so far.

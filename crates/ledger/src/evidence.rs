@@ -1,6 +1,10 @@
 //! What a log's keeper gives an outsider: checkpoints, exports and proofs.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    sync::Arc,
+};
 
 use handseal_audit::{
     Checkpoint, LogLine, Record, StoreError,
@@ -87,7 +91,7 @@ fn gather(
     lines.sort_by_key(|line| line.cursor);
     let (mut keys, mut records, mut registries, mut signers) =
         (Arc::default(), Vec::new(), Vec::new(), Vec::new());
-    let (mut partner, mut partners_keys) = (None, Vec::new());
+    let (mut partner, mut partners_keys, mut names) = (None, Vec::new(), Vec::new());
     for line in &lines {
         let Some(record) =
             Record::parse(&line.bytes).ok().filter(|record| record.seq < checkpoint.size())
@@ -101,6 +105,9 @@ fn gather(
             registries.extend(keys.registry().cloned());
             let Body { author, counterparty, .. } = step.body();
             partner = author.org().or(counterparty.org()).map(str::to_owned);
+            // The organisation may have been renamed since.
+            let stated = keys.statements().iter().filter(|said| said.is_org() && partner.is_some());
+            names = stated.cloned().collect();
             match author.org() {
                 Some(_) => partners_keys.push((record.seq, step.public_key())),
                 None => signers.push(step.public_key()),
@@ -114,7 +121,7 @@ fn gather(
     let bears_on_it = |said: &&Statement| match said.fact() {
         Fact::Retired(_) | Fact::Revoked(_) => signers.contains(&said.key()),
         Fact::LogKey => checkpoint.is_signed_by(said.key()),
-        Fact::Org(..) => partner.is_some(),
+        Fact::Org(..) => false,
         _ => true,
     };
     let partners = partner
@@ -136,7 +143,7 @@ fn gather(
             .iter()
             .filter_map(|registry| RawValue::from_string(registry.to_json()).ok())
             .collect(),
-        statements: keys.statements().iter().filter(bears_on_it).cloned().collect(),
+        statements: keys.statements().iter().filter(bears_on_it).cloned().chain(names).collect(),
         signature: None,
     };
     Ok((proof, registries))
@@ -150,26 +157,29 @@ fn partner_records(
     steps: &[(u64, PublicKey)],
     checkpoint: &Checkpoint,
 ) -> Result<Vec<Included>, Error> {
-    let lines = lookup.lines(Term::Partner(org), usize::MAX)?;
-    let (mut statements, mut bundles, mut wanted) = (Vec::new(), Vec::new(), BTreeMap::new());
-    let mut unrevoked = Vec::from_iter(steps.iter().map(|(_, key)| *key));
-    let mut points = Vec::from_iter(steps.iter().map(|(seq, _)| *seq).chain([checkpoint.size()]));
-    for line in &lines {
-        let Ok(record) = Record::parse(&line.bytes) else { continue };
-        match PartnerRecord::read(&record).and_then(Result::ok).map(|it| it.change) {
-            Some(PartnerChange::Statement { .. }) => statements.push((record.seq, line)),
-            Some(PartnerChange::Bundle { bundle, .. }) => {
-                bundles.push((record.seq, line));
-                let is_revoked =
-                    |key: &mut PublicKey| bundle.revoked().iter().any(|it| it.key == *key);
-                if unrevoked.extract_if(.., is_revoked).count() > 0
-                    && record.seq < checkpoint.size()
-                {
-                    points.push(record.seq + 1);
-                }
+    // Each record's place, and for a bundle the steps' keys that it revokes. A partner can make many.
+    let outline = |line: LogLine| {
+        let record = Record::parse(&line.bytes).ok().filter(|it| it.seq < checkpoint.size())?;
+        let revoked = match PartnerRecord::read(&record)?.ok()?.change {
+            PartnerChange::Statement { .. } => None,
+            PartnerChange::Bundle { bundle, .. } => {
+                let keys = bundle.revoked().iter().map(|it| it.key);
+                Some(Vec::from_iter(keys.filter(|key| steps.iter().any(|(_, it)| it == key))))
             }
-            _ => {}
-        }
+            PartnerChange::Renewal { .. } => return None,
+        };
+        Some(((record.seq, line.cursor), revoked))
+    };
+    let (mut statements, mut bundles, mut wanted) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut points = Vec::from_iter(steps.iter().map(|(seq, _)| *seq).chain([checkpoint.size()]));
+    let mut seen = HashSet::new();
+    for (place, revoked) in
+        lookup.map_lines(Term::Partner(org), usize::MAX, outline)?.into_iter().flatten()
+    {
+        if revoked.is_some() { &mut bundles } else { &mut statements }.push(place);
+        points.extend(
+            revoked.into_iter().flatten().filter(|key| seen.insert(*key)).map(|_| place.0 + 1),
+        );
     }
     for point in points {
         let last = |all: &[(u64, _)], before| all.iter().rfind(|(seq, _)| *seq < before).copied();
@@ -178,7 +188,10 @@ fn partner_records(
         let pin = bundle.and_then(|(seq, _)| last(&statements, seq));
         wanted.extend([last(&statements, point), bundle, pin].into_iter().flatten());
     }
-    let include = |(seq, line): (u64, &LogLine)| {
+    let include = |(seq, cursor)| {
+        let line = lookup.log.read(cursor).next().transpose()?;
+        let line =
+            line.ok_or_else(|| StoreError::new("the log changed while it was being read"))?;
         Ok(Included::new(seq, &line.bytes, &lookup.prove(seq, &line.bytes, checkpoint)?))
     };
     wanted.into_iter().map(include).collect()

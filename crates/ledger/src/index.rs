@@ -201,6 +201,16 @@ impl Lookup<'_> {
 
     /// The last `limit` lines that have `term`, oldest first.
     pub(crate) fn lines(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<LogLine>, Error> {
+        self.map_lines(term, limit, |line| line)
+    }
+
+    /// What `map` makes of those. It holds only one line at a time.
+    pub(crate) fn map_lines<T>(
+        &mut self,
+        term: Term<'_>,
+        limit: usize,
+        map: impl Fn(LogLine) -> T,
+    ) -> Result<Vec<T>, Error> {
         let wanted = term.to_string();
         self.or_rebuilt(|lookup| {
             let Some(postings) = lookup.postings(term, limit) else { return Ok(None) };
@@ -209,7 +219,8 @@ impl Lookup<'_> {
                     && Record::parse(&line.bytes)
                         .is_ok_and(|record| term::own(&record).any(|term| term == wanted))
             };
-            let fetch = |cursor| Ok(lookup.log.read(cursor).next().transpose()?.filter(has_term));
+            let fetch =
+                |cursor| Ok(lookup.log.read(cursor).next().transpose()?.filter(has_term).map(&map));
             postings.iter().rev().map(Posting::cursor).map(fetch).collect()
         })
     }

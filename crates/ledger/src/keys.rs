@@ -36,6 +36,7 @@ pub struct KeysInForce {
     pub log_keys: Vec<PublicKey>,
     /// The partners, which only the log holds.
     pub partners: LoggedPartners,
+    pub(crate) org_statement: Option<Statement>,
     pub(crate) configured: Arc<ConfiguredKeys>,
     pub(crate) logged: Arc<KeyLog>,
 }
@@ -112,15 +113,24 @@ impl KeysInForce {
         let events =
             new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
         (
-            Self { registry, keyring, statements, owners, log_keys, partners, configured, logged },
+            Self {
+                registry,
+                keyring,
+                statements,
+                owners,
+                log_keys,
+                partners,
+                org_statement: trusted.org_statement().cloned(),
+                configured,
+                logged,
+            },
             events,
         )
     }
 
-    /// The statement that names our organisation: a current owner's before any other, then the latest.
+    /// The statement that names our organisation.
     pub fn org_statement(&self) -> Option<&Statement> {
-        let all = self.statements.iter().filter(|said| said.is_org());
-        all.max_by_key(|said| (self.owners.is_pinned(said.owner()), said.at()))
+        self.org_statement.as_ref()
     }
 
     /// Our organisation's name, if it has one.

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use handseal::{Bundle, OrgName, PartnerState, PublicKey, flow::BundleUrl};
+use handseal::{Bundle, PartnerState, PublicKey, flow::BundleUrl};
 use handseal_core::parse_duration;
-use handseal_server::Fetcher;
 use pyo3::prelude::*;
 use serde_json::{json, to_string};
 
@@ -51,8 +50,11 @@ pub(crate) fn partners_add(
         let url = url.map(str::parse::<BundleUrl>).transpose().map_err(anyhow::Error::msg)?;
         let fetcher = fetcher(remote.1.clone())?;
         remote.make(&home, false, || {
-            home.add_partner(&name, owner, url.as_ref())?;
-            url.iter().try_for_each(|_| refresh_or_warn(&home, &fetcher, name.clone()))
+            let Some(url) = &url else { return home.add_partner(&name, owner, None) };
+            if let Err(error) = home.add_partner_at(&name, owner, url, &fetcher)? {
+                tracing::warn!("the bundle of \"{name}\" has not come: {error}");
+            }
+            Ok(())
         })
     })
 }
@@ -103,21 +105,12 @@ pub(crate) fn meet(py: Python<'_>, home: &Home, agent: &str) -> PyResult<String>
         if let Some(stale) =
             partner.filter(|it| it.url.is_some() && it.state != PartnerState::Active)
         {
-            refresh_or_warn(&home, &fetcher(None)?, stale.name)?;
+            for (name, outcome) in home.refresh_partners(&fetcher(None)?, &[stale.name])? {
+                if let Err(error) = outcome {
+                    tracing::warn!("partner \"{name}\" was not refreshed: {error}");
+                }
+            }
         }
         Ok(agent.to_string())
     })
-}
-
-fn refresh_or_warn(
-    home: &handseal::Home,
-    fetcher: &Fetcher,
-    name: OrgName,
-) -> Result<(), handseal::Error> {
-    for (name, outcome) in home.refresh_partners(fetcher, &[name])? {
-        if let Err(error) = outcome {
-            tracing::warn!("partner \"{name}\" was not refreshed: {error}");
-        }
-    }
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Holds two proofs of one handoff against each other.
 
 use handseal_audit::{Finding, IntegrityPass, Report};
-use handseal_handoff::{Kind, Record};
+use handseal_handoff::{Kind, Record, Step, Terms};
 
 /// The steps that exclude each other, in the order of a handoff.
 const TURNS: [&[Kind]; 4] =
@@ -71,7 +71,8 @@ fn agreement(first: &Judged, second: &Judged) -> Result<String, Finding> {
             format_args!("the proofs are of two handoffs, {id} and {other_id}"),
         ));
     }
-    let mut alone = Vec::new();
+    let (asker, mut alone) = (&one.signed_body().author, Vec::new());
+    let is_asked_twice = one.hash() != other.hash() && story(one) == story(other);
     for kinds in TURNS {
         match (first.step(kinds), second.step(kinds)) {
             (Some((_, one)), Some((_, other))) if story(one) == story(other) => {}
@@ -83,6 +84,12 @@ fn agreement(first: &Judged, second: &Judged) -> Result<String, Finding> {
                 let (one, other) = (story(one), story(other));
                 // What follows answers different steps, and so is nobody's second story.
                 let what = match (is_shown, signer == other_signer) {
+                    // Its worker may have answered each of them honestly, in two homes.
+                    (true, _) if is_asked_twice && signer != asker => {
+                        format!(
+                            "\"{asker}\" signed two requests under this id, which got two answers: {one}, and {other}"
+                        )
+                    }
                     (true, true) => format!("\"{signer}\" signed two stories: {one}, and {other}"),
                     (true, false) => {
                         format!("\"{signer}\" signed {one}, and \"{other_signer}\" {other}")
@@ -96,10 +103,10 @@ fn agreement(first: &Judged, second: &Judged) -> Result<String, Finding> {
                 return Err(finding.in_handoff(id.as_str()));
             }
             (Some((_, step)), None) => {
-                alone.push(format!(" Only the first has the {}.", step.body().step.kind()))
+                alone.push(format!(" Only the first has a valid {}.", step.body().step.kind()))
             }
             (None, Some((_, step))) => {
-                alone.push(format!(" Only the second has the {}.", step.body().step.kind()))
+                alone.push(format!(" Only the second has a valid {}.", step.body().step.kind()))
             }
             (None, None) => {}
         }
@@ -113,7 +120,13 @@ fn agreement(first: &Judged, second: &Judged) -> Result<String, Finding> {
 /// What a step says. An agent whose log was restored may sign that again, at another time.
 fn story(record: &Record) -> String {
     let (body, step) = (record.signed_body(), &record.signed_body().step);
-    let mut story = format!("the {} to \"{}\"", step.kind(), body.counterparty);
+    let mut story =
+        format!("the {} by \"{}\" to \"{}\"", step.kind(), body.author, body.counterparty);
+    if let Step::Request { terms: Terms { parent, deadline, hops }, .. } = step {
+        story.extend(parent.as_ref().map(|id| format!(" under {id}")));
+        story.extend(deadline.map(|time| format!(" due {time}")));
+        story.extend(hops.map(|hops| format!(" with {hops} hops")));
+    }
     story.extend(step.content().map(|hash| format!(" with SHA-256 {hash}")));
     story.extend(step.status().map(|status| format!(" as {}", serde_json::json!(status))));
     story.extend(record.texts().iter().map(|hash| format!(" and a text {hash}")));

@@ -96,22 +96,6 @@ impl KeysPass {
         ))
     }
 
-    /// Fails if the log has the name of a partner whose key was given, and another owner.
-    pub(crate) fn check_name(&self, options: &VerifyOptions) -> Result<(), Finding> {
-        let keyring = self.trusted.keyring();
-        let Some(org) = keyring.org() else { return Ok(()) };
-        let given = options.partners.named_keys(org);
-        if given.is_empty()
-            || given.iter().any(|key| self.trusted.lineage.was_trusted_at(*key, options.now))
-        {
-            return Ok(());
-        }
-        let what = format_args!(
-            "this log calls itself \"{org}\", and its owner is not the key given for that name"
-        );
-        Err(Finding::fail("untrusted_owner", 0, what))
-    }
-
     /// The statements that came too late, and with which the log has to be read again.
     pub(crate) fn late_statements(&self, options: &VerifyOptions) -> Vec<Statement> {
         let successions: Vec<_> = self

@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use handseal_audit::{Finding, Malformed, Report, Vouched, records::partner::PartnerRecord};
+use handseal_audit::{
+    Finding, IntegrityPass, Malformed, Report, Vouched, records::partner::PartnerRecord,
+};
 use handseal_core::{AgentId, Digest, OrgName, Timestamp, lock};
 use handseal_handoff::{HandoffId, Pass, Record};
 use handseal_identity::{
@@ -42,6 +44,8 @@ type Revocation = (Timestamp, Option<(u64, Timestamp)>);
 pub(crate) struct PartnersPass {
     given: GivenPartners,
     owners: Vec<PublicKey>,
+    /// Whether several were given to an outsider, who may have meant some for partners.
+    may_mean_partners: bool,
     table: Arc<Table>,
     signers: BTreeSet<Vouched>,
     /// By the signer's full name, and its key. Only a partner or a given bundle can revoke these.
@@ -59,7 +63,18 @@ impl PartnersPass {
         let (given, owners, table) =
             (options.partners.clone(), options.pinned(), Arc::<Table>::default());
         keys.set_partners(table.clone());
-        Self { given, owners, table, signers, uses, revoked, first_given, has_doubted: false }
+        let may_mean_partners = options.chain_key.is_none() && owners.len() > 1;
+        Self {
+            given,
+            owners,
+            may_mean_partners,
+            table,
+            signers,
+            uses,
+            revoked,
+            first_given,
+            has_doubted: false,
+        }
     }
 
     /// Takes a `registry.partner` record. `is_owner` says whether a key could speak for us then.
@@ -135,7 +150,15 @@ impl PartnersPass {
     ) -> Result<(), String> {
         let Some(org) = agent.org() else {
             if let (Some(org), Some(owner)) = (keys.keyring().org(), keys.registry_signer()) {
-                let agent = agent.in_full(org);
+                let (agent, named) = (agent.in_full(org), self.given.named_keys(org));
+                let is_theirs = |key: &PublicKey| {
+                    self.owners.contains(key) && keys.lineage.are_related(*key, owner)
+                };
+                if !named.is_empty() && !named.iter().any(is_theirs) {
+                    return Err(format!(
+                        "this log calls itself \"{org}\", and its owner is not the key given for that name"
+                    ));
+                }
                 if !self.given.bundles.is_empty() {
                     self.uses.entry((agent.clone(), key)).or_default().push(signed);
                 }
@@ -147,7 +170,8 @@ impl PartnersPass {
         let Some(bundle) = partner.bundle() else { return Ok(()) };
         let owner = bundle.statement().owner();
         let given = if self.given.keys(partner.org()).is_empty() {
-            self.owners.iter().any(|key| bundle.leads_from(*key))
+            // The keeper could succeed its own key with one of a home that it has made up.
+            self.owners.iter().any(|key| bundle.leads_from(*key) && !keys.is_keepers(*key))
         // An owner is replaced after a theft, so its successor has to know the key too.
         } else if self.given.lead_to(bundle)
             || self.given.following(bundle).any(|later| later.lists(agent, key))
@@ -221,8 +245,34 @@ impl PartnersPass {
         self.revoked.iter().filter(move |(_, (_, logged))| counts(logged)).map(|(id, _)| *id)
     }
 
+    /// A finding for each partner that is only the keeper's word, where several owners were given.
+    /// It fails if one of those is nobody's, since that may be the key that the partner really has.
+    fn unverified(&self, keys: &TrustedKeys) -> Vec<Finding> {
+        let partners = lock(&self.table.0);
+        let bundles = Vec::from_iter(partners.values().filter_map(|it| it.bundle()));
+        let is_used =
+            |key: &PublicKey| keys.is_keepers(*key) || bundles.iter().any(|it| it.leads_from(*key));
+        let finding = if self.owners.iter().all(is_used) { Finding::warn } else { Finding::fail };
+        let doubted = self.signers.iter().filter(|it| !it.given && self.may_mean_partners);
+        let doubt = |org| {
+            finding(
+                "partner_unverified",
+                0,
+                format!(
+                    "none of the given keys vouches for the agents of \"{org}\", but only the keeper: give --partner {org}=KEY"
+                ),
+            )
+        };
+        BTreeSet::from_iter(doubted.filter_map(|it| it.agent.org()))
+            .into_iter()
+            .map(doubt)
+            .collect()
+    }
+
     /// Adds the signers, and the warnings about their keys, to a report that is otherwise complete.
-    pub(crate) fn finish(self, report: &mut Report) {
+    pub(crate) fn finish(self, keys: &TrustedKeys, report: &mut Report) {
+        let issues = [std::mem::take(&mut report.integrity.issues), self.unverified(keys)].concat();
+        report.integrity = IntegrityPass::new(report.integrity.records, issues);
         for ((agent, key), uses) in &self.uses {
             let revocation = self.revoked.get(&scoped_key_id(agent.org(), key.id()));
             let is_later = |it: &&Bundle| {
@@ -268,7 +318,7 @@ impl PartnersPass {
 }
 
 /// Warns where the auditor has given a key, and the evidence does not rest on it.
-pub(crate) fn warn_of_unused_keys(options: &VerifyOptions, report: &mut Report) {
+pub(crate) fn warn_of_silent_partners(options: &VerifyOptions, report: &mut Report) {
     let signed =
         |org: &OrgName| report.signers.iter().any(|it| it.agent.org() == Some(org.as_str()));
     let named = BTreeSet::from_iter(options.partners.named.iter().map(|(org, _)| org));
@@ -281,14 +331,6 @@ pub(crate) fn warn_of_unused_keys(options: &VerifyOptions, report: &mut Report) 
             ),
         )
     });
-    let unverified = report
-        .signers
-        .iter()
-        .filter(|it| !it.given && options.chain_key.is_none() && options.pinned().len() > 1);
-    let unverified = BTreeSet::from_iter(unverified.filter_map(|it| it.agent.org())).into_iter().map(|org| {
-        let what = format_args!("none of the given keys vouches for the agents of \"{org}\", but only the keeper: give --partner {org}=KEY");
-        Finding::warn("partner_unverified", 0, what)
-    });
-    let findings = Vec::from_iter(silent.chain(unverified));
+    let findings = Vec::from_iter(silent);
     report.integrity.issues.extend(findings);
 }

@@ -23,7 +23,7 @@ use crate::{
     messages::Messages,
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
-    partners::{PartnersPass, Signed, warn_of_unused_keys},
+    partners::{PartnersPass, Signed, warn_of_silent_partners},
     rules::RulesPass,
 };
 
@@ -234,7 +234,6 @@ impl Passes {
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
-        self.chain.findings.extend(self.keys.check_name(options).err());
         self.chain
             .findings
             .extend(self.partners.take_given_bundles(&self.keys.trusted, options.now));
@@ -252,8 +251,8 @@ impl Passes {
             signers: Vec::new(),
         };
         self.causes.mark_old(&mut report);
-        self.partners.finish(&mut report);
-        warn_of_unused_keys(options, &mut report);
+        self.partners.finish(&self.keys.trusted, &mut report);
+        warn_of_silent_partners(options, &mut report);
         report
     }
 }

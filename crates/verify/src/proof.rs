@@ -4,14 +4,14 @@ use handseal_audit::{
     Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, Report, leaf_hash,
     records::partner::PartnerRecord, tree,
 };
-use handseal_core::{Digest, Timestamp, text};
+use handseal_core::{Digest, OrgName, Timestamp, text};
 use handseal_handoff::{
     Logged, Pass,
     proof::{FORMAT, Included, PARTNER_VERSION, Proof, VERSION},
 };
 use handseal_identity::{
-    Fact, Keyring, Lineage, PartnerChange, PublicKey, Registry, SignedRegistry, Statement,
-    TrustedKeys,
+    Fact, Lineage, Owners, PartnerChange, PublicKey, Registry, RegistryFault, SignedRegistry,
+    Statement, TrustedKeys,
 };
 
 use crate::{
@@ -20,14 +20,14 @@ use crate::{
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
     options::VerifyOptions,
-    partners::{PartnersPass, warn_of_unused_keys},
+    partners::{PartnersPass, warn_of_silent_partners},
 };
 
 impl Verifier<'_> {
     /// Verifies the text of a proof.
     pub fn verify_proof(mut self, text: &str) -> Result<Report, Unreadable> {
         let mut report = self.read_proof(text)?.report;
-        warn_of_unused_keys(&self.options, &mut report);
+        warn_of_silent_partners(&self.options, &mut report);
         Ok(report)
     }
 
@@ -36,7 +36,7 @@ impl Verifier<'_> {
     pub fn verify_proofs(mut self, texts: [&str; 2]) -> Result<Report, (usize, Unreadable)> {
         let mut read = |at: usize| self.read_proof(texts[at]).map_err(|cause| (at, cause));
         let mut report = compare(read(0)?, read(1)?);
-        warn_of_unused_keys(&self.options, &mut report);
+        warn_of_silent_partners(&self.options, &mut report);
         Ok(report)
     }
 
@@ -74,13 +74,13 @@ impl VerifyOptions {
     /// The options for one proof. If it is from a named partner's log, the two sides change places.
     fn for_proof(&self, proof: &Proof) -> Self {
         let mut options = self.clone();
-        let mut names = Keyring::default();
-        proof.statements.iter().filter(|said| said.is_org()).for_each(|said| names.state(said));
-        if let Some(keepers) =
-            names.org().map(|org| self.partners.named_keys(org)).filter(|keys| !keys.is_empty())
-        {
-            (options.owners, options.partners.others) =
-                (keepers.into_iter().collect(), self.owners.keys());
+        let owners_if_keeper = |(org, _): &(OrgName, _)| {
+            let owners = Owners::from_iter(self.partners.named_keys(org));
+            let (keys, _) = trusted(proof, owners.clone(), self.now);
+            (keys.keyring().org() == Some(org)).then_some(owners)
+        };
+        if let Some(keepers) = self.partners.named.iter().find_map(owners_if_keeper) {
+            (options.owners, options.partners.others) = (keepers, self.owners.keys());
         }
         let bundles = proof.partners.iter().filter_map(|included| {
             match partner_record(included)?.1.ok()?.change {
@@ -93,28 +93,36 @@ impl VerifyOptions {
     }
 }
 
-fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Observer]) -> Judged {
-    let mut findings = Vec::new();
-    let lineage = Lineage::after(options.owners.clone(), &proof.statements, options.now);
-    let stated: Vec<_> = proof
-        .statements
-        .iter()
-        .filter(|said| lineage.was_trusted_at(said.owner(), options.now))
-        .cloned()
-        .collect();
-    let (mut listed, mut registries) = (Vec::new(), Vec::new());
-    for json in &proof.registries {
-        let signed = SignedRegistry::from_json(json.get());
-        listed.extend(signed.iter().cloned());
-        match signed.and_then(|it| it.trust_at(&lineage, options.now)) {
-            Ok(registry) => registries.push(registry),
-            Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
-        }
-    }
+/// The proof's statements that count under `owners`, and the keys that they give.
+fn trusted(proof: &Proof, owners: Owners, now: Timestamp) -> (TrustedKeys, Vec<Statement>) {
+    let lineage = Lineage::after(owners, &proof.statements, now);
+    let counts = |said: &&Statement| lineage.was_trusted_at(said.owner(), now);
+    let stated = Vec::from_iter(proof.statements.iter().filter(counts).cloned());
     // A proof does not show where in the log a statement stands, so a revocation goes by its time.
     let mut keys = TrustedKeys::new(lineage, &stated);
     for said in stated.iter().filter(|said| !matches!(said.fact(), Fact::Revoked(_))) {
         keys.state(said);
+    }
+    (keys, stated)
+}
+
+fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Observer]) -> Judged {
+    let mut findings = Vec::new();
+    let (mut keys, stated) = trusted(proof, options.owners.clone(), options.now);
+    let (mut listed, mut registries) = (Vec::new(), Vec::new());
+    for json in &proof.registries {
+        let signed = SignedRegistry::from_json(json.get());
+        listed.extend(signed.iter().cloned());
+        match signed.and_then(|it| it.trust_at(&keys.lineage, options.now)) {
+            Ok(registry) => registries.push(registry),
+            Err(RegistryFault::Untrusted(owner)) => {
+                let what = format_args!(
+                    "the registry is signed by {owner}, to which no given key leads. If that owner has been replaced since, ask for a new proof"
+                );
+                findings.push(Finding::fail("untrusted_owner", 0, what));
+            }
+            Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
+        }
     }
     let mut partners = PartnersPass::new(options, &mut keys);
     let checkpoint = checkpoint(proof, &keys);
@@ -211,7 +219,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         notes: notes.into_iter().chain([scope.into(), checked_with(options)]).collect(),
         ..Report::default()
     };
-    partners.finish(&mut report);
+    partners.finish(&keys, &mut report);
     Judged { report, steps }
 }
 

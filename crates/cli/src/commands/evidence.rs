@@ -99,7 +99,7 @@ impl Recover {
             say!("The log goes on from where it stands ({cause}).")?;
             say!("It refuses every message signed until now.")?;
             say!(
-                "Check `handseal keys list`. Repeat each rotation that was made since the back-up and, if the home's identity/ was put back too, each revocation. If the owner is elsewhere, `handseal keys sync --gateway URL` there brings them all back."
+                "Check `handseal keys list`. Repeat each rotation that was made since the back-up and, if the home's identity/ was put back too, each revocation and each removal of a partner. If the owner is elsewhere, `handseal keys sync --gateway URL` there brings them all back."
             )?;
         }
         if let Some((cause, kept_in)) = recovered.log {

@@ -20,7 +20,7 @@ pub(crate) enum Org {
     /// Give the organisation the name by which partners know it, or print that name
     #[command(after_help = "Example:\n  handseal org name acme")]
     Name {
-        /// Letters, digits, dots and hyphens. It cannot change once there is a partner
+        /// Letters, digits, dots and hyphens. It cannot change while there is a partner
         name: Option<OrgName>,
         #[command(flatten)]
         remote: Remote,

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use handseal::{Home, Imported, OrgName, PartnerInfo, PublicKey, flow::BundleUrl};
+use handseal::{
+    Bundle, Home, Imported, LedgerError, OrgName, PartnerInfo, PublicKey, flow::BundleUrl,
+};
 use serde_json::json;
 
 use crate::{
@@ -76,14 +78,7 @@ impl Partners {
         let home = location.open()?;
         match self {
             Self::Add { name, owner, url, bundle, remote } => Change::Ordinary.make(&home, &remote, || {
-                home.add_partner(&name, owner, url.as_ref())?;
-                say!("{name} is a partner, under the owner {owner}.")?;
-                // The partner may not be serving yet, and is polled until it does.
-                match (&bundle, url) {
-                    (Some(file), _) => import(&home, file)?,
-                    (None, Some(_)) => drop(refresh(&home, &remote.certificates, std::slice::from_ref(&name))?),
-                    (None, None) => say!("Take in its bundle with `handseal partners import FILE`.")?,
-                }
+                add(&home, &name, owner, url.as_ref(), bundle.as_deref(), &remote.certificates)?;
                 say!("Its agents are NAME@{name}, and reach only whom agents.messaging.rules opens to them.")?;
                 Ok(hint_at_others(&remote)?)
             })?,
@@ -96,9 +91,10 @@ impl Partners {
             Self::Refresh { names, certificates } => return refresh(&home, &certificates, &names),
             Self::List { json: true } => output::json(&json!({ "org": home.org()?, "partners": home.partners()? }))?,
             Self::List { json: false } => {
-                for PartnerInfo { name, state, owner, url, agents, expires_at, .. } in home.partners()? {
+                for PartnerInfo { name, state, owner, current_owner, url, agents, expires_at, .. } in home.partners()? {
                     let until = expires_at.map(|at| format!("  {} agents, until {at}", agents.len()));
                     let url = url.map(|url| format!("  {url}")).unwrap_or_default();
+                    let owner = current_owner.unwrap_or(owner);
                     say!("{name}  {state}  {owner}{}{url}", until.unwrap_or_default())?;
                 }
             }
@@ -110,6 +106,46 @@ impl Partners {
         }
         Ok(Exit::Done)
     }
+}
+
+fn add(
+    home: &Home,
+    name: &OrgName,
+    owner: PublicKey,
+    url: Option<&BundleUrl>,
+    file: Option<&Path>,
+    certificates: &Certificates,
+) -> Result<()> {
+    let added = || say!("{name} is a partner, under the owner {owner}.");
+    match (file, url) {
+        (Some(file), _) => {
+            let text = input::text(file)?;
+            let check = |bundle: Bundle| bundle.check_is_of(name, owner);
+            let checked = Bundle::from_json(text.trim()).and_then(check);
+            checked.map_err(LedgerError::from).with_context(|| file.display().to_string())?;
+            home.add_partner(name, owner, url)?;
+            added()?;
+            tell(name, home.import_bundle(&text)?.1)?;
+        }
+        (None, Some(url)) => {
+            let outcome = home.add_partner_at(name, owner, url, &certificates.fetcher()?)?;
+            added()?;
+            match outcome {
+                Ok(imported) => tell(name, imported)?,
+                Err(error) => output::remark(format_args!(
+                    "warning: its bundle has not come, and will be polled for: {error}"
+                )),
+            }
+        }
+        (None, None) => {
+            home.add_partner(name, owner, None)?;
+            added()?;
+            if home.partner(name)?.url.is_none() {
+                say!("It has no URL, so give each of its bundles to `handseal partners import`.")?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn import(home: &Home, file: &Path) -> Result<()> {

@@ -53,6 +53,7 @@ impl Send {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open()?;
         let socket = self.remote.socket(&home)?;
+        let _polling = network::Following::partners(&home, &self.remote.certificates)?;
         let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
         let message = Message {
             context: self.context.map(|context| self.cleaning.apply(&context)),

@@ -150,8 +150,11 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
         vouched.entry((agent.org(), owner, given)).or_default().push(agent.as_str());
     }
     for ((_, owner, given), agents) in vouched {
-        let source =
-            if *given { "whose key you gave" } else { "on the word of the log's keeper alone" };
+        let source = if *given {
+            "checked against a key that you gave"
+        } else {
+            "on the word of the log's keeper alone"
+        };
         say!("{:<13} {}: owner {owner}, {source}", "signers", agents.join(", "))?;
     }
     report.notes.iter().try_for_each(|note| say!("note: {note}"))?;

@@ -37,6 +37,10 @@ fn a_task_by_tokens_is_settled_by_a_third_party() {
         "in.bundle",
         &format!("\u{feff}{}\r\n", globex.run("org bundle").exits(0).out.trim()),
     );
+    for slip in [format!("globx --owner {globex_key}"), format!("globex --owner {acme_key}")] {
+        acme.run(&format!("partners add {slip} --bundle in.bundle")).exits(1);
+    }
+    assert!(!acme.read(LOG).contains("registry.partner"));
     acme.run(&format!("partners add Globex --owner {globex_key} --bundle in.bundle")).exits(0);
     let bundle = acme.run("org bundle --valid-for 2h").exits(0).out;
     globex.pipe("partners import", &bundle).exits(1).warns("not a partner");
@@ -72,7 +76,7 @@ fn a_task_by_tokens_is_settled_by_a_third_party() {
         let verified = auditor.run(&format!("verify {keys} {proof} --payload answer")).exits(0);
         verified
             .prints("agreed by both")
-            .prints(&format!("assistant@globex: owner {globex_key}, whose key you gave"));
+            .prints(&format!("assistant@globex: owner {globex_key}, checked against a key"));
     }
     auditor.run(&format!("verify {keys} a.proof g.proof")).exits(0).prints("The two proofs agree");
     auditor
@@ -164,7 +168,10 @@ fn a_server_that_is_down_slow_redirecting_or_serving_garbage_costs_only_its_own_
         );
     }
     add("globex", &honest);
-    add("other", &honest).warns("has the bundle of \"globex\"");
+    acme.run(&format!("partners add other --owner {key} --url {honest}"))
+        .exits(1)
+        .warns("of \"globex\"");
+    add("other", &server(ok(6, "<html>"), 0));
     acme.run("partners refresh").exits(1).prints("globex: ");
     acme.run(&format!("partners add x --owner {key} --url http://agents.example"))
         .exits(3)

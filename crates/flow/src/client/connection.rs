@@ -8,16 +8,17 @@ use std::{
         atomic::{AtomicU64, Ordering},
         mpsc,
     },
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use handseal_core::{OrgName, lock, text};
-use handseal_gateway::Mode;
 use handseal_gateway::flow::protocol::{
     frame::{Cause, Failure, FromGateway},
     handshake::{Challenge, Hello, Memory, Role},
 };
-use handseal_identity::{PublicKey, Signature, Signer};
+use handseal_gateway::{Mode, Request};
+use handseal_identity::{Partner, PartnerUpdate, Signature, Signer};
 use serde_json::value::RawValue;
 
 use super::trust::Trust;
@@ -39,6 +40,8 @@ pub(super) struct ClientConnection {
     pub(super) partner: Option<OrgName>,
     /// What it answered to `connect`, and the client's signature in that.
     greeting: Option<(Hello, Signature)>,
+    /// Updates on partners that are yet to be looked at. Apart, so that no socket waits for a disk.
+    updates: Arc<Mutex<Vec<PartnerUpdate>>>,
 }
 
 impl ClientConnection {
@@ -64,16 +67,18 @@ impl ClientConnection {
     ) -> Result<(Arc<Self>, Events), Error> {
         let (waiting, (sender, events)) =
             (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
+        let updates = Arc::<Mutex<_>>::default();
         let out = transport
             .open(Box::new(Inbox {
                 waiting: waiting.clone(),
                 events: sender,
+                updates: updates.clone(),
                 trust: trust.cloned(),
             }))
             .map_err(Error::Unreachable)?;
         let out = Mutex::new(Some(out.into()));
         let mut connection =
-            Self { out, waiting, requests: 0.into(), partner: None, greeting: None };
+            Self { out, waiting, requests: 0.into(), partner: None, greeting: None, updates };
 
         let unfinished = |ending| {
             let kind = if ending == mpsc::RecvTimeoutError::Timeout {
@@ -117,9 +122,36 @@ impl ClientConnection {
         Ok((Arc::new(connection), events))
     }
 
-    /// Whether the gateway has shown that it holds one of these keys.
-    pub(super) fn is_proved_by(&self, log_keys: &[PublicKey]) -> bool {
-        self.greeting.as_ref().is_some_and(|(hello, signed)| hello.is_from(log_keys, *signed))
+    /// Whether the gateway is of the client's own organisation. A partner's could give any name, or none.
+    pub(super) fn is_own(&self, trust: &Trust) -> bool {
+        let keys = trust.keys();
+        let is_proved = |(hello, signed): &(Hello, _)| hello.is_from(&keys.log_keys, *signed);
+        self.partner.is_none()
+            && (keys.org().is_none()
+                || trust.follows
+                || trust.is_local
+                || self.greeting.as_ref().is_some_and(is_proved))
+    }
+
+    /// Takes in the updates on partners. Only our own gateway's count: another could fill the log.
+    pub(super) fn keep_partners(&self, trust: &Trust) {
+        // This takes in the keys too, which an update that a new owner signed has to follow.
+        let is_own = self.is_own(trust);
+        trust.keep_partners(|| {
+            let updates = std::mem::take(&mut *lock(&self.updates));
+            if is_own { updates } else { Vec::new() }
+        });
+    }
+
+    /// Comes before the check of a partner's request. If its key is new, this gives polling time to find it.
+    pub(super) fn meet(&self, trust: &Trust, request: Option<&Request>) {
+        let Some(request) = request.filter(|it| it.is_between_orgs()) else { return };
+        let began = Instant::now();
+        self.keep_partners(trust);
+        while trust.awaits_key(request) && began.elapsed() < Partner::NEW_KEY_WAIT {
+            thread::sleep(Duration::from_millis(100));
+            self.keep_partners(trust);
+        }
     }
 
     /// Sends the frame that `frame` makes for a new request id.
@@ -179,6 +211,16 @@ struct Inbox {
     waiting: Waiting,
     events: mpsc::Sender<(String, Box<RawValue>)>,
     trust: Option<Arc<Trust>>,
+    updates: Arc<Mutex<Vec<PartnerUpdate>>>,
+}
+
+impl Inbox {
+    fn offer_partner(&self, json: &str) {
+        let Ok(update) = serde_json::from_str::<PartnerUpdate>(json) else { return };
+        let waiting = &mut *lock(&self.updates);
+        waiting.retain(|earlier| earlier.statement.partner() != update.statement.partner());
+        waiting.push(update);
+    }
 }
 
 impl Sink for Inbox {
@@ -191,7 +233,7 @@ impl Sink for Inbox {
             // Here, so that the keys count for every frame that follows, whoever waits for that.
             match (&*event, &self.trust) {
                 ("keys", Some(trust)) => trust.offer(payload.get().into()),
-                ("partner", Some(trust)) => trust.offer_partner(payload.get()),
+                ("partner", Some(_)) => self.offer_partner(payload.get()),
                 ("access", Some(trust)) if trust.follows => trust.offer_access(payload.get()),
                 _ => {}
             }

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use handseal_core::{AgentId, Digest, Timestamp, lock};
 use handseal_gateway::{
-    Reason,
+    Reason, Request,
     flow::protocol::receive::{Once, Recipient},
 };
-use handseal_identity::{PartnerUpdate, sha256};
+use handseal_identity::{Claims, Fault, PartnerFault, PartnerUpdate, sha256};
 use handseal_ledger::KeysInForce;
 
 use super::record::Record;
@@ -20,14 +20,14 @@ pub(super) struct Trust {
     pub(super) follower: Option<Arc<dyn Follower>>,
     /// Whether the gateway is the one that a joined home takes its rules from.
     pub(super) follows: bool,
+    /// Whether the gateway runs in this process.
+    pub(super) is_local: bool,
     /// The rules that the gateway last passed on, with their hash.
     access: Mutex<Option<Arc<(Digest, String)>>>,
     agent: Option<AgentId>,
     made: Timestamp,
     /// Exports from a gateway that are yet to be looked at. Apart, so that no socket waits for a disk.
     offers: Mutex<Vec<String>>,
-    /// The same for updates on partners.
-    partners: Mutex<Vec<PartnerUpdate>>,
     followed: Mutex<Option<Followed>>,
     record: Mutex<Option<Arc<Record>>>,
 }
@@ -44,7 +44,7 @@ impl Trust {
         agent: Option<AgentId>,
         gateway: &dyn Transport,
     ) -> Self {
-        let (offers, partners, followed, record, access) = Default::default();
+        let (offers, followed, record, access) = Default::default();
         let (made, follower) = (credentials.now(), credentials.follower());
         let follows = follower.as_ref().is_some_and(|home| home.follows(gateway));
         Self {
@@ -55,29 +55,31 @@ impl Trust {
             credentials,
             agent,
             offers,
-            partners,
+            is_local: gateway.url().is_none(),
             followed,
             record,
         }
     }
 
-    pub(super) fn offer_partner(&self, json: &str) {
-        let Ok(update) = serde_json::from_str::<PartnerUpdate>(json) else { return };
-        let waiting = &mut *lock(&self.partners);
-        waiting.retain(|earlier| earlier.statement.partner() != update.statement.partner());
-        waiting.push(update);
-    }
-
-    /// Comes before the check of a message from a partner.
-    pub(super) fn keep_partners(&self) {
-        // Each update has to follow the keys of the owner who signed it.
-        drop(self.keys());
+    /// Logs the updates that `take` gives, and reads what others have logged.
+    pub(super) fn keep_partners(&self, take: impl FnOnce() -> Vec<PartnerUpdate>) {
         // So that a run on another thread waits for the updates that this one has taken.
         let _alone = lock(&self.followed);
-        let updates = std::mem::take(&mut *lock(&self.partners));
-        if let Err(error) = self.credentials.keep_partners(updates) {
+        if let Err(error) = self.credentials.keep_partners(take()) {
             tracing::warn!("the partners are as this home last read them: {error}");
         }
+    }
+
+    /// Whether `request` is under a key that its partner's bundle lacks, and a fetch could bring.
+    pub(super) fn awaits_key(&self, request: &Request) -> bool {
+        let (Ok(envelope), Ok(keys)) = (request.envelope(), self.keys().keyring.clone()) else {
+            return false;
+        };
+        let Claims { sender, timestamp, .. } = envelope.claims();
+        let is_polled = |org| keys.partner(org).is_ok_and(|it| it.url().is_some());
+        let found = keys.key(sender, envelope.key_id(), *timestamp);
+        matches!(found, Err(Fault::Partner(PartnerFault::UnknownKey(..))))
+            && sender.org().is_some_and(is_polled)
     }
 
     pub(super) fn offer(&self, exported: String) {

@@ -199,7 +199,7 @@ impl Worker {
             }
             // So that the home has them now, and not only when the next message comes.
             "keys" => drop(self.client.trust.keys()),
-            "partner" => self.client.trust.keep_partners(),
+            "partner" => channel.connection.keep_partners(&self.client.trust),
             "access" => self.client.trust.keep_access(),
             _ => {}
         }
@@ -249,7 +249,10 @@ impl Worker {
         };
         let settings = trust.credentials.settings();
         self.check_source(&channel.connection, &signed)?;
-        let check = |given, signed| self.check(own.agent(), control, given, signed);
+        let check = |given, signed: Signed| {
+            channel.connection.meet(trust, signed.request.as_ref());
+            self.check(own.agent(), control, given, signed)
+        };
         let key = signed
             .request
             .as_ref()
@@ -307,14 +310,6 @@ impl Worker {
                 .and_then(Request::operator_envelope)
                 .is_some_and(|it| it.verify_as_owners(&trust.keys().owners).is_ok())
         };
-        // It may be a partner's that gives another name, or none.
-        let is_own = || {
-            let keys = trust.keys();
-            keys.org().is_none()
-                || trust.follows
-                || self.client.transport.url().is_none()
-                || gateway.is_proved_by(&keys.log_keys)
-        };
         let cause = match (&gateway.partner, envelope) {
             (Some(partner), it)
                 if it.and_then(|it| it.claims().sender.org()) != Some(partner.as_str()) =>
@@ -323,7 +318,7 @@ impl Worker {
             }
             (None, None)
                 if trust.credentials.settings().mode == Mode::Enforce
-                    && !is_own()
+                    && !gateway.is_own(trust)
                     && !is_operators() =>
             {
                 "nobody signed it, and the gateway has no log key that our owner has endorsed"
@@ -342,9 +337,6 @@ impl Worker {
         signed: Signed,
     ) -> Result<Taken, Vec<Reason>> {
         let trust = &self.client.trust;
-        if signed.request.as_ref().is_some_and(Request::is_between_orgs) {
-            trust.keep_partners();
-        }
         if trust.follower.is_none() {
             return trust.check(|it| it.run(agent, given, signed));
         }

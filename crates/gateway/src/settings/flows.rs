@@ -46,9 +46,11 @@ impl Default for Flows {
 }
 
 impl Flows {
-    /// A sub-agent is exempt, since it has to reach its parent and spawns nothing.
-    pub(crate) fn confines(&self, session: &SessionKey, sessions: &Sessions) -> bool {
+    /// A sub-agent is exempt, since it has to reach its parent and spawns nothing. A partner's agent
+    /// is its own home's affair.
+    pub fn confines(&self, session: &SessionKey, sessions: &Sessions) -> bool {
         !session.is_subagent()
+            && session.agent().org().is_none()
             && match self.agent_sandboxes.get(session.agent()).unwrap_or(&self.sandbox) {
                 Sandbox::Off => false,
                 Sandbox::NonMain => *session != sessions.main_of(session.agent().clone()),

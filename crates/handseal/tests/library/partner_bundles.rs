@@ -378,3 +378,56 @@ fn a_url_is_https_or_on_loopback() {
         assert!(read(url).is_err(), "{url}");
     }
 }
+
+#[test]
+fn a_publisher_that_is_restored_is_believed_again_even_after_a_fast_clock() {
+    for ahead in [Duration::ZERO, 30 * DAY] {
+        let [acme, globex, _] = trio();
+        // It stands for the state that the restore has lost.
+        let lost = Org::new(
+            "globex",
+            "globex",
+            &Arc::new(handseal::ManualClock::new(START.after(DAY / 2 + ahead))),
+        );
+        acme.site.clock.advance(DAY / 2);
+        lost.site.clock.set(acme.site.clock.now());
+        acme.refresh(&lost);
+        if ahead.is_zero() {
+            assert!(
+                acme.import(&globex.bundle())
+                    .unwrap_err()
+                    .to_string()
+                    .contains("recover --restored")
+            );
+        }
+        globex.site.clock.advance(Duration::from_secs(1));
+        globex.home.recover_restored().unwrap();
+        assert_eq!(acme.refresh(&globex), Imported::Changed);
+    }
+}
+
+#[test]
+fn pinning_another_key_and_the_first_again_forgets_no_revocation() {
+    let [acme, globex, _] = trio();
+    let (old, hello) = (globex.bundle(), globex.hello(&acme));
+    revoke(&globex);
+    acme.refresh(&globex);
+    acme.trust(&Org::new("globex", "other", &acme.site.clock));
+    acme.home.add_partner(&"globex".parse().unwrap(), globex.owner(), None).unwrap();
+    acme.import(&old).unwrap();
+    assert_eq!(codes(&acme.home.check(hello)), ["revoked"]);
+}
+
+#[test]
+fn a_url_with_anothers_bundle_adds_no_partner() {
+    let [acme, globex, initech] = trio();
+    let (bundle, url) = (globex.bundle(), "https://globex.example".parse().unwrap());
+    let server = Server(Box::new(move || bundle.clone()), Arc::default(), Mutex::default());
+    let add =
+        |name: &str, owner| acme.home.add_partner_at(&name.parse().unwrap(), owner, &url, &server);
+    let before = partner_records(&acme).len();
+    assert!(add("globex", initech.owner()).unwrap_err().to_string().contains("nor its successor"));
+    assert!(add("globx", globex.owner()).unwrap_err().to_string().contains("and not of"));
+    assert_eq!(partner_records(&acme).len(), before);
+    assert_eq!(add("globex", globex.owner()).unwrap().unwrap(), Imported::Renewed);
+}

@@ -61,10 +61,14 @@ fn a_handoff_that_one_side_made_up_fails_under_the_others_real_key() {
         issues(&acme.auditor(&globex).verify_proof(&pretender.prove("job@acme")).unwrap())
             .contains(&"untrusted_owner")
     );
-    assert!(issues(&pretender.export(pretender.auditor(&globex))).contains(&"untrusted_owner"));
+    assert!(issues(&pretender.export(pretender.auditor(&globex))).contains(&"unknown_key"));
 
     let both = handseal::Verifier::new([acme.owner(), globex.owner()].into_iter().collect(), START);
-    assert_eq!(issues(&both.verify_proof(&acme.prove("job")).unwrap()), ["partner_unverified"]);
+    let report = both.verify_proof(&acme.prove("job")).unwrap();
+    assert_eq!(
+        (issues(&report), report.severity()),
+        (vec!["partner_unverified"], Some(Severity::Fail))
+    );
     // An agent of its own, under a name that looks like the partner's.
     acme.assistant().request_with(&opening("inside", "clerk")).unwrap();
     assert!(
@@ -84,7 +88,7 @@ fn two_results_name_the_agent_that_signed_both() {
             .verify_proofs([&acme.prove("job"), &globex.prove("job@acme")])
             .unwrap()
     };
-    assert!(compare().notes.last().unwrap().ends_with("Only the second has the result."));
+    assert!(compare().notes.last().unwrap().ends_with("Only the second has a valid result."));
 
     let step = Step::Result {
         answers: work.ack().hash(),
@@ -300,4 +304,72 @@ fn stored_partner_formats_open() {
         acme.home.partners().unwrap()[0].agents,
         [id("assistant@globex"), id("clerk@globex")]
     );
+}
+
+#[test]
+fn a_log_that_takes_the_partners_name_for_a_while_fails() {
+    let [acme, globex, _] = trio();
+    // acme's own owner key, under the name of globex.
+    let [fake, asker] = [("globex", "acme"), ("acme", "other")]
+        .map(|(name, seed)| Org::new(name, seed, &acme.site.clock));
+    fake.trust(&asker);
+    asker.trust(&fake);
+    asker.deal(&fake, "job");
+    let name = "acme".parse().unwrap();
+    assert_refused(fake.home.name_org(&name), "setup", "once they are removed");
+    fake.home.remove_partner(&name).unwrap();
+    fake.home.name_org(&name).unwrap();
+
+    let proof = fake.prove("job@acme");
+    for report in
+        [fake.export(acme.auditor(&globex)), acme.auditor(&globex).verify_proof(&proof).unwrap()]
+    {
+        assert!(issues(&report).contains(&"unknown_key"), "{report:?}");
+        assert!(!signers(&report).contains(&BOTH_GIVEN[1]));
+    }
+    // To whoever knows it under its earlier name, the renaming spoils nothing.
+    assert!(fake.auditor(&asker).verify_proof(&proof).unwrap().is_clean());
+    assert!(fake.home.verify().unwrap().is_clean());
+}
+
+#[test]
+fn the_keepers_own_successor_is_no_partner_whose_key_was_given() {
+    let [acme, globex, _] = trio();
+    let fake = Org::new("globex", "acme", &acme.site.clock);
+    fake.home.rotate_owner(&[]).unwrap();
+    let successor = fake.home.bundle(DAY).unwrap().statement().owner();
+    acme.home.add_partner(&"globex".parse().unwrap(), successor, None).unwrap();
+    acme.refresh(&fake);
+    let request = acme.ask(&fake, "job");
+    let step = Step::Decline { answers: request.hash(), reason: None };
+    let (author, counterparty) = (id("assistant@globex"), id("assistant@acme"));
+    let body = Body { step, author, counterparty, ..acme.step("job", Kind::Request) };
+    acme.record(&body.sign(&fake.key("assistant"))).unwrap();
+
+    let both = handseal::Verifier::new([acme.owner(), globex.owner()].into_iter().collect(), START);
+    let report = both.verify_proof(&acme.prove("job")).unwrap();
+    assert_eq!(
+        (issues(&report), report.severity()),
+        (vec!["partner_unverified"], Some(Severity::Fail))
+    );
+}
+
+#[test]
+fn a_requester_is_named_for_other_terms_and_for_asking_twice() {
+    for (hops, words) in [(Some(3), "signed two stories"), (None, "signed two requests")] {
+        let [acme, globex, _] = trio();
+        let twin = Org::new("globex", "globex", &acme.site.clock);
+        twin.trust(&acme);
+        acme.deal(&twin, "job");
+        let mut again = acme.step("job", Kind::Request);
+        if let Step::Request { terms, .. } = &mut again.step {
+            terms.hops = hops;
+        }
+        let again = again.sign(&acme.key("assistant")).token();
+        globex.assistant().ack(&again, TASK).unwrap().result("1 EUR").unwrap();
+        let report =
+            acme.auditor(&globex).verify_proofs([&acme.prove("job"), &globex.prove("job@acme")]);
+        let message = &report.unwrap().handoffs.issues[0].message;
+        assert!(message.contains(&format!("\"assistant@acme\" {words}")), "{message}");
+    }
 }

@@ -303,3 +303,90 @@ fn a_partners_gateway_gives_our_agent_no_rules_and_no_unsigned_run_even_under_ou
         assert_eq!(site.read("gateway/access.json"), rules);
     }
 }
+
+#[test]
+fn a_partners_gateway_adds_nothing_to_our_log() {
+    let [acme, globex, _] = trio();
+    let statement = acme
+        .home
+        .checker()
+        .unwrap()
+        .keys_in_force()
+        .partners
+        .get("globex")
+        .unwrap()
+        .statement()
+        .clone();
+    let payload =
+        json!({ "statement": statement, "bundle": globex.bundle().parse::<Value>().unwrap() });
+    let edit = move |frame: Value| {
+        let update = json!({ "type": "event", "event": "partner", "payload": payload });
+        if frame["payload"]["type"] == "hello-ok" { vec![frame, update] } else { vec![frame] }
+    };
+    let (theirs, before) = (Gateway::start(&globex.home).unwrap(), acme.home.partners().unwrap());
+    let _serving =
+        serve(&acme.home, Tapped(theirs.clone(), "wss://partner.example", Arc::new(edit)));
+    assert_answered(
+        &client(&globex, &theirs).send("assistant@acme", "hi").unwrap(),
+        "assistant@acme",
+    );
+    assert_eq!(acme.home.partners().unwrap(), before);
+}
+
+#[test]
+fn a_sandbox_holds_our_sessions_at_any_gateway_and_no_partners() {
+    let [acme, globex, _] = trio();
+    let mut config: Value = acme.site.read(CONFIG).parse().unwrap();
+    config["agents"]["defaults"] = json!({ "sandbox": { "mode": "all" } });
+    acme.site.write(CONFIG, config.to_string());
+    let [ours, theirs] = [&acme, &globex].map(|org| Gateway::start(&org.home).unwrap());
+    let _serving = (serve(&acme.home, ours.clone()), serve(&globex.home, theirs.clone()));
+    let answer = client(&acme, &theirs).send("assistant@globex", "hi").unwrap();
+    assert!(refusal(&answer) == "not-allowed" && answer.reasons[0].message.contains("sandbox"));
+    assert_answered(
+        &client(&globex, &ours).send("assistant@acme", "hi").unwrap(),
+        "assistant@acme",
+    );
+}
+
+#[test]
+fn a_reply_under_a_key_that_was_just_rotated_waits_for_the_bundle() {
+    for is_at_ours in [true, false] {
+        let [acme, globex, _] = trio();
+        let url = "https://globex.example".parse().unwrap();
+        acme.home.add_partner(&"globex".parse().unwrap(), globex.owner(), Some(&url)).unwrap();
+        let gateway = Gateway::start(if is_at_ours { &acme.home } else { &globex.home }).unwrap();
+        let home = globex.home.clone();
+        let respond = move |_: &Run| {
+            home.rotate_key(&id("assistant"), None)?;
+            Ok(Some(ANSWER.into()))
+        };
+        let _serving = Client::new(globex.assistant(), gateway.clone()).serve(respond).unwrap();
+        let partner = acme.home.checker().unwrap().keys_in_force().partners.get("globex").unwrap();
+        std::thread::scope(|scope| {
+            let sent = scope.spawn(|| client(&acme, &gateway).send("assistant@globex", "hi"));
+            // This stands for the poll that the unknown key brings forward.
+            while !partner.take_miss() && !sent.is_finished() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            acme.refresh(&globex);
+            acme.site.clock.advance(Duration::from_secs(3));
+            assert_answered(&sent.join().unwrap().unwrap(), "assistant@globex");
+        });
+    }
+}
+
+#[test]
+fn a_stranger_does_not_learn_who_is_a_partner() {
+    let [acme, globex, _] = trio();
+    let gateway = Gateway::start(&acme.home).unwrap();
+    let strangers = ["globex", "nobody"].map(|name| Org::new(name, "stranger", &acme.site.clock));
+    acme.site.clock.advance(2 * DAY);
+    let told = |org: &Org| {
+        org.trust(&acme);
+        let error = client(org, &gateway).send("assistant@acme", "hi").unwrap_err();
+        error.to_string().replace(org.name, "NAME")
+    };
+    assert_eq!(told(&strangers[0]), told(&strangers[1]));
+    assert!(told(&globex).contains("expired"));
+}

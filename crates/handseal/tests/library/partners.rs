@@ -95,7 +95,7 @@ fn a_partner_speaks_for_no_agent_of_ours_or_of_a_third_party() {
         assert_refused(acme.import(&bundle), "bundle", "only for its own agents");
     }
     let pretender = Org::new("initech", "globex", &acme.site.clock);
-    assert_refused(acme.import(&pretender.bundle()), "bundle", "neither the owner pinned");
+    assert_refused(acme.import(&pretender.bundle()), "bundle", "nor its successor");
     assert_refused(
         acme.home.import_keys(&globex.home.export_keys().unwrap()),
         "registry",
@@ -314,7 +314,7 @@ fn names_are_kept_apart() {
         "setup",
         "own name or owner",
     );
-    assert_refused(acme.home.name_org(&org("globex")), "setup", "cannot change");
+    assert_refused(acme.home.name_org(&org("globex")), "setup", "can change only");
     assert_refused(acme.home.add_key(&id("x@globex"), None), "malformed", "your own agents");
     assert_refused(
         acme.home.revoke_key(&id("assistant@globex"), None, None),

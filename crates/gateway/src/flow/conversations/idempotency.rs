@@ -79,6 +79,10 @@ impl IdempotencyRecord {
             })
     }
 
+    fn account(&self) -> Option<AgentId> {
+        self.sender.as_ref().map(AgentId::account)
+    }
+
     fn bytes(&self) -> usize {
         let reply = self.answer.as_ref().and_then(|answer| answer.reply.as_ref());
         let parent = self.spawn.as_ref().map(|spawn| &spawn.parent);
@@ -91,7 +95,7 @@ impl IdempotencyRecord {
 #[derive(Default)]
 pub(super) struct IdempotencyRecords {
     all: HashMap<Digest, IdempotencyRecord>,
-    /// Each sender's finished records, oldest first, and their bytes.
+    /// Each account's finished records, oldest first, and their bytes.
     finished: HashMap<Option<AgentId>, (VecDeque<Digest>, usize)>,
     bytes: usize,
     /// The latest spawn into each sub-agent session.
@@ -144,7 +148,7 @@ impl IdempotencyRecords {
         (answer.status, answer.reasons, answer.reply) = (Status::Error, reasons, None);
         (answer.verified, answer.bound, record.reply) = (None, None, None);
         let freed = before - record.bytes();
-        self.finished.entry(record.sender.clone()).or_default().1 -= freed;
+        self.finished.entry(record.account()).or_default().1 -= freed;
         self.bytes -= freed;
         self.changed.insert(key);
         Some(record.session.clone())
@@ -203,7 +207,7 @@ impl IdempotencyRecords {
             self.children.insert(record.session.clone(), key);
         }
         if record.is_finished() {
-            let (keys, bytes) = self.finished.entry(record.sender.clone()).or_default();
+            let (keys, bytes) = self.finished.entry(record.account()).or_default();
             keys.push_back(key);
             *bytes += record.bytes();
             self.bytes += record.bytes();
@@ -228,7 +232,7 @@ impl IdempotencyRecords {
                 .values()
                 .filter(|record| record.is_finished() && record.updated.after(RETENTION) < now);
             expired
-                .map(|record| record.sender.clone())
+                .map(IdempotencyRecord::account)
                 .collect::<Vec<_>>()
                 .iter()
                 .for_each(|sender| drop(self.forget_oldest(sender)));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handseal_core::{SessionKey, text};
-use handseal_identity::{Binding, Envelope, Link};
+use handseal_identity::{Binding, Envelope, Fault, Link, Partner, PartnerFault};
 use serde_json::value::RawValue;
 
 use super::{
@@ -67,8 +67,20 @@ impl Conversations {
         }
     }
 
-    pub(super) fn reply_checked(&mut self, (run, request): (Run, Request), verdict: Verdict) {
+    pub(super) fn reply_checked(&mut self, (mut run, request): (Run, Request), verdict: Verdict) {
         let Verdict { passed: reply, reasons, verified, .. } = verdict;
+        // The partner has just rotated that key, perhaps, and is being polled for it.
+        if reply.is_none()
+            && matches!(
+                reasons[..],
+                [Reason::Envelope(Fault::Partner(PartnerFault::UnknownKey(..)))]
+            )
+            && self.now < run.awaits_bundle.get_or_insert(self.now).after(Partner::NEW_KEY_WAIT)
+            && !self.stopping
+        {
+            self.timers.insert((self.now.after(RETRY * 2), Timer::Replies));
+            return self.unlogged.push((run, request));
+        }
         // The work is done, and could not be asked for again.
         if reply.is_none() && matches!(reasons[..], [Reason::Unavailable(_)]) && !self.stopping {
             self.timers.insert((self.now.after(RETRY), Timer::Replies));

@@ -45,6 +45,9 @@ pub(super) struct Run {
     pub(super) deadline: Option<Timestamp>,
     #[serde(skip)]
     pub(super) progress: Progress,
+    /// When its reply was first found to be under a key that is not in its partner's bundle.
+    #[serde(skip)]
+    pub(super) awaits_bundle: Option<Timestamp>,
 }
 
 impl Run {

@@ -47,6 +47,7 @@ impl Conversations {
         let (signed, progress) = (Signed::default(), Progress::default());
         let (v, id, arrived, deadline) = (Version::Two, self.next_id(), self.now, None);
         Run {
+            awaits_bundle: None,
             v,
             id,
             step,

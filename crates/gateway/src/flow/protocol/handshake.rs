@@ -158,7 +158,15 @@ impl Challenge {
             .map_or_else(|_| "connect".into(), |head: Head| text::clip(&head.id, 200));
         let peer = self.check(connect, is_own_host).and_then(|(peer, signed)| {
             let agent = peer.role.agent_id.as_ref().zip(keys);
-            agent.iter().try_for_each(|(agent, keys)| keys.check_partner(agent))?;
+            // Only a partner's own agent is told why its organisation is refused.
+            let is_listed = |(agent, keys): &(&AgentId, &Keyring)| {
+                let partner = agent.org().and_then(|org| keys.partner(org).ok());
+                partner.is_some_and(|it| it.bundle().is_some_and(|it| it.lists(agent, peer.key)))
+            };
+            agent
+                .filter(is_listed)
+                .iter()
+                .try_for_each(|(agent, keys)| keys.check_partner(agent))?;
             match peer.is_trusted(keys, owners) {
                 true if peer.partner().is_some() && peer.memory.sync.is_some() => {
                     Err(Denied::PartnerSync)
@@ -171,7 +179,7 @@ impl Challenge {
                     // Asking for the key has the partner polled sooner.
                     Some((agent, keys)) => {
                         let _ = keys.key(agent, peer.key.id(), Timestamp::LATEST);
-                        Err(PartnerFault::UnknownKey(agent.clone(), peer.key.id()).into())
+                        Err(Denied::UnknownPartner(agent.clone()))
                     }
                     None => Err(Denied::UnknownKey(peer.to_string())),
                 },
@@ -335,4 +343,8 @@ pub enum Denied {
     Partner(#[from] PartnerFault),
     #[error("a partner's agent is given no keys and no rules")]
     PartnerSync,
+    #[error(
+        "the gateway does not know this key of \"{0}\": that organisation has to be a partner there, with a bundle that lists the key"
+    )]
+    UnknownPartner(AgentId),
 }

@@ -129,7 +129,9 @@ impl Home {
     /// The same when the log has been restored, or is to take another's place, even if nothing here
     /// shows that. End every restore from a back-up with this.
     pub fn recover_restored(&self) -> Result<Recovered, Error> {
-        self.recover_log(true)
+        let recovered = self.recover_log(true)?;
+        self.restate_org_after(true).map_err(|cause| Error::NotRestated(cause.into()))?;
+        Ok(recovered)
     }
 
     fn recover_log(&self, was_restored: bool) -> Result<Recovered, Error> {

@@ -27,15 +27,18 @@ impl Home {
     }
 
     /// Names the organisation. The name is in all that partners sign, so it can be changed only
-    /// until the first is added.
+    /// while there is none.
     pub fn name_org(&self, name: &OrgName) -> Result<(), Error> {
         self.sign_change(|change| {
             let keys = change.writer.keys_in_force();
             match keys.org() {
-                Some(old) if old != name && !keys.partners.is_empty() => {
+                Some(old)
+                    if old != name
+                        && keys.partners.all().any(|it| !it.is_ok_and(|it| it.is_removed())) =>
+                {
                     Err(Error::OrgHasPartners(old.clone()))
                 }
-                _ => self.state_org(change, name, None),
+                _ => self.state_org(change, name, None, false),
             }
         })
     }
@@ -48,7 +51,7 @@ impl Home {
             if !keys.log_keys.contains(&key) {
                 return Err(Error::RenewerUnendorsed(key));
             }
-            self.state_org(change, &name, Some(key))
+            self.state_org(change, &name, Some(key), false)
         })
     }
 
@@ -63,6 +66,11 @@ impl Home {
 
     /// Brings the statement that partners are given up to date, if its owner is here.
     pub(in crate::home) fn restate_org(&self) -> Result<(), Error> {
+        self.restate_org_after(false)
+    }
+
+    /// After a restore it is signed again in any case, since partners may hold a later one.
+    pub(super) fn restate_org_after(&self, was_restored: bool) -> Result<(), Error> {
         let keys = self.checker.keys_in_force();
         let (Some(name), Some(last)) = (keys.org(), keys.org_statement()) else { return Ok(()) };
         let Some(local) = self.local_owner()?.filter(|key| keys.owners.is_pinned(*key)) else {
@@ -70,13 +78,13 @@ impl Home {
         };
         let is_replaced = !keys.owners.is_pinned(last.owner());
         // Partners have pinned one owner, and would refuse another's bundle.
-        if signed_keys(&keys).is_some() || last.owner() != local && !is_replaced {
+        if signed_keys(&keys).is_some() && !was_restored || last.owner() != local && !is_replaced {
             return Ok(());
         }
         if is_replaced {
             self.sign_change(|change| self.restate_partners(change))?;
         }
-        self.sign_change(|change| self.state_org(change, name, None))
+        self.sign_change(|change| self.state_org(change, name, None, was_restored))
     }
 
     fn state_org(
@@ -84,6 +92,7 @@ impl Home {
         mut change: KeyChange<'_>,
         name: &OrgName,
         renewer: Option<PublicKey>,
+        even_if_same: bool,
     ) -> Result<(), Error> {
         let owner = change.owner_key()?.ok_or_else(|| self.not_owner())?;
         let (keys, now) = (change.writer.keys_in_force().clone(), change.signing_time());
@@ -99,7 +108,7 @@ impl Home {
             new.push(Statement::log_key(renewer, now, &owner)?);
         }
         let said = (&Fact::Org(name.clone(), hash), renewer, owner.public());
-        if last.is_none_or(|last| (last.fact(), last.key(), last.owner()) != said) {
+        if even_if_same || last.is_none_or(|last| (last.fact(), last.key(), last.owner()) != said) {
             let at = after(last.filter(|last| keys.owners.is_pinned(last.owner())), now);
             new.push(Statement::org(name.clone(), hash, renewer, at, &owner)?);
         }

@@ -9,7 +9,9 @@ use std::{
 
 use handseal_core::OrgName;
 use handseal_flow::{BundleUrl, Fetch, Polling};
-use handseal_identity::{Bundle, BundleFault, Partner, PartnerChange, PartnerFault, random};
+use handseal_identity::{
+    Bundle, BundleFault, Partner, PartnerChange, PartnerFault, PublicKey, random,
+};
 use handseal_ledger::Imported;
 
 use crate::{Error, Home, LedgerError};
@@ -29,6 +31,24 @@ type Refreshed = (OrgName, Result<Imported, Error>);
 type Fetched = (OrgName, io::Result<Vec<u8>>);
 
 impl Home {
+    /// [Adds a partner](Self::add_partner), and takes in the bundle at its `url`. If that is another
+    /// organisation's or another owner's, nothing changes. The inner error is any other cause for
+    /// which there is no bundle yet: the partner may not be serving, and is added all the same.
+    pub fn add_partner_at(
+        &self,
+        org: &OrgName,
+        owner: PublicKey,
+        url: &BundleUrl,
+        fetch: &dyn Fetch,
+    ) -> Result<Result<Imported, Error>, Error> {
+        let (done, fetched) = mpsc::channel();
+        fetch.fetch(url, Bundle::MAX_BYTES, Box::new(move |body| drop(done.send(body))));
+        let bundle = parse(fetched.recv().unwrap_or_else(|gone| Err(io::Error::other(gone))));
+        bundle.iter().try_for_each(|it| it.check_is_of(org, owner)).map_err(LedgerError::from)?;
+        self.add_partner(org, owner, Some(url))?;
+        Ok(bundle.and_then(|bundle| Ok(self.checker.partners().import(&bundle)?)))
+    }
+
     /// Fetches and imports the bundles of these partners or, with none, of all that have a URL.
     /// One that fails removes nothing, and stops no other.
     pub fn refresh_partners(
@@ -214,16 +234,19 @@ fn begin(fetch: &dyn Fetch, partner: &Partner, done: &mpsc::Sender<Fetched>) {
     }
 }
 
-fn read(org: &OrgName, body: io::Result<Vec<u8>>) -> Result<Bundle, Error> {
+fn parse(body: io::Result<Vec<u8>>) -> Result<Bundle, Error> {
     let body = body.map_err(Error::NotFetched)?;
     let text = handseal_fs::read_limited(&*body)
         .map_err(|_| LedgerError::from(BundleFault::NotABundle))?;
-    match Bundle::from_json(&text).map_err(LedgerError::from)? {
+    Ok(Bundle::from_json(&text).map_err(LedgerError::from)?)
+}
+
+fn read(org: &OrgName, body: io::Result<Vec<u8>>) -> Result<Bundle, Error> {
+    match parse(body)? {
         bundle if bundle.org() == org => Ok(bundle),
-        other => Err(Error::NotFetched(io::Error::other(format!(
-            "its URL has the bundle of \"{}\"",
-            other.org()
-        )))),
+        other => {
+            Err(LedgerError::from(BundleFault::OtherOrg(other.org().clone(), org.clone())).into())
+        }
     }
 }
 
