@@ -15,8 +15,8 @@ const ROWS: &[&[&str]] = &[
     &["verify", "ledger", "postgres", "airtrust"],
     &["flow", "report"],
     &["handseal", "server"],
-    &["cli"],
-    &["python"],
+    &["cli", "bindings"],
+    &["python", "node"],
 ];
 /// Without default features, these need no file system, thread, SQLite or async runtime.
 const PORTABLE: &[&str] = &[
@@ -24,8 +24,9 @@ const PORTABLE: &[&str] = &[
     "report",
 ];
 /// These bring a network or a database. Importing any other crate must not disturb its host.
-const HEAVY: &[&str] =
-    &["postgres", "airtrust", "server", "cli", "python", "bench", "faults", XTASK];
+const HEAVY: &[&str] = &[
+    "postgres", "airtrust", "server", "cli", "bindings", "python", "node", "bench", "faults", XTASK,
+];
 const XTASK: &str = "xtask";
 
 pub(crate) const RUNTIMES: &[&str] =

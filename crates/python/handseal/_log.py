@@ -12,8 +12,6 @@ from ._threads import in_thread
 
 Outcome: TypeAlias = Literal["ok", "flagged", "denied"]
 
-_DEFAULT_COUNT = 20
-
 
 @dataclass(frozen=True, slots=True)
 class LogRecord:
@@ -59,10 +57,9 @@ class Log:
         since: When | None = None,
     ) -> list[LogRecord]:
         """The last `n` matching records, oldest first: by default 20, or all that are `since` then."""
-        count = _DEFAULT_COUNT if n is None and since is None else n
         names = {"agent": agent, "action": action, "outcome": outcome, "since": when(since)}
         query = {name: value and exact(value) for name, value in names.items()}
-        return [_read(line) for line in _native.audit_tail(self._native, count, query)]
+        return [_read(line) for line in _native.audit_tail(self._native, n, query)]
 
     def rules_check(self, sender: str, to: str, *, tool: str | None = None) -> Access:
         """Whether `sender` may message `to` or, given a `tool`, call that."""

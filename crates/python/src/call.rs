@@ -4,25 +4,15 @@
 //! must not share its parent's SQLite or PostgreSQL connections. So a fork waits for the calls in
 //! flight, and closes every home. Both processes open them again when they next need them.
 
-use std::{
-    cell::RefCell,
-    io, mem,
-    sync::{LazyLock, Mutex},
+use std::cell::RefCell;
+
+use handseal_bindings::{
+    slot,
+    warnings::{self, COLLECTOR},
 };
-
-use handseal_core::{lock, text::Printable};
 use pyo3::prelude::*;
-use tracing::{Dispatch, Level};
 
-use crate::{error, gate, slot};
-
-/// Kept until a call ends, since a log handler could call back in. A background poll adds to them.
-static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-static COLLECTOR: LazyLock<Dispatch> = LazyLock::new(|| {
-    let plain = tracing_subscriber::fmt().without_time().with_level(false).with_target(false);
-    plain.with_max_level(Level::WARN).with_writer(|| Warnings).into()
-});
+use crate::{error, gate};
 
 thread_local! {
     static PAUSE: RefCell<Option<gate::Closed>> = const { RefCell::new(None) };
@@ -58,23 +48,8 @@ pub(crate) fn resume(py: Python<'_>) -> PyResult<()> {
 }
 
 fn report_warnings(py: Python<'_>) -> PyResult<()> {
-    let warnings = mem::take(&mut *lock(&WARNINGS));
-    warnings.into_iter().try_for_each(|warning| {
+    warnings::take().into_iter().try_for_each(|warning| {
         let logger = py.import("logging")?.call_method1("getLogger", ("handseal",))?;
         logger.call_method1("warning", ("%s", warning)).map(drop)
     })
-}
-
-struct Warnings;
-
-impl io::Write for Warnings {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let warning = Printable(String::from_utf8_lossy(line).trim()).to_string();
-        lock(&WARNINGS).push(warning);
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

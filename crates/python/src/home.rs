@@ -2,15 +2,13 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal::{
-    AgentId, AppEvent, Draft, Envelope, Error, Location, PublicKey, Request, Verdict,
-    gateway::Malformed,
-};
+use handseal::{AppEvent, Draft, Envelope, Error, Location, Request, Verdict, gateway::Malformed};
+use handseal_bindings::{agent_id, message, slot::Slot};
 use handseal_ledger::EventCounter;
 use pyo3::prelude::*;
 use serde_json::{to_string, value::RawValue};
 
-use crate::{call::call, signer, slot::Slot};
+use crate::{call::call, signer};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(pub(crate) Arc<Slot>);
@@ -35,19 +33,7 @@ impl Home {
         init: Option<(Vec<String>, Option<String>)>,
         signers: signer::Given,
     ) -> PyResult<Self> {
-        call(py, || {
-            let location = location(places)?;
-            let signers = signer::signers(signers)?;
-            let options = signers.give(location.options()?);
-            let home = match init {
-                Some((agents, owner)) => {
-                    let owner = owner.as_deref().map(PublicKey::from_pasted).transpose()?;
-                    options.init(agents, owner)?
-                }
-                None => options.open()?,
-            };
-            Ok(Self(Slot::new(location, signers, home)))
-        })
+        call(py, || Ok(Self(Slot::open(location(places)?, init, signer::signers(signers)?)?)))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -83,11 +69,7 @@ impl Home {
         message: &str,
         context: Option<String>,
     ) -> PyResult<String> {
-        self.with(py, |home| {
-            let agent = home.agent(from)?;
-            let draft = Draft::with_context(agent.recipient(to)?, message, context);
-            Ok(agent.sign_draft(draft)?.to_json())
-        })
+        self.with(py, |home| message::sign(&home, from, to, message, context))
     }
 
     fn sign_response(
@@ -105,11 +87,7 @@ impl Home {
     }
 
     fn sign_sibling(&self, py: Python<'_>, from: &str, to: &str, text: &str) -> PyResult<String> {
-        self.with(py, |home| {
-            let agent = home.agent(from)?;
-            let draft = Draft::sibling(agent.recipient(to)?.agent().clone(), text, Vec::new());
-            Ok(agent.sign_draft(draft)?.to_json())
-        })
+        self.with(py, |home| message::sign_sibling(&home, from, to, text))
     }
 
     /// The verdict, and the agent that gets the delivery.
@@ -197,8 +175,4 @@ pub(crate) fn location(
     [home, config, store, secrets]: [Option<PathBuf>; 4],
 ) -> Result<Location, Error> {
     Location { home, config, store, secrets }.or_environment().absolute()
-}
-
-pub(crate) fn agent_id(name: Option<&str>) -> Result<Option<AgentId>, Error> {
-    Ok(name.map(str::parse).transpose()?)
 }

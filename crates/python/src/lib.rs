@@ -11,7 +11,6 @@ mod keys;
 mod log;
 mod partners;
 mod signer;
-mod slot;
 mod text;
 
 use std::{ffi::OsString, io::Write};

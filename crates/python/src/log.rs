@@ -1,10 +1,9 @@
 //! Questions to the log and to the access rules. Results are JSON.
 
-use anyhow::Result;
-use handseal::{Filter, local_time, store::LogLine};
+use handseal_bindings::log;
 use pyo3::prelude::*;
 
-use crate::home::{Home, agent_id};
+use crate::home::Home;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -15,7 +14,6 @@ pub(crate) struct Query {
     since: Option<String>,
 }
 
-/// The last `count` matching lines or, with none, all.
 #[pyfunction]
 pub(crate) fn audit_tail(
     py: Python<'_>,
@@ -23,22 +21,8 @@ pub(crate) fn audit_tail(
     count: Option<usize>,
     query: Query,
 ) -> PyResult<Vec<Vec<u8>>> {
-    home.with(py, move |home| {
-        let mut tail = home.tail(Filter {
-            agent: agent_id(query.agent.as_deref())?,
-            action: query.action,
-            outcome: query.outcome.map(|name| serde_json::from_value(name.into())).transpose()?,
-            since: query.since.as_deref().map(local_time::parse).transpose()?,
-        });
-        let mut lines = count.map(|count| tail.last(count)).transpose()?.unwrap_or_default();
-        if count.is_none() {
-            tail.all(|line| -> Result<()> {
-                lines.push(line.clone());
-                Ok(())
-            })?;
-        }
-        Ok(lines.into_iter().map(|LogLine { bytes, .. }| bytes).collect())
-    })
+    let Query { agent, action, outcome, since } = query;
+    home.with(py, |home| log::tail(&home, count, log::Query { agent, action, outcome, since }))
 }
 
 #[pyfunction]

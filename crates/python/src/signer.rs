@@ -6,9 +6,10 @@
 use std::time::Duration;
 
 use handseal::{Error, OutsideSigner, PublicKey, SignError, Signer as _, identity::Signature};
+use handseal_bindings::slot::Signers;
 use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 
-use crate::{call::call, slot::Signers};
+use crate::call::call;
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Signer(pub(crate) OutsideSigner);
@@ -42,11 +43,8 @@ fn span(seconds: f64) -> Duration {
 /// Signers as Python gives them, each with its agent's name or, for the owner, none.
 pub(crate) type Given = Vec<(Option<String>, Py<Signer>)>;
 
-pub(crate) fn signers(given: Given) -> Result<Signers, Error> {
-    let read = |(name, signer): (Option<String>, Py<Signer>)| {
-        Ok((name.as_deref().map(str::parse).transpose()?, signer.get().0.clone()))
-    };
-    given.into_iter().map(read).collect::<Result<_, _>>().map(Signers::new)
+pub(crate) fn signers(given: Given) -> anyhow::Result<Signers> {
+    Signers::new(given.into_iter().map(|(name, signer)| (name, signer.get().0.clone())))
 }
 
 struct Callable(PublicKey, Py<PyAny>);

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use handseal_gateway::{Caller, Inspection, Reason, Verdict};
+use handseal_gateway::{Caller, Inspection, Malformed, Reason, Verdict};
 use rayon::prelude::*;
 
 use super::{
@@ -75,6 +75,24 @@ impl Checker {
                 committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             answered.map_err(StreamError::Output).and(read)
         })
+    }
+
+    /// Checks requests as they came off the wire, on all cores, and gives their verdicts in order.
+    /// Up to 512 share one sync. Bytes that are not a request are rejected.
+    pub fn check_all(&self, requests: &[impl AsRef<[u8]> + Sync]) -> Vec<Verdict> {
+        let mut verdicts = Vec::with_capacity(requests.len());
+        for requests in requests.chunks(MAX_COMMIT) {
+            let inspector = self.inspector(Caller::Agent);
+            let inspect = |bytes| {
+                inspector.read(str::from_utf8(AsRef::as_ref(bytes)).map_err(Malformed::from)?)
+            };
+            let inspected = match requests {
+                [only] => vec![inspect(only)],
+                many => many.par_iter().map(inspect).collect(),
+            };
+            verdicts.extend(self.conclude_all(inspected.into_iter()).0);
+        }
+        verdicts
     }
 
     fn answer_all(

@@ -8,15 +8,21 @@ use std::{
 
 use anyhow::Result;
 use handseal::{
-    AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner,
+    AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner, PublicKey,
     flow::{Credentials, Polling},
 };
 use handseal_core::lock;
 use handseal_server::{Fetcher, WebSocket};
 
+use crate::agent_id;
+
+/// Where a new key goes: to a signer or, with `true`, on disk even if the last was at a signer.
+pub type Place = (Option<OutsideSigner>, bool);
+
 static ALL: Mutex<Vec<Weak<Slot>>> = Mutex::new(Vec::new());
 
-pub(crate) struct Slot {
+/// A home with its signers and its background polls.
+pub struct Slot {
     location: Location,
     signers: Mutex<Signers>,
     home: Mutex<Option<Home>>,
@@ -28,7 +34,19 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub(crate) fn new(location: Location, signers: Signers, home: Home) -> Arc<Self> {
+    /// Opens a home or, given agents and perhaps an owner's key, makes one.
+    pub fn open(
+        location: Location,
+        init: Option<(Vec<String>, Option<String>)>,
+        signers: Signers,
+    ) -> Result<Arc<Self>> {
+        let options = signers.give(location.options()?);
+        let home = match init {
+            Some((agents, owner)) => {
+                options.init(agents, owner.as_deref().map(PublicKey::from_pasted).transpose()?)?
+            }
+            None => options.open()?,
+        };
         let slot = Arc::new(Self {
             location,
             signers: signers.into(),
@@ -42,10 +60,11 @@ impl Slot {
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&slot));
-        slot
+        Ok(slot)
     }
 
-    pub(crate) fn home(&self) -> Result<Home> {
+    /// The home, open and polling.
+    pub fn home(&self) -> Result<Home> {
         let home =
             kept(&self.home, || Ok(lock(&self.signers).give(self.location.options()?).open()?))?;
         kept(&self.polling, || {
@@ -61,10 +80,10 @@ impl Slot {
 
     /// Makes a `change` that gives `agent`, or with `None` the owner, a key in this place. If it
     /// is made, the home keeps the signer.
-    pub(crate) fn with_new_key<T>(
+    pub fn with_new_key<T>(
         &self,
         agent: Option<&AgentId>,
-        (signer, on_disk): (Option<OutsideSigner>, bool),
+        (signer, on_disk): Place,
         change: impl FnOnce(&Home) -> Result<T>,
     ) -> Result<T> {
         if signer.is_none() && !on_disk {
@@ -86,12 +105,19 @@ impl Slot {
         changed
     }
 
-    pub(crate) fn checker(&self) -> Result<Checker> {
+    /// The home's checker, which warns of a weak mode once.
+    pub fn checker(&self) -> Result<Checker> {
         kept(&self.checker, || Ok(self.home()?.checker()?))
     }
 
+    /// Signs the checkpoint that an open home owes, and waits for no poll or call in flight.
+    pub fn flush(&self) {
+        let home = lock(&self.home).clone();
+        home.inspect(Home::flush);
+    }
+
     /// The last handle to be dropped signs the checkpoint that the home owes.
-    pub(crate) fn close(&self) {
+    pub fn close(&self) {
         let mut checker = lock(&self.checker);
         // A poll holds the home, and perhaps its locks, which a fork must not inherit.
         if let Some(polling) = lock(&self.polling).take().flatten() {
@@ -111,15 +137,20 @@ impl Drop for Slot {
 
 /// The signers that a home is opened with each time.
 #[derive(Clone)]
-pub(crate) struct Signers {
+pub struct Signers {
     /// Each is an agent's or the owner's.
     current: Vec<(Option<AgentId>, OutsideSigner)>,
     former: Vec<OutsideSigner>,
 }
 
 impl Signers {
-    pub(crate) fn new(current: Vec<(Option<AgentId>, OutsideSigner)>) -> Self {
-        Self { current, former: Vec::new() }
+    /// Takes each signer with its agent's name or, for the owner's, none.
+    pub fn new(given: impl IntoIterator<Item = (Option<String>, OutsideSigner)>) -> Result<Self> {
+        let read = |(name, signer): (Option<String>, _)| Ok((agent_id(name.as_deref())?, signer));
+        Ok(Self {
+            current: given.into_iter().map(read).collect::<Result<_>>()?,
+            former: Vec::new(),
+        })
     }
 
     /// Makes `signer`, or with `None` the disk, the place for new keys of `agent`.
@@ -138,7 +169,8 @@ impl Signers {
     }
 }
 
-pub(crate) fn close_all() {
+/// Closes every home of the process.
+pub fn close_all() {
     lock(&ALL).iter().filter_map(Weak::upgrade).for_each(|slot| slot.close());
 }
 

@@ -1,0 +1,58 @@
+//! Verifying a home, an export or a proof.
+
+use std::path::Path;
+
+use anyhow::Result;
+use handseal::{
+    Bundle, Checkpoint, Clock, Error, Home, LedgerError, PublicKey, Report, SystemClock, Verifier,
+};
+use handseal_core::text;
+use rayon::ThreadPoolBuilder;
+
+/// The report as JSON, and the severity of its worst finding.
+pub type Verified = (String, Option<String>);
+
+/// The texts of checkpoints, partners' names with their keys, and the texts of bundles.
+pub type Given = (Vec<String>, Vec<(String, String)>, Vec<String>);
+
+/// Verifies a home's log.
+pub fn verify_home(home: &Home, given: &Given) -> Result<Verified> {
+    verify(home.verifier()?, given, |verifier| home.verify_with(verifier))
+}
+
+/// Verifies an export or a proof, and compares a proof with the `other` side's.
+pub fn verify_path(
+    path: &Path,
+    other: Option<&Path>,
+    owners: &[String],
+    given: &Given,
+) -> Result<Verified> {
+    let owners = owners.iter().map(|key| match PublicKey::from_pasted(key)? {
+        key if key.is_weak() => Err(Error::WeakKey.into()),
+        key => anyhow::Ok(key),
+    });
+    let verifier = Verifier::new(owners.collect::<Result<_, _>>()?, SystemClock.now());
+    verify(verifier, given, |verifier| match other {
+        Some(other) => handseal::verify_proofs(verifier, [path, other]),
+        None => handseal::verify_path(verifier, path),
+    })
+}
+
+fn verify(
+    mut verifier: Verifier<'static>,
+    (kept, partners, bundles): &Given,
+    read: impl FnOnce(Verifier<'_>) -> Result<Report, Error> + Send,
+) -> Result<Verified> {
+    for text in kept {
+        verifier = verifier.checkpoint(Checkpoint::parse(text)?);
+    }
+    for (name, key) in partners {
+        verifier = verifier.partner(name.parse()?, PublicKey::from_pasted(key)?);
+    }
+    for text in bundles {
+        verifier = verifier.bundle(Bundle::from_json(text::trim(text)).map_err(LedgerError::from)?);
+    }
+    // Rayon's global pool would have no threads after a fork, and checks would wait for it.
+    let report = ThreadPoolBuilder::new().build()?.install(|| read(verifier))?;
+    Ok((serde_json::to_string(&report)?, report.severity().map(|worst| worst.to_string())))
+}

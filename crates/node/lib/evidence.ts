@@ -1,0 +1,75 @@
+import { native, settle } from "./native.js";
+import { type Place, encode, noOthers, oneOrMore, pathOf } from "./text.js";
+
+/** One thing that is wrong. `issue` is stable; `record` is a position in the log. */
+export interface Finding {
+  issue: string;
+  severity: "warn" | "fail";
+  message: string;
+  record: number;
+  session_id?: string;
+  interaction_id?: string;
+}
+
+/** What `handseal verify --json` prints, with `ok` and `severity`. */
+export interface Report {
+  /** False if verification failed. */
+  ok: boolean;
+  /** That of the worst finding. */
+  severity: "warn" | "fail" | null;
+  integrity: { valid: boolean; records: number; issues: Finding[] };
+  completeness: { sessions_checked: number; sessions_complete: number; issues: Finding[] };
+  handoffs: {
+    handoffs_checked: number;
+    handoffs_valid: number;
+    handoffs_open: number;
+    key_revoked?: string[];
+    issues: Finding[];
+  };
+  messages: { messages_checked: number; messages_valid: number; issues: Finding[] };
+  evidence: {
+    chain_key: boolean;
+    owners: string[];
+    checkpoints: number[];
+    records_beyond_checkpoint: number;
+  };
+  signers?: { agent: string; owner: string; given: boolean }[];
+  notes?: string[];
+  [member: string]: unknown;
+}
+
+/** What an auditor knows from elsewhere. */
+export interface Trusted {
+  /** The texts of checkpoints that the log must extend. */
+  checkpoint?: string | Iterable<string>;
+  /** Other organisations' keys, by their names. */
+  partners?: Record<string, string>;
+  /** The texts of their later bundles. */
+  bundle?: string | Iterable<string>;
+}
+
+export interface VerifyOptions extends Trusted {
+  /** The public keys of the owners to trust. */
+  owner: string | Iterable<string>;
+  /** The other side's proof of the same handoff, which has to agree. */
+  other?: Place;
+}
+
+/** Verifies an export or a proof against owners' public keys, with no home and no secret. */
+export async function verify(path: Place, options: VerifyOptions): Promise<Report> {
+  if (options?.owner === undefined) throw new TypeError("verify takes a path and { owner }");
+  const { owner, other, ...rest } = options;
+  const given = encode([pathOf(path), pathOf(other), oneOrMore(owner), trusted(rest)]);
+  return readReport(JSON.parse(await settle(() => native.verify(given))));
+}
+
+/** @internal */
+export function trusted({ checkpoint, partners = {}, bundle, ...others }: Trusted): unknown {
+  noOthers(others);
+  return [oneOrMore(checkpoint), Object.entries(partners), oneOrMore(bundle)];
+}
+
+/** @internal */
+export function readReport([text, severity]: [string, Report["severity"]]): Report {
+  return { ...JSON.parse(text), ok: severity !== "fail", severity };
+}

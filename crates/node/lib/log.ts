@@ -1,0 +1,50 @@
+import type { When } from "./text.js";
+
+export type Outcome = "ok" | "flagged" | "denied";
+
+/** One record of the log, as it is stored. `Home.verify` says whether it is genuine. */
+export interface LogRecord {
+  seq: number;
+  time: Date;
+  action: string;
+  outcome: Outcome;
+  /** The sender or the author. For a message that did not verify, it is only a claim. */
+  identity: string | null;
+  /** The recipient. */
+  scope: string | null;
+  detail: unknown;
+  sessionId: string | null;
+  sessionSeq: number | null;
+}
+
+/** Which records are wanted. */
+export interface Query {
+  /** How many of the last. The default is 20, or all that are `since` then. */
+  n?: number;
+  agent?: string;
+  action?: string;
+  outcome?: Outcome;
+  since?: When;
+}
+
+/** What the access rules say of a pair. */
+export interface Access {
+  allowed: boolean;
+  /** The rule that admits it, or what to add. */
+  reason: string;
+}
+
+/** @internal */
+export function readLogRecord(line: Record<string, unknown>): LogRecord {
+  return {
+    seq: line.seq,
+    time: new Date(line.time as string),
+    action: line.action,
+    outcome: line.outcome,
+    identity: line.identity ?? null,
+    scope: line.scope ?? null,
+    detail: line.detail,
+    sessionId: line.session_id ?? null,
+    sessionSeq: line.session_seq ?? null,
+  } as LogRecord;
+}

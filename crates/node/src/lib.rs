@@ -1,0 +1,44 @@
+//! The addon of the Node package: the library's calls as promises of JSON text. The classes that
+//! users see are in `../lib`.
+
+pub mod call;
+pub mod home;
+pub mod promise;
+pub mod signer;
+
+use handseal::Sessions;
+use handseal_bindings::{evidence, handoff};
+use napi::Env;
+use napi_derive::napi;
+use serde_json::{from_str, to_string};
+
+use crate::promise::{Promise, failure, promise};
+
+/// The agent that a name or a session key names, by its form alone.
+#[napi]
+pub fn agent_name(name: String) -> napi::Result<String> {
+    let session = Sessions::default().typed(&name).map_err(|error| failure(&error.into()))?;
+    Ok(session.agent().to_string())
+}
+
+#[napi]
+pub fn clean(text: String) -> String {
+    handseal::clean(&text).into_owned()
+}
+
+#[napi]
+pub fn read_token(token: String) -> napi::Result<String> {
+    let read = || Ok(to_string(&handoff::read_token(&token)?)?);
+    read().map_err(|error| failure(&error))
+}
+
+/// `given` has the arguments of [`evidence::verify_path`], as a JSON array.
+#[napi]
+pub fn verify(env: &Env, given: String) -> napi::Result<Promise<'_>> {
+    let (path, other, owners, given): (String, Option<String>, Vec<_>, _) =
+        from_str(&given).map_err(promise::wrong_type)?;
+    promise(env, move || {
+        let other = other.as_ref().map(AsRef::as_ref);
+        Ok(to_string(&evidence::verify_path(path.as_ref(), other, &owners, &given)?)?)
+    })
+}
