@@ -6,7 +6,7 @@ use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 use handseal_identity::Nonce;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, HandoffId, Kind};
+use crate::{Error, HandoffId, Kind, ToolName};
 
 const MAX_REMARK_CHARS: usize = 500;
 
@@ -157,6 +157,11 @@ impl Step {
     pub fn terms(&self) -> Option<&Terms> {
         if let Self::Request { terms, .. } = self { Some(terms) } else { None }
     }
+
+    /// The tool that a request calls.
+    pub fn tool(&self) -> Option<&ToolName> {
+        self.terms()?.tool.as_ref()
+    }
 }
 
 /// The limits that a request sets.
@@ -168,6 +173,8 @@ pub struct Terms {
     pub deadline: Option<Timestamp>,
     /// How many more times the task may be handed on.
     pub hops: Option<u32>,
+    /// The worker's tool that is called. The task is then the call's arguments.
+    pub tool: Option<ToolName>,
 }
 
 /// How the work ended.

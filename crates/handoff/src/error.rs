@@ -2,7 +2,7 @@
 
 use handseal_core::{AgentId, Code, Digest, Timestamp};
 
-use crate::{Kind, State};
+use crate::{Kind, State, ToolName};
 
 /// Why a record was not read, made or admitted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,15 @@ pub enum Error {
         /// The time here.
         now: Timestamp,
     },
+    /// The request is for this tool, or for none, and was about to be taken on as something else.
+    #[error("{}", match .0 {
+        Some(tool) => format!("tool mismatch: the request is a call of the tool \"{tool}\", and can be taken on only as that"),
+        None => "tool mismatch: the request calls no tool".into(),
+    })]
+    Tool(Option<ToolName>),
+    /// A call was about to be taken on twice.
+    #[error("replay: this call has been taken on before")]
+    Replay,
     /// The record does not fit the handoff.
     #[error(transparent)]
     Violation(#[from] Violation),
@@ -52,6 +61,8 @@ impl Error {
             Self::Key(fault) => fault.code(),
             Self::KeyRevoked(_) => "key_revoked",
             Self::KeyRetired { .. } => "key_retired",
+            Self::Tool(_) => "tool_mismatch",
+            Self::Replay => "replay",
             Self::Violation(violation) => violation.issue(),
             Self::NoRandomness(_) => return Code::Unavailable,
         })

@@ -5,7 +5,7 @@ use handseal_identity::{Keyring, Nonce};
 
 use crate::{
     Body, Error, HandoffId, Kind, Payload, Record, Remark, RevokedStep, State, Status, Step,
-    Violation,
+    ToolName, Violation,
     rules::{Progress, admit},
 };
 
@@ -22,6 +22,9 @@ pub struct Handoff {
 pub enum Reply {
     /// Take on the task, as it was received.
     Ack(Payload),
+    /// Take on a call of this tool, with the arguments as they were received. Unlike other replies
+    /// it cannot be repeated, since a tool runs once for each.
+    AckCall(ToolName, Payload),
     /// Turn it down.
     Decline(Option<Remark>),
     /// Give the output.
@@ -36,7 +39,7 @@ impl Reply {
     /// The step that it makes.
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Ack(_) => Kind::Ack,
+            Self::Ack(_) | Self::AckCall(..) => Kind::Ack,
             Self::Decline(_) => Kind::Decline,
             Self::Result(..) => Kind::Result,
             Self::Accept(_) => Kind::Accept,
@@ -111,8 +114,17 @@ impl Handoff {
         let answers = earlier
             .and_then(|record| record.body().step.answers())
             .unwrap_or(self.progress.answered_by(kind));
+        let tool = self.request().body().step.tool();
         let step = match reply {
-            Reply::Ack(Payload(task)) => Step::Ack { answers, task },
+            // Or a rule for one tool would admit any task.
+            Reply::Ack(_) if tool.is_some() => return Err(Error::Tool(tool.cloned())),
+            Reply::AckCall(called, _) if tool != Some(&called) => {
+                return Err(Error::Tool(tool.cloned()));
+            }
+            Reply::AckCall(..) if earlier.is_some() => return Err(Error::Replay),
+            Reply::Ack(Payload(task)) | Reply::AckCall(_, Payload(task)) => {
+                Step::Ack { answers, task }
+            }
             Reply::Decline(reason) => Step::Decline { answers, reason },
             Reply::Result(Payload(output), status) => Step::Result { answers, output, status },
             Reply::Accept(Payload(output)) => Step::Accept { answers, output },

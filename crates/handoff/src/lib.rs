@@ -46,6 +46,7 @@ mod rules;
 mod signers;
 mod state;
 mod summary;
+mod tool;
 
 pub use body::{Body, Remark, Status, Step, Terms};
 pub use error::{Error, Violation};
@@ -60,3 +61,4 @@ pub use record::Record;
 pub use revoked::{RevokedStep, mark_descendants};
 pub use state::State;
 pub use summary::Summary;
+pub use tool::ToolName;

@@ -5,7 +5,7 @@ use std::{str::FromStr, time::Duration};
 use handseal_core::{AgentId, Timestamp, parse_duration};
 use handseal_identity::Nonce;
 
-use crate::{Body, Error, Handoff, HandoffId, Next, Payload, Step, Terms};
+use crate::{Body, Error, Handoff, HandoffId, Next, Payload, Step, Terms, ToolName};
 
 /// A request that is yet to be signed.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Opening {
     pub deadline: Option<Deadline>,
     /// How many more times the task may be handed on. A child inherits one fewer.
     pub hops: Option<u32>,
+    /// The tool that is called. An access rule with `tools` can then admit the request.
+    pub tool: Option<ToolName>,
 }
 
 /// When a result is due.
@@ -37,7 +39,15 @@ pub enum Deadline {
 impl Opening {
     /// A request with no terms.
     pub fn new(to: AgentId, task: impl Into<Payload>) -> Self {
-        Self { to, task: task.into(), id: None, parent: None, deadline: None, hops: None }
+        Self {
+            to,
+            task: task.into(),
+            id: None,
+            parent: None,
+            deadline: None,
+            hops: None,
+            tool: None,
+        }
     }
 
     /// Works out the request. `existing` and `parent` are the handoffs that `id` and `parent`
@@ -96,6 +106,7 @@ impl Opening {
             parent: self.parent.clone(),
             deadline: deadline.or_else(|| parent?.deadline),
             hops: self.hops.or_else(|| Some(parent?.hops?.saturating_sub(1))),
+            tool: self.tool.clone(),
         };
         Step::Request { task: self.task.0, terms }
     }

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! version type interaction_id author counterparty_id answers payload_hash result_hash
-//! text_hashes status reason parent deadline hops nonce time public_key signature
+//! text_hashes status reason parent deadline hops tool nonce time public_key signature
 //! ```
 //!
 //! The signature covers `handseal-handoff-v1`, a line feed, and the object without `signature` as
@@ -12,6 +12,8 @@
 //!
 //! Between organisations the version is 2, the first line is `handseal-partner-handoff-v1`, and each
 //! name is [written in full](Body::in_full). Only that version has `text_hashes`.
+//!
+//! A request with a `tool` has version 3 in place of 1, and 4 in place of 2.
 
 use std::{fmt, sync::OnceLock, time::Duration};
 
@@ -23,13 +25,15 @@ use handseal_identity::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Body, Error, HandoffId, Kind, Payload, Remark, RevokedStep, Status, Step, Terms,
+    Body, Error, HandoffId, Kind, Payload, Remark, RevokedStep, Status, Step, Terms, ToolName,
     id::TOKEN_PREFIX,
 };
 
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 const VERSION: u32 = 1;
 const PARTNER_VERSION: u32 = 2;
+const TOOL_VERSION: u32 = 3;
+const PARTNER_TOOL_VERSION: u32 = 4;
 const MAX_TEXTS: usize = 16;
 /// How long a request may be on its way after its key has retired. Its own date is no bound,
 /// since whoever finds the old key can choose that.
@@ -74,6 +78,8 @@ struct Wire {
     deadline: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hops: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<ToolName>,
     nonce: Nonce,
     time: Timestamp,
     public_key: PublicKey,
@@ -84,8 +90,7 @@ struct Wire {
 impl Body {
     /// Signs as the author.
     pub fn sign(self, key: &SigningKey) -> Record {
-        let record = self.try_sign(key).expect("a key in memory always signs");
-        Record { signature_holds: true.into(), ..record }
+        self.try_sign(key).expect("a key in memory always signs")
     }
 
     /// The same with any signer. [`Record::verify`] checks what that gave.
@@ -100,7 +105,12 @@ impl Body {
         texts: &[Payload],
         key: &dyn Signer,
     ) -> Result<Record, SignError> {
-        let (public_key, signature_holds) = (key.public(), OnceLock::new());
+        // What a key in this process signs needs no check.
+        let (key, signature_holds) = match key.in_memory() {
+            Some(key) => (key as &dyn Signer, true.into()),
+            None => (key, OnceLock::new()),
+        };
+        let public_key = key.public();
         let texts = Vec::from_iter(texts.iter().take(self.room_for_texts()).map(|text| text.0));
         let input = Wire::new(&self, &texts, public_key, None).signing_input();
         let (signature, hash) = (key.sign(&input)?, sha256(&input));
@@ -273,10 +283,15 @@ impl Wire {
         signature: Option<Signature>,
     ) -> Self {
         let (step, kind) = (&body.step, body.step.kind());
-        let Terms { parent, deadline, hops } = step.terms().cloned().unwrap_or_default();
+        let Terms { parent, deadline, hops, tool } = step.terms().cloned().unwrap_or_default();
         let is_task = matches!(kind, Kind::Request | Kind::Ack);
         Self {
-            version: if body.is_between_orgs() { PARTNER_VERSION } else { VERSION },
+            version: match (body.is_between_orgs(), &tool) {
+                (false, None) => VERSION,
+                (true, None) => PARTNER_VERSION,
+                (false, Some(_)) => TOOL_VERSION,
+                (true, Some(_)) => PARTNER_TOOL_VERSION,
+            },
             r#type: kind,
             interaction_id: body.id.clone(),
             author: body.author.clone(),
@@ -290,6 +305,7 @@ impl Wire {
             parent,
             deadline,
             hops,
+            tool,
             nonce: body.nonce.clone(),
             time: body.time,
             public_key,
@@ -307,6 +323,7 @@ impl Wire {
                     parent: self.parent.clone(),
                     deadline: self.deadline,
                     hops: self.hops,
+                    tool: self.tool.clone(),
                 },
             },
             Kind::Ack => Step::Ack { answers: answers?, task: task? },
@@ -331,7 +348,7 @@ impl Wire {
     fn signing_input(&self) -> Vec<u8> {
         let mut input = Vec::with_capacity(512);
         input.extend_from_slice(match self.version {
-            VERSION => b"handseal-handoff-v1\n",
+            VERSION | TOOL_VERSION => b"handseal-handoff-v1\n",
             _ => b"handseal-partner-handoff-v1\n",
         });
         serde_json::to_writer(&mut input, self).expect("a record has string keys only");
@@ -350,9 +367,9 @@ impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         use serde::de::Error;
         let Object(mut wire) = Object::<Wire>::deserialize(deserializer)?;
-        if !(VERSION..=PARTNER_VERSION).contains(&wire.version) {
+        if !(VERSION..=PARTNER_TOOL_VERSION).contains(&wire.version) {
             return Err(Error::custom(format_args!(
-                "it has version {}, and this handseal reads versions 1 and 2",
+                "it has version {}, and this handseal reads versions 1 to 4",
                 wire.version
             )));
         }

@@ -4,7 +4,7 @@ use handseal_core::{AgentId, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    Body, HandoffId, Record, RevokedStep, State, Status, Terms,
+    Body, HandoffId, Record, RevokedStep, State, Status, Terms, ToolName,
     rules::{Progress, admit},
 };
 
@@ -28,6 +28,9 @@ pub struct Summary {
     pub from: AgentId,
     /// Who was asked.
     pub to: AgentId,
+    /// The tool that was called, if one was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<ToolName>,
     /// The time of the request.
     pub requested_at: Timestamp,
     /// The time of the latest record.
@@ -49,7 +52,7 @@ impl Summary {
     /// The summary of a handoff that has only this request. `None` for any other record.
     pub fn open(request: &Record, parent_checked: bool, now: Timestamp) -> Option<Self> {
         let Body { id, author, counterparty, step, time, .. } = request.body();
-        let Terms { parent, deadline, hops } = step.terms()?.clone();
+        let Terms { parent, deadline, hops, tool } = step.terms()?.clone();
         Some(Self {
             interaction_id: id.clone(),
             state: State::Requested,
@@ -58,6 +61,7 @@ impl Summary {
             status: None,
             from: author.clone(),
             to: counterparty.clone(),
+            tool,
             requested_at: *time,
             updated_at: *time,
             deadline,

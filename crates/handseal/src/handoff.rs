@@ -20,7 +20,7 @@
 
 pub use handseal_handoff::{
     Body, Deadline, Error, Handoff, HandoffId, Kind, Opening, Payload, Record, Remark, Reply,
-    RevokedStep, State, Status, Step, Summary, Terms, Violation,
+    RevokedStep, State, Status, Step, Summary, Terms, ToolName, Violation,
 };
 pub use handseal_ledger::{Family, Handoffs};
 

@@ -9,11 +9,10 @@ use handseal_core::{AgentId, OrgName};
 use handseal_gateway::flow::Note;
 use handseal_handoff::{
     Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Payload, Record, Reply, State,
-    Summary, Violation,
+    Summary, ToolName, Violation,
 };
 use handseal_identity::{Keyring, Signer};
 use handseal_payload::{Field, validate_verbatim};
-use handseal_policy::Party;
 use query::{Family, find, revocations};
 use serde_json::json;
 
@@ -30,25 +29,49 @@ use crate::{
 #[derive(Clone)]
 pub struct Handoffs(pub(crate) Arc<Index>, pub(crate) Vec<Payload>);
 
+/// The other agent's reply to a step, which can share that step's commit.
+#[doc(hidden)]
+pub struct FollowUp<'a> {
+    pub author: &'a AgentId,
+    pub key: &'a dyn Signer,
+    pub reply: &'a Reply,
+}
+
+/// A step, and its follow-up if that was logged with it.
+type Taken = (Record, Option<Record>);
+
 impl Handoffs {
     /// Has each step for a partner sign that these [plain texts](Record::texts) are in its content.
     pub fn quoting(self, texts: Vec<Payload>) -> Self {
         Self(self.0, texts)
     }
 
-    /// Opens a handoff in `author`'s name. The policy must let that agent message the other.
+    /// Opens a handoff in `author`'s name. The policy must let that agent message the other, or
+    /// call the tool that `opening` names.
     pub fn request(
         &self,
         author: &AgentId,
         key: &dyn Signer,
         opening: &Opening,
     ) -> Result<Record, Error> {
+        Ok(self.request_then(author, key, opening, None)?.0)
+    }
+
+    /// The same, and logs `then` with it if that can be done at once.
+    #[doc(hidden)]
+    pub fn request_then(
+        &self,
+        author: &AgentId,
+        key: &dyn Signer,
+        opening: &Opening,
+        then: Option<&FollowUp<'_>>,
+    ) -> Result<Taken, Error> {
         let read = |lookup: &mut Lookup<'_>| {
             let keys = self.revocations();
             let existing = find_any(lookup, opening.id.as_ref(), &keys)?;
             Ok((existing, find_any(lookup, opening.parent.as_ref(), &keys)?))
         };
-        self.take(key, read, |existing, parent, writer| {
+        self.take(key, then, read, |existing, parent, writer| {
             existing.iter().chain(&parent).try_for_each(|it| it.check_keys(Kind::Request))?;
             let next = opening.prepare(author, existing, parent, writer.now());
             alert_on(next, writer, existing, author, Kind::Request)
@@ -63,9 +86,22 @@ impl Handoffs {
         id: &HandoffId,
         reply: Reply,
     ) -> Result<Record, Error> {
+        Ok(self.reply_then(author, key, id, reply, None)?.0)
+    }
+
+    /// The same, and logs `then` with it if that can be done at once.
+    #[doc(hidden)]
+    pub fn reply_then(
+        &self,
+        author: &AgentId,
+        key: &dyn Signer,
+        id: &HandoffId,
+        reply: Reply,
+        then: Option<&FollowUp<'_>>,
+    ) -> Result<Taken, Error> {
         let read =
             |lookup: &mut Lookup<'_>| Ok((find_any(lookup, Some(id), &self.revocations())?, None));
-        self.take(key, read, move |handoff, _, writer| {
+        self.take(key, then, read, move |handoff, _, writer| {
             let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;
             handoff.check_keys(reply.kind())?;
             let next = handoff.prepare(author, reply.clone(), writer.now());
@@ -215,37 +251,64 @@ impl Handoffs {
     fn take(
         &self,
         key: &dyn Signer,
+        then: Option<&FollowUp<'_>>,
         read: impl Fn(&mut Lookup<'_>) -> Result<(Option<Handoff>, Option<Handoff>), Error>,
         judge: impl Fn(Option<&Handoff>, Option<&Handoff>, &mut Writer<'_>) -> Result<Next, Error>,
-    ) -> Result<Record, Error> {
+    ) -> Result<Taken, Error> {
         let mut signed: Option<Record> = None;
-        let sign = |body: Body, org: Option<OrgName>, key: &dyn Signer| {
-            let body = org.iter().try_fold(body, Body::in_full)?;
-            Ok::<_, Error>(body.try_sign_with_texts(&self.1, key)?.seen_from(org.as_ref()))
-        };
         loop {
             let attempt = self.0.look_up_and_try(&read, |(so_far, parent), writer| {
                 let (so_far, parent) = (so_far.as_ref(), parent.as_ref());
                 let body = match judge(so_far, parent, writer)? {
                     Next::Repeat(first) => {
-                        return check_own_key(&first, writer).map(|()| ControlFlow::Break(first));
+                        return check_own_key(&first, writer)
+                            .map(|()| ControlFlow::Break((first, None)));
                     }
                     Next::New(body) => body,
                 };
                 let org = writer.keys_in_force().org().cloned();
                 let still_fits = |it: &Record| Handoff::admits(it.body(), so_far, parent).is_ok();
                 let record = match (key.in_memory(), signed.take().filter(still_fits)) {
-                    (Some(key), _) => sign(body, org, key)?,
+                    (Some(key), _) => self.sign(body, org.as_ref(), key)?,
                     (None, Some(record)) => record,
                     (None, None) => return Ok(ControlFlow::Continue((body, org))),
                 };
-                self.append(writer, record, Note::refused).map(ControlFlow::Break)
+                let record = self.append(writer, record, Note::refused)?;
+                let next = then.and_then(|then| self.follow(writer, so_far, &record, then));
+                Ok(ControlFlow::Break((record, next)))
             })?;
             match attempt {
-                ControlFlow::Break(record) => return Ok(record),
-                ControlFlow::Continue((body, org)) => signed = Some(sign(body, org, key)?),
+                ControlFlow::Break(taken) => return Ok(taken),
+                ControlFlow::Continue((body, org)) => {
+                    signed = Some(self.sign(body, org.as_ref(), key)?)
+                }
             }
         }
+    }
+
+    fn sign(&self, body: Body, org: Option<&OrgName>, key: &dyn Signer) -> Result<Record, Error> {
+        let body = org.into_iter().try_fold(body, Body::in_full)?;
+        Ok(body.try_sign_with_texts(&self.1, key)?.seen_from(org))
+    }
+
+    /// Appends `then` after `step`. `None` if its key is outside the process, or if it fails: taken
+    /// alone, it will say why.
+    fn follow(
+        &self,
+        writer: &mut Writer<'_>,
+        before: Option<&Handoff>,
+        step: &Record,
+        then: &FollowUp<'_>,
+    ) -> Option<Record> {
+        let key = then.key.in_memory()?;
+        let handoff = match before.cloned() {
+            Some(mut handoff) => handoff.push(step.clone()).map(|()| handoff),
+            None => Handoff::open(step.clone()),
+        };
+        let next = handoff.ok()?.prepare(then.author, then.reply.clone(), writer.now());
+        let Ok(Next::New(body)) = next else { return None };
+        let record = self.sign(body, writer.keys_in_force().org(), key).ok()?;
+        self.append(writer, record, Note::refused).ok()
     }
 
     /// Appends a record that the rules have admitted, if the registry and the policy allow it.
@@ -263,8 +326,10 @@ impl Handoffs {
         if body.step.kind() == Kind::Request {
             let settings = self.0.ledger.source.settings();
             writer.record_rules(&settings)?;
-            if let Err(pair) = settings.policy.check(Party::agent(from), Party::agent(to)) {
-                writer.append(&refusal(from, to.as_str(), &["not-allowed"]).event())?;
+            let tool = body.step.tool().map(ToolName::as_str);
+            if let Err(pair) = settings.policy.check_request(from, to, tool) {
+                writer
+                    .append(&refusal(from, to.as_str(), &["not-allowed"]).calling(tool).event())?;
                 return Err(Error::NotAllowed(pair));
             }
             // Or no answer could be recorded.
@@ -276,13 +341,18 @@ impl Handoffs {
     }
 }
 
-/// The other agent reads a new handoff's id and a step's reason, so the text rules apply to both.
+/// The other agent reads a new handoff's id and tool, and a step's reason, so the text rules apply.
 /// The verifier does not apply them: a record keeps the verdict under which it was logged.
 fn check_words(body: &Body) -> Result<(), Refusal> {
     let checked = match body.step.reason() {
         Some(reason) => validate_verbatim(Field::Other("the reason"), &reason.to_string()),
         None if body.step.kind() == Kind::Request => {
-            validate_verbatim(Field::Other("the handoff's id"), body.id.as_str())
+            validate_verbatim(Field::Other("the handoff's id"), body.id.as_str()).and_then(|()| {
+                let check = |tool: &ToolName| {
+                    validate_verbatim(Field::Other("the tool's name"), tool.as_str())
+                };
+                body.step.tool().map_or(Ok(()), check)
+            })
         }
         None => Ok(()),
     };

@@ -42,7 +42,7 @@ pub use checker::{Checker, output::VerdictOutput};
 pub use error::{Error, StreamError};
 pub use events::{AppEvent, EventCounter, EventSession, Events};
 pub use evidence::Evidence;
-pub use handoffs::{Handoffs, query::Family};
+pub use handoffs::{FollowUp, Handoffs, query::Family};
 pub use keys::{
     KeysInForce,
     source::{ConfiguredKeys, KeySource, Keys},

@@ -115,7 +115,11 @@ impl Policy {
         };
         self.find(from.agent, to.agent, None)
             .or_else(|| is_spawned().then_some(Admission::Subagent))
-            .ok_or_else(|| NotAllowed { from: from.agent.clone(), to: to.agent.clone() })
+            .ok_or_else(|| NotAllowed {
+                from: from.agent.clone(),
+                to: to.agent.clone(),
+                tool: None,
+            })
     }
 
     /// What admits a call of one of `to`'s tools: a rule for that tool, or one for any message.
@@ -126,6 +130,24 @@ impl Policy {
         tool: &str,
     ) -> Option<Admission<'_>> {
         self.find(from, to, Some(tool))
+    }
+
+    /// Judges a handoff request, which may be a call of one of `to`'s tools.
+    pub fn check_request(
+        &self,
+        from: &AgentId,
+        to: &AgentId,
+        tool: Option<&str>,
+    ) -> Result<(), NotAllowed> {
+        let refused =
+            || NotAllowed { from: from.clone(), to: to.clone(), tool: tool.map(Into::into) };
+        self.find(from, to, tool).map(drop).ok_or_else(refused)
+    }
+
+    /// Whether a rule, or a pattern given to [`allow`](Self::allow), lets anybody call this tool.
+    pub fn offers(&self, to: &AgentId, tool: &str) -> bool {
+        let has = |side: &[Pattern]| side.iter().any(|pattern| pattern.matches_agent(to));
+        has(&self.allow) || self.rules.iter().any(|rule| has(&rule.to) && rule.covers(Some(tool)))
     }
 
     /// A line for each thing that it admits.
@@ -144,11 +166,7 @@ impl Policy {
         } else if from == to {
             return Some(Admission::Itself);
         }
-        let covers =
-            |tools: &Vec<Pattern>| tool.is_some_and(|tool| tools.iter().any(|it| it.matches(tool)));
-        let applies = |number: usize| {
-            number == PEERS || self.rules[number - 1].tools.as_ref().is_none_or(covers)
-        };
+        let applies = |number: usize| number == PEERS || self.rules[number - 1].covers(tool);
         Some(match self.index().first(from, to, applies)? {
             PEERS => Admission::Peers,
             number => Admission::Rule(number - 1, &self.rules[number - 1]),
@@ -220,20 +238,33 @@ impl<'a> Party<'a> {
 
 /// No rule admits the pair.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("agent \"{from}\" may not message \"{to}\": {}", self.advice())]
+#[error("{}: {}", self.refusal(), self.advice())]
 pub struct NotAllowed {
     /// The sender.
     pub from: AgentId,
     /// The recipient.
     pub to: AgentId,
+    /// The recipient's tool that was called, if one was.
+    pub tool: Option<Box<str>>,
 }
 
 impl NotAllowed {
+    /// What is refused, without the advice on how to admit it.
+    pub fn refusal(&self) -> String {
+        let Self { from, to, tool } = self;
+        match tool {
+            Some(tool) => format!("agent \"{from}\" may not call the tool {tool:?} of \"{to}\""),
+            None => format!("agent \"{from}\" may not message \"{to}\""),
+        }
+    }
+
     fn advice(&self) -> String {
-        let Self { from, to } = self;
-        let rule = format!("add {{ from: \"{from}\", to: \"{to}\" }} to agents.messaging.rules");
+        let Self { from, to, tool } = self;
+        let tools = tool.as_ref().map(|tool| format!(", tools: {tool:?}")).unwrap_or_default();
+        let rule =
+            format!("add {{ from: \"{from}\", to: \"{to}\"{tools} }} to agents.messaging.rules");
         match (from.org(), to.org()) {
-            (None, None) => {
+            (None, None) if tool.is_none() => {
                 rule + " or, for both directions, set tools.agentToAgent.enabled and list both in tools.agentToAgent.allow"
             }
             (Some(_), Some(_)) => {
@@ -255,7 +286,7 @@ mod tests {
         let subagent = |agent| Party { agent, subagent: true };
         assert_eq!(policy.check(Party::agent(&parent), subagent(&child)), Ok(()));
         assert_eq!(policy.check(subagent(&child), Party::agent(&parent)), Ok(()));
-        let refused = Err(NotAllowed { from: child.clone(), to: parent.clone() });
+        let refused = Err(NotAllowed { from: child.clone(), to: parent.clone(), tool: None });
         assert_eq!(policy.check(Party::agent(&child), Party::agent(&parent)), refused);
         assert_eq!(policy.check(Party::agent(&child), subagent(&parent)), refused);
     }

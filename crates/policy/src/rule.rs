@@ -42,6 +42,13 @@ impl Rule {
         Ok(Self { tools: Some(checked("tools", tools.collect(), is_name, advice)?), ..self })
     }
 
+    /// Whether it is for a call of `tool` or, given none, for a message.
+    pub(crate) fn covers(&self, tool: Option<&str>) -> bool {
+        let has =
+            |tools: &Vec<Pattern>| tool.is_some_and(|tool| tools.iter().any(|it| it.matches(tool)));
+        self.tools.as_ref().is_none_or(has)
+    }
+
     /// The patterns for agents, on either side.
     pub fn patterns(&self) -> impl Iterator<Item = &str> {
         self.from.iter().chain(&self.to).map(Pattern::as_str)

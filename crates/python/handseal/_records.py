@@ -34,6 +34,8 @@ class Record:
     time: datetime
     token: str = field(repr=False)
     """The record as one line of URL-safe text, for another home."""
+    tool: str | None = None
+    """The MCP tool that a request calls."""
 
     @staticmethod
     def claimed_by(token: str) -> "Record":
@@ -52,7 +54,7 @@ def read_record(text: str, token: str) -> Record:
         deadline=read_time(members["deadline"]) if "deadline" in members else None,
         time=read_time(members["time"]),
         token=token,
-        **{name: members.get(name) for name in ("status", "reason", "parent", "hops")},
+        **{name: members.get(name) for name in ("status", "reason", "parent", "hops", "tool")},
     )
 
 

@@ -15,6 +15,7 @@ class _WhereItApplies(TypedDict, total=False):
     overdue: bool
     status: Literal["done", "failed"]
     parent_checked: bool
+    tool: str
 
 
 # `from` is a keyword, so a class cannot declare it.

@@ -122,7 +122,8 @@ fn story(record: &Record) -> String {
     let (body, step) = (record.signed_body(), &record.signed_body().step);
     let mut story =
         format!("the {} by \"{}\" to \"{}\"", step.kind(), body.author, body.counterparty);
-    if let Step::Request { terms: Terms { parent, deadline, hops }, .. } = step {
+    if let Step::Request { terms: Terms { parent, deadline, hops, tool }, .. } = step {
+        story.extend(tool.as_ref().map(|tool| format!(" for the tool {:?}", tool.as_str())));
         story.extend(parent.as_ref().map(|id| format!(" under {id}")));
         story.extend(deadline.map(|time| format!(" due {time}")));
         story.extend(hops.map(|hops| format!(" with {hops} hops")));

@@ -11,7 +11,7 @@ use handseal_audit::{
     },
 };
 use handseal_core::{AgentId, Digest, SessionKey, Sessions, Timestamp, text};
-use handseal_handoff::Body;
+use handseal_handoff::{Body, ToolName};
 use handseal_identity::{Envelope, sha256};
 use handseal_policy::{Party, Policy};
 
@@ -126,11 +126,16 @@ impl RulesPass {
     }
 
     /// Why a handoff request should not have been logged. No mode admits one that the rules forbid.
-    pub(crate) fn request(&mut self, Body { author, counterparty, .. }: &Body) -> Option<String> {
+    pub(crate) fn request(
+        &mut self,
+        Body { author, counterparty, step, .. }: &Body,
+    ) -> Option<String> {
         let rules = self.judging()?;
-        rules.policy.check(Party::agent(author), Party::agent(counterparty)).err()?;
+        let tool = step.tool().map(ToolName::as_str);
+        rules.policy.check_request(author, counterparty, tool).err()?;
+        let what = tool.map(|tool| format!(" for the tool {tool:?}")).unwrap_or_default();
         Some(format!(
-            "the rules of record {} do not let \"{author}\" ask \"{counterparty}\"",
+            "the rules of record {} do not let \"{author}\" ask \"{counterparty}\"{what}",
             rules.at
         ))
     }

@@ -203,6 +203,10 @@ fn describe(record: &Record<'_>) -> String {
         lost.to_string()
     } else if let Some(Ok(policy)) = PolicyRecord::read(record) {
         describe_rules(policy)
+    } else if let Ok(step) = record.detail::<handseal::handoff::Record>()
+        && let Some(tool) = step.body().step.tool()
+    {
+        format!("{}  tool {:?}", step.id(), tool.as_str())
     } else if let Some(session) = &record.session_id {
         format!("session {session} #{}", record.session_seq.unwrap_or_default())
     } else if let Ok(About { interaction_id, message }) = record.detail() {

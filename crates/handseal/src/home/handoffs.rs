@@ -1,5 +1,7 @@
 //! A home's handoffs, and the steps that its agents take in them.
 
+mod calls;
+
 use handseal_handoff::{
     Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary,
     Violation,

@@ -131,7 +131,7 @@ fn attempt(home: &Home, (name, kind, flaw, hops): (u8, u8, u8, Option<u32>)) -> 
     let content = Digest([u8::from(flaw == 1); 32]);
     let parent = name.checked_sub(1).map(handoff);
     let step = match kind {
-        0 => Step::Request { task: content, terms: Terms { parent, deadline: None, hops } },
+        0 => Step::Request { task: content, terms: Terms { parent, hops, ..Terms::default() } },
         1 => Step::Ack { answers, task: content },
         2 => Step::Result { answers, output: content, status: Status::Done },
         3 => Step::Accept { answers, output: content },

@@ -40,5 +40,6 @@ mod stream;
 mod support;
 mod takeover;
 mod tampering;
+mod tool_calls;
 mod unsupported;
 mod vectors;

@@ -66,7 +66,7 @@ impl Show {
 }
 
 fn headline(handoff: &Summary) -> String {
-    let Summary { interaction_id, from, to, state, .. } = handoff;
+    let Summary { interaction_id, from, to, tool, state, .. } = handoff;
     let remarks = [
         (handoff.overdue, ", overdue"),
         (*state == State::Accepted && handoff.status == Some(Status::Failed), " as failed"),
@@ -75,7 +75,8 @@ fn headline(handoff: &Summary) -> String {
     ];
     let remarks: String =
         remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect();
-    format!("{interaction_id}  {from} -> {to}  {state}{remarks}")
+    let tool = tool.as_ref().map(|tool| format!("  tool {:?}", tool.as_str())).unwrap_or_default();
+    format!("{interaction_id}  {from} -> {to}{tool}  {state}{remarks}")
 }
 
 fn step(record: &Record) -> io::Result<()> {

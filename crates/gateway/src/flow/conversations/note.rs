@@ -73,6 +73,12 @@ impl Note {
         Self::new(action::GATEWAY_REFUSAL, Outcome::Denied, Some(agent), to, what)
     }
 
+    /// Names the tool, if what was refused is a call of one.
+    pub fn calling(mut self, tool: Option<&str>) -> Self {
+        self.detail.message.extend(tool.map(|tool| format!(", for the tool {tool}")));
+        self
+    }
+
     /// Whether the rules had a say in it.
     pub fn is_refusal(&self) -> bool {
         self.action == action::GATEWAY_REFUSAL
