@@ -14,7 +14,7 @@ use std::{
 use group_commit::Queue;
 use handseal_core::{Clock, SystemClock, Timestamp, lock};
 use handseal_gateway::{
-    Caller, Decision, Inspection, Mode, Reason, Request, Settings, Verdict, flow::Note,
+    Caller, Decision, Inspection, Malformed, Mode, Reason, Request, Settings, Verdict, flow::Note,
 };
 use handseal_identity::{Envelope, Keyring, RegistryFault};
 use handseal_replay::{Batch, NonceEntry};
@@ -43,7 +43,7 @@ struct Shared {
     ledger: Arc<Ledger>,
     index: Arc<Index>,
     nonces: Mutex<Nonces>,
-    queue: Queue<Inspection, Decided>,
+    queue: Queue<Vec<Inspection>, Vec<Decided>>,
     recorder: Recorder,
     last_batch: Mutex<Option<Instant>>,
     /// When and why the last commit failed, if it did.
@@ -97,6 +97,15 @@ impl Checker {
         self.inspector(Caller::Agent)
             .read(json)
             .map_or_else(Verdict::refused, |inspection| self.conclude(inspection))
+    }
+
+    /// [`check_json`](Self::check_json) for several requests, which share one sync. The verdicts
+    /// are in the same order.
+    pub fn check_all(&self, requests: &[impl AsRef<[u8]>]) -> Vec<Verdict> {
+        let inspector = self.inspector(Caller::Agent);
+        let read = |bytes| inspector.read(str::from_utf8(bytes).map_err(Malformed::from)?);
+        let inspected = requests.iter().map(|request| read(request.as_ref()));
+        in_order(inspected, |batch| self.conclude_together(batch), Verdict::refused)
     }
 
     /// Checks a response to `question`, which its recipient signed. One that is signed as that needs
@@ -191,9 +200,21 @@ impl Checker {
     }
 
     fn conclude(&self, inspection: Inspection) -> Verdict {
-        match self.0.queue.submit(inspection, |batch| self.decide_and_commit(batch, &[]).0) {
-            Some(decided) => decided.release(),
-            None => Verdict::refused(Reason::Unavailable("the store panicked".into())),
+        self.conclude_together(vec![inspection]).pop().expect("each request gets a verdict")
+    }
+
+    /// Commits these, with those of the other callers that wait.
+    fn conclude_together(&self, own: Vec<Inspection>) -> Vec<Verdict> {
+        let count = own.len();
+        let commit = |callers: Vec<Vec<Inspection>>| {
+            let counts = Vec::from_iter(callers.iter().map(Vec::len));
+            let all = callers.into_iter().flatten().collect();
+            let mut decided = self.decide_and_commit(all, &[]).0.into_iter();
+            counts.into_iter().map(|count| decided.by_ref().take(count).collect()).collect()
+        };
+        match self.0.queue.submit(own, commit) {
+            Some(decided) => decided.into_iter().map(Decided::release).collect(),
+            None => vec![Verdict::refused(Reason::Unavailable("the store panicked".into())); count],
         }
     }
 
@@ -279,6 +300,22 @@ impl Checker {
         }
         (Decided::all(decisions, &places, cause.as_ref()), cause.is_none())
     }
+}
+
+/// Has `conclude` answer the requests that could be read, and puts the others' refusals between.
+fn in_order<T>(
+    batch: impl Iterator<Item = Result<Inspection, Reason>>,
+    conclude: impl FnOnce(Vec<Inspection>) -> Vec<T>,
+    refuse: impl Fn(Reason) -> T,
+) -> Vec<T> {
+    let (mut requests, mut refusals) = (Vec::new(), Vec::new());
+    for item in batch {
+        refusals.push(item.as_ref().err().cloned());
+        requests.extend(item);
+    }
+    let mut concluded = conclude(requests).into_iter();
+    let answer = |refusal: Option<Reason>| refusal.map(&refuse).or_else(|| concluded.next());
+    refusals.into_iter().filter_map(answer).collect()
 }
 
 fn decide(

@@ -11,6 +11,7 @@ from typing import Any, cast, final
 
 from . import _native
 from ._agent import Agent
+from ._checks import check_soon, encoded
 from ._events import Session, encode
 from ._evidence import one_or_more, trusted
 from ._keys import Keys, Place, remote
@@ -106,12 +107,11 @@ class Home(Keys, Log, Partners):
 
     def check(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
-        if not isinstance(request, str | bytes):
-            request = json.dumps(request, ensure_ascii=False, separators=(",", ":"))
-        if isinstance(request, str):
-            # A lone surrogate is for the check to reject.
-            request = request.encode(errors="surrogatepass")
-        return read_verdict(*self._native.check(request, None))
+        return read_verdict(*self._native.check(encoded(request), None))
+
+    async def check_async(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
+        """The same. Checks that are in flight together share threads and syncs."""
+        return await check_soon(self._native, encoded(request))
 
     def handoff_record(self, token: str) -> Record:
         """Checks a record made in another home, and logs it unless it is here already."""
@@ -165,7 +165,6 @@ class Home(Keys, Log, Partners):
         """For adapters: each text inside the boundary. Refuses one that breaks a text rule."""
         return self._native.enclose(signer, texts)
 
-    check_async = in_thread(check)
     handoff_record_async = in_thread(handoff_record)
     handoff_show_async = in_thread(handoff_show)
     handoff_list_async = in_thread(handoff_list)

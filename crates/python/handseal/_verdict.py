@@ -67,18 +67,29 @@ class Rejected(Verdict):
         return False
 
 
-def read_verdict(text: str, recipient: Any) -> Delivered | Rejected:
-    members = json.loads(text)
-    return (Rejected if members["decision"] == "reject" else Delivered)(
-        decision=members["decision"],
-        verified=members["verified"],
-        sender=members["sender"],
-        reasons=tuple(Reason(**reason) for reason in members["reasons"]),
-        message=members["message"],
-        context=members["extraSystemPrompt"],
-        recipient=recipient,
-        session=members["sessionKey"],
-        wrapped=members["wrapped"],
-        attachments=tuple(members.get("attachments", ())),
-        audit=members["audit"],
+def read_verdict(
+    decision: Any,
+    verified: bool,
+    sender: str | None,
+    reasons: str | None,
+    message: Any,
+    context: str | None,
+    recipient: Any,
+    session: Any,
+    wrapped: bool,
+    attachments: str | None,
+    audit: str | None,
+) -> Delivered | Rejected:
+    return (Rejected if decision == "reject" else Delivered)(
+        decision,
+        verified,
+        sender,
+        tuple(Reason(**reason) for reason in json.loads(reasons)) if reasons else (),
+        message,
+        context,
+        recipient,
+        session,
+        wrapped,
+        tuple(json.loads(attachments)) if attachments else (),
+        audit,
     )

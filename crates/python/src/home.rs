@@ -7,10 +7,10 @@ use handseal::{
     gateway::Malformed,
 };
 use handseal_ledger::EventCounter;
-use pyo3::prelude::*;
-use serde_json::{to_string, value::RawValue};
+use pyo3::{prelude::*, pybacked::PyBackedBytes};
+use serde_json::value::RawValue;
 
-use crate::{call::call, signer, slot::Slot};
+use crate::{call::call, signer, slot::Slot, verdict::Members};
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Home(pub(crate) Arc<Slot>);
@@ -112,13 +112,7 @@ impl Home {
         })
     }
 
-    /// The verdict, and the agent that gets the delivery.
-    fn check(
-        &self,
-        py: Python<'_>,
-        request: &[u8],
-        question: Option<&str>,
-    ) -> PyResult<(String, Option<String>)> {
+    fn check(&self, py: Python<'_>, request: &[u8], question: Option<&str>) -> PyResult<Members> {
         call(py, || {
             let verdict =
                 match (str::from_utf8(request), question.map(Envelope::from_json).transpose()?) {
@@ -129,9 +123,15 @@ impl Home {
                     },
                     (Err(cause), _) => Verdict::refused(Malformed::from(cause)),
                 };
-            let recipient = verdict.delivery().map(|to| to.session().agent().to_string());
-            Ok((to_string(&verdict)?, recipient))
+            Ok(Members(verdict))
         })
+    }
+
+    fn check_all(&self, py: Python<'_>, requests: Vec<PyBackedBytes>) -> PyResult<Vec<Members>> {
+        let checked = call(py, || Ok(self.0.checker()?.check_all(&requests)));
+        // With the GIL, which they need.
+        drop(requests);
+        Ok(checked?.into_iter().map(Members).collect())
     }
 
     /// Applies the text rules and the boundary to the parts of a message whose signer is proven.

@@ -13,6 +13,7 @@ mod partners;
 mod signer;
 mod slot;
 mod text;
+mod verdict;
 
 use std::{ffi::OsString, io::Write};
 

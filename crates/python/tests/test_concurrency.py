@@ -151,3 +151,46 @@ def test_a_database_that_is_away_is_no_refusal():
     with pytest.raises(handseal.StoreError) as error:
         researcher.handoff_request("writer", "task")
     assert "hunter2" not in str(error.value)
+
+
+def test_checks_in_flight_together_each_get_their_own_verdict(home, researcher):
+    requests = [researcher.sign("writer", f"No. {n}.") for n in range(300)]
+
+    async def main():
+        mixed = [each for request in requests for each in (request, b"\xff", request)]
+        return await asyncio.gather(*map(home.check_async, mixed))
+
+    verdicts = asyncio.run(main())
+    for n in range(300):
+        first, malformed, second = verdicts[3 * n : 3 * n + 3]
+        replayed, delivered = sorted([first, second], key=bool)
+        assert f"No. {n}." in delivered.message
+        assert [malformed.reasons[0].code, replayed.reasons[0].code] == ["malformed", "replay"]
+    assert home.verify()["messages"]["messages_valid"] == 300
+
+
+def test_a_cancelled_check_leaves_the_rest_of_its_batch_alone(home, researcher):
+    requests, release = [researcher.sign("writer", f"No. {n}") for n in range(3)], threading.Event()
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        asyncio.get_running_loop().run_in_executor(None, release.wait)
+        first, *rest = [asyncio.create_task(home.check_async(request)) for request in requests]
+        await asyncio.sleep(0)
+        first.cancel()
+        release.set()
+        return await asyncio.wait_for(asyncio.gather(*rest), 60)
+
+    assert all(asyncio.run(main()))
+    assert home.check(requests[0]).reasons[0].code == "replay"
+
+
+def test_every_check_of_a_batch_hears_that_the_home_is_damaged(home):
+    home.close()
+    Path("state/handseal.json").write_text("{")
+
+    async def main():
+        checks = [home.check_async("{}") for _ in range(3)]
+        return await asyncio.gather(*checks, return_exceptions=True)
+
+    assert [type(error) for error in asyncio.run(main())] == [handseal.HomeError] * 3

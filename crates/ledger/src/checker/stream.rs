@@ -11,9 +11,10 @@ use handseal_gateway::{Caller, Inspection, Reason, Verdict};
 use rayon::prelude::*;
 
 use super::{
-    Checker,
+    Checker, in_order,
     json_values::{JsonValues, Value},
     output::{Callback, Pending, VerdictOutput},
+    recorder::Decided,
 };
 use crate::StreamError;
 
@@ -158,19 +159,13 @@ impl Checker {
         &self,
         batch: impl Iterator<Item = Inspected>,
     ) -> (Vec<Verdict>, Vec<Option<u64>>) {
-        let (mut requests, mut refusals) = (Vec::new(), Vec::new());
-        for item in batch {
-            refusals.push(item.as_ref().err().cloned());
-            requests.extend(item);
-        }
-        let mut decided = self.decide_and_commit(requests, &[]).0.into_iter().map(|decided| {
-            let position = decided.position();
-            (decided.release(), position)
-        });
-        let refused = |reason| (Verdict::refused(reason), None);
-        refusals
-            .into_iter()
-            .filter_map(|refusal| refusal.map(refused).or_else(|| decided.next()))
-            .unzip()
+        let conclude = |requests| {
+            let release = |decided: Decided| {
+                let position = decided.position();
+                (decided.release(), position)
+            };
+            self.decide_and_commit(requests, &[]).0.into_iter().map(release).collect()
+        };
+        in_order(batch, conclude, |reason| (Verdict::refused(reason), None)).into_iter().unzip()
     }
 }
