@@ -1,10 +1,12 @@
+import { availableParallelism } from "node:os";
+
 import { type NativeHome, settle } from "./native.js";
 import { type Printed, type Verdict, readVerdict } from "./verdict.js";
 
-/** One has its signatures checked while the other waits for the disk. */
-const BATCHES = 2;
-/** The most that share a sync. It also bounds one turn of the event loop. */
-const MAX_BATCH = 512;
+/** One for each core's signatures, and one that waits for the disk meanwhile. */
+const BATCHES = Math.min(availableParallelism(), 16) + 1;
+/** Bounds one turn of the event loop. */
+const MAX_BATCH = 256;
 /** U+D800 in the bytes that UTF-8 forbids, which the check rejects as it does any such. */
 const LONE_SURROGATE = Uint8Array.of(0xed, 0xa0, 0x80);
 
@@ -14,7 +16,7 @@ interface Check {
   reject: (error: unknown) => void;
 }
 
-/** Gathers the checks in flight into batches, each of which takes one thread and one sync. */
+/** Gathers the checks in flight into batches, which take a thread each and share syncs. */
 export class Checks {
   readonly #home: NativeHome;
   readonly #waiting: Check[] = [];

@@ -12,6 +12,7 @@ mod log;
 mod partners;
 mod signer;
 mod text;
+mod verdict;
 
 use std::{ffi::OsString, io::Write};
 

@@ -7,13 +7,14 @@ use std::{
     time::Duration,
 };
 
-use handseal_gateway::{Caller, Inspection, Malformed, Reason, Verdict};
+use handseal_gateway::{Caller, Inspection, Reason, Verdict};
 use rayon::prelude::*;
 
 use super::{
-    Checker,
+    Checker, in_order,
     json_values::{JsonValues, Value},
     output::{Callback, Pending, VerdictOutput},
+    recorder::Decided,
 };
 use crate::StreamError;
 
@@ -75,24 +76,6 @@ impl Checker {
                 committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             answered.map_err(StreamError::Output).and(read)
         })
-    }
-
-    /// Checks requests as they came off the wire, on all cores, and gives their verdicts in order.
-    /// Up to 512 share one sync. Bytes that are not a request are rejected.
-    pub fn check_all(&self, requests: &[impl AsRef<[u8]> + Sync]) -> Vec<Verdict> {
-        let mut verdicts = Vec::with_capacity(requests.len());
-        for requests in requests.chunks(MAX_COMMIT) {
-            let inspector = self.inspector(Caller::Agent);
-            let inspect = |bytes| {
-                inspector.read(str::from_utf8(AsRef::as_ref(bytes)).map_err(Malformed::from)?)
-            };
-            let inspected = match requests {
-                [only] => vec![inspect(only)],
-                many => many.par_iter().map(inspect).collect(),
-            };
-            verdicts.extend(self.conclude_all(inspected.into_iter()).0);
-        }
-        verdicts
     }
 
     fn answer_all(
@@ -176,19 +159,13 @@ impl Checker {
         &self,
         batch: impl Iterator<Item = Inspected>,
     ) -> (Vec<Verdict>, Vec<Option<u64>>) {
-        let (mut requests, mut refusals) = (Vec::new(), Vec::new());
-        for item in batch {
-            refusals.push(item.as_ref().err().cloned());
-            requests.extend(item);
-        }
-        let mut decided = self.decide_and_commit(requests, &[]).0.into_iter().map(|decided| {
-            let position = decided.position();
-            (decided.release(), position)
-        });
-        let refused = |reason| (Verdict::refused(reason), None);
-        refusals
-            .into_iter()
-            .filter_map(|refusal| refusal.map(refused).or_else(|| decided.next()))
-            .unzip()
+        let conclude = |requests| {
+            let release = |decided: Decided| {
+                let position = decided.position();
+                (decided.release(), position)
+            };
+            self.decide_and_commit(requests, &[]).0.into_iter().map(release).collect()
+        };
+        in_order(batch, conclude, |reason| (Verdict::refused(reason), None)).into_iter().unzip()
     }
 }
