@@ -40,6 +40,7 @@ pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};
 pub use record::{Event, InSession, MAX_RECORD_BYTES, Malformed, Outcome, Record};
 pub use report::{
-    CompletenessPass, Evidence, HandoffsPass, IntegrityPass, MessagesPass, Report, Vouched,
+    CompletenessPass, EventCounts, Evidence, HandoffsPass, IntegrityPass, MessagesPass, Report,
+    Vouched,
 };
 pub use tree::Tree;

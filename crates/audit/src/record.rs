@@ -31,12 +31,23 @@ pub struct Event<'a, Detail> {
     /// For an application's event: its session, and its number there.
     #[serde(flatten)]
     pub session: Option<InSession<'a>>,
+    /// For an application's event: the [signature](crate::records::event) of `identity`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signed: Option<&'a RawValue>,
 }
 
 impl<'a, Detail> Event<'a, Detail> {
     /// An event that ended well and names nobody.
     pub fn new(action: &'a str, detail: &'a Detail) -> Self {
-        Self { action, outcome: Outcome::Ok, identity: None, scope: None, detail, session: None }
+        Self {
+            action,
+            outcome: Outcome::Ok,
+            identity: None,
+            scope: None,
+            detail,
+            session: None,
+            signed: None,
+        }
     }
 }
 
@@ -100,6 +111,9 @@ pub struct Record<'a> {
     pub session_id: Option<String>,
     /// See [`InSession::session_seq`].
     pub session_seq: Option<u64>,
+    /// See [`Event::signed`].
+    #[serde(borrow)]
+    pub signed: Option<&'a RawValue>,
 }
 
 impl<'a> Record<'a> {

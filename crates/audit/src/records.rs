@@ -1,6 +1,7 @@
 //! The records that handseal itself writes: their action names, and the shape of their details.
 
 pub mod action;
+pub mod event;
 pub mod keys;
 pub mod message;
 pub mod partner;

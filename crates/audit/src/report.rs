@@ -22,6 +22,9 @@ pub struct Report {
     pub handoffs: HandoffsPass,
     /// Whether the logged envelopes are genuine.
     pub messages: MessagesPass,
+    /// The events that name an agent. Findings about them are among those about messages.
+    #[serde(skip_serializing_if = "EventCounts::is_empty")]
+    pub events: EventCounts,
     /// What the log was checked with. An air-trust store has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
@@ -33,6 +36,24 @@ pub struct Report {
     pub new_since: Option<u64>,
     /// What a reader should know that is no fault, such as what could not be checked.
     pub notes: Vec<String>,
+}
+
+/// How many of an application's events name an agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct EventCounts {
+    /// Those that have a signature.
+    pub signed: u64,
+    /// Of those, the ones that are that agent's word.
+    pub valid: u64,
+    /// Those that have none, and so are only the word of whoever logged them.
+    pub unsigned: u64,
+}
+
+impl EventCounts {
+    /// Whether no event names an agent.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Report {

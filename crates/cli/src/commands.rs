@@ -70,7 +70,6 @@ pub(crate) enum Command {
     Partners(partners::Partners),
     #[command(subcommand)]
     Rules(rules::Rules),
-    #[command(subcommand)]
     Handoff(handoff::Handoff),
     Verify(verify::Verify),
     Report(report::Report),

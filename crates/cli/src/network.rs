@@ -1,6 +1,7 @@
 //! What the commands that use a gateway have in common.
 
 use std::{
+    env,
     ffi::OsString,
     io,
     path::{self, PathBuf},
@@ -9,8 +10,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use handseal::{
-    Code, Error, GatewayAddress, Home, Location,
+    Agent, Code, Error, GatewayAddress, Home, Location, SessionKey,
     flow::{Answer, Cause, Client, Follower, Polling, Status},
+    handoff::{Handoff, HandoffId, Record},
 };
 use handseal_server::{Fetcher, WebSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,6 +21,7 @@ use crate::{Exit, input, output};
 
 /// The variables in which `agent` tells a command about its run.
 pub(crate) const CHAIN: &str = "HANDSEAL_CHAIN";
+pub(crate) const HANDOFF: &str = "HANDSEAL_HANDOFF";
 pub(crate) const SESSION: &str = "HANDSEAL_SESSION";
 
 /// Where the gateway is.
@@ -29,6 +32,24 @@ pub(crate) struct Remote {
     gateway: Option<String>,
     #[command(flatten)]
     pub(crate) certificates: Certificates,
+}
+
+/// The gateway, for a command that otherwise uses the home's own log.
+#[derive(clap::Args)]
+pub(crate) struct RemoteLog {
+    /// Use this gateway's log [default: in a run or a joined home that gateway's, else the home's own]
+    #[arg(long, value_name = "URL", global = true)]
+    gateway: Option<String>,
+    /// A PEM file: the only certificates to trust for the gateway [default: the system's roots]
+    #[arg(long, env = "HANDSEAL_CA", value_name = "FILE", value_parser = input::any_path(), global = true)]
+    ca: Option<PathBuf>,
+}
+
+impl From<RemoteLog> for Remote {
+    fn from(RemoteLog { gateway, ca }: RemoteLog) -> Self {
+        let of_run = || env::var(SESSION).and(env::var("HANDSEAL_GATEWAY")).ok();
+        Self { gateway: gateway.or_else(of_run), certificates: Certificates { ca } }
+    }
 }
 
 /// Whom to trust for TLS.
@@ -61,6 +82,33 @@ impl Remote {
 
     pub(crate) fn socket(&self, home: &Home) -> Result<WebSocket> {
         socket(&self.address(home)?)
+    }
+
+    /// Has `agent` keep its handoffs in the gateway's log, if one was given or the home has joined one.
+    pub(crate) fn carry(&self, home: &Home, agent: Agent) -> Result<Agent> {
+        Ok(if self.is_known(home)? { agent.through(self.socket(home)?) } else { agent })
+    }
+
+    /// Logs a step where `carry` would. Returns whether it is new, and the record with the names that it has here.
+    pub(crate) fn record(&self, home: &Home, token: &str) -> Result<(bool, Record)> {
+        let record = home.as_known(&Record::from_token(token).map_err(Error::from)?)?;
+        if !self.is_known(home)? {
+            return Ok((home.record(&record)?, record));
+        }
+        let party = [&record.body().counterparty, &record.body().author]
+            .into_iter()
+            .find(|it| home.has_key(it));
+        let party = party.context("only one of its two agents can hand it to the gateway, and this home has neither's key")?;
+        let agent = self.carry(home, home.agent(party.as_str())?)?;
+        let has_it =
+            |handoff: Handoff| handoff.records().iter().any(|it| it.hash() == record.hash());
+        let is_new = !agent.handoff(record.id()).is_ok_and(has_it);
+        agent.handoff_id(&record)?;
+        Ok((is_new, record))
+    }
+
+    pub(crate) fn is_known(&self, home: &Home) -> Result<bool> {
+        Ok(self.is_given() || home.gateway()?.is_some())
     }
 
     /// The variables by which another process, in any folder, finds the same gateway.
@@ -103,12 +151,18 @@ impl Drop for Following {
 
 /// The session given, or else that of the run which this command is in.
 pub(crate) fn sender(from: Option<String>) -> Result<String> {
-    from.or_else(|| std::env::var(SESSION).ok()).context("name the sender with --from")
+    from.or_else(|| env::var(SESSION).ok()).context("name the sender with --from")
+}
+
+/// The handoff of the run that this command is in, if `agent` is the one that took it on.
+pub(crate) fn parent(agent: &Agent) -> Option<HandoffId> {
+    let runner = SessionKey::named_agent(&env::var(SESSION).ok()?)?;
+    env::var(HANDOFF).ok().filter(|_| runner == *agent.id())?.parse().ok()
 }
 
 /// Continues the chain of the run that this command is in, if it is in one.
 pub(crate) fn in_run(client: Client) -> Client {
-    std::env::var(CHAIN).into_iter().fold(client, Client::in_chain)
+    env::var(CHAIN).into_iter().fold(client, Client::in_chain)
 }
 
 /// Makes a refusal of the sender's key an answer, so that a script gets its JSON.

@@ -1,6 +1,8 @@
 //! The sending side of an agent or of the operator.
 
 mod connection;
+mod handoff;
+mod log;
 pub(crate) mod record;
 pub(crate) mod run;
 pub(crate) mod sync;
@@ -14,9 +16,9 @@ use std::{
 };
 
 use connection::{ClientConnection, Events};
-use handseal_core::{SessionKey, lock};
+use handseal_core::{AgentId, SessionKey, lock};
 use handseal_gateway::{
-    Attachment, Draft, Reason, Reasons, Refusal, Request, Unsendable,
+    Attachment, Draft, Mode, Reason, Reasons, Refusal, Request, Unsendable,
     flow::protocol::{
         compose, encode,
         frame::{Answer, Cause, Routing, Signed, Status, Withheld, with_signed},
@@ -24,6 +26,7 @@ use handseal_gateway::{
         receive::Asked,
     },
 };
+use handseal_handoff::{HandoffId, Record};
 use handseal_identity::{Binding, Link, random, sha256};
 use trust::Trust;
 
@@ -49,6 +52,8 @@ pub struct Client {
     transport: Arc<dyn Transport>,
     connection: Arc<Mutex<Option<Arc<ClientConnection>>>>,
     chain: Option<String>,
+    /// The handoff that those it opens are a part of.
+    parent: Option<HandoffId>,
 }
 
 /// A message to send. Write `..Message::new(to, text)` when you build one.
@@ -66,6 +71,11 @@ pub struct Message {
     pub timeout: Duration,
     /// Sending again with the same key fetches the first answer, and starts no second run.
     pub idempotency_key: Option<String>,
+    /// Asks for one run and its reply, with no further turn and no announce.
+    pub once: bool,
+    /// The same, and makes the text the task of a handoff, whose result is the reply. The two
+    /// agents' clients sign each step, and the gateway logs them.
+    pub handoff: bool,
 }
 
 impl Message {
@@ -79,6 +89,8 @@ impl Message {
             sibling: None,
             timeout,
             idempotency_key: None,
+            once: false,
+            handoff: false,
         }
     }
 }
@@ -135,13 +147,19 @@ impl Client {
     ) -> Self {
         let agent = session.as_ref().map(|it| it.agent().clone());
         let trust = Trust::new(credentials, agent, &*transport).into();
-        Self { trust, session, transport, connection: Arc::default(), chain: None }
+        Self { trust, session, transport, connection: Arc::default(), chain: None, parent: None }
     }
 
     /// Makes each message continue the [`chain`](crate::Assignment::chain) of a run. A [`Run`](crate::Run)'s
     /// own client does so already.
     pub fn in_chain(self, chain: impl Into<String>) -> Self {
         Self { chain: Some(chain.into()), ..self }
+    }
+
+    /// Makes each handoff that it opens by a message a part of this one. A [`Run`](crate::Run)'s own
+    /// client does so already.
+    pub fn under(self, parent: Option<HandoffId>) -> Self {
+        Self { parent, ..self }
     }
 
     /// Sends a message and waits for the first reply.
@@ -155,6 +173,16 @@ impl Client {
     pub fn send_with(&self, message: Message) -> Result<Answer, Error> {
         self.catch_up();
         let to = self.session_named(&message.to)?;
+        let can_hand_over = self.session.is_some()
+            && message.sibling.is_none()
+            && self.trust.credentials.settings().mode != Mode::Off;
+        if message.handoff && !can_hand_over {
+            return Err(Error::Usage(
+                "a handoff's task is an agent's signed message: not the operator's, not peer chat, and not in mode off",
+            ));
+        }
+        let once = (message.once || message.handoff) && message.sibling.is_none();
+        let worker = message.handoff.then(|| to.agent().clone());
         let (draft, wait) = match message.sibling {
             Some(attachments) => {
                 (Draft::sibling(to.agent().clone(), &message.text, attachments), Duration::ZERO)
@@ -164,7 +192,12 @@ impl Client {
                 message.timeout.min(MAX_WAIT),
             ),
         };
-        self.submit(&draft, self.routing(message.idempotency_key)?, wait)
+        self.submit(
+            &draft,
+            Routing { once, ..self.routing(message.idempotency_key)? },
+            wait,
+            worker.as_ref(),
+        )
     }
 
     /// Starts a sub-agent. Its result is announced to this client's session.
@@ -188,7 +221,7 @@ impl Client {
             ))
         };
         let child = if named.is_subagent() { named.clone() } else { fresh()? };
-        self.submit(&Draft::new(child, task.text), routing, Duration::ZERO)
+        self.submit(&Draft::new(child, task.text), routing, Duration::ZERO, None)
     }
 
     /// For the operator: agents' answers to announces, each as a verdict in JSON, until the
@@ -266,19 +299,32 @@ impl Client {
     }
 
     /// Sends until there is an answer. The idempotency key makes each further attempt harmless.
-    fn submit(&self, draft: &Draft, mut routing: Routing, wait: Duration) -> Result<Answer, Error> {
+    /// With a `worker`, the message is the task of a handoff to that agent.
+    fn submit(
+        &self,
+        draft: &Draft,
+        mut routing: Routing,
+        wait: Duration,
+        worker: Option<&AgentId>,
+    ) -> Result<Answer, Error> {
         let (began, run_id, mut lost) =
             (Instant::now(), routing.idempotency_key.clone(), None::<Instant>);
         let answer = |status, reasons| Ok(Answer::new(status, &run_id, reasons));
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut opened) = (Backoff::default(), None::<Record>);
         loop {
-            let request = match self.sign(draft.clone(), &routing) {
+            let request = match self.sign(draft.clone(), &routing, worker.is_some()) {
                 Err(Error::Unsendable(Unsendable::Rejected(reasons))) if lost.is_none() => {
                     self.report_refusal(draft, &reasons);
                     return answer(Status::Rejected, Cause::all(&reasons));
                 }
                 signed => signed?,
             };
+            let link = request.envelope().ok().and_then(|it| it.binding()?.opening());
+            if let (Some(worker), Some(link), None) = (worker, link, &opened) {
+                let signed =
+                    opened.insert(self.request_for(link, worker.clone(), request.text_hash())?);
+                routing.handoff_request = Some(signed.token());
+            }
             let left = if lost.is_none() {
                 wait
             } else {
@@ -286,20 +332,22 @@ impl Client {
             };
             routing.timeout_seconds = Some(left.as_secs_f64());
             let cause = match self.connection() {
-                Ok(connection) => match self.attempt(&connection, &request, &routing, left) {
-                    // A gateway without its state cannot say what became of the earlier attempt.
-                    Ok(unsure) if lost.is_some() && is_outage(&unsure) => {
-                        return answer(Status::Error, unsure.reasons);
-                    }
-                    Ok(answer) => return Ok(answer),
-                    Err(was_accepted) => {
-                        connection.close();
-                        if was_accepted {
-                            lost = None;
+                Ok(connection) => {
+                    match self.attempt(&connection, &request, &routing, left, opened.as_ref()) {
+                        // A gateway without its state cannot say what became of the earlier attempt.
+                        Ok(unsure) if lost.is_some() && is_outage(&unsure) => {
+                            return answer(Status::Error, unsure.reasons);
                         }
-                        "the connection ended".to_owned()
+                        Ok(answer) => return Ok(answer),
+                        Err(was_accepted) => {
+                            connection.close();
+                            if was_accepted {
+                                lost = None;
+                            }
+                            "the connection ended".to_owned()
+                        }
                     }
-                },
+                }
                 // A gateway drops its connections when it takes over from another.
                 Err(Error::Unreachable(error))
                     if error.kind() == std::io::ErrorKind::ConnectionAborted =>
@@ -337,7 +385,7 @@ impl Client {
     }
 
     /// The nonce names the idempotency key, so the recipient knows a retry for what it is.
-    fn sign(&self, draft: Draft, routing: &Routing) -> Result<Request, Error> {
+    fn sign(&self, draft: Draft, routing: &Routing, is_handoff: bool) -> Result<Request, Error> {
         let (credentials, settings) = (&*self.trust.credentials, self.trust.credentials.settings());
         let reviewed = match &self.session {
             // The gateway that would see to this may be the partner's.
@@ -354,6 +402,8 @@ impl Client {
             (reviewed.link(&routing.idempotency_key), routing.label.as_deref().map(compose::label));
         let binding = match routing.lane {
             Some(_) if self.session.is_some() => Binding::Task(link, Link::label(label.as_deref())),
+            _ if is_handoff => Binding::Handoff(link),
+            _ if routing.once && self.session.is_some() => Binding::Question(link),
             _ => Binding::Message(link),
         };
         credentials.seal(reviewed, Some(binding))
@@ -366,10 +416,11 @@ impl Client {
         request: &Request,
         routing: &Routing,
         wait: Duration,
+        handoff: Option<&Record>,
     ) -> Result<Answer, bool> {
         let run_id = &routing.idempotency_key;
         let limit = self.trust.credentials.settings().max_frame_bytes();
-        if request.to_json().len() + 4096 > limit {
+        if request.to_json().len() + 8192 > limit {
             return Ok(Answer::new(
                 Status::Rejected,
                 run_id,
@@ -402,16 +453,19 @@ impl Client {
                     Err(failure) => (failure.details, Signed::default()),
                 };
             was_accepted = answer.status == Status::Accepted;
+            handoff.iter().filter(|_| was_accepted).for_each(|request| self.note_accepted(request));
             if !was_accepted || wait.is_zero() {
                 // The reply may have taken longer than a joined home trusts its keys.
                 if self.trust.follower.as_ref().is_some_and(|home| home.check_expiry().is_err()) {
                     self.trust.sync(&*self.transport);
                 }
                 connection.meet(&self.trust, signed.request.as_ref());
+                let reply = handoff.and(signed.request.as_ref()).map(Request::text_hash);
                 let asked = Asked { from: self.session.as_ref(), request };
                 let record = |once| self.trust.take(vec![once]);
                 let mut answer = self.trust.check(|own| own.answer(&asked, answer, signed, record));
                 answer.run_id.clone_from(run_id);
+                handoff.iter().for_each(|request| self.conclude(request.id(), &mut answer, reply));
                 return Ok(answer);
             }
         }

@@ -1,9 +1,35 @@
 //! Why a gateway did not start, or a client sent nothing.
 
 use handseal_core::{Code, InvalidAgentId};
-use handseal_gateway::{Unsendable, flow::Unreadable};
+use handseal_gateway::{
+    Unsendable,
+    flow::{Unreadable, protocol::frame::Cause},
+};
 use handseal_identity::{NoRandomness, SignError};
 use handseal_store::StoreError;
+
+/// The codes for which a gateway's log refuses a step or an event. After any other, try again.
+const REFUSALS: &[&str] = &[
+    "bad-signature",
+    "broken_link",
+    "conflicting_records",
+    "counterparty_mismatch",
+    "duplicate_nonce",
+    "key_retired",
+    "key_revoked",
+    "malformed",
+    "not-allowed",
+    "orphaned_response",
+    "out_of_order",
+    "parent_violation",
+    "partner-expired",
+    "payload_mismatch",
+    "recipient-mismatch",
+    "registry",
+    "revoked",
+    "stale",
+    "unknown-sender",
+];
 
 /// Why something was not done. A message that a gateway refuses is no error: it gets an answer.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +65,12 @@ pub enum Error {
     /// The gateway was reached, and did not take the keys or give its own.
     #[error("the gateway did not sync: {0}")]
     NotSynced(String),
+    /// The gateway did not log a step or an event.
+    #[error("the gateway refused it: {}", .0.message)]
+    Refused(Cause),
+    /// A message cannot be sent in this way.
+    #[error("{0}")]
+    Usage(&'static str),
     /// No thread could be started.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
@@ -72,11 +104,21 @@ impl Error {
             Self::GatewayRunning | Self::State(_) => Code::Setup,
             Self::Expired(_) => Code::Refused("partner-expired"),
             Self::Denied(_) | Self::NotRegistered(_) => Code::Refused("unauthenticated"),
-            Self::AgentId(_) => Code::Malformed,
+            Self::Refused(Cause { code, .. }) => REFUSALS
+                .iter()
+                .find(|known| *known == code)
+                .map_or(Code::Unavailable, |it| Code::Refused(it)),
+            Self::AgentId(_) | Self::Usage(_) => Code::Malformed,
             Self::Unsendable(cause) => cause.code(),
             Self::Ledger(cause) => cause.code(),
             Self::Host(code, _) => *code,
             _ => Code::Unavailable,
         }
+    }
+}
+
+impl From<handseal_handoff::Error> for Error {
+    fn from(refusal: handseal_handoff::Error) -> Self {
+        Self::Ledger(refusal.into())
     }
 }

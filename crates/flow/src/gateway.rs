@@ -6,6 +6,7 @@ pub(crate) mod connection;
 mod election;
 mod event_loop;
 mod leader;
+mod log_calls;
 mod packet;
 mod relay;
 pub(crate) mod repair;

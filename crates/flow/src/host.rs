@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{Digest, OrgName, SessionKey, Timestamp};
 use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed, Settings};
+use handseal_handoff::Record;
 use handseal_identity::{
     Binding, Envelope, Link, Nonce, PartnerUpdate, PublicKey, RegistryFault, Signer,
 };
@@ -75,6 +76,11 @@ pub trait Credentials: Send + Sync {
     /// Has [`keys`](Self::keys) catch up with what others have logged of partners, and logs what is
     /// new in these updates. It is called only for messages between organisations.
     fn keep_partners(&self, _updates: Vec<PartnerUpdate>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Logs the steps of a handoff that goes through a partner's gateway, so that each side's log has them.
+    fn keep_steps(&self, _steps: &[Record]) -> Result<(), Error> {
         Ok(())
     }
 

@@ -192,6 +192,11 @@ impl Request {
             || self.context().is_some_and(has_header)
     }
 
+    /// The SHA-256 of the message alone, by which a handoff names it as a task or a result.
+    pub fn text_hash(&self) -> Digest {
+        handseal_identity::sha256(self.text.as_bytes())
+    }
+
     /// A string parameter that handseal does not read itself, such as `idempotencyKey`.
     /// No signature covers it.
     fn string_param(&self, name: &str) -> Option<String> {

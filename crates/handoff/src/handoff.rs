@@ -105,6 +105,15 @@ impl Handoff {
         }
     }
 
+    /// Fails unless a result could follow.
+    pub fn check_open(&self) -> Result<(), Error> {
+        let (kind, state) = (Kind::Result, self.state());
+        self.check_keys(kind)?;
+        (state == State::Acknowledged)
+            .then_some(())
+            .ok_or(Violation::OutOfOrder { kind, state }.into())
+    }
+
     /// Works out the record in which `author` would make this reply.
     pub fn prepare(&self, author: &AgentId, reply: Reply, now: Timestamp) -> Result<Next, Error> {
         let (kind, earlier) = (reply.kind(), self.record(reply.kind()));

@@ -20,17 +20,22 @@ pub struct HandoffId(Box<str>);
 impl HandoffId {
     /// A version 4 UUID.
     pub fn random() -> Result<Self, NoRandomness> {
-        Ok(Self(
-            uuid::Builder::from_random_bytes(random()?)
+        random().map(Self::uuid)
+    }
+
+    /// The UUID that has these bytes, but for the bits of its version.
+    pub fn uuid(bytes: [u8; 16]) -> Self {
+        Self(
+            uuid::Builder::from_random_bytes(bytes)
                 .into_uuid()
                 .hyphenated()
                 .encode_lower(&mut [0; 36])
                 .into(),
-        ))
+        )
     }
 
     /// The organisation whose id it is, if it ends in `@` and such a name.
-    pub(crate) fn org(&self) -> Option<OrgName> {
+    pub fn org(&self) -> Option<OrgName> {
         OrgName::exact(self.0.rsplit_once('@')?.1).ok()
     }
 

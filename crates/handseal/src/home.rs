@@ -31,7 +31,7 @@ use handseal_store::{FileStore, Store};
 use layout::Layout;
 use serde::Serialize;
 
-use crate::{AppEvent, Checker, Config, Error, EventSession, Filter, Tail};
+use crate::{AppEvent, Checker, Config, Error, EventSession, Events, Filter, Mode, Tail};
 
 /// The finding, and the start-up warning, for a mode that is not set to enforce.
 const WEAK_MODE: &str = "secure-defaults.agent-message-signing";
@@ -184,8 +184,10 @@ impl Home {
     }
 
     /// Logs an event, with `detail` as it is given. Returns its position in the log.
+    ///
+    /// If it names an agent whose key this home has, that agent signs it.
     pub fn append_event(&self, event: AppEvent<'_>, detail: &impl Serialize) -> Result<u64, Error> {
-        Ok(self.checker.events().append(event, detail)?)
+        Ok(self.events().append(event, detail)?)
     }
 
     /// Settles who came first to `action`, among all the processes that share the log, and returns
@@ -219,7 +221,18 @@ impl Home {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn start_session(&self, id: &str, agent: Option<AgentId>) -> Result<EventSession, Error> {
-        Ok(self.checker.events().start_session(id, agent)?)
+        Ok(self.events().start_session(id, agent)?)
+    }
+
+    fn events(&self) -> Events {
+        let home = self.clone();
+        self.checker.events().signed_by(move |agent| {
+            let is_signing = agent.org().is_none() && home.files.settings().mode != Mode::Off;
+            let key = is_signing.then(|| layout::read_key(&home.files.layout.agent_key(agent)))?;
+            let key =
+                key.inspect_err(|error| tracing::warn!("an event is logged unsigned: {error}"));
+            Some(Arc::new(key.ok()??))
+        })
     }
 
     /// Moves the log in `files`, with its live nonces and its gateway's state, into this home's

@@ -25,6 +25,10 @@ pub struct Link([u8; 16]);
 pub enum Binding {
     /// It opens an exchange, or is peer chat. Each retry has the same link.
     Message(Link),
+    /// It opens an exchange that ends with the first reply.
+    Question(Link),
+    /// The same, and it is the task of the handoff that the link names.
+    Handoff(Link),
     /// It is a task for a sub-agent, with the link of its label.
     Task(Link, Link),
     /// It replies to the linked message.
@@ -65,6 +69,11 @@ impl Link {
         Self::of(&("handseal-label-v1", label))
     }
 
+    /// Its 16 bytes.
+    pub fn bytes(self) -> [u8; 16] {
+        self.0
+    }
+
     fn of(values: &impl Serialize) -> Self {
         let hash = sha256_json(values);
         Self(std::array::from_fn(|at| hash.0[at]))
@@ -89,6 +98,8 @@ impl Binding {
         let link = Link::at(rest, 0)?;
         let binding = match kind {
             "m-" => Self::Message(link),
+            "q-" => Self::Question(link),
+            "h-" => Self::Handoff(link),
             "t-" => Self::Task(link, Link::at(rest, LINK_CHARS)?),
             "r-" => Self::Reply(link),
             "s-" => Self::Response(link),
@@ -106,6 +117,19 @@ impl Binding {
         (rest.len() == length).then_some(binding)
     }
 
+    /// Its link, if it opens an exchange.
+    pub fn opening(self) -> Option<Link> {
+        match self {
+            Self::Message(link) | Self::Question(link) | Self::Handoff(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// Whether its sender wants one reply, and no turn or announce step after that.
+    pub fn is_once(self) -> bool {
+        matches!(self, Self::Question(_) | Self::Handoff(_))
+    }
+
     /// A nonce that says this. A reply has just one, so a second reply is a replay.
     pub fn nonce(self) -> Result<Nonce, NoRandomness> {
         let tail = match self {
@@ -120,6 +144,8 @@ impl Binding {
     pub fn stem(self) -> String {
         let (kind, link) = match self {
             Self::Message(link) => ('m', link),
+            Self::Question(link) => ('q', link),
+            Self::Handoff(link) => ('h', link),
             Self::Task(link, _) => ('t', link),
             Self::Reply(link) => ('r', link),
             Self::Response(link) => ('s', link),

@@ -72,6 +72,11 @@ impl TrustedKeys {
             self.state(&revocation);
         }
         self.registry_signer.take_if(|owner| !self.lineage.was_trusted_at(*owner, time));
+        self.current()
+    }
+
+    /// The agents' keys for the record that was last moved to.
+    pub fn current(&self) -> &Keyring {
         if self.registry_signer.is_some() { &self.keyring } else { &self.no_keys }
     }
 

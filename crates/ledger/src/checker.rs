@@ -117,7 +117,7 @@ impl Checker {
 
     /// The way to log an application's own events.
     pub fn events(&self) -> Events {
-        Events(self.0.index.clone())
+        Events(self.0.index.clone(), None)
     }
 
     /// The way to checkpoints, exports and proofs.

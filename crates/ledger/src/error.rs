@@ -6,7 +6,7 @@ use handseal_audit::{Break, StoreError, Unwritable};
 use handseal_core::Code;
 use handseal_gateway::InvalidSettings;
 use handseal_identity::{
-    BundleFault, NoRandomness, PartnerFault, PublicKey, RegistryFault, SignError,
+    BundleFault, Fault, NoRandomness, PartnerFault, PublicKey, RegistryFault, SignError,
 };
 
 /// Why something was not done. Each message names the cause and, where there is one, the way out.
@@ -111,6 +111,9 @@ pub enum Error {
     /// An application's event breaks this rule.
     #[error("the event was not logged: {0}")]
     Event(String),
+    /// An event's signature does not count.
+    #[error("the event was not logged: {0}")]
+    EventSignature(Fault),
     /// A log was not moved into a database.
     #[error("the import failed: {0}")]
     Import(&'static str),
@@ -150,6 +153,7 @@ impl Error {
             Self::Handoff(refusal) => refusal.code(),
             Self::NoHandoff(_) => Code::Refused("no-handoff"),
             Self::NotAllowed(_) => Code::Refused("not-allowed"),
+            Self::EventSignature(fault) => Code::Refused(fault.code()),
             Self::Event(_) | Self::Unwritable(_) => Code::Refused("malformed"),
             Self::Store(_) | Self::NoRandomness(_) | Self::Signer(_) => Code::Unavailable,
             Self::File(error) if error.cause.kind() == io::ErrorKind::TimedOut => Code::Unavailable,

@@ -1,29 +1,40 @@
 //! An application's own events, and the sessions that number them.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
 
 use handseal_audit::{
     Event, InSession, Outcome, Phase, Record,
-    records::action::{SESSION_END, SESSION_START, reserved_prefix},
+    records::{
+        action::{SESSION_END, SESSION_START, reserved_prefix},
+        event::{EventBody, EventSignature},
+    },
 };
-use handseal_core::{AgentId, lock, text};
+use handseal_core::{AgentId, Timestamp, lock, text};
+use handseal_gateway::flow::protocol::log::SignedEvent;
+use handseal_identity::{Fault, Nonce, Signer};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     Error, Writer,
-    index::{Index, Lookup, term::Term},
+    index::{
+        Index, Lookup,
+        term::{Term, event_nonce},
+    },
 };
 
 const MAX_NAME_CHARS: usize = 200;
 
-/// An application's own event. The chain protects it; no agent's key signs it.
+/// An application's own event. If it names an agent whose key is at hand, that signs it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct AppEvent<'a> {
     /// What happened. `session.start` and `session.end` open and close a session.
     pub action: &'a str,
-    /// The agent that it is about.
+    /// The agent in whose name it is.
     pub agent: Option<&'a AgentId>,
     /// The session that it belongs to.
     pub session: Option<&'a str>,
@@ -38,6 +49,36 @@ impl<'a> AppEvent<'a> {
     /// An event of no agent and no session.
     pub fn new(action: &'a str) -> Self {
         Self { action, agent: None, session: None, seq: None, flagged: false }
+    }
+
+    /// Signs it as `agent`, for a gateway.
+    #[doc(hidden)]
+    pub fn sign(
+        &self,
+        agent: &AgentId,
+        detail: &impl Serialize,
+        key: &dyn Signer,
+        now: Timestamp,
+    ) -> Result<SignedEvent, Error> {
+        let detail = self.checked(detail)?;
+        let signed = self.body(agent, &detail).sign(key, Nonce::random()?, now)?;
+        let (action, session) = (self.action.into(), self.session.map(Into::into));
+        Ok(SignedEvent { action, detail, session, seq: self.seq, flagged: self.flagged, signed })
+    }
+
+    fn body(&self, agent: &'a AgentId, detail: &'a RawValue) -> EventBody<'a> {
+        let Self { action, session, seq, .. } = *self;
+        EventBody { agent: agent.as_str(), action, outcome: self.outcome(), session, seq, detail }
+    }
+
+    fn outcome(&self) -> Outcome {
+        if self.flagged { Outcome::Flagged } else { Outcome::Ok }
+    }
+
+    /// `detail` as it is logged, if the event may be.
+    fn checked(&self, detail: &impl Serialize) -> Result<Box<RawValue>, Error> {
+        self.validate().map_err(Error::Event)?;
+        one_line(detail).map_err(|error| Error::Event(format!("the detail is not JSON: {error}")))
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -72,35 +113,107 @@ impl<'a> AppEvent<'a> {
 
 /// Logs an application's events. Clones share the log.
 #[derive(Clone)]
-pub struct Events(pub(crate) Arc<Index>);
+pub struct Events(pub(crate) Arc<Index>, pub(crate) Option<Arc<KeyOf>>);
+
+type KeyOf = dyn Fn(&AgentId) -> Option<Arc<dyn Signer>> + Send + Sync;
 
 impl Events {
+    /// Has each event that names an agent signed by the key that `key_of` gives for it, if any.
+    pub fn signed_by(
+        self,
+        key_of: impl Fn(&AgentId) -> Option<Arc<dyn Signer>> + Send + Sync + 'static,
+    ) -> Self {
+        Self(self.0, Some(Arc::new(key_of)))
+    }
+
     /// Logs an event, with `detail` as it is given. Returns its position in the log.
+    ///
+    /// One that its agent cannot sign is logged unsigned, so that it is not lost.
     pub fn append(&self, event: AppEvent<'_>, detail: &impl Serialize) -> Result<u64, Error> {
-        event.validate().map_err(Error::Event)?;
-        let detail = one_line(detail)
-            .map_err(|error| Error::Event(format!("the detail is not JSON: {error}")))?;
+        let (detail, now) = (event.checked(detail)?, self.0.ledger.source.clock().now());
+        let unsigned =
+            |cause: &dyn fmt::Display| tracing::warn!("an event is logged unsigned: {cause}");
+        let signed = event.agent.zip(self.1.as_ref()).and_then(|(agent, key_of)| {
+            let signed = event.sign(agent, &detail, &*key_of(agent)?, now);
+            Some((agent, signed.inspect_err(|cause| unsigned(cause)).ok()?.signed))
+        });
+        self.write(event, &detail, None, |writer| {
+            let Some((agent, signed)) = &signed else { return Ok(None) };
+            let keys = writer.keys_in_force().keyring.clone().map_err(Fault::Registry);
+            let key = keys.and_then(|keys| keys.key(agent, signed.public_key.id(), signed.time));
+            Ok(key.inspect_err(|cause| unsigned(cause)).ok().map(|_| signed))
+        })
+    }
+
+    /// Checks and logs an event that `agent` has signed elsewhere. If it is here already, this
+    /// returns where.
+    pub fn record(&self, agent: &AgentId, given: &SignedEvent) -> Result<u64, Error> {
+        let SignedEvent { action, detail, session, seq, flagged, signed } = given;
+        let event = AppEvent {
+            action,
+            agent: Some(agent.own().map_err(|it| Error::Event(it.to_string()))?),
+            session: session.as_deref(),
+            seq: *seq,
+            flagged: *flagged,
+        };
+        let detail = event.checked(detail)?;
+        signed.check(&event.body(agent, &detail)).map_err(Error::EventSignature)?;
+        let window = self.0.ledger.source.settings().replay_limits().window;
+        self.write(event, &detail, Some(&event_nonce(agent.as_str(), &signed.nonce)), |writer| {
+            let (timestamp, now) = (signed.time, writer.now());
+            // Or a key that was retired long ago could date it back.
+            if timestamp.distance(now) > window {
+                return Err(Error::EventSignature(Fault::Stale { timestamp, now, window }));
+            }
+            signed
+                .verify(agent, &*writer.keys_in_force().keyring.clone()?)
+                .map_err(Error::EventSignature)?;
+            Ok(Some(signed))
+        })
+    }
+
+    /// `signature` is asked under the lock. An event with the nonce `once` is not logged twice.
+    fn write<'s>(
+        &self,
+        event: AppEvent<'_>,
+        detail: &RawValue,
+        once: Option<&str>,
+        signature: impl Fn(&Writer<'_>) -> Result<Option<&'s EventSignature>, Error>,
+    ) -> Result<u64, Error> {
         let write = |seq: u64, writer: &mut Writer<'_>| {
-            let session =
-                event.session.map(|session_id| InSession { session_id, session_seq: seq });
+            let signed = signature(writer)?
+                .map(|it| to_raw_value(it).expect("a signature has string keys only"));
             writer.append(&Event {
-                outcome: if event.flagged { Outcome::Flagged } else { Outcome::Ok },
+                outcome: event.outcome(),
                 identity: event.agent.map(AgentId::as_str),
-                session,
+                session: event.session.map(|session_id| InSession { session_id, session_seq: seq }),
+                signed: signed.as_deref(),
                 ..Event::new(event.action, &detail)
             })
         };
-        let Some(session) = event.session.filter(|_| event.seq.is_none()) else {
+        let unnumbered = event.session.filter(|_| event.seq.is_none());
+        if unnumbered.is_none() && once.is_none() {
             let mut writer = self.0.ledger.begin()?;
             let position = write(event.seq.unwrap_or_default(), &mut writer)?;
             return writer.commit().map(|_| position);
+        }
+        let read = |lookup: &mut Lookup<'_>| {
+            let mut last = |term: Option<Term<'_>>, member: fn(Record<'_>) -> Option<u64>| {
+                let line =
+                    term.map(|term| lookup.lines(term, 1)).transpose()?.and_then(|mut it| it.pop());
+                Ok::<_, Error>(line.and_then(|line| member(Record::parse(&line.bytes).ok()?)))
+            };
+            Ok((
+                last(once.map(Term::Nonce), |it| Some(it.seq))?,
+                last(unnumbered.map(Term::Session), |it| it.session_seq)?,
+            ))
         };
-        let next_seq = |lookup: &mut Lookup<'_>| {
-            let last = lookup.lines(Term::Session(session), 1)?.pop();
-            let seq = last.and_then(|line| Record::parse(&line.bytes).ok()?.session_seq);
-            Ok(seq.map_or(0, |seq| seq.saturating_add(1)))
-        };
-        self.0.look_up_and_write(next_seq, write)
+        self.0.look_up_and_write(read, |(first_copy, last_seq), writer| match first_copy {
+            Some(position) => Ok(position),
+            None => {
+                write(event.seq.unwrap_or(last_seq.map_or(0, |seq| seq.saturating_add(1))), writer)
+            }
+        })
     }
 
     /// Settles who came first to `action`, among all the processes that share the log, and returns

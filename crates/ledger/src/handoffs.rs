@@ -8,7 +8,7 @@ use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::{AgentId, OrgName};
 use handseal_gateway::flow::Note;
 use handseal_handoff::{
-    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Payload, Record, Reply, State,
+    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Payload, Record, Reply,
     Summary, Violation,
 };
 use handseal_identity::{Keyring, Signer};
@@ -81,17 +81,9 @@ impl Handoffs {
             |lookup| find(lookup, id, &self.revocations()),
             |found, writer| {
                 let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
-                let (kind, state) = (Kind::Result, handoff.state());
-                handoff.check_keys(kind)?;
-                writer
-                    .keys_in_force()
-                    .keyring
-                    .clone()?
-                    .check_partner(&handoff.request().body().author)?;
-                match state {
-                    State::Acknowledged => Ok(()),
-                    _ => Err(Violation::OutOfOrder { kind, state }.into()),
-                }
+                handoff.check_open()?;
+                let keys = writer.keys_in_force().keyring.clone()?;
+                Ok(keys.check_partner(&handoff.request().body().author)?)
             },
         )
     }

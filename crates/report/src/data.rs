@@ -29,6 +29,8 @@ pub struct ReportData {
     pub(crate) unproven: Tally<Route>,
     pub(crate) refusals: Tally<Refusal>,
     pub(crate) alerts: Tally<Alert>,
+    /// Those that are their agents' word, and apart from them the others.
+    pub(crate) events: [Tally<Event>; 2],
     pub(crate) handoffs: Handoffs,
     pub(crate) keys: KeyHistory,
     pub(crate) rules: RulesHistory,
@@ -97,6 +99,14 @@ pub(crate) struct Alert {
     pub(crate) message: String,
 }
 
+/// An application's events of one kind, in one agent's name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Event {
+    pub(crate) agent: String,
+    pub(crate) action: String,
+    pub(crate) is_proven: bool,
+}
+
 impl Observer for ReportData {
     fn see(&mut self, at: u64, time: Timestamp, seen: Seen<'_>) {
         match seen {
@@ -115,6 +125,15 @@ impl Observer for ReportData {
                         Route { from, to: body.counterparty.to_string(), traffic },
                     );
                 }
+            }
+            Seen::Event { event, valid } => {
+                self.extend_period(time);
+                let row = Event {
+                    agent: name(&event.agent),
+                    action: name(&event.action),
+                    is_proven: valid,
+                };
+                self.events[usize::from(!valid)].add(row, at, time);
             }
             Seen::Registry(registry) => self.keys.registry(time, registry),
             Seen::Statement(statement) => self.keys.statement(time, statement),

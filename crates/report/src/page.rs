@@ -8,7 +8,7 @@ use handseal_identity::sha256;
 
 use crate::{
     ReportData,
-    data::{Alert, Refusal, Route},
+    data::{Alert, Event, Refusal, Route},
     findings::{self, Group},
     glossary,
     handoffs::Timeline,
@@ -54,6 +54,7 @@ pub struct Page<'a> {
     handoffs: Vec<Timeline>,
     refusals: Ranked<Refusal>,
     alerts: Ranked<Alert>,
+    events: Ranked<Event>,
     keys: KeyHistory,
     rules: RulesHistory,
 }
@@ -61,7 +62,17 @@ pub struct Page<'a> {
 impl<'a> Page<'a> {
     /// The page for `report`, with what `data` saw while it was made.
     pub fn new(report: &'a Report, source: Source, data: ReportData, made: Timestamp) -> Self {
-        let ReportData { period, proven, unproven, refusals, alerts, handoffs, keys, rules } = data;
+        let ReportData {
+            period,
+            proven,
+            unproven,
+            refusals,
+            alerts,
+            events: [signed, named],
+            handoffs,
+            keys,
+            rules,
+        } = data;
         let routes = proven.merged(unproven).ranked();
         Self {
             report,
@@ -75,6 +86,7 @@ impl<'a> Page<'a> {
             handoffs: handoffs.foremost(MAX_ROWS, report),
             refusals: refusals.ranked().top(MAX_ROWS),
             alerts: alerts.ranked().top(MAX_ROWS),
+            events: signed.merged(named).ranked().top(MAX_ROWS),
             keys,
             rules,
         }

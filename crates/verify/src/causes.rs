@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use handseal_audit::{Finding, Report, Severity};
+use handseal_audit::{Finding, Report, Severity, records::event::LoggedEvent};
 use handseal_core::{Digest, Timestamp};
 use handseal_handoff::Earlier;
 use handseal_identity::{Fact, Statement};
@@ -65,6 +65,9 @@ impl Causes {
             }
             Seen::Message { message, valid } => {
                 message.envelope().filter(|_| !valid).map(|envelope| envelope.key_id())
+            }
+            Seen::Event { event: LoggedEvent { signed: Some(Ok(signed)), .. }, valid } => {
+                (!valid).then(|| signed.public_key.id())
             }
             Seen::Handoff { record, valid } => (!valid).then(|| record.public_key().id()),
             _ => return,

@@ -16,6 +16,7 @@
 mod causes;
 mod checkpoints;
 mod comparison;
+mod events;
 mod integrity;
 mod keys;
 mod messages;

@@ -133,7 +133,7 @@ impl Messages {
     }
 }
 
-fn finding(at: u64, fault: &Fault) -> Finding {
+pub(crate) fn finding(at: u64, fault: &Fault) -> Finding {
     // The advice that a sender gets is of no use to an auditor.
     let message = match fault {
         Fault::UnknownSender(agent) => {

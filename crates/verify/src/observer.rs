@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use handseal_audit::records::{
+    event::LoggedEvent,
     message::{LoggedMessage, Mode},
     rejections::Rejections,
 };
@@ -30,6 +31,8 @@ pub enum Seen<'a> {
     Rejections(&'a Rejections),
     /// A step of a handoff.
     Handoff { record: &'a handseal_handoff::Record, valid: bool },
+    /// An application's event that names an agent. It is that agent's word only if it is valid.
+    Event { event: &'a LoggedEvent, valid: bool },
     /// A version of the registry that a trusted owner signed.
     Registry(&'a SignedRegistry),
     /// A trusted owner's statement.

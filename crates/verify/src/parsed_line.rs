@@ -4,6 +4,7 @@ use handseal_audit::{
     ChainKey, ChainLink, LogLine, Malformed, Outcome, Phase, Record,
     records::{
         action,
+        event::LoggedEvent,
         keys::KeyEvent,
         message::{Contradiction, LoggedMessage},
         partner::PartnerRecord,
@@ -24,6 +25,7 @@ pub(crate) struct ParsedLine {
     pub(crate) link: ChainLink,
     pub(crate) time: Timestamp,
     pub(crate) content: Content,
+    pub(crate) event: Option<Box<LoggedEvent>>,
 }
 
 pub(crate) enum Content {
@@ -57,6 +59,7 @@ impl ParsedLine {
         Self {
             link,
             time,
+            event: record.as_ref().and_then(LoggedEvent::read).map(Box::new),
             content: record.map_or(Content::Other, |record| Content::new(record, likely_keys)),
         }
     }

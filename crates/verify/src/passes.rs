@@ -18,6 +18,7 @@ use crate::{
     Observer, Seen,
     causes::{Causes, is_revocation, revoked_by},
     checkpoints::Checkpoints,
+    events::Events,
     integrity::Chain,
     keys::KeysPass,
     messages::Messages,
@@ -39,6 +40,7 @@ pub(crate) struct Passes {
     sessions: Completeness,
     handoffs: handseal_handoff::Pass,
     messages: Messages,
+    events: Events,
     rules: RulesPass,
     /// The keys revoked so far, with those that the verifier was told of.
     revoked: HashSet<Digest>,
@@ -70,6 +72,7 @@ impl Passes {
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
             messages: Messages::default(),
+            events: Events::default(),
             rules: RulesPass::default(),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
@@ -87,7 +90,7 @@ impl Passes {
 
     pub(crate) fn judge(
         &mut self,
-        ParsedLine { link, time, content }: ParsedLine,
+        ParsedLine { link, time, content, event }: ParsedLine,
         observers: &mut [&mut dyn Observer],
     ) {
         let at = self.chain.records();
@@ -110,6 +113,19 @@ impl Passes {
             self.causes.see(at, time, seen);
             observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
         };
+        if let Some(event) = event.filter(|_| at < self.vouched_until) {
+            self.keys.at(time);
+            let keys = self.keys.trusted.current();
+            let vouch = |agent: &_, key| {
+                self.partners.vouch(
+                    Signed { at, time, handoff: None },
+                    agent,
+                    key,
+                    &self.keys.trusted,
+                )
+            };
+            show(Seen::Event { event: &event, valid: self.events.judge(at, &event, keys, vouch) });
+        }
         match content {
             _ if at >= self.vouched_until => {}
             Content::Message(message) => {
@@ -230,7 +246,7 @@ impl Passes {
                 self.messages.unbound
             ));
         }
-        let unchecked = self.rules.finish(&mut self.notes);
+        let others = [self.rules.finish(&mut self.notes), self.events.issues].concat();
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         self.chain.findings.extend(findings);
@@ -244,7 +260,8 @@ impl Passes {
             integrity: self.chain.finish(torn_bytes),
             completeness: self.sessions.finish(),
             handoffs: self.handoffs.finish(options.now, &self.revoked, earlier),
-            messages: self.messages.finish(unchecked),
+            messages: self.messages.finish(others),
+            events: self.events.counts,
             evidence: Some(evidence),
             new_since: options.new_since,
             notes: self.notes,

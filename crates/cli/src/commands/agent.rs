@@ -23,7 +23,7 @@ use crate::{
 #[command(after_help = "\
 COMMAND gets the message on standard input. What it prints, less a terminal's colours, is the reply,
 and any exit status but 0 fails the run. It is given HANDSEAL_SENDER, HANDSEAL_VERIFIED,
-HANDSEAL_SESSION, HANDSEAL_STEP, HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself
+HANDSEAL_SESSION, HANDSEAL_STEP, HANDSEAL_HANDOFF, HANDSEAL_CONTEXT_FILE and HANDSEAL_ATTACHMENTS_FILE, and can itself
 call `handseal send --to NAME TEXT`. What it leaves running in its process group is killed when it exits.
 
 Example:

@@ -7,11 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
-use handseal::{AgentId, AppEvent, Filter, Home, Outcome, Policy, Timestamp, store::LogLine};
+use handseal::{
+    Agent, AgentId, AppEvent, Filter, Home, Outcome, Policy, Timestamp, store::LogLine,
+};
 use handseal_audit::{
     Record,
     records::{
-        action::{REJECTIONS, UNDELIVERED},
+        action::{REJECTIONS, UNDELIVERED, reserved_prefix},
         message::LoggedMessage,
         policy::PolicyRecord,
         recovery::Recovery,
@@ -24,6 +26,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Exit, Location,
+    network::{Remote, RemoteLog},
     output::{self, line, say},
 };
 
@@ -58,7 +61,7 @@ pub(crate) struct Append {
     /// What happened. session.start and session.end open and close a session
     #[arg(long, value_name = "NAME")]
     action: String,
-    /// The agent that it is about
+    /// The agent in whose name it is, which signs it if its key is here
     #[arg(long)]
     agent: Option<AgentId>,
     /// The session that it belongs to
@@ -70,6 +73,8 @@ pub(crate) struct Append {
     /// Any JSON. It is logged as given, so keep secrets out
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = raw_json)]
     detail: Box<RawValue>,
+    #[command(flatten)]
+    remote: RemoteLog,
 }
 
 fn raw_json(typed: &str) -> Result<Box<RawValue>, serde_json::Error> {
@@ -81,7 +86,25 @@ impl Append {
         let mut event = AppEvent::new(&self.action);
         (event.agent, event.session, event.seq) =
             (self.agent.as_ref(), self.session.as_deref(), self.seq);
-        say!("Logged as record {}.", location.open()?.append_event(event, &self.detail)?)?;
+        let (home, remote) = (location.open()?, Remote::from(self.remote));
+        // A gateway takes only what an agent signs.
+        let signer = self.agent.as_ref().filter(|agent| home.has_key(agent));
+        let agent =
+            signer.map(|agent| remote.carry(&home, home.agent(agent.as_str())?)).transpose()?;
+        match agent.as_ref().and_then(Agent::client) {
+            Some(client) => say!(
+                "Logged at the gateway as record {}.",
+                client.append_event(event, &self.detail)?
+            ),
+            None => {
+                if remote.is_known(&home)? {
+                    output::remark(
+                        "warning: the gateway takes only events that an agent signs, so this one is in the home's own log: give --agent, with a name whose key is here",
+                    );
+                }
+                say!("Logged as record {}.", home.append_event(event, &self.detail)?)
+            }
+        }?;
         Ok(Exit::Done)
     }
 }
@@ -189,6 +212,9 @@ fn describe(record: &Record<'_>) -> String {
     let Record { seq, time, outcome, action, identity, scope, .. } = record;
     let parties = match (identity, scope) {
         (identity, Some(scope)) => format!("{} -> {scope}", identity.as_deref().unwrap_or("?")),
+        (Some(name), None) if record.signed.is_none() && reserved_prefix(action).is_none() => {
+            format!("(unsigned, about {name})")
+        }
         (identity, None) => identity.clone().unwrap_or_default(),
     };
     let remark = if let Some(Ok(message)) = LoggedMessage::read(record) {

@@ -11,15 +11,24 @@ use serde_json::json;
 
 use crate::{
     Exit, Location, input,
+    network::{self, Remote, RemoteLog},
     output::{self, say},
 };
 
 /// Hand a task to another agent, with both sides signing what they agreed on
-#[derive(clap::Subcommand)]
+#[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  handseal handoff request --from researcher --to writer --id notes-1 task.txt"
 )]
-pub(crate) enum Handoff {
+pub(crate) struct Handoff {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: RemoteLog,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
     Request(Request),
     /// Take on a task, given as it was received. If it differs, an alert is logged and nothing is signed
     #[command(after_help = "Example:\n  handseal handoff ack --as writer notes-1 task.txt")]
@@ -75,7 +84,7 @@ pub(crate) struct Request {
     /// An id of your own, which makes a retry safe [default: a new UUID]
     #[arg(long)]
     id: Option<HandoffId>,
-    /// The handoff that this one is a part of
+    /// The handoff that this one is a part of [default: inside a run, its handoff]
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
     /// When the result is due: a span such as 10m, or a time, which is local unless it names a zone
@@ -122,17 +131,27 @@ pub(crate) struct WithReason {
 
 impl Handoff {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
+        self.action.run(location, &self.remote.into())
+    }
+}
+
+impl Action {
+    fn run(self, location: &Location, remote: &Remote) -> Result<Exit> {
         let _following = match self {
             Self::List(_) | Self::Show(_) => None,
-            _ => Some(crate::network::Following::start(&location.open()?)?),
+            _ => Some(network::Following::start(&location.open()?)?),
         };
         let take = |step: &Step, sign: &dyn Fn(Agent, &HandoffId) -> Result<Record>| {
             let home = location.open()?;
-            let agent = home.agent(&step.agent)?;
-            print(&sign(agent, &home.typed_handoff_id(&step.id)?)?, step.json)
+            let agent = remote.carry(&home, home.agent(&step.agent)?)?;
+            let id = match agent.client() {
+                Some(_) => agent.handoff_id(&step.id),
+                None => home.typed_handoff_id(&step.id),
+            }?;
+            print(&sign(agent, &id)?, step.json)
         };
         match self {
-            Self::Request(request) => request.run(location),
+            Self::Request(request) => request.run(location, remote),
             Self::Ack(WithPayload { step, file }) => take(&step, &|agent, id| {
                 Ok(agent.ack(id, payload(file.as_deref())?)?.ack().clone())
             }),
@@ -151,33 +170,35 @@ impl Handoff {
             Self::Cancel(WithReason { step, reason }) => {
                 take(&step, &|agent, id| Ok(agent.cancel(id, reason.as_deref())?))
             }
-            Self::Record { tokens, json } => record(location, &tokens, json),
-            Self::List(list) => list.run(location),
-            Self::Show(show) => show.run(location),
+            Self::Record { tokens, json } => record(location, remote, &tokens, json),
+            Self::List(list) => list.run(location, remote),
+            Self::Show(show) => show.run(location, remote),
         }?;
         Ok(Exit::Done)
     }
 }
 
 impl Request {
-    fn run(self, location: &Location) -> Result<()> {
+    fn run(self, location: &Location, remote: &Remote) -> Result<()> {
         let home = location.open()?;
-        let from = home.agent(&self.from)?;
+        let from = remote.carry(&home, home.agent(&self.from)?)?;
         let to = from.recipient(&self.to)?.agent().clone();
         let mut opening = Opening::new(to, payload(self.file.as_deref())?);
-        opening.parent = self.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
+        opening.parent = self
+            .parent
+            .map(|parent| from.handoff_id(&parent))
+            .transpose()?
+            .or_else(|| network::parent(&from));
         (opening.id, opening.deadline, opening.hops) = (self.id, self.deadline, self.hops);
         print(&from.request_with(&opening)?, self.json)
     }
 }
 
-fn record(location: &Location, tokens: &[String], json: bool) -> Result<()> {
+fn record(location: &Location, remote: &Remote, tokens: &[String], json: bool) -> Result<()> {
     let home = location.open()?;
     for (number, token) in (1..).zip(tokens) {
-        let recorded = Record::from_token(token)
-            .map_err(handseal::Error::from)
-            .and_then(|record| Ok((home.record(&record)?, home.as_known(&record)?)));
-        let (is_new, record) = recorded.with_context(|| format!("token {number}"))?;
+        let (is_new, record) =
+            remote.record(&home, token).with_context(|| format!("token {number}"))?;
         let body = record.body();
         if json {
             print(&record, true)?;

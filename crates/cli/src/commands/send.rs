@@ -34,13 +34,19 @@ pub(crate) struct Send {
     /// Send peer chat of up to 4,096 bytes, which gets no reply
     #[arg(long)]
     sibling: bool,
+    /// Ask for one run and its reply, with no further turn and no announce
+    #[arg(long, conflicts_with = "sibling")]
+    once: bool,
+    /// The same, and sign the message and its reply as the task and the result of a handoff
+    #[arg(long, conflicts_with_all = ["sibling", "operator"])]
+    handoff: bool,
     /// How long to wait for the reply. 0 does not wait
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = network::seconds)]
     timeout: Duration,
     /// The same key again fetches the first attempt's reply, and starts no second run
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
-    /// Print {"status","runId","reply","reasons","verified","bound"}
+    /// Print {"status","runId","reply","reasons","verified","bound","handoff"}
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -59,12 +65,14 @@ impl Send {
             context: self.context.map(|context| self.cleaning.apply(&context)),
             sibling: self.sibling.then(Vec::new),
             timeout: self.timeout,
+            once: self.once,
+            handoff: self.handoff,
             idempotency_key: self.idempotency_key,
             ..Message::new(&self.to, input::message(self.text, self.cleaning, &home)?)
         };
         let client = match from {
             Some(from) => home.agent(&from).and_then(|agent| {
-                let client = Client::new(agent.clone(), socket);
+                let client = Client::new(agent.clone(), socket).under(network::parent(&agent));
                 client.catch_up();
                 agent.recipient(&self.to).map(|_| client)
             }),
@@ -78,6 +86,7 @@ impl Send {
             return Ok(network::exit(&answer));
         }
         network::explain(&answer);
+        answer.handoff.iter().for_each(|id| output::remark(format_args!("handoff {id}")));
         if answer.bound == Some(false) {
             output::remark(
                 "the reply is unbound: its signature does not show which message it answers",

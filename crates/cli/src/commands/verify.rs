@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 
 use anyhow::Result;
 use handseal::{Finding, PayloadSearch, Report, Severity, Vouched};
+use handseal_audit::EventCounts;
 
 use crate::{
     Exit, Location,
@@ -144,6 +145,14 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
             let age = if *old { "old " } else { "" };
             say!("  {age}{severity} {issue} at record {record}: {message}")?;
         }
+    }
+    if !report.events.is_empty() {
+        let EventCounts { signed, valid, unsigned } = report.events;
+        let outcome = if valid == signed { "ok" } else { "fail" };
+        say!(
+            "{:<13} {outcome:<5} {valid} of {signed} signed are valid; {unsigned} only name an agent",
+            "events"
+        )?;
     }
     let mut vouched = BTreeMap::<_, Vec<_>>::new();
     for Vouched { agent, owner, given } in &report.signers {

@@ -277,3 +277,47 @@ fn a_bad_code_is_named_and_changes_nothing() {
     writer.run(&join).exits(3).warns("trusts another owner");
     team.owner.run(&join).exits(3).warns("has joined no gateway");
 }
+
+#[test]
+fn joined_agents_keep_a_task_its_sub_task_and_their_events_in_the_gateways_log() {
+    let team =
+        Team::new(r#"{ "from": "lead", "to": "writer" }, { "from": "writer", "to": "checker" }"#);
+    let [lead, writer, checker] = ["lead", "writer", "checker"].map(|name| team.join(name));
+    let handseal = env!("CARGO_BIN_EXE_handseal");
+    let work = format!(
+        "{handseal} audit append --agent writer --action tool.call >&2 && {handseal} send --to checker --handoff Check >&2 && printf Done"
+    );
+    let ca = |name| format!("{name} {}", team.ca());
+    let _agents = [
+        writer.agent(&ca("writer"), &team.url, &work),
+        checker.agent(&ca("checker"), &team.url, "true"),
+    ];
+    let answer = lead.run("send --from lead --to writer --handoff --json Write").exits(0).json();
+    let id = answer["handoff"].as_str().unwrap();
+    team.gateway.run(&format!("handoff show {id}")).exits(0).prints("writer -> checker  accepted");
+    lead.run(&format!("handoff show {id}")).exits(0).prints("lead -> writer  accepted");
+    checker.run(&format!("handoff show {id}")).exits(1);
+
+    let token = lead.pipe("handoff request --from lead --to writer --id by-hand", "x").exits(0).out;
+    writer.run(&format!("handoff record {token}")).exits(0).prints("Already had");
+    writer.run("handoff decline --as writer by-hand").exits(0);
+    lead.pipe("handoff request --from lead --to checker", "x").exits(1).warns("not-allowed");
+    lead.run("audit append --agent writer --action tool.call").exits(0).warns("home's own log");
+    team.gateway.run("audit append --agent lead --action tool.call").exits(0);
+    team.gateway
+        .run("audit tail --action tool.call")
+        .exits(0)
+        .prints("tool.call  writer")
+        .prints("(unsigned, about lead)");
+    team.gateway
+        .run("verify")
+        .exits(0)
+        .prints("3 of 3 valid")
+        .prints("1 of 1 signed are valid; 1 only name");
+    team.gateway.run("report --out page.html").exits(0);
+    let page = team.gateway.read("page.html").split_whitespace().collect::<String>();
+    assert!(
+        page.contains(r#"writer</bdi><spanclass="badge">signed"#)
+            && page.contains(r#"lead</bdi><spanclass="badgewarn">claimed"#)
+    );
+}

@@ -8,7 +8,9 @@ use handseal_gateway::{
     Reason, Request,
     flow::protocol::receive::{Once, Recipient},
 };
-use handseal_identity::{Claims, Fault, PartnerFault, PartnerUpdate, sha256};
+use handseal_identity::{
+    Claims, Fault, Keyring, PartnerFault, PartnerUpdate, RegistryFault, sha256,
+};
 use handseal_ledger::KeysInForce;
 
 use super::record::Record;
@@ -141,6 +143,12 @@ impl Trust {
             );
         }
         followed.insert(Followed { own, merged }).merged.clone()
+    }
+
+    /// The agents' keys, unless they have expired.
+    pub(super) fn keyring(&self) -> Result<Arc<Keyring>, RegistryFault> {
+        self.follower.iter().try_for_each(|home| home.check_expiry())?;
+        self.keys().keyring.clone()
     }
 
     pub(super) fn check<T>(&self, check: impl FnOnce(Recipient<'_>) -> T) -> T {

@@ -268,7 +268,7 @@ impl Worker {
         }
         let _turn = self.wait_for(key);
         // Only now, so that a key which was revoked during the wait is known to be.
-        let Taken { assignment, session, reply_to, once } = check(given, signed)?;
+        let Taken { mut assignment, session, reply_to, once, handoff } = check(given, signed)?;
         if control.is_cancelled() {
             return Ok(Ok(None));
         }
@@ -288,15 +288,32 @@ impl Worker {
         channel.connection.send(encode::request("-", "run.start", &RunId { id: assignment.id }));
 
         let client = Client { session: Some(session.clone()), ..self.client.clone() };
+        let is_wanted = || !control.is_cancelled();
+        let handoff =
+            handoff.map(|given| client.acknowledge(&channel.connection, &given, &is_wanted));
+        let handoff = match handoff.transpose() {
+            Ok(handoff) => handoff,
+            Err(error) => return Ok(Err(format!("the handoff was not taken on: {error}"))),
+        };
+        let id = handoff.as_ref().map(|it| it.id().clone());
+        assignment.handoff = id.as_ref().map(ToString::to_string);
         let run = Run {
-            client: client.in_chain(&assignment.chain),
+            client: client.in_chain(&assignment.chain).under(id),
             assignment,
             control: control.clone(),
         };
-        Ok(self.answer(&run).and_then(|text| match text.zip(reply_to) {
+        let outcome = self.answer(&run).and_then(|text| match text.zip(reply_to) {
             Some((text, to)) => self.sign(session, to, text).map(Some).map_err(|it| it.to_string()),
             None => Ok(None),
-        }))
+        });
+        let Some(handoff) = handoff else { return Ok(outcome) };
+        let result = outcome.as_ref().map(|reply| reply.as_ref().map(Request::text_hash));
+        // The reply goes in any case, and its sender finds out that the handoff has no result.
+        if let Err(error) = run.client.finish(&handoff, result.map_err(String::as_str), &is_wanted)
+        {
+            tracing::warn!("handoff {} has no result: {error}", handoff.id());
+        }
+        Ok(outcome)
     }
 
     /// A partner's gateway passes on only what its own agents have signed.

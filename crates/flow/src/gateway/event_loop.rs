@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ops::ControlFlow,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
@@ -17,6 +18,7 @@ use super::{
     cipher::Cipher,
     clock_watch::ClockWatch,
     leader::Leader,
+    log_calls::{Job, LogCalls},
     packet::{Op, Packet},
     relay::{Followers, Relay, RelayStream},
     shared::{Input, REFRESH, Shared},
@@ -57,6 +59,7 @@ pub(super) struct EventLoop {
     idle_waiters: Vec<mpsc::Sender<()>>,
     tended: Instant,
     clock_watch: ClockWatch,
+    log_calls: LogCalls,
     stop_at: Option<Instant>,
 }
 
@@ -67,6 +70,7 @@ impl EventLoop {
         let (clients, held, permits, idle_waiters) = Default::default();
         let mut event_loop = Self {
             clock_watch: ClockWatch::new(shared.checker.clock()),
+            log_calls: LogCalls::start(shared.clone()).map_err(Error::Thread)?,
             shared,
             cipher,
             clients,
@@ -155,6 +159,7 @@ impl EventLoop {
         let is_paused = !self.held.is_empty() || Instant::now() < self.paused_until;
         match (input, &mut self.role) {
             (Input::Relayed(packet), _) => self.relayed(packet),
+            (Input::Response(connection, frame), _) => self.send(connection, frame),
             (Input::WaitUntilIdle(done), _) => self.idle_waiters.push(done),
             (Input::Stop(grace), _) => {
                 self.stop_at = Some(Instant::now() + grace.min(MAX_GRACE));
@@ -204,8 +209,30 @@ impl EventLoop {
                 }
             }
             (Input::Request(connection, incoming, permit), ClusterRole::Leading(leader, _)) => {
-                self.permits.push(permit);
-                leader.conversations.request(connection, incoming);
+                match incoming.into_log_call() {
+                    ControlFlow::Continue(incoming) => {
+                        self.permits.push(permit);
+                        leader.conversations.request(connection, incoming);
+                    }
+                    ControlFlow::Break((id, call)) => {
+                        let peer = self.clients.get(&connection).map(|(peer, _)| peer.role());
+                        let refusal = match peer.and_then(|role| role.agent_id.clone()) {
+                            Some(agent) => self.log_calls.submit(Job {
+                                connection,
+                                agent,
+                                id,
+                                call,
+                                _permit: permit,
+                            }),
+                            None => Some(encode::refusal(
+                                &id,
+                                "not-allowed",
+                                "only an agent has handoffs and events",
+                            )),
+                        };
+                        refusal.into_iter().for_each(|frame| self.send(connection, frame));
+                    }
+                }
             }
             (Input::Request(connection, ..), ClusterRole::Following(_)) => {
                 self.close(connection, "another gateway took over")

@@ -42,6 +42,8 @@ pub(super) enum Input {
     Request(Connection, Incoming, Box<dyn Send>),
     /// A frame that has to go to another gateway, or has come from one.
     Unread(Connection, String, Box<dyn Send>),
+    /// The answer to a call that needed only the log.
+    Response(Connection, String),
     Disconnected(Connection),
     Relayed(Packet),
     WaitUntilIdle(mpsc::Sender<()>),

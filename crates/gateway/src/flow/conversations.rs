@@ -270,6 +270,9 @@ impl Conversations {
                 }
                 Ok(())
             }
+            Ok(Call::Log(_)) => {
+                Err(("malformed", "this gateway keeps no handoffs or events".into()))
+            }
             Ok(Call::Start(run)) => self.started(from, run),
             Ok(Call::Finish(completion)) => self.finish(from, completion),
             Ok(Call::Signed(completion)) => self.signed(from, completion),

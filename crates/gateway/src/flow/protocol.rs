@@ -5,6 +5,7 @@ pub mod encode;
 pub mod frame;
 pub mod handshake;
 pub mod incoming;
+pub mod log;
 pub mod receive;
 pub(crate) mod render;
 pub mod sync;

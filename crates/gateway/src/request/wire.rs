@@ -38,6 +38,8 @@ const ROUTING: &[&str] = &[
     "groupId",
     "groupSpace",
     "idempotencyKey",
+    "once",
+    "handoffRequest",
     "label",
     "lane",
     "replyAccountId",

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
-use handseal_flow::{AgentCredentials, Credentials, Error as FlowError, Follower};
+use handseal_flow::{AgentCredentials, Client, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
-use handseal_handoff::Payload;
+use handseal_handoff::{Payload, Record};
 use handseal_identity::{Envelope, PartnerUpdate, PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
@@ -25,6 +25,8 @@ pub struct Agent {
     session: SessionKey,
     key: Arc<Watched<Option<Arc<Key>>>>,
     pub(super) texts: Vec<Payload>,
+    /// The gateway whose log has its handoffs, in place of the home's.
+    pub(super) gateway: Option<Client>,
 }
 
 impl Home {
@@ -38,7 +40,12 @@ impl Home {
             return Err(self.unlisted(session.agent()));
         }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
-        Ok(Agent { home: self.clone(), session, key, texts: Vec::new() })
+        Ok(Agent { home: self.clone(), session, key, texts: Vec::new(), gateway: None })
+    }
+
+    /// Whether this home has a key of `agent`'s, or the reference to one.
+    pub fn has_key(&self, agent: &AgentId) -> bool {
+        agent.org().is_none() && self.files.layout.agent_key(agent).exists()
     }
 
     /// Whether the config, a key file or the registry has `agent`.
@@ -49,7 +56,7 @@ impl Home {
             Err(fault) => *fault != RegistryFault::Missing,
         };
         self.config().lists(agent)
-            || self.files.layout.agent_key(agent).exists()
+            || self.has_key(agent)
             || is_in(&self.checker.keys_in_force())
             // Another process may have logged its key just now.
             || self.checker.ledger().read_keys_in_force().is_ok_and(|keys| is_in(&keys))
@@ -179,6 +186,10 @@ impl Credentials for Agent {
 
     fn keep_partners(&self, updates: Vec<PartnerUpdate>) -> Result<(), FlowError> {
         self.home.keep_partners(updates)
+    }
+
+    fn keep_steps(&self, steps: &[Record]) -> Result<(), FlowError> {
+        steps.iter().try_for_each(|step| Ok(self.home.handoff_id(step).map(drop)?))
     }
 
     fn record_folder(&self) -> Option<PathBuf> {

@@ -1,5 +1,6 @@
 //! A home's handoffs, and the steps that its agents take in them.
 
+use handseal_flow::{Client, Transport};
 use handseal_handoff::{
     Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, Status, Summary,
     Violation,
@@ -107,6 +108,43 @@ impl Agent {
         agent
     }
 
+    /// The same agent, whose handoffs are in the log of this gateway in place of the home's. Each step
+    /// is logged there before its call returns, and the home needs nothing but the agent's key.
+    pub fn through(self, gateway: impl Transport + 'static) -> Self {
+        let mut agent = self;
+        agent.gateway = None;
+        agent.gateway = Some(Client::new(agent.clone(), gateway));
+        agent
+    }
+
+    /// The client of the gateway that it goes [through](Self::through), if any.
+    pub fn client(&self) -> Option<&Client> {
+        self.gateway.as_ref()
+    }
+
+    /// The id that `handoff` names. A record or a token is checked and logged first.
+    pub fn handoff_id<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<HandoffId> {
+        let Some(gateway) = &self.gateway else { return self.home.handoff_id(handoff) };
+        let record = match handoff.into() {
+            Reference::Text(token) if Record::is_token(token) => &Record::from_token(token)?,
+            Reference::Text(id) => return Ok(id.parse()?),
+            Reference::Record(record) => record,
+        };
+        let record = record.clone().seen_from(self.home.checker.keys_in_force().org());
+        let has_it =
+            |handoff: Handoff| handoff.records().iter().any(|it| it.hash() == record.hash());
+        if !gateway.handoff(record.id())?.is_some_and(has_it) {
+            gateway.record(std::slice::from_ref(&record))?;
+        }
+        Ok(record.id().clone())
+    }
+
+    /// The handoff with this id, from the log that has this agent's.
+    pub fn handoff(&self, id: &HandoffId) -> Result<Handoff> {
+        let Some(gateway) = &self.gateway else { return self.home.handoff(id) };
+        Ok(gateway.handoff(id)?.ok_or_else(|| LedgerError::NoHandoff(id.clone()))?)
+    }
+
     fn steps(&self) -> Handoffs {
         self.home.checker.handoffs().quoting(self.texts.clone())
     }
@@ -125,6 +163,9 @@ impl Agent {
 
     /// [`request`](Self::request) with an id, a parent, a deadline or a hop budget.
     pub fn request_with(&self, opening: &Opening) -> Result<Record> {
+        if let Some(gateway) = &self.gateway {
+            return Ok(gateway.open_handoff(opening, &self.texts)?);
+        }
         match self.key() {
             Ok(key) => Ok(self.steps().request(self.id(), &*key, opening)?),
             Err(no_key) => {
@@ -144,13 +185,13 @@ impl Agent {
         handoff: impl Into<Reference<'a>>,
         task: impl Into<Payload>,
     ) -> Result<Work> {
-        let ack = self.reply(&self.home.handoff_id(handoff)?, Reply::Ack(task.into()))?;
+        let ack = self.reply(&self.handoff_id(handoff)?, Reply::Ack(task.into()))?;
         Ok(Work { agent: self.clone(), ack })
     }
 
     /// Picks up work that this agent acknowledged earlier, perhaps in another process.
     pub fn resume<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<Work> {
-        let handoff = self.home.handoff(&self.home.handoff_id(handoff)?)?;
+        let handoff = self.handoff(&self.handoff_id(handoff)?)?;
         let kind = Kind::Result;
         handoff.check_author(self.id(), kind)?;
         handoff.check_keys(kind)?;
@@ -167,7 +208,7 @@ impl Agent {
         reason: Option<&str>,
     ) -> Result<Record> {
         let reply = Reply::Decline(reason.map(str::parse).transpose()?);
-        self.reply(&self.home.handoff_id(handoff)?, reply)
+        self.reply(&self.handoff_id(handoff)?, reply)
     }
 
     /// Confirms a result, given as it was received. If it is not the one that was signed, this
@@ -177,7 +218,7 @@ impl Agent {
         handoff: impl Into<Reference<'a>>,
         output: impl Into<Payload>,
     ) -> Result<Record> {
-        self.reply(&self.home.handoff_id(handoff)?, Reply::Accept(output.into()))
+        self.reply(&self.handoff_id(handoff)?, Reply::Accept(output.into()))
     }
 
     /// Withdraws a request that has no result. The reason is logged as text.
@@ -187,10 +228,13 @@ impl Agent {
         reason: Option<&str>,
     ) -> Result<Record> {
         let reply = Reply::Cancel(reason.map(str::parse).transpose()?);
-        self.reply(&self.home.handoff_id(handoff)?, reply)
+        self.reply(&self.handoff_id(handoff)?, reply)
     }
 
     fn reply(&self, id: &HandoffId, reply: Reply) -> Result<Record> {
+        if let Some(gateway) = &self.gateway {
+            return Ok(gateway.reply(id, reply, &self.texts)?);
+        }
         match self.key() {
             Ok(key) => Ok(self.steps().reply(self.id(), &*key, id, reply)?),
             Err(no_key) => {
@@ -232,7 +276,10 @@ impl Work {
     /// revoked key, or the agent's key or the log is out of reach. So it does while a joined home's
     /// keys have expired. Call it before work goes on after a pause.
     pub fn check_open(&self) -> Result<()> {
-        self.agent.home.checker.handoffs().check_open(self.ack.id())?;
+        match &self.agent.gateway {
+            Some(_) => self.agent.handoff(self.ack.id())?.check_open()?,
+            None => self.agent.home.checker.handoffs().check_open(self.ack.id())?,
+        }
         self.agent.key().map(drop)
     }
 

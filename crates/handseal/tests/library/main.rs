@@ -8,6 +8,7 @@ mod clocks;
 mod evidence;
 mod floods;
 mod forged_handoffs;
+mod gateway_log;
 mod guards;
 mod handoffs;
 #[cfg(feature = "index")]
@@ -34,6 +35,7 @@ mod room;
 mod rotation;
 mod rules;
 mod sessions;
+mod signed_events;
 mod signers;
 mod stored;
 mod stream;

@@ -1,7 +1,6 @@
 //! A partner's agent at our gateway, ours at theirs, and how partners reach our joined homes.
 
 use std::{
-    io,
     sync::{Arc, mpsc},
     time::Duration,
 };
@@ -12,7 +11,7 @@ use handseal::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{orgs::*, *};
+use crate::support::{orgs::*, tapped::Tapped, *};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -48,34 +47,6 @@ fn assert_answered(answer: &Answer, by: &str) {
 fn refusal(answer: &Answer) -> &str {
     assert_eq!(answer.status, Status::Rejected, "{answer:?}");
     &answer.reasons[0].code
-}
-
-/// A gateway at a URL, whose frames to the client can be read and changed.
-#[derive(Clone)]
-struct Tapped(Gateway, &'static str, Arc<dyn Fn(Value) -> Vec<Value> + Send + Sync>);
-
-struct Tap(Box<dyn Sink>, Tapped);
-
-impl Transport for Tapped {
-    fn host(&self) -> &str {
-        self.0.host()
-    }
-
-    fn url(&self) -> Option<&str> {
-        Some(self.1)
-    }
-
-    fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
-        self.0.open(Box::new(Tap(inbox, self.clone())))
-    }
-}
-
-impl Sink for Tap {
-    fn send(&self, frame: String) {
-        self.1.2(frame.parse().unwrap())
-            .into_iter()
-            .for_each(|frame| self.0.send(frame.to_string()));
-    }
 }
 
 /// A second home of `org`, which has joined its gateway with the key of `assistant`.

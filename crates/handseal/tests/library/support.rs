@@ -3,6 +3,7 @@
 pub(crate) mod forger;
 pub(crate) mod orgs;
 mod stored;
+pub(crate) mod tapped;
 
 use std::{
     fs,

@@ -38,6 +38,30 @@ pub struct Family {
     pub more_children: bool,
 }
 
+impl Family {
+    /// A handoff whose relatives are not known.
+    pub fn alone(handoff: &Handoff, now: Timestamp) -> Self {
+        let mut summary = summary(handoff, false, now);
+        summary.parent_checked = None;
+        Self {
+            summary,
+            records: handoff.records().to_vec(),
+            children: Vec::new(),
+            more_children: false,
+        }
+    }
+}
+
+fn summary(handoff: &Handoff, parent_checked: bool, now: Timestamp) -> Summary {
+    let mut summary = Summary::open(handoff.request(), parent_checked, now)
+        .expect("a handoff starts with a request");
+    for record in &handoff.records()[1..] {
+        summary.advance(record);
+    }
+    summary.key_revoked = handoff.key_revoked().cloned();
+    summary
+}
+
 /// A keyring that knows which keys are revoked, even while there is no registry to trust.
 pub(crate) fn revocations(keys: &KeysInForce) -> Arc<Keyring> {
     keys.keyring.clone().unwrap_or_else(|_| {
@@ -184,13 +208,7 @@ fn family(
     ancestors: &mut Vec<HandoffId>,
 ) -> Result<Family, Error> {
     let (id, records) = (found.handoff.id(), found.handoff.records().to_vec());
-    let mut summary = Summary::open(found.handoff.request(), parent_checked, now)
-        .expect("a handoff starts with a request");
-    for record in &records[1..] {
-        summary.advance(record);
-    }
-    summary.key_revoked = found.handoff.key_revoked().cloned();
-
+    let summary = summary(&found.handoff, parent_checked, now);
     let requests = lookup.lines(Term::ChildOf(id.as_str()), usize::MAX)?;
     let more_children = ancestors.len() == MAX_GENERATIONS && !requests.is_empty();
     let mut children = Vec::new();

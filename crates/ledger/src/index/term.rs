@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, fmt, ops::Range};
 
 use handseal_audit::{
     Outcome, Record,
-    records::{keys::KeyEvent, message::SIBLING_PREFIX, partner::Part},
+    records::{event::EventSignature, keys::KeyEvent, message::SIBLING_PREFIX, partner::Part},
     tree::Subtree,
 };
 use handseal_core::{AgentId, SessionKey, Timestamp};
 use handseal_handoff::{Kind, Logged};
+use handseal_identity::Nonce;
 use serde::Deserialize;
 
 /// A term that many records share is posted once in each block of this many.
@@ -121,7 +122,12 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
     }
     let (names, partner) =
         (names.as_ref(), Part::read(record).filter(|(_, part)| !matches!(part, Part::Renewal(_))));
+    let signed =
+        record.signed.and_then(|json| serde_json::from_str::<EventSignature>(json.get()).ok());
+    let event =
+        signed.zip(record.identity.as_ref()).map(|(it, agent)| event_nonce(agent, &it.nonce));
     let terms = [
+        event.as_deref().map(Term::Nonce),
         names.map(|names| Term::Handoff(&names.interaction_id)),
         names.and_then(|names| names.parent.as_deref().map(Term::ChildOf)),
         names.map(|names| Term::Nonce(&names.nonce)),
@@ -130,6 +136,11 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
         KeyEvent::is_action(&record.action).then_some(Term::Keys),
     ];
     terms.map(|term| term.map(|term| term.to_string())).into_iter().flatten()
+}
+
+/// The nonce of an agent's event, apart from all others: no nonce has a space.
+pub(crate) fn event_nonce(agent: &str, nonce: &Nonce) -> String {
+    format!("{agent} {nonce}")
 }
 
 /// The keys under which its block is posted.

@@ -118,6 +118,7 @@ impl Program {
             .env("HANDSEAL_ATTACHMENTS_FILE", attachments)
             .env(network::SESSION, &run.session_key)
             .env(network::CHAIN, &run.chain)
+            .env(network::HANDOFF, run.handoff.as_deref().unwrap_or_default())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0)

@@ -3,11 +3,16 @@
 use std::io;
 
 use anyhow::Result;
-use handseal::handoff::{Family, Record, State, Status, Summary};
+use handseal::{
+    Clock, Home, KeyState, SystemClock,
+    flow::Client,
+    handoff::{Family, Record, State, Status, Summary},
+};
 use serde_json::json;
 
 use crate::{
     Location,
+    network::Remote,
     output::{self, say},
 };
 
@@ -24,8 +29,14 @@ pub(crate) struct List {
 }
 
 impl List {
-    pub(super) fn run(self, location: &Location) -> Result<()> {
-        let mut handoffs = location.open_to_read()?.handoffs()?;
+    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<()> {
+        let home = location.open_to_read()?;
+        if remote.is_known(&home)? {
+            output::remark(
+                "These are the handoffs in this home's own log. List the gateway's in its home.",
+            );
+        }
+        let mut handoffs = home.handoffs()?;
         handoffs.retain(|handoff| !self.open || handoff.state.is_open());
         if self.json {
             return Ok(output::json(&json!({ "handoffs": handoffs }))?);
@@ -48,9 +59,12 @@ pub(crate) struct Show {
 }
 
 impl Show {
-    pub(super) fn run(self, location: &Location) -> Result<()> {
+    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<()> {
         let home = location.open_to_read()?;
-        let family = home.handoff_family(&home.typed_handoff_id(&self.id)?)?;
+        let own = || Ok(home.handoff_family(&home.typed_handoff_id(&self.id)?)?);
+        let at_gateway = remote.is_known(&home)?.then(|| at_gateway(&home, remote, &self.id));
+        let family: Family =
+            at_gateway.transpose()?.flatten().map_or_else::<Result<_>, _, _>(own, Ok)?;
         if self.json {
             return Ok(output::json(&family)?);
         }
@@ -63,6 +77,22 @@ impl Show {
         family.records.iter().try_for_each(step)?;
         Ok(tree(&family, "")?)
     }
+}
+
+/// A gateway shows a handoff only to its two agents, so each that has a key here asks.
+fn at_gateway(home: &Home, remote: &Remote, typed: &str) -> Result<Option<Family>> {
+    let id = if Record::is_token(typed) {
+        remote.record(home, typed)?.1.id().clone()
+    } else {
+        typed.parse().map_err(handseal::Error::from)?
+    };
+    for key in home.keys()?.iter().filter(|key| key.local && key.state == KeyState::Active) {
+        let client = Client::new(home.agent(key.agent_id.as_str())?, remote.socket(home)?);
+        if let Some(handoff) = client.handoff(&id)? {
+            return Ok(Some(Family::alone(&handoff, SystemClock.now())));
+        }
+    }
+    Ok(None)
 }
 
 fn headline(handoff: &Summary) -> String {

@@ -18,6 +18,9 @@ pub(super) struct Exchange {
     pub(super) target: SessionKey,
     /// The keys behind all that either side has said.
     pub(super) keys: KeyIds,
+    /// Whether it ends with the first reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) once: bool,
     /// The turns of the ping-pong so far.
     pub(super) turn: u8,
     /// The envelopes of the request, once that has been answered, and of each reply.
@@ -29,11 +32,17 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(requester: SessionKey, target: SessionKey, keys: KeyIds) -> Box<Self> {
+    pub(super) fn new(
+        requester: SessionKey,
+        target: SessionKey,
+        keys: KeyIds,
+        once: bool,
+    ) -> Box<Self> {
         Box::new(Self {
             requester,
             target,
             keys,
+            once,
             turn: 0,
             thread: Vec::new(),
             quotes: Some(Vec::new()),

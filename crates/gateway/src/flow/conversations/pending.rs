@@ -30,6 +30,7 @@ pub(super) struct Opening {
     pub(super) key: Digest,
     pub(super) run_id: String,
     pub(super) step: Step,
+    pub(super) handoff_request: Option<String>,
     /// `None` is the operator.
     pub(super) sender: Option<AgentId>,
     pub(super) keys: KeyIds,

@@ -104,7 +104,7 @@ impl Conversations {
                     (answer.verified, answer.bound) = (Some(verified), bound);
                     answer.reasons.extend(reasons);
                 });
-                let Some(mut exchange) = exchange else { return };
+                let Some(mut exchange) = exchange.filter(|it| !it.once) else { return };
                 exchange.quote(&run.message);
                 exchange
             }

@@ -51,7 +51,13 @@ impl Conversations {
         let (from, to) =
             (self.sending_session(sender.as_ref(), &message, &routing), message.session.clone());
         let content = (step, &from, &to, message.payload_hash());
-        let content = sha256(&serde_json::to_vec(&content).expect("a tuple of strings is JSON"));
+        let mut content = serde_json::to_vec(&content).expect("a tuple of strings is JSON");
+        // The same words are another message if they are a handoff's task.
+        let binding = message.request.envelope().ok().and_then(Envelope::binding);
+        let is_handoff = matches!(binding, Some(Binding::Handoff(_)));
+        content.extend(is_handoff.then_some(b'h'));
+        let (content, once) =
+            (sha256(&content), routing.once || binding.is_some_and(Binding::is_once));
         let key = IdempotencyRecords::key(sender.as_ref(), &routing.idempotency_key);
 
         // A live run's own chain counts, not what a client says that it is.
@@ -119,10 +125,11 @@ impl Conversations {
             let exchange = from
                 .clone()
                 .filter(|_| step == Step::Message)
-                .map(|from| Exchange::new(from, to.clone(), keys.clone()));
+                .map(|from| Exchange::new(from, to.clone(), keys.clone(), once));
             let opening = Opening {
                 key,
                 run_id: routing.idempotency_key,
+                handoff_request: routing.handoff_request.filter(|_| is_handoff),
                 step,
                 sender,
                 keys,
@@ -213,6 +220,7 @@ impl Conversations {
         // The recipient's client would refuse what was signed as a reply, or as the other kind.
         let opens = match message.request.envelope().ok().and_then(Envelope::binding) {
             Some(Binding::Message(_)) => *step != Step::Spawn,
+            Some(Binding::Question(_) | Binding::Handoff(_)) => *step == Step::Message,
             Some(Binding::Task(..)) => *step == Step::Spawn,
             other => other.is_none(),
         };
@@ -291,8 +299,19 @@ impl Conversations {
     }
 
     pub(super) fn send_checked(&mut self, opening: Opening, mut verdict: Verdict) {
-        let Opening { key, run_id, step, sender, keys, to, chain, exchange, time_limit, .. } =
-            opening;
+        let Opening {
+            key,
+            run_id,
+            step,
+            sender,
+            keys,
+            to,
+            chain,
+            exchange,
+            time_limit,
+            handoff_request,
+            ..
+        } = opening;
         let mut answer = Answer::new(Status::Rejected, &run_id, Cause::all(verdict.reasons()));
         let Some(message) = verdict.passed.take() else {
             let kind = if step == Step::Sibling { "sibling" } else { "inter-agent" };
@@ -319,7 +338,8 @@ impl Conversations {
         };
         (answer.status, answer.accepted_at) = (Status::Accepted, Some(self.date.0));
         answer.child_session_key = (step == Step::Spawn).then(|| to.to_string());
-        let run = self.new_run((step, to), *message, chain, purpose, keys);
+        let mut run = self.new_run((step, to), *message, chain, purpose, keys);
+        run.signed.handoff_request = handoff_request;
         answer.seq = (step == Step::Sibling).then_some(run.id);
         self.answer(key, answer);
         self.queue_run(run, time_limit.filter(|_| step == Step::Spawn));

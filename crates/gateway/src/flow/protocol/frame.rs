@@ -74,6 +74,9 @@ pub struct Answer {
     /// For peer chat, the number of its event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
+    /// The id of the handoff that the message was the task of. Only the sender's client sets this.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub handoff: Option<String>,
 }
 
 impl Answer {
@@ -89,6 +92,7 @@ impl Answer {
             accepted_at: None,
             child_session_key: None,
             seq: None,
+            handoff: None,
         }
     }
 }
@@ -131,8 +135,9 @@ impl Cause {
     }
 
     /// A cause that the other end of a connection gave, made safe to pass on.
-    pub(crate) fn cleaned(&self) -> Self {
-        let code = self.code.chars().filter(|c| c.is_ascii_lowercase() || *c == '-').take(32);
+    pub fn cleaned(&self) -> Self {
+        let code =
+            self.code.chars().filter(|c| c.is_ascii_lowercase() || "-_".contains(*c)).take(32);
         Self::new(&String::from_iter(code), text::clip(&self.message, 600))
     }
 
@@ -174,6 +179,9 @@ pub struct Assignment {
     /// For a steered message, the run that it joins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub into: Option<u64>,
+    /// The id of the handoff that it is the task of, once the agent's client has acknowledged that.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub handoff: Option<String>,
 }
 
 /// What a client needs in order to check a message itself. These members stand beside those of a
@@ -196,6 +204,9 @@ pub struct Signed {
     /// For a turn of the ping-pong, where that stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<Turn>,
+    /// For the task of a handoff, the token of its request.
+    #[serde(rename = "handoffRequest", skip_serializing_if = "Option::is_none")]
+    pub handoff_request: Option<String>,
 }
 
 /// Where a ping-pong stands.
@@ -303,4 +314,10 @@ pub struct Routing {
     /// `delete` makes the gateway forget whose child the session is, once its task has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<String>,
+    /// Ends the exchange with the first reply. A signed message can say so in its nonce instead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub once: bool,
+    /// For the task of a handoff, the token of its request, which is passed on to the recipient.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handoff_request: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! Reads the frames that a client sends once it has proved its key.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use handseal_core::{SessionName, json::Object, text};
 use handseal_identity::Keyring;
@@ -10,11 +10,14 @@ use serde_json::value::RawValue;
 use super::{
     frame::{Completion, Routing, RunId, Withheld},
     handshake::Peer,
+    log::LogCall,
     sync::{self, SyncParams},
 };
 use crate::{Caller, Inspection, Request, Settings};
 
 const MAX_ID_BYTES: usize = 256;
+/// A request with two ids of the greatest length fits.
+const MAX_TOKEN_BYTES: usize = 4096;
 
 /// A client's request, with the costly part of its checks done. Make these in parallel.
 #[derive(Debug)]
@@ -27,6 +30,7 @@ pub struct Incoming {
 pub(crate) enum Call {
     Send(Box<Inspection>, Routing),
     Refusal(Withheld),
+    Log(LogCall),
     Start(u64),
     Finish(Completion<Box<Inspection>>),
     Signed(Completion<Box<Inspection>>),
@@ -112,9 +116,20 @@ impl Incoming {
             }
             "run.finish" => completion().map(Call::Finish),
             "sign.answer" => completion().map(Call::Signed),
-            other => Err(format!("there is no method {:?}", text::clip(other, 40))),
+            other => match LogCall::read(other, params) {
+                Some(call) => call.map(Call::Log).map_err(cause),
+                None => Err(format!("there is no method {:?}", text::clip(other, 40))),
+            },
         };
         Ok(Self { id: head.id, call })
+    }
+
+    /// Its id and its call if that needs only the log, and so is none of the conversations' business.
+    pub fn into_log_call(self) -> ControlFlow<(String, LogCall), Self> {
+        match self.call {
+            Ok(Call::Log(call)) => ControlFlow::Break((self.id, call)),
+            call => ControlFlow::Continue(Self { call, ..self }),
+        }
     }
 
     /// The id that a response must bear.
@@ -134,6 +149,9 @@ fn routing(params: &str, peer: &Peer) -> Result<Routing, String> {
         .any(|seconds| seconds < 0.0)
     {
         return Err("a time-out cannot be negative".into());
+    }
+    if routing.handoff_request.as_ref().is_some_and(|token| token.len() > MAX_TOKEN_BYTES) {
+        return Err(format!("handoffRequest is over the limit of {MAX_TOKEN_BYTES} bytes"));
     }
     if let Some(session) = &routing.from_session {
         let session: SessionName =

@@ -8,4 +8,4 @@ mod run;
 pub use answer::Asked;
 pub(crate) use check::ANNOUNCE_LIFE;
 pub use check::{LIFE, Once, Recipient};
-pub use run::{ReplyTo, Taken};
+pub use run::{HandedOver, ReplyTo, Taken};

@@ -42,6 +42,7 @@ pub(crate) fn assignment(
         reply_to: None,
         label: None,
         into: None,
+        handoff: None,
     }
 }
 

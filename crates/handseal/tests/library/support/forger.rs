@@ -32,7 +32,10 @@ impl Forger {
     pub(crate) fn store(&self) -> MemoryStore {
         let mut head = Head::default();
         let line = |record: &Value| {
+            let signed =
+                record.get("signed").map(|it| serde_json::value::to_raw_value(it).unwrap());
             let event = Event {
+                signed: signed.as_deref(),
                 session: record["session_id"]
                     .as_str()
                     .zip(record["session_seq"].as_u64())

@@ -126,8 +126,7 @@ impl Recipient<'_> {
             (None, _) if reply.claims().timestamp >= since => {}
             _ => return Err(Reason::Misplaced("it answers another message")),
         }
-        let retry =
-            if let Some(Binding::Message(link)) = own.binding() { Some(link) } else { None };
+        let retry = own.binding().and_then(Binding::opening);
         let expires = reply.claims().timestamp.after(ANNOUNCE_LIFE);
         // Apart from the runs, since the same reply also starts a turn.
         let id = sha256(&Once::of(reply, false).id.0);

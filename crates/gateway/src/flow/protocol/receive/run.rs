@@ -1,6 +1,6 @@
 //! A client's check of a run: who sent it, what it is for, and whom a reply may be signed for.
 
-use handseal_core::{AgentId, SessionKey};
+use handseal_core::{AgentId, Digest, SessionKey};
 use handseal_identity::{Binding, Envelope, Link, sha256};
 
 use super::check::{ANNOUNCE_LIFE, Author, Checked, LIFE, Once, Recipient};
@@ -24,6 +24,20 @@ pub struct Taken {
     pub reply_to: Option<ReplyTo>,
     /// To be recorded before it starts.
     pub once: Vec<Once>,
+    /// What its sender signed it as the task of, if anything.
+    pub handoff: Option<HandedOver>,
+}
+
+/// A message that is the task of a handoff.
+pub struct HandedOver {
+    /// Who sent it.
+    pub sender: AgentId,
+    /// What names the handoff.
+    pub link: Link,
+    /// The hash of the message's own text.
+    pub task: Digest,
+    /// The token that came with it, unchecked.
+    pub request: Option<String>,
 }
 
 /// Where a reply goes.
@@ -91,6 +105,15 @@ impl Recipient<'_> {
             signed.earlier.retain(|_| settings.mode == Mode::Off);
         }
 
+        let handoff = envelope.as_ref().and_then(|it| match it.binding()? {
+            Binding::Handoff(link) => Some(HandedOver {
+                sender: it.claims().sender.clone(),
+                link,
+                task: checked.request.text_hash(),
+                request: signed.handoff_request.take(),
+            }),
+            _ => None,
+        });
         let (mut passed, _) = checked.conclude(settings.mode)?;
         if passed.origin == Origin::Unverified && step == Step::Announce && given.sender.is_none() {
             passed.origin = Origin::Gateway;
@@ -127,7 +150,7 @@ impl Recipient<'_> {
             ..render::assignment(given.id, step, &session, passed, &signed)
         };
         let reply_to = reply_to.map(|session| ReplyTo { session, binding });
-        Ok(Taken { assignment, session, reply_to, once })
+        Ok(Taken { assignment, session, reply_to, once, handoff })
     }
 
     /// Whether an agent signed the message for this `step`. Returns what to record, or why not.
@@ -149,6 +172,7 @@ impl Recipient<'_> {
                 return Err("it was sent by another method");
             }
             (Step::Message | Step::Sibling, None | Some(Binding::Message(_))) => {}
+            (Step::Message, Some(binding)) if binding.is_once() => {}
             (Step::Spawn, None) if session.is_subagent() => {}
             (Step::Spawn, Some(Binding::Task(_, signed))) if signed == Link::label(label) => {}
             (Step::Reply, binding @ (None | Some(Binding::Reply(_)))) => {
@@ -161,6 +185,8 @@ impl Recipient<'_> {
                     .ok_or("this session asked no such question")?;
                 if binding.is_some_and(|it| it != Binding::Reply(Link::answering(question))) {
                     return Err("it answers another question");
+                } else if question.binding().is_some_and(Binding::is_once) {
+                    return Err("that question was for one reply, and no turn");
                 }
             }
             (Step::Announce, binding @ (None | Some(Binding::AnnounceStep(_)))) if is_step => {
