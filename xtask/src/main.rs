@@ -7,6 +7,7 @@ mod faults;
 mod installs;
 mod javascript;
 mod layering;
+mod mcp;
 mod newest_postgres;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
@@ -102,7 +103,9 @@ fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
     javascript::lint()?;
-    run(cargo("test --package handseal-cli --test outside").env(python::VARIABLE, python))
+    run(cargo("test --package handseal-cli --test outside")
+        .env(python::VARIABLE, python)
+        .env(mcp::VARIABLE, mcp::modules()?))
 }
 
 fn bench(names: &[&str]) -> Result<()> {

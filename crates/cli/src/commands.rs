@@ -11,6 +11,7 @@ mod init;
 mod join;
 mod keys;
 mod manual;
+mod mcp;
 mod org;
 mod owners;
 mod partners;
@@ -58,6 +59,7 @@ pub(crate) enum Command {
     Agent(agent::Agent),
     Send(send::Send),
     Spawn(spawn::Spawn),
+    Mcp(mcp::Mcp),
     #[command(subcommand)]
     Audit(audit::Audit),
     #[command(subcommand)]
@@ -96,6 +98,7 @@ impl Command {
             Self::Agent(agent) => agent.run(location),
             Self::Send(send) => send.run(location),
             Self::Spawn(spawn) => spawn.run(location),
+            Self::Mcp(mcp) => mcp.run(location),
             Self::Audit(audit) => audit.run(location),
             Self::Keys(keys) => keys.run(location),
             Self::Owners(owners) => owners.run(location),

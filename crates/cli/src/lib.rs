@@ -18,6 +18,7 @@ mod input;
 mod network;
 mod output;
 mod signer;
+mod watchdog;
 
 use std::ffi::OsString;
 
@@ -43,7 +44,7 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
             if usage.use_stderr() { Exit::CouldNotRun } else { Exit::Done }
         }
     };
-    exit as u8
+    exit.status()
 }
 
 #[cfg(test)]

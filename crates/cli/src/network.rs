@@ -156,8 +156,10 @@ pub(crate) fn sender(from: Option<String>) -> Result<String> {
 
 /// The handoff of the run that this command is in, if `agent` is the one that took it on.
 pub(crate) fn parent(agent: &Agent) -> Option<HandoffId> {
-    let runner = SessionKey::named_agent(&env::var(SESSION).ok()?)?;
-    env::var(HANDOFF).ok().filter(|_| runner == *agent.id())?.parse().ok()
+    // An MCP client passes its server only the variables that its config names.
+    let runner = env::var(SESSION).ok().map(|session| SessionKey::named_agent(&session));
+    let is_own = runner.is_none_or(|runner| runner.as_ref() == Some(agent.id()));
+    env::var(HANDOFF).ok().filter(|_| is_own)?.parse().ok()
 }
 
 /// Continues the chain of the run that this command is in, if it is in one.

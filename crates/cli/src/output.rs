@@ -17,10 +17,24 @@ use tracing_subscriber::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Done = 0,
-    Failed = 1,
-    Warned = 2,
-    CouldNotRun = 3,
+    Done,
+    Failed,
+    Warned,
+    CouldNotRun,
+    /// That of the program which the command stood in for.
+    Of(u8),
+}
+
+impl Exit {
+    pub(crate) fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::Warned => 2,
+            Self::CouldNotRun => 3,
+            Self::Of(status) => status,
+        }
+    }
 }
 
 impl From<Option<Severity>> for Exit {

@@ -249,8 +249,7 @@ pub struct NotAllowed {
 }
 
 impl NotAllowed {
-    /// What is refused, without the advice on how to admit it.
-    pub fn refusal(&self) -> String {
+    fn refusal(&self) -> String {
         let Self { from, to, tool } = self;
         match tool {
             Some(tool) => format!("agent \"{from}\" may not call the tool {tool:?} of \"{to}\""),

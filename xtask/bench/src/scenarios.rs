@@ -3,6 +3,7 @@
 mod air_trust;
 mod check;
 mod handoffs;
+mod mcp;
 mod one_shot;
 mod partners;
 mod postgres;
@@ -27,5 +28,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("serve", serve::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
+    ("mcp", mcp::run),
     ("air-trust", air_trust::run),
 ];

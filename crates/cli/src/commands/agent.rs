@@ -2,7 +2,6 @@
 
 mod environment;
 mod program;
-mod watchdog;
 
 use std::{ffi::OsString, io::ErrorKind, sync::Arc};
 

@@ -13,6 +13,7 @@ mod keys;
 mod load;
 mod local_time;
 mod manual;
+mod mcp;
 mod messages;
 mod ordinary_input;
 mod partners;

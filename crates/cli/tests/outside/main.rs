@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers fail as their tests do")]
 
 mod air_trust;
+mod mcp;
 mod node;
 mod node_client;
 mod report;

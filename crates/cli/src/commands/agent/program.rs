@@ -25,13 +25,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{environment::Environment, watchdog::Watchdog};
-use crate::network;
+use super::environment::Environment;
+use crate::{
+    network,
+    watchdog::{LAST_OUTPUT, Watchdog},
+};
 
 /// How soon a cancellation is noticed.
 const POLL: Duration = Duration::from_millis(25);
-/// How long output may follow the command's exit, as it does through `exec > >(tee log)`.
-const LAST_OUTPUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Program {
     /// Not empty.
@@ -105,7 +106,7 @@ impl Program {
         reply
     }
 
-    fn start(&self, run: &Run, watchdog: &Watchdog) -> Result<Child> {
+    fn start(&self, run: &Run, watchdog: &Watchdog<2>) -> Result<Child> {
         let (program, [context, attachments]) = (&self.command[0], watchdog.files());
         Command::new(program)
             .args(&self.command[1..])

@@ -1,4 +1,4 @@
-//! Ends a run's processes and removes its files, even if the agent is killed.
+//! Ends a command's processes and removes its files, even if this process is killed.
 
 use std::{
     env,
@@ -6,32 +6,36 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::NamedTempFile;
 
-/// Reads the process group, and then waits for the pipe to close, as it does when the agent dies.
+/// How long output may follow a command's exit, as it does through `exec > >(tee log)`.
+pub(crate) const LAST_OUTPUT: Duration = Duration::from_millis(250);
+
+/// Reads the process group, and then waits for the pipe to close, as it does when this process dies.
 ///
 /// It is a shell and not this program, which may be a library inside a Python interpreter.
 const SCRIPT: &str = r#"trap '' HUP INT TERM
 read -r group && { read -r _; kill -9 "-$group"; }
 rm -f -- "$@""#;
 
-/// A run's two private files and its process group, which all go when this is dropped.
-pub(super) struct Watchdog {
+/// A command's `N` private files and its process group, which all go when this is dropped.
+pub(crate) struct Watchdog<const N: usize> {
     group: Option<Pid>,
     // Dropped in this order, so that the files are never left unwatched.
-    files: [NamedTempFile; 2],
+    files: [NamedTempFile; N],
     shell: Shell,
 }
 
 struct Shell(Child);
 
-impl Watchdog {
+impl<const N: usize> Watchdog<N> {
     /// Makes a file of each text.
-    pub(super) fn start(texts: [&str; 2]) -> Result<Self> {
+    pub(crate) fn start(texts: [&str; N]) -> Result<Self> {
         let unwritable = || {
             let folder = env::temp_dir();
             format!(
@@ -40,7 +44,8 @@ impl Watchdog {
             )
         };
         let create = || NamedTempFile::with_prefix("handseal-run-").with_context(unwritable);
-        let mut files = [create()?, create()?];
+        let files = texts.iter().map(|_| create()).collect::<Result<Vec<_>>>()?;
+        let mut files: [_; N] = files.try_into().expect("there is one for each text");
         let shell = Command::new("/bin/sh")
             .args(["-c", SCRIPT, "handseal-watchdog"])
             .args(files.iter().map(NamedTempFile::path))
@@ -49,36 +54,47 @@ impl Watchdog {
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Out of reach of a signal to the agent's group, or to the command's.
+            // Out of reach of a signal to this process's group, or to the command's.
             .process_group(0)
             .spawn()
             .map(Shell)
-            .context("cannot start /bin/sh, which ends a command if its agent is killed")?;
+            .context("cannot start /bin/sh, which ends a command if this process is killed")?;
         for (file, text) in files.iter_mut().zip(texts) {
             file.write_all(text.as_bytes()).with_context(unwritable)?;
         }
         Ok(Self { group: None, files, shell })
     }
 
-    pub(super) fn files(&self) -> [&Path; 2] {
+    pub(crate) fn files(&self) -> [&Path; N] {
         self.files.each_ref().map(NamedTempFile::path)
     }
 
     /// `leader` has just been started in a process group of its own.
-    pub(super) fn watch(&mut self, leader: &tokio::process::Child) -> Result<()> {
+    pub(crate) fn watch(&mut self, leader: &tokio::process::Child) -> Result<()> {
         let id = leader.id().context("the command has no process id")?;
         self.group = Pid::from_raw(id.try_into()?);
         let pipe = self.shell.0.stdin.as_mut().context("the watchdog has no standard input")?;
         pipe.write_all(format!("{id}\n").as_bytes()).context("the watchdog has ended")
     }
-}
 
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        // The number is not given out again while the group has a member.
+    /// Asks the group to end.
+    pub(crate) fn terminate(&self) {
         if let Some(group) = self.group {
+            let _ = kill_process_group(group, Signal::TERM);
+        }
+    }
+
+    pub(crate) fn kill(&mut self) {
+        // The number is not given out again while the group has a member.
+        if let Some(group) = self.group.take() {
             let _ = kill_process_group(group, Signal::KILL);
         }
+    }
+}
+
+impl<const N: usize> Drop for Watchdog<N> {
+    fn drop(&mut self) {
+        self.kill();
     }
 }
 
