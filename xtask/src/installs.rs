@@ -20,7 +20,7 @@ pub(crate) fn check() -> Result<()> {
 }
 
 /// The URL of a repository of the files as they are now, committed or not.
-fn snapshot() -> Result<String> {
+pub(crate) fn snapshot() -> Result<String> {
     let repository = scratch::folder().join("handseal.git");
     repository.exists().then(|| fs::remove_dir_all(&repository)).transpose()?;
     run(Command::new("git").args(["init", "--quiet", "--bare"]).arg(&repository))?;

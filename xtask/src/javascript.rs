@@ -1,19 +1,26 @@
-//! Lints the JavaScript.
+//! Lints the JavaScript and the TypeScript.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use anyhow::Result;
 
 use crate::cargo::{root, run};
 
-const PACKAGES: [&str; 3] = ["eslint@9.39.5", "@eslint/js@9.39.5", "globals@17.15.1"];
+const PACKAGES: [&str; 5] = [
+    "eslint@9.39.5",
+    "@eslint/js@9.39.5",
+    "globals@17.15.1",
+    "typescript@6.0.3",
+    "typescript-eslint@8.79.0",
+];
 
-pub(crate) fn lint() -> Result<()> {
+/// `command` starts a program with the Node that is to run it.
+pub(crate) fn lint(command: impl Fn(&Path) -> Command) -> Result<()> {
     let folder = root().join("target/eslint");
     let config = folder.join("eslint.config.mjs");
     let install = ["install", "--silent", "--no-audit", "--no-fund", "--prefix"];
-    run(Command::new("npm").args(install).arg(&folder).args(PACKAGES))?;
+    run(command("npm".as_ref()).args(install).arg(&folder).args(PACKAGES))?;
     std::fs::copy(root().join("xtask/eslint.config.mjs"), &config)?;
-    let mut eslint = Command::new(folder.join("node_modules/.bin/eslint"));
+    let mut eslint = command(&folder.join("node_modules/.bin/eslint"));
     run(eslint.arg("--config").arg(config).args(["crates", "xtask"]).current_dir(root()))
 }

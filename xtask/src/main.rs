@@ -8,6 +8,7 @@ mod installs;
 mod javascript;
 mod layering;
 mod newest_postgres;
+mod node;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
@@ -42,6 +43,7 @@ fn task() -> Result<()> {
         ["postgres", ref filter @ ..] => postgres(filter),
         ["signers", ref filter @ ..] => signers::test(filter),
         ["python", ref args @ ..] => wheel::test(args),
+        ["node"] => node::test(),
         ["installs"] => installs::check(),
         ["release", "--dry-run"] => release::dry_run(),
         ["release"] => release::publish(),
@@ -88,7 +90,8 @@ fn ci() -> Result<()> {
     signers::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
-    installs::check()
+    installs::check()?;
+    node::test()
 }
 
 fn postgres(filter: &[&str]) -> Result<()> {
@@ -101,7 +104,7 @@ fn postgres(filter: &[&str]) -> Result<()> {
 fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
-    javascript::lint()?;
+    javascript::lint(|program| Command::new(program))?;
     run(cargo("test --package handseal-cli --test outside").env(python::VARIABLE, python))
 }
 

@@ -1,4 +1,4 @@
-//! The crates, the wheel and the source distribution: checked, or published.
+//! The crates, the Python files and the Node package: checked, or published.
 
 use std::{
     env, fs,
@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cargo::{cargo, output, root, run},
-    installs,
+    installs, node,
     python::{self, module},
     scratch,
 };
 
-/// Builds all that [`publish`] uploads, each from its packaged files, and uploads nothing.
+/// Builds the crates and Python files that [`publish`] uploads, each from its packaged files, and uploads nothing.
 pub(crate) fn dry_run() -> Result<()> {
     forget_unpacked_crates()?;
     scratch::build(&mut cargo("package --workspace --locked --allow-dirty"))?;
@@ -35,8 +35,17 @@ pub(crate) fn publish() -> Result<()> {
     let changes = output(Command::new("git").args(["status", "--short"]).current_dir(root()))?;
     ensure!(changes.is_empty(), "commit these first:\n{changes}");
     run(maturin(&out)?.args(["--release", "--target-dir"]).arg(fresh.path()))?;
+    let npm = || {
+        let mut npm = Command::new("npm");
+        npm.current_dir(root())
+            .env("HANDSEAL_PROFILE", "release")
+            .env("CARGO_TARGET_DIR", fresh.path());
+        npm
+    };
+    let tarball = node::pack(npm, &root().join("target"))?;
     run(cargo("publish --workspace --locked --target-dir").arg(fresh.path()))?;
-    run(module(&python::interpreter()?, "maturin upload").args(files_in(&out)?))
+    run(module(&python::interpreter()?, "maturin upload").args(files_in(&out)?))?;
+    run(npm().arg("publish").arg(tarball))
 }
 
 /// Makes the source distribution, and the wheel from that, in a folder that holds nothing else.

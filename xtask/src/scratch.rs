@@ -1,6 +1,6 @@
 //! The one unoptimised build that the checks of packages and installs share.
 
-use std::{path::PathBuf, process::Command};
+use std::{ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::Result;
 
@@ -12,6 +12,15 @@ pub(crate) fn folder() -> PathBuf {
 
 pub(crate) fn settings() -> PathBuf {
     root().join("xtask/unoptimised.toml")
+}
+
+/// This build and its [`settings`], for a Cargo whose arguments are another program's to choose.
+pub(crate) fn variables() -> [(&'static str, OsString); 3] {
+    [
+        ("CARGO_TARGET_DIR", folder().into()),
+        ("CARGO_PROFILE_DEV_DEBUG", "false".into()),
+        ("CARGO_PROFILE_DEV_INCREMENTAL", "false".into()),
+    ]
 }
 
 /// Runs Cargo or maturin in this build.

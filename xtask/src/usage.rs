@@ -12,6 +12,8 @@ usage: cargo xtask TASK
                    the same against the newest PostgreSQL of conda-forge, if micromamba is here
   signers [NAME]   the tests that need OpenSSH, SoftHSM and Vault, which micromamba can fetch
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
+  node             the Node package on Node 20 and 24: ESLint, tsc, its tests, and installs from a
+                   tarball and from git
   installs         installs from git, with Cargo and with pip
   release --dry-run
                    builds the crates, the wheel and the source distribution

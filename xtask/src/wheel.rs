@@ -45,7 +45,7 @@ pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
         .env(postgres::VARIABLE, server.url()))
 }
 
-fn build(python: &Path, folder: &Path) -> Result<PathBuf> {
+pub(crate) fn build(python: &Path, folder: &Path) -> Result<PathBuf> {
     run(module(python, "maturin build --profile dev --out").arg(folder))?;
     Ok(folder.read_dir()?.next().context("maturin made no wheel")??.path())
 }

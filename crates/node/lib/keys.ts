@@ -1,4 +1,4 @@
-import type { Beside, Handle } from "./handle.js";
+import { type Beside, Handle } from "./handle.js";
 import { type Signer, opened } from "./signer.js";
 import { type Place, type When, dateOf, oneOrMore, pathOf } from "./text.js";
 
@@ -69,6 +69,7 @@ export class Keys {
 
   /** @internal */
   constructor(handle: Handle) {
+    if (!(handle instanceof Handle)) throw new TypeError("use await Home.open(path), or Home.init");
     this.handle = handle;
   }
 

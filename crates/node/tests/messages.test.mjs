@@ -98,6 +98,7 @@ test("a wrong type or a misspelt option is a TypeError that names it", async () 
     [() => researcher.handoffRequest("writer", { path }), /a payload is/],
     [() => home.verify({ checkpoints: [] }), /checkpoints/],
     [() => home.keysAdd(), /name the agent/],
+    [async () => new Home(path), /Home.open/],
     [() => Home.open(path, { stor: "x" }), /stor/],
   ]) {
     await assert.rejects(call, { name: "TypeError", message });
