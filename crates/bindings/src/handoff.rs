@@ -11,6 +11,8 @@ use handseal::{
 use serde::Deserialize;
 use serde_json::{json, to_string};
 
+use crate::Remote;
+
 /// A record as JSON, and as a token.
 pub type Signed = (String, String);
 
@@ -28,6 +30,20 @@ pub struct Terms {
     pub hops: Option<u32>,
 }
 
+/// The agent that takes a step: it signs that `texts` are in the content, and logs at `gateway` if given.
+pub fn author(
+    home: &Home,
+    name: &str,
+    texts: &[impl AsRef<[u8]>],
+    gateway: Option<&Remote>,
+) -> Result<Agent> {
+    let agent = home.agent(name)?.quoting(texts);
+    Ok(match gateway {
+        Some(gateway) => agent.through(gateway.socket(home)?),
+        None => agent,
+    })
+}
+
 /// Streams a file that is a task or an output.
 pub fn hash_file(path: &Path) -> Result<Payload> {
     File::open(path)
@@ -36,17 +52,11 @@ pub fn hash_file(path: &Path) -> Result<Payload> {
 }
 
 /// Opens a handoff.
-pub fn request(
-    home: &Home,
-    agent: &Agent,
-    to: &str,
-    task: Payload,
-    terms: Terms,
-) -> Result<Signed> {
+pub fn request(agent: &Agent, to: &str, task: Payload, terms: Terms) -> Result<Signed> {
     let mut opening = Opening::new(agent.recipient(to)?.agent().clone(), task);
     opening.id = terms.id.map(|id| id.parse()).transpose()?;
     opening.deadline = terms.deadline.as_deref().map(parse_deadline).transpose()?;
-    opening.parent = terms.parent.map(|parent| home.handoff_id(&parent)).transpose()?;
+    opening.parent = terms.parent.map(|parent| agent.handoff_id(&parent)).transpose()?;
     opening.hops = terms.hops;
     signed(&agent.request_with(&opening)?)
 }

@@ -16,6 +16,9 @@ use handseal_server::{Fetcher, WebSocket};
 
 use crate::agent_id;
 
+/// A new home's agents, the key of an owner elsewhere, and its organisation's name.
+pub type Init = (Vec<String>, Option<String>, Option<String>);
+
 /// Where a new key goes: to a signer or, with `true`, on disk even if the last was at a signer.
 pub type Place = (Option<OutsideSigner>, bool);
 
@@ -34,16 +37,16 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// Opens a home or, given agents and perhaps an owner's key, makes one.
-    pub fn open(
-        location: Location,
-        init: Option<(Vec<String>, Option<String>)>,
-        signers: Signers,
-    ) -> Result<Arc<Self>> {
+    /// Opens a home or, given `init`, makes one.
+    pub fn open(location: Location, init: Option<Init>, signers: Signers) -> Result<Arc<Self>> {
         let options = signers.give(location.options()?);
         let home = match init {
-            Some((agents, owner)) => {
-                options.init(agents, owner.as_deref().map(PublicKey::from_pasted).transpose()?)?
+            Some((agents, owner, org)) => {
+                let owner = owner.as_deref().map(PublicKey::from_pasted).transpose()?;
+                let org = org.map(|org| org.parse()).transpose()?;
+                let home = options.init(agents, owner)?;
+                org.map(|org| home.name_org(&org)).transpose()?;
+                home
             }
             None => options.open()?,
         };

@@ -1,9 +1,10 @@
 import { failureText } from "./errors.js";
 import type { Home } from "./home.js";
+import { remote } from "./keys.js";
 import { attempt, native } from "./native.js";
 import { type Handoff, type HandoffRecord, type Payload, type Signed } from "./records.js";
 import { content, readRecord, reference } from "./records.js";
-import { type When, exact, noOthers } from "./text.js";
+import { type Place, type When, exact, noOthers } from "./text.js";
 import type { Request } from "./verdict.js";
 
 /** What a request may say besides its task. */
@@ -36,13 +37,15 @@ export class Agent {
   /** @internal The name or the session key that it was made with. */
   readonly given: string;
   readonly #quoting: string[];
+  readonly #gateway?: object;
 
   /** @internal */
-  constructor(home: Home, given: string, quoting: string[] = []) {
+  constructor(home: Home, given: string, quoting: string[] = [], gateway?: object) {
     this.home = home;
     this.name = attempt(() => native.agentName(exact(given)));
     this.given = given;
     this.#quoting = quoting;
+    this.#gateway = gateway;
   }
 
   /** Its name and its session key. Rejects, as every call would, if the home does not know it. */
@@ -53,12 +56,12 @@ export class Agent {
 
   /** Signs a message for an agent or a session. Refuses what the receiver would reject. */
   async sign(draft: { to: string; message: string; context?: string }): Promise<Request> {
-    return this.#call("sign", named(draft, "sign takes { to, message }"));
+    return this.#sign("sign", draft, "{ to, message }");
   }
 
   /** Signs peer chat of up to 4,096 bytes. */
   async signSibling(draft: { to: string; text: string }): Promise<Request> {
-    return this.#call("signSibling", named(draft, "signSibling takes { to, text }"));
+    return this.#sign("signSibling", draft, "{ to, text }");
   }
 
   /** Asks another agent to do `task`. */
@@ -105,7 +108,17 @@ export class Agent {
 
   /** The same agent, whose steps for a partner also sign that these texts are in the content. */
   quoting(...texts: string[]): Agent {
-    return new Agent(this.home, this.given, texts.map(exact));
+    return new Agent(this.home, this.given, texts.map(exact), this.#gateway);
+  }
+
+  /**
+   * The same agent, whose handoffs are in a gateway's log in place of the home's.
+   *
+   * The default is `HANDSEAL_GATEWAY`, or else the gateway that the home has joined.
+   */
+  through(gateway?: string, { ca, ...others }: { ca?: Place } = {}): Agent {
+    noOthers(others);
+    return new Agent(this.home, this.given, this.#quoting, remote({ gateway, ca }));
   }
 
   /**
@@ -139,15 +152,16 @@ export class Agent {
   }
 
   async #step(name: string, members: object, bytes?: Uint8Array): Promise<HandoffRecord> {
-    return readRecord(await this.#call<Signed>(name, { ...members, quoting: this.#quoting }, bytes));
+    return readRecord(await this.#call<Signed>(name, members, bytes));
   }
 
   #call<T>(name: string, members: object, bytes?: Uint8Array): Promise<T> {
-    return this.home.handle.call(name, { ...members, agent: this.given }, { bytes, agent: this.name });
+    const author = [this.given, this.#quoting, this.#gateway];
+    return this.home.handle.call(name, { ...members, author }, { bytes, agent: this.name });
   }
-}
 
-function named(draft: object, usage: string): object {
-  if (typeof draft !== "object") throw new TypeError(usage);
-  return draft;
+  #sign(name: string, draft: object, shape: string): Promise<Request> {
+    if (typeof draft !== "object") throw new TypeError(`${name} takes ${shape}`);
+    return this.home.handle.call(name, { ...draft, agent: this.given }, { agent: this.name });
+  }
 }

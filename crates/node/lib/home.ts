@@ -60,9 +60,7 @@ export class Home extends Partners {
     if (org !== undefined && owner !== undefined) {
       throw new TypeError("only the owner names an organisation: give org or owner");
     }
-    const home = new Home(await open(await setUp(path, options), [oneOrMore(agents), owner]));
-    if (org !== undefined) await home.handle.call("orgName", { name: org, remote: {} });
-    return home;
+    return new Home(await open(await setUp(path, options), [oneOrMore(agents), owner, org]));
   }
 
   /**

@@ -8,13 +8,15 @@ export interface LogRecord {
   time: Date;
   action: string;
   outcome: Outcome;
-  /** The sender or the author. For a message that did not verify, it is only a claim. */
+  /** The sender or the author. Only a claim for a message that did not verify, or an event not `signed`. */
   identity: string | null;
   /** The recipient. */
   scope: string | null;
   detail: unknown;
   sessionId: string | null;
   sessionSeq: number | null;
+  /** Whether it is an application's event that bears the signature of `identity`. */
+  signed: boolean;
 }
 
 /** Which records are wanted. */
@@ -46,5 +48,6 @@ export function readLogRecord(line: Record<string, unknown>): LogRecord {
     detail: line.detail,
     sessionId: line.session_id ?? null,
     sessionSeq: line.session_seq ?? null,
+    signed: "signed" in line,
   } as LogRecord;
 }

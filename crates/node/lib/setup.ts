@@ -32,7 +32,7 @@ export async function setUp(path: Place | undefined, options: HomeOptions): Prom
   return [setup, await Promise.all(given.map(([, signer]) => opened(signer)))];
 }
 
-/** @internal Opens a home or, given agents and perhaps an owner, makes one. */
-export async function open([setup, signers]: Setup, init?: [string[], string?]): Promise<Handle> {
+/** @internal Opens a home or, given agents and perhaps an owner or a name, makes one. */
+export async function open([setup, signers]: Setup, init?: [string[], string?, string?]): Promise<Handle> {
   return new Handle(await settle(() => native.openHome(encode([setup, init]), signers)));
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use handseal::{AppEvent, OutsideSigner, PublicKey, handoff::Payload};
+use handseal::{Agent, AppEvent, Home, OutsideSigner, PublicKey, handoff::Payload};
 use handseal_bindings::{
     Remote, agent_id, evidence, handoff, keys, log, message, partners, slot::Slot,
 };
@@ -36,22 +36,20 @@ pub(crate) enum Call {
     },
 
     HandoffRequest {
-        agent: String,
-        quoting: Vec<String>,
+        author: Author,
         to: String,
         file: Option<PathBuf>,
         terms: handoff::Terms,
     },
     HandoffReply {
-        agent: String,
-        quoting: Vec<String>,
+        author: Author,
         step: String,
         handoff: String,
         file: Option<PathBuf>,
         reason: Option<String>,
     },
     HandoffCheckOpen {
-        agent: String,
+        author: Author,
         handoff: String,
     },
     HandoffRecord {
@@ -165,6 +163,16 @@ pub(crate) enum Call {
     PartnersList {},
 }
 
+/// The arguments of [`handoff::author`].
+#[derive(Deserialize)]
+pub(crate) struct Author(String, Vec<String>, Option<Remote>);
+
+impl Author {
+    fn of(&self, home: &Home) -> Result<Agent> {
+        handoff::author(home, &self.0, &self.1, self.2.as_ref())
+    }
+}
+
 impl Call {
     /// The result, as JSON.
     pub(crate) fn run(
@@ -200,22 +208,16 @@ impl Call {
                 json(home()?.append_event(event, &RawValue::from_string(detail)?)?)
             }
 
-            Self::HandoffRequest { agent, quoting, to, file, terms } => {
-                let (home, task) = (home()?, content(file)?.context("a request has a task")?);
-                json(handoff::request(
-                    &home,
-                    &home.agent(&agent)?.quoting(quoting),
-                    &to,
-                    task,
-                    terms,
-                )?)
+            Self::HandoffRequest { author, to, file, terms } => {
+                let task = content(file)?.context("a request has a task")?;
+                json(handoff::request(&author.of(&home()?)?, &to, task, terms)?)
             }
-            Self::HandoffReply { agent, quoting, step, handoff, file, reason } => {
-                let agent = home()?.agent(&agent)?.quoting(quoting);
+            Self::HandoffReply { author, step, handoff, file, reason } => {
+                let agent = author.of(&home()?)?;
                 json(handoff::reply(&agent, &step, &handoff, content(file)?, reason.as_deref())?)
             }
-            Self::HandoffCheckOpen { agent, handoff } => {
-                json(home()?.agent(&agent)?.resume(&*handoff)?.check_open()?)
+            Self::HandoffCheckOpen { author, handoff } => {
+                json(author.of(&home()?)?.resume(&*handoff)?.check_open()?)
             }
             Self::HandoffRecord { token } => json(handoff::record(&home()?, &token)?),
             Self::HandoffShow { handoff } => json(handoff::show(&home()?, &handoff)?),

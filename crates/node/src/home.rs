@@ -135,7 +135,7 @@ impl Setup {
     }
 }
 
-/// `given` has the `Setup` and, to make a home, its agents and its owner.
+/// `given` has the `Setup` and, to make a home, its `Init`.
 #[napi]
 pub fn open_home<'env>(
     env: &'env Env,

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { Home, Signer } from "handseal";
 
-import { COMMAND, codes, fresh, keyService, ownerOf, team, until } from "./support.mjs";
+import { COMMAND, codes, configure, fresh, keyService, ownerOf, team, until } from "./support.mjs";
 
 const HELLO = { to: "writer", message: "hello" };
 
@@ -91,13 +91,32 @@ test("a program is a signer, by its reference", async () => {
   assert((await home.check(await researcher.sign(HELLO))).ok);
 });
 
+async function serve(t, path) {
+  const args = ["--home", path, "serve", "--listen", "127.0.0.1:0"];
+  const server = spawn(COMMAND, args, { stdio: ["ignore", "pipe", "ignore"] });
+  t.after(() => server.kill() && once(server, "exit"));
+  return String(await once(server.stdout, "data")).match(/ws:\S+/)[0];
+}
+
+test("a joined agent's handoff goes through its gateway", async (t) => {
+  const { path, home, researcher } = await team();
+  configure(path, (messaging) => (messaging.rules = [{ from: "researcher", to: "editor" }]));
+  const gateway = await serve(t, path);
+  const joining = await Home.join(gateway, { owner: await ownerOf(home), agent: "editor", path: fresh() });
+  await home.keysApprove(joining.code, { gateway });
+  const far = await joining.wait();
+
+  await researcher.through(gateway).handoffRequest("editor", "Task", { id: "job" });
+  await assert.rejects(far.agent("editor").handoffAck("job", "Task"), { code: "no-handoff" });
+  const editor = far.agent("editor").through();
+  await editor.workingOn("job", "Task", () => editor.handoffCheckOpen("job"));
+  assert.equal((await home.handoffShow("job")).state, "done");
+  await far.close();
+});
+
 test("a home joins, rotates, and hears of a revocation by itself", async (t) => {
   const { path, home } = await team();
-  const server = spawn(COMMAND, ["--home", path, "serve", "--listen", "127.0.0.1:0"], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
-  t.after(() => server.kill() && once(server, "exit"));
-  const [gateway] = String(await once(server.stdout, "data")).match(/ws:\S+/);
+  const gateway = await serve(t, path);
   const config = fresh("quick.json");
   writeFileSync(config, "{agents: {messaging: {signing: {keysExpireSeconds: 8}}}}");
 

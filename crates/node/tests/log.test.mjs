@@ -32,6 +32,12 @@ test("an event that JSON would change is refused, and shows as a gap", async () 
   assert.match((await home.verify()).completeness.issues[0].issue, /gap/);
 });
 
+test("an event says whether its agent signed it", async () => {
+  const { home } = await team();
+  for (const agent of ["writer", "stranger"]) await home.event("note", {}, { agent });
+  assert.deepEqual((await home.auditTail({ action: "note" })).map(({ signed }) => signed), [true, false]);
+});
+
 test("an export verifies under its owner and no other", async () => {
   const [{ path, home }, other] = await Promise.all([team(), team()]);
   await home.event("deploy", { version: 2 }, { agent: "writer" });

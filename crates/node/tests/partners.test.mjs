@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { test } from "node:test";
 
@@ -49,6 +49,12 @@ test("two organisations settle a task by their proofs", async () => {
 
   await acme.partnersRemove("globex");
   await assert.rejects(acme.partnersImport(await globex.orgBundle()), /not a partner/);
+});
+
+test("a name that no organisation can have makes no home", async () => {
+  const path = fresh();
+  await assert.rejects(Home.init(path, { org: "a@b" }), { name: "Refused", code: "malformed" });
+  assert(!existsSync(path));
 });
 
 test("an open home polls its partners", async (t) => {

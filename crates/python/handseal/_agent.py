@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
 
 from . import _native
+from ._keys import Place, remote
 from ._records import (
     Payload,
     Record,
@@ -32,6 +33,7 @@ class Agent:
     """
 
     _texts: tuple[bytes, ...] = ()
+    _gateway: tuple[str | None, Place] | None = None
 
     def __init__(self, home: "Home", name: str) -> None:
         self.home, self._home = home, home._native
@@ -97,7 +99,7 @@ class Agent:
 
     def handoff_check_open(self, handoff: str | Record) -> None:
         """Raises unless this agent could sign a result now. Call it before paused work goes on."""
-        _native.check_open(self._home, self.name, reference(handoff))
+        _native.check_open(self._home, self._author(), reference(handoff))
 
     def quoting(self, *texts: str) -> "Agent":
         """The same agent, whose steps for a partner also sign that these texts are in the content.
@@ -107,6 +109,15 @@ class Agent:
         quoting = copy.copy(self)
         quoting._texts = tuple(exact(text).encode() for text in texts)
         return quoting
+
+    def through(self, gateway: str | None = None, *, ca: Place = None) -> "Agent":
+        """The same agent, whose handoffs are in a gateway's log in place of the home's.
+
+        The default is `HANDSEAL_GATEWAY`, or else the gateway that the home has joined.
+        """
+        through = copy.copy(self)
+        through._gateway = remote(gateway, ca)
+        return through
 
     def working_on(self, handoff: str | Record, task: Payload) -> "Work":
         """A `with` or `async with` block: the ack on entry, and the result or failure on exit."""
@@ -122,8 +133,8 @@ class Agent:
     handoff_check_open_async = in_thread(handoff_check_open)
     handoff_cancel_async = in_thread(handoff_cancel)
 
-    def _author(self) -> tuple[str, list[bytes]]:
-        return self.name, list(self._texts)
+    def _author(self) -> tuple[str, list[bytes], tuple[str | None, Place] | None]:
+        return self.name, list(self._texts), self._gateway
 
     def _answer(self, step: str, handoff: str | Record, payload: Payload) -> Record:
         named, hashed = reference(handoff), content(payload)

@@ -74,9 +74,8 @@ class Home(Keys, Log, Partners):
             raise ValueError("only the owner names an organisation: give org or owner")
         home, names = cls.__new__(cls), [exact(name) for name in one_or_more(agents)]
         places = [path, config, store, secrets]
-        home._native = _native.Home(places, (names, owner), given(signers, owner_signer))
-        if org is not None:
-            _native.org_name(home._native, exact(org), (None, None))
+        init = names, owner, org and exact(org)
+        home._native = _native.Home(places, init, given(signers, owner_signer))
         return home
 
     @staticmethod

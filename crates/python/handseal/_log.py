@@ -22,12 +22,15 @@ class LogRecord:
     action: str
     outcome: Outcome
     identity: str | None
-    """The sender or the author. For a message that did not verify, it is only a claim."""
+    """The sender or the author. It is only a claim for a message that did not verify, and for an
+    application's event that is not `signed`."""
     scope: str | None
     """The recipient."""
     detail: Any
     session_id: str | None
     session_seq: int | None
+    signed: bool = False
+    """Whether it is an application's event that bears the signature of `identity`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,7 @@ def _read(line: bytes) -> LogRecord:
         members = json.loads(line)
         return LogRecord(
             time=read_time(members["time"]),
+            signed="signed" in members,
             **{name: members[name] for name in ("seq", "action", "outcome", "detail")},
             **{
                 name: members.get(name)

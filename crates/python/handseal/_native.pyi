@@ -8,7 +8,7 @@ _Signed: TypeAlias = tuple[str, str]
 _Verified: TypeAlias = tuple[str, Literal["warn", "fail"] | None]
 _Remote: TypeAlias = tuple[str | None, _Path | None]
 _NewKey: TypeAlias = tuple[str | None, Signer | None, bool]
-_Author: TypeAlias = tuple[str, list[bytes]]
+_Author: TypeAlias = tuple[str, list[bytes], _Remote | None]
 _Given: TypeAlias = tuple[list[str], list[tuple[str, str]], list[str]]
 _Made: TypeAlias = tuple[str, bool, str | None]
 _Verdict: TypeAlias = tuple[Any, ...]
@@ -29,7 +29,7 @@ class Home:
     def __new__(
         cls,
         places: list[_Path | None],
-        init: tuple[list[str], str | None] | None,
+        init: tuple[list[str], str | None, str | None] | None,
         signers: list[tuple[str | None, Signer]],
     ) -> Home: ...
     def close(self) -> None: ...
@@ -77,7 +77,7 @@ def reply(
     content: _Content | None,
     reason: str | None,
 ) -> _Signed: ...
-def check_open(home: Home, agent: str, handoff: str) -> None: ...
+def check_open(home: Home, agent: _Author, handoff: str) -> None: ...
 def read_token(token: str) -> _Signed: ...
 def record(home: Home, token: str) -> _Signed: ...
 def show(home: Home, handoff: str) -> tuple[str, list[str]]: ...

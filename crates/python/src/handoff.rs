@@ -8,15 +8,15 @@ use handseal_bindings::handoff::{self, Signed};
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use serde_json::to_string;
 
-use crate::{call::call, home::Home};
+use crate::{call::call, home::Home, keys::Remote};
 
-/// An agent's name, and the plain texts that it says are in a step's content.
+/// The arguments of [`handoff::author`].
 #[derive(FromPyObject)]
-pub(crate) struct Author(String, Vec<PyBackedBytes>);
+pub(crate) struct Author(String, Vec<PyBackedBytes>, Option<Remote>);
 
 impl Author {
-    fn of(&self, home: &handseal::Home) -> Result<Agent> {
-        Ok(home.agent(&self.0)?.quoting(&self.1))
+    fn of(self, home: &handseal::Home) -> Result<Agent> {
+        handoff::author(home, &self.0, &self.1, self.2.map(Remote::get).as_ref())
     }
 }
 
@@ -56,7 +56,7 @@ pub(crate) fn request(
     home.with(py, move |home| {
         let Terms { id, parent, deadline, hops } = terms;
         let terms = handoff::Terms { id, parent, deadline, hops };
-        handoff::request(&home, &from.of(&home)?, to, task.hash()?, terms)
+        handoff::request(&from.of(&home)?, to, task.hash()?, terms)
     })
 }
 
@@ -78,8 +78,13 @@ pub(crate) fn reply(
 }
 
 #[pyfunction]
-pub(crate) fn check_open(py: Python<'_>, home: &Home, agent: &str, handoff: &str) -> PyResult<()> {
-    home.with(py, |home| Ok(home.agent(agent)?.resume(handoff)?.check_open()?))
+pub(crate) fn check_open(
+    py: Python<'_>,
+    home: &Home,
+    agent: Author,
+    handoff: &str,
+) -> PyResult<()> {
+    home.with(py, |home| Ok(agent.of(&home)?.resume(handoff)?.check_open()?))
 }
 
 #[pyfunction]

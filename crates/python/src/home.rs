@@ -3,7 +3,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use handseal::{AppEvent, Draft, Envelope, Error, Location, Request, Verdict, gateway::Malformed};
-use handseal_bindings::{agent_id, message, slot::Slot};
+use handseal_bindings::{
+    agent_id, message,
+    slot::{Init, Slot},
+};
 use handseal_ledger::EventCounter;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use serde_json::value::RawValue;
@@ -25,12 +28,12 @@ impl Home {
 
 #[pymethods]
 impl Home {
-    /// Opens a home or, given agents and perhaps an owner, makes one.
+    /// Opens a home or, given `init`, makes one.
     #[new]
     fn new(
         py: Python<'_>,
         places: [Option<PathBuf>; 4],
-        init: Option<(Vec<String>, Option<String>)>,
+        init: Option<Init>,
         signers: signer::Given,
     ) -> PyResult<Self> {
         call(py, || Ok(Self(Slot::open(location(places)?, init, signer::signers(signers)?)?)))

@@ -124,6 +124,22 @@ def test_a_home_joins_rotates_and_hears_of_a_revocation_by_itself(home, gateway)
     far.close()
 
 
+def test_a_handoff_goes_through_a_gateway(home, gateway):
+    asker, worker = (home.agent(name).through(gateway) for name in ("researcher", "writer"))
+    asker.handoff_request("writer", "Task", id="job")
+    with worker.working_on("job", "Task"):
+        worker.handoff_check_open("job")
+        worker.handoff_request("researcher", "Part", parent="job")
+    logged = handseal.Home("gateway").handoff_list()
+    assert [(it["state"], it["parent"]) for it in logged] == [("done", None), ("requested", "job")]
+
+
+def test_an_event_says_whether_its_agent_signed_it(home):
+    for agent in ("writer", "stranger"):
+        home.event("note", agent=agent)
+    assert [record.signed for record in home.audit_tail(action="note")] == [True, False]
+
+
 def test_a_signer_is_kept_when_only_the_gateway_has_not_confirmed_its_key(home, gateway):
     key = Ed25519PrivateKey.generate()
 
