@@ -26,8 +26,10 @@ pub(crate) fn test() -> Result<()> {
     let wheel = wheel::build(&python, &outside.path().join("wheel"))?;
     let pip = "pip install --quiet --disable-pip-version-check --no-index --no-deps --target";
     run(module(&python, pip).arg(&packages).arg(wheel))?;
+    // With the examples, it has the features that the other tests have built it with.
+    let built = cargo::build("--workspace --bin handseal --examples")?;
     let command =
-        cargo::build("--workspace --bin handseal")?.pop().context("no command was built")?;
+        built.iter().find(|it| it.ends_with("handseal")).context("no command was built")?;
 
     let nodes = VERSIONS.into_iter().map(Node::install).collect::<Result<Vec<_>>>()?;
     scratch::forget_our_crates()?;
@@ -39,7 +41,7 @@ pub(crate) fn test() -> Result<()> {
         run(node
             .command("npm")
             .arg("test")
-            .env("XTASK_COMMAND", &command)
+            .env("XTASK_COMMAND", command)
             .env(python::VARIABLE, &python)
             .env("PYTHONPATH", &packages))?;
         node.use_outside(&tarball)?;

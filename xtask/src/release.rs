@@ -18,7 +18,9 @@ use crate::{
 /// Builds the crates and Python files that [`publish`] uploads, each from its packaged files, and uploads nothing.
 pub(crate) fn dry_run() -> Result<()> {
     forget_unpacked_crates()?;
-    scratch::build(&mut cargo("package --workspace --locked --allow-dirty"))?;
+    // These are published only inside the Python and Node packages.
+    let inside = ["bindings", "python", "node"].map(|name| format!("--exclude=handseal-{name}"));
+    scratch::build(cargo("package --workspace --locked --allow-dirty").args(inside))?;
 
     let out = scratch::folder().join("dist");
     scratch::build(maturin(&out)?.args(["--profile", "dev"]))?;
