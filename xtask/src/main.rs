@@ -9,6 +9,7 @@ mod javascript;
 mod layering;
 mod mcp;
 mod newest_postgres;
+mod node;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
@@ -43,6 +44,7 @@ fn task() -> Result<()> {
         ["postgres", ref filter @ ..] => postgres(filter),
         ["signers", ref filter @ ..] => signers::test(filter),
         ["python", ref args @ ..] => wheel::test(args),
+        ["node"] => node::test(),
         ["installs"] => installs::check(),
         ["release", "--dry-run"] => release::dry_run(),
         ["release"] => release::publish(),
@@ -89,7 +91,8 @@ fn ci() -> Result<()> {
     signers::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
-    installs::check()
+    installs::check()?;
+    node::test()
 }
 
 fn postgres(filter: &[&str]) -> Result<()> {
@@ -102,7 +105,7 @@ fn postgres(filter: &[&str]) -> Result<()> {
 fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
-    javascript::lint()?;
+    javascript::lint(|program| Command::new(program))?;
     run(cargo("test --package handseal-cli --test outside")
         .env(python::VARIABLE, python)
         .env(mcp::VARIABLE, mcp::modules()?))

@@ -22,8 +22,6 @@ use crate::{
 const CALL: &str = "tools/call";
 const LIST: &str = "tools/list";
 const CANCELLED: &str = "notifications/cancelled";
-/// The code that the official clients give a request when their server's output ends.
-const CONNECTION_CLOSED: i32 = -32000;
 const REQUEST_CANCELLED: i32 = -32800;
 /// Requests that the server has not answered, cancelled ones included. Each takes about a kilobyte.
 const MAX_PENDING: usize = 65_536;
@@ -130,10 +128,11 @@ impl Proxy {
         }
     }
 
-    /// Ends the handoff of each call in flight, and answers the call with an error.
+    /// Ends the handoff of each call in flight. Only another proxy is told: a client learns it
+    /// from the end of its input, as it would with no proxy.
     pub fn close(self, ending: Ending) -> Output {
         let (error, mut all) =
-            (Response::error(CONNECTION_CLOSED, "Connection closed"), Output::default());
+            (Response::closed(), Output::default());
         for pending in self.pending.values() {
             let Pending::Call(call) = pending else { continue };
             let output = match ending {

@@ -9,6 +9,9 @@ use crate::{
     meta::{self, META},
 };
 
+/// The error that is signed for a call whose connection ends.
+const CLOSED: &str = r#"{"code":-32000,"message":"handseal: the connection closed"}"#;
+
 pub(crate) enum Response {
     /// An object.
     Result(Box<RawValue>),
@@ -25,6 +28,10 @@ impl Response {
 
     pub(crate) fn error(code: i32, message: &str) -> Self {
         Self::Error(raw(&json!({ "code": code, "message": message })))
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::Error(RawValue::from_string(CLOSED.into()).expect("it is JSON"))
     }
 
     /// The members of a result.
@@ -74,6 +81,8 @@ impl Response {
     pub(crate) fn line(&self, id: Option<&Id>) -> Vec<u8> {
         let (name, value) = match self {
             Self::Result(result) => ("result", result),
+            // A client has its own error for that, which it raises when the proxy's output ends.
+            Self::Error(error) if error.get() == CLOSED => return Vec::new(),
             Self::Error(error) => ("error", error),
         };
         let (version, id) = (raw(&"2.0"), raw(&id));

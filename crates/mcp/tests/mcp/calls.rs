@@ -4,7 +4,6 @@ use std::fs;
 
 use handseal::handoff::{Kind, Payload, State, Status};
 use handseal_mcp::{Ending, Output};
-use serde_json::json;
 
 use crate::support::*;
 
@@ -152,11 +151,7 @@ fn the_end_of_a_session_leaves_no_handoff_open() {
         let site = Site::new();
         let mut proxy = site.proxy();
         let _ = proxy.client_sent(&call(7, "read_file"));
-        let error = json!({ "code": -32000, "message": "Connection closed" });
-        assert_eq!(
-            json(&proxy.close(ending).to_client),
-            json!({ "jsonrpc": "2.0", "id": 7, "error": error })
-        );
+        assert_eq!(proxy.close(ending), Output::default());
         let summary = site.home.handoffs().unwrap().remove(0);
         assert_eq!((summary.state, summary.status), (state, status));
         site.assert_verifies();

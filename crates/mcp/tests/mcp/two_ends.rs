@@ -112,7 +112,7 @@ fn a_cancellation_and_a_dying_server_end_the_handoff_in_both_logs() {
     let signed = ends.signed(2, "read_file");
     ends.deliver(&signed);
     let last_words = ends.far.close(Ending::ServerEnded).to_client;
-    assert_eq!(json(&ends.near.server_sent(&last_words).to_client)["error"]["code"], -32000);
+    assert_eq!(ends.near.server_sent(&last_words).to_client, b"");
     assert_eq!(
         [ends.acme.last().state(), ends.globex.last().state()],
         [State::Accepted, State::Failed]
