@@ -1,24 +1,23 @@
-"""A call on the server, and what checking it and sealing its replies have in common."""
+"""A call on the server: it brings the rules what they need from the task store."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from a2a.server.agent_execution import RequestContext
 from a2a.server.context import ServerCallContext
-from a2a.types import Task
+from a2a.server.events import Event
+from a2a.types import ListTasksRequest, Task, TaskStatusUpdateEvent
 from a2a.utils.errors import InternalError, InvalidParamsError, TaskNotFoundError
+from google.protobuf.message import Message as Body
 
 from .. import _native
-from .._adapter import Enforcement
-from .._agent import Agent
 from .._errors import Error, Refused
-from .._hashed import Keep
-from ._owners import Owners
-from ._text import Cleaner
-from ._wire import EXTENSION, Exchange
+from .._records import failure_text
+from ._wire import EXTENSION, UNVERIFIED_NOTE, is_final, read, write
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,59 +33,78 @@ class Caller:
 def caller(context: RequestContext) -> Caller:
     """Who signed the call that an executor is handling."""
     call: Call | None = context.call_context.state[EXTENSION]
-    return call.caller if call else Caller("", _native.unverified_note())
+    return Caller(*call.native.caller) if call else Caller("", UNVERIFIED_NOTE)
 
 
-class Call(Exchange):
-    """A call on the server. One that warn mode lets through unguarded has none."""
+async def serving(work: Callable[[], _T]) -> _T:
+    """Runs a step of the rules in a thread, and raises its error as A2A's."""
+    try:
+        return await asyncio.to_thread(work)
+    except Refused as refusal:
+        if refusal.code == "no-task":
+            raise TaskNotFoundError from None
+        raise InvalidParamsError(str(refusal)) from refusal
+    except Error as error:
+        raise InternalError("handseal: unavailable") from error
 
-    caller: Caller
-    task_id = ""
-    wraps = True
-    task: bytes | None = None
-    """The handoff's task, if this call opens one."""
-    attempt: str | None = None
-    """Its claim to the message's id, while it holds one."""
+
+class Call:
+    """A call that passed its check. One that warn mode lets through unguarded has none."""
+
+    started = False
+    """Whether its message is taken on, and its id not yet freed for a retry."""
     ran = False
     """Whether the executor has been given the message."""
-    tokens_sent = 0
 
-    def __init__(self, agent: Agent, keep: Keep, handoff: str) -> None:
-        super().__init__(agent, keep, handoff)
-        self.sent, self.cleaner = Task(), Cleaner()
+    def __init__(self, native: _native.A2aServerCall, store: Any, context: ServerCallContext):
+        self.native, self._store, self._context = native, store, context
 
+    async def start(self, request: RequestContext, *, names_context: bool) -> bool:
+        """Takes on its message. False if that is to run unguarded."""
+        call, id, neighbour = self.native, str(request.context_id), None
+        if call.opens and names_context and not await serving(lambda: call.owns_context(id)):
+            query = ListTasksRequest(context_id=id, page_size=1)
+            page = await self._store.list(query, self._context)
+            neighbour = page.tasks[0].id if page.tasks else None
+        stored, ids = await self._stored(), [task.id for task in request.related_tasks]
+        shown = await serving(lambda: call.start(id, names_context, neighbour, _json(stored), ids))
+        if shown is not None:
+            request.related_tasks[:] = [task for task in request.related_tasks if task.id in shown]
+            self.started = True
+        return self.started
 
-class Service:
-    """Serves as `agent`. Its methods that are not `async` wait for the log."""
+    async def visible(self, tasks: list[Task]) -> list[Task]:
+        shown = await serving(lambda: self.native.visible([task.id for task in tasks]))
+        return [task for task in tasks if task.id in shown]
 
-    def __init__(
-        self, agent: Agent, store: Any, owners: Owners, keep: Keep, enforcement: Enforcement
-    ) -> None:
-        self._agent, self._home, self._store, self._owners = agent, agent.home, store, owners
-        self._keep, self._enforcement = keep, enforcement
+    async def reply(self, reply: Body) -> Any:
+        """A sealed copy."""
+        return await serving(lambda: read(self.native.reply(write(reply)), reply))
 
-    @contextmanager
-    def _step(self) -> Iterator[None]:
-        with as_a2a_errors(), self._enforcement.step(self._agent.name):
-            yield
+    async def stream(self, event: Event | None, *, ended: bool = False) -> tuple[list[Event], bool]:
+        """The sealed events to send now, and whether one is held back."""
+        ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
+        stored = await self._stored() if ends else None
 
-    async def _stored(self, call: Call, context: ServerCallContext) -> Task | None:
-        found = await self._store.get(call.task_id, context)
+        def seal() -> tuple[list[Event], bool]:
+            given = None if event is None else write(event)
+            ready, holds = self.native.stream(given, _json(stored), ended)
+            return [read(each, event) for each in ready], holds
+
+        return await serving(seal)
+
+    async def fail(self, error: Exception) -> None:
+        """Frees the id of a message that never ran, or signs the failure of one that left no task."""
+        if self.started and not self.ran:
+            self.started = False
+            await asyncio.to_thread(self.native.release)
+        elif self.started and self.native.opens and not await self._stored():
+            await asyncio.to_thread(self.native.fail, failure_text(error))
+
+    async def _stored(self) -> Task | None:
+        found = await self._store.get(self.native.task_id, self._context)
         return found if found is None or isinstance(found, Task) else found.task
 
 
-@contextmanager
-def as_a2a_errors() -> Iterator[None]:
-    try:
-        yield
-    except Refused as refusal:
-        if refusal.code == "no-task":
-            # The caller is not told whether the task exists.
-            logging.getLogger("handseal").warning("a task was not found: %s", refusal)
-            raise TaskNotFoundError from None
-        code = f"{refusal.code}: "
-        raise InvalidParamsError(f"handseal: {code}{str(refusal).removeprefix(code)}") from refusal
-    except Error as error:
-        # Its text names this machine's files.
-        logging.getLogger("handseal").exception("an A2A call could not be checked or signed")
-        raise InternalError("handseal: unavailable") from error
+def _json(task: Task | None) -> str | None:
+    return None if task is None else write(task)[1]

@@ -15,21 +15,18 @@ from a2a.server.context import ServerCallContext
 from a2a.server.events import Event, EventQueue
 from a2a.server.request_handlers import DefaultRequestHandlerV2
 from a2a.server.tasks import PushNotificationSender, TaskStore
-from a2a.types import AgentCard, SendMessageRequest, Task
+from a2a.types import AgentCard, ListTasksRequest, SendMessageRequest, Task
+from a2a.utils.constants import VERSION_HEADER
 
 from .. import _native
-from .._adapter import Enforcement, Mode
+from .._adapter import Mode
 from .._agent import Agent
 from .._hashed import Keep, discard
 from .._home import Home
-from . import _wire
-from ._admission import Admission
-from ._call import Call
-from ._content import is_final
-from ._owners import Owners
-from ._replies import Replies
-from ._stream import Notes, with_ends
-from ._wire import EXTENSION
+from ._call import Call, serving
+from ._owners import own_page
+from ._stream import sealed
+from ._wire import EXTENSION, HEADER, is_final, read, replace, setup, write
 
 
 def declare(card: AgentCard, *, required: bool = True) -> None:
@@ -45,9 +42,10 @@ def _unary(handle: Callable[..., Awaitable[Any]]) -> Any:
         try:
             reply = await handle(self, params, context)
         except Exception as error:
-            await self._replies.fail(error, context)
+            await _fail(error, context)
             raise
-        return await self._replies.reply(reply, context)
+        call: Call | None = context.state[EXTENSION]
+        return await call.reply(reply) if call and reply is not None else reply
 
     return guarded
 
@@ -57,26 +55,21 @@ def _streaming(handle: Callable[..., AsyncGenerator[Event, None]]) -> Any:
         self: "SignedRequestHandler", params: Any, context: ServerCallContext
     ) -> AsyncGenerator[Event, None]:
         call = await self._admit(params, context)
-        noted = with_ends if call and call.wraps else _without_notes
+        events = handle(self, params, context)
         try:
-            async with aclosing(noted(handle(self, params, context))) as events:
-                async for event, notes in events:
-                    # In warn mode a call can lose its guard after it was admitted.
-                    if context.state[EXTENSION] or "added" not in notes:
-                        yield await self._replies.reply(event, context, **notes)
+            async with aclosing(sealed(events, call, context) if call else events) as replies:
+                async for event in replies:
+                    yield event
         except Exception as error:
-            await self._replies.fail(error, context)
+            await _fail(error, context)
             raise
 
     return guarded
 
 
-async def _without_notes(
-    events: AsyncGenerator[Event, None],
-) -> AsyncGenerator[tuple[Event, Notes], None]:
-    async with aclosing(events):
-        async for event in events:
-            yield event, {}
+async def _fail(error: Exception, context: ServerCallContext) -> None:
+    if call := context.state[EXTENSION]:
+        await call.fail(error)
 
 
 _Plain = DefaultRequestHandlerV2
@@ -100,21 +93,17 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
         mode: Mode = "enforce",
         **options: Any,
     ) -> None:
-        enforcement = Enforcement(agent if isinstance(agent, Home) else agent.home, "a2a", mode)
-        if isinstance(agent, Home):
-            agent = _agent_of(agent, agent_card.name, enforcement)
-        with enforcement.step(agent.name):
-            _wire.sign(agent, agent.name, "a trial")
+        home, session = (agent, None) if isinstance(agent, Home) else (agent.home, agent.session)
+        self._server = _native.A2aServer(setup(home, keep, mode), session, agent_card.name)
+        self._tasks = task_store
         for card in filter(None, [agent_card, options.get("extended_agent_card")]):
-            declare(card, required=not enforcement.warns)
+            declare(card, required=mode != "warn")
 
-        shared = (agent, task_store, Owners(agent, task_store), keep, enforcement)
-        self._admission, self._replies = Admission(*shared), Replies(*shared)
         builder = options.get("request_context_builder") or SimpleRequestContextBuilder()
-        options["request_context_builder"] = _ContextBuilder(builder, self._admission)
+        options["request_context_builder"] = _ContextBuilder(builder)
         if options.get("push_sender"):
-            options["push_sender"] = _PushSender(options["push_sender"], self._replies)
-        store = cast(TaskStore, _Store(task_store, self._admission, self._replies))
+            options["push_sender"] = _PushSender(options["push_sender"], self._server)
+        store = cast(TaskStore, _Store(task_store, self._server, mode))
         super().__init__(_Executor(agent_executor), store, agent_card, **options)
 
     on_message_send = _unary(_Plain.on_message_send)
@@ -130,23 +119,22 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
     on_delete_task_push_notification_config = _unary(_Plain.on_delete_task_push_notification_config)
 
     async def _admit(self, params: Any, context: ServerCallContext) -> Call | None:
-        call = await asyncio.to_thread(self._admission.admit, params, context)
-        context.state[EXTENSION] = call
+        seal = next(iter(_headers(context, HEADER)), None)
+        versions = _headers(context, VERSION_HEADER.lower())
+
+        def admit() -> Call | None:
+            call, handled = self._server.admit(write(params), seal, versions)
+            replace(params, handled)
+            return Call(call, self._tasks, context) if call else None
+
+        call = context.state[EXTENSION] = await serving(admit)
         return call
 
 
-def _agent_of(home: Home, name: str, enforcement: Enforcement) -> Agent:
-    with enforcement.step(name):
-        name = _native.agent_id(name)
-        return home.agent(name)
-    return _UnknownAgent(home, name)
-
-
-class _UnknownAgent(Agent):
-    """For warn mode. Each of its steps fails, and is logged, until the home has the agent."""
-
-    def __init__(self, home: Home, name: str) -> None:
-        self.home, self._home, self.name, self.session = home, home._native, name, name
+def _headers(context: ServerCallContext, name: str) -> list[str]:
+    grpc = context.state.get("grpc_context")
+    headers = grpc.invocation_metadata() if grpc else context.state.get("headers", {}).items()
+    return [value for key, value in headers if key == name]
 
 
 class _Executor(AgentExecutor):
@@ -158,7 +146,7 @@ class _Executor(AgentExecutor):
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         call: Call | None = context.call_context.state[EXTENSION]
         if call:
-            if call.attempt is None:
+            if not call.started:
                 # The call failed while its message was queued, so a retry may be running.
                 return
             call.ran = True
@@ -174,8 +162,8 @@ class _ContextBuilder(RequestContextBuilder):
     A new task gets the id of its handoff, so that no table has to join the two.
     """
 
-    def __init__(self, inner: RequestContextBuilder, admission: Admission) -> None:
-        self._inner, self._admission = inner, admission
+    def __init__(self, inner: RequestContextBuilder) -> None:
+        self._inner = inner
 
     async def build(
         self,
@@ -188,8 +176,8 @@ class _ContextBuilder(RequestContextBuilder):
         given: Any = {"context": context, "params": params, "context_id": context_id, "task": task}
         call: Call | None = context.state[EXTENSION]
         if call and params:
-            built = await self._inner.build(task_id=call.task_id, **given)
-            if await self._admission.start(call, built, names_context=bool(context_id)):
+            built = await self._inner.build(task_id=call.native.task_id, **given)
+            if await call.start(built, names_context=bool(context_id)):
                 return built
             context.state[EXTENSION] = None
             params.message.task_id, params.message.context_id = task_id or "", context_id or ""
@@ -199,8 +187,8 @@ class _ContextBuilder(RequestContextBuilder):
 class _Store:
     """A proxy for a task store of either kind, which filters lists and signs results."""
 
-    def __init__(self, inner: Any, admission: Admission, replies: Replies) -> None:
-        self._inner, self._replies, self.list = inner, replies, admission.page
+    def __init__(self, inner: Any, server: _native.A2aServer, mode: Mode) -> None:
+        self._inner, self._server, self._mode = inner, server, mode
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
@@ -211,14 +199,25 @@ class _Store:
     async def save(self, task: Task, *args: Any, **options: Any) -> Any:
         version = await self._inner.save(task, *args, **options)
         if is_final(task):
-            await asyncio.to_thread(self._replies.finish, task)
+            await asyncio.to_thread(lambda: self._server.finish(write(task)[1]))
         return version
+
+    async def list(self, request: ListTasksRequest, context: ServerCallContext) -> Any:
+        call: Call | None = context.state.get(EXTENSION)
+        if call and self._mode != "warn":
+            return await own_page(call, self._inner, request, context)
+        page = await self._inner.list(request, context)
+        if call:
+            await call.visible([*page.tasks])
+        return page
 
 
 class _PushSender(PushNotificationSender):
-    def __init__(self, inner: PushNotificationSender, replies: Replies) -> None:
-        self._inner, self._replies = inner, replies
+    def __init__(self, inner: PushNotificationSender, server: _native.A2aServer) -> None:
+        self._inner, self._server = inner, server
 
     async def send_notification(self, task_id: str, event: Any) -> None:
-        sealed: Any = await asyncio.to_thread(self._replies.notification, task_id, event)
-        await self._inner.send_notification(task_id, sealed)
+        def seal() -> Any:
+            return read(self._server.notification(task_id, write(event)), event)
+
+        await self._inner.send_notification(task_id, await asyncio.to_thread(seal))

@@ -1,0 +1,99 @@
+//! Whose each task, context and message id is. The log decides, so all replicas agree.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use handseal_core::lock;
+use handseal_identity::random;
+
+use crate::{
+    error::Result,
+    json::derived_id,
+    party::{Party, org_of},
+};
+
+const REMEMBERED_TASKS: usize = 65_536;
+
+/// The owners of what one agent serves.
+pub(crate) struct Owners {
+    party: Arc<Party>,
+    /// A task's owner never changes, and a list asks for that of every task in the store.
+    known: Mutex<HashMap<String, String>>,
+}
+
+impl Owners {
+    pub(crate) fn new(party: Arc<Party>) -> Self {
+        Self { party, known: Mutex::default() }
+    }
+
+    pub(crate) fn of_task(&self, id: &str) -> Result<Option<String>> {
+        // Any other text could be a handoff's token, or name a partner's handoff.
+        if id.len() != 32 || base16ct::lower::decode_vec(id).is_err() {
+            return Ok(None);
+        }
+        if let Some(owner) = lock(&self.known).get(id) {
+            return Ok(Some(owner.clone()));
+        }
+        let Some(handoff) = self.party.look_up(id)? else { return self.holder(&["task", id]) };
+        let request = handoff.request().body();
+        if request.counterparty != *self.party.name {
+            return Ok(None);
+        }
+        let mut known = lock(&self.known);
+        if known.len() >= REMEMBERED_TASKS {
+            known.clear();
+        }
+        known.insert(id.into(), request.author.to_string());
+        Ok(Some(request.author.to_string()))
+    }
+
+    /// Any partner can open a handoff with any task's id, so only this says whose a task is.
+    pub(crate) fn claim_task(&self, id: &str, caller: &str) -> Result<()> {
+        if org_of(caller).is_some() {
+            self.claim(&["task", id], caller)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn of_context(&self, id: &str) -> Result<Option<String>> {
+        self.holder(&["context", id])
+    }
+
+    /// Its owner, which is `contender` if it had none.
+    pub(crate) fn claim_context(&self, id: &str, contender: &str) -> Result<String> {
+        self.claim(&["context", id], contender)
+    }
+
+    /// A name for this attempt to run the message. `None` if another has it and has not let go.
+    pub(crate) fn claim_message(&self, task: &str, id: &str) -> Result<Option<String>> {
+        let attempt = base16ct::lower::encode_string(&random::<16>()?);
+        let mut holder = self.claim(&["message", task, id], &attempt)?;
+        while holder != attempt {
+            if self.holder(&["released", &holder])?.is_none() {
+                return Ok(None);
+            }
+            holder = self.claim(&["retry", &holder], &attempt)?;
+        }
+        Ok(Some(attempt))
+    }
+
+    /// Lets one retry claim the message.
+    pub(crate) fn release(&self, attempt: &str) -> Result<()> {
+        self.claim(&["released", attempt], attempt).map(drop)
+    }
+
+    fn claim(&self, facts: &[&str], contender: &str) -> Result<String> {
+        Ok(self.party.home()?.claim(&self.action(facts), contender)?)
+    }
+
+    fn holder(&self, facts: &[&str]) -> Result<Option<String>> {
+        Ok(self.party.home()?.holder(&self.action(facts))?)
+    }
+
+    fn action(&self, facts: &[&str]) -> String {
+        let facts = ["a2a", &self.party.name].into_iter().chain(facts.iter().copied());
+        format!("adapter.claim.{}", derived_id(facts))
+    }
+}
