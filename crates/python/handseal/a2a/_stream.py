@@ -48,8 +48,9 @@ class _Reader:
 
     async def wait(self, timeout: float | None) -> bool:
         """Whether the next item has come."""
-        self._wanted.set()
-        await asyncio.wait([self._next], timeout=timeout)
+        if not self._next.done():
+            self._wanted.set()
+            await asyncio.wait([self._next], timeout=timeout)
         return self._next.done()
 
     def take(self) -> _Item:
