@@ -15,6 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["verify", "ledger", "postgres", "airtrust"],
     &["flow", "report"],
     &["handseal", "server"],
+    &["a2a"],
     &["cli", "bindings"],
     &["python", "node"],
 ];

@@ -104,7 +104,9 @@ impl ServerCall {
     /// Frees the id of a message that never reached the executor, for a retry.
     pub fn release(&mut self) {
         if let Some(attempt) = self.attempt.take() {
-            logging("a message's id could not be freed for a retry", || self.owners.release(&attempt));
+            logging("a message's id could not be freed for a retry", || {
+                self.owners.release(&attempt)
+            });
         }
     }
 

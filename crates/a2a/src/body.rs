@@ -55,7 +55,8 @@ impl Body {
     }
 
     pub(crate) fn parse(kind: &str, json: &str) -> Result<Self> {
-        let malformed = |why| Error::refused("malformed", format!("a value cannot be signed: {why}"));
+        let malformed =
+            |why| Error::refused("malformed", format!("a value cannot be signed: {why}"));
         // Unlike serde_json, json5 reads every double exactly, and those that are not finite.
         let mut json = json5::from_str(json).map_err(|cause| malformed(cause.to_string()))?;
         if !matches!(json, Json::Object(_)) {

@@ -63,7 +63,10 @@ impl ServerCall {
     }
 
     /// A step whose error the caller will be shown.
-    pub(crate) fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub(crate) fn step<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.party.clone().step(|| work(self)).map_err(Error::for_caller)
     }
 }

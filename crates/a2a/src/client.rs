@@ -161,7 +161,8 @@ impl ClientCall {
                 CANCEL => self.cancel()?,
                 _ => None,
             });
-            let notes = Json::object((!options.boundary).then_some(("boundary", Json::Bool(false))));
+            let notes =
+                Json::object((!options.boundary).then_some(("boundary", Json::Bool(false))));
             let mut header = Some(self.exchange.seal(&body, &to, &tokens, &notes)?);
             if let Some(seal) = header.take_if(|_| self.sends) {
                 put_seal(&mut body, seal);
@@ -248,7 +249,10 @@ impl ClientCall {
                 // This logs the denial.
                 unless_refused(self.exchange.check(body, seal))?;
             }
-            return Err(Error::refused("unsigned", format!("the reply from \"{to}\" is not signed")));
+            return Err(Error::refused(
+                "unsigned",
+                format!("the reply from \"{to}\" is not signed"),
+            ));
         }
         let (signer, _) = self.exchange.check(body, seal)?;
         if signer != *to {

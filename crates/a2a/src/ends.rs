@@ -86,7 +86,8 @@ impl Ends {
                 let id = artifact.text("artifactId");
                 if !open {
                     self.closers.retain(|closer| artifact_id(closer) != id);
-                } else if has_text(artifact) && self.closers.iter().all(|it| artifact_id(it) != id) {
+                } else if has_text(artifact) && self.closers.iter().all(|it| artifact_id(it) != id)
+                {
                     self.closers.push(closer(body, id));
                 }
             }

@@ -30,7 +30,8 @@ pub fn paginate(tasks: &[(String, String)], token: &str, size: usize) -> Result<
     let mut chosen = Vec::from_iter((0..tasks.len()).filter(is_later));
     chosen.sort_by_cached_key(|at| Reverse(position(at)));
     chosen.truncate(size.saturating_add(1));
-    let last = size.checked_sub(1).and_then(|last| chosen.get(last)).filter(|_| chosen.len() > size);
+    let last =
+        size.checked_sub(1).and_then(|last| chosen.get(last)).filter(|_| chosen.len() > size);
     let token = last.map(position).map(|(time, id)| URL_SAFE.encode(format!("{time} {id}")));
     Ok(Page { chosen, token: token.unwrap_or_default() })
 }

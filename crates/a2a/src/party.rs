@@ -99,7 +99,9 @@ impl Party {
         });
         let mut event = AppEvent::new("adapter.warning");
         event.flagged = true;
-        logging("that warning is not in the log", || Ok(self.home()?.append_event(event, &detail)?));
+        logging("that warning is not in the log", || {
+            Ok(self.home()?.append_event(event, &detail)?)
+        });
         Ok(None)
     }
 }

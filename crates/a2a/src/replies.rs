@@ -27,7 +27,9 @@ impl ServerCall {
     /// wait for the next no longer than the [`LOOKAHEAD`](crate::LOOKAHEAD).
     pub fn stream(&mut self, next: Next) -> Result<Vec<Wire>> {
         let (ready, unreadable) = match next {
-            Next::Event(event, stored) if !self.wraps => return Ok(vec![self.reply(event, stored)?]),
+            Next::Event(event, stored) if !self.wraps => {
+                return Ok(vec![self.reply(event, stored)?]);
+            }
             Next::Event(event, stored) => match self.step(|_| Body::read(&event))? {
                 Some(body) => (self.ends.push(Noted::new(body, stored)), None),
                 None => (self.ends.end(), Some(event)),
@@ -51,7 +53,8 @@ impl ServerCall {
         let sealed = self.step(|call| {
             let mut body = event.body.clone();
             outgoing(&call.party, &mut body, &call.caller, &mut call.cleaner)?;
-            let noted = [("open", event.open), ("added", event.added)].into_iter().filter(|it| it.1);
+            let noted =
+                [("open", event.open), ("added", event.added)].into_iter().filter(|it| it.1);
             let mut notes = Json::object(noted.map(|(name, _)| (name, Json::Bool(true))));
             let mut tokens = Vec::new();
             if body.is_event() && !event.added {
@@ -66,7 +69,12 @@ impl ServerCall {
     }
 
     /// The handoff's steps that the caller has yet to get, with the result if this is it.
-    fn steps(&mut self, event: &Body, stored: Option<&str>, notes: &mut Json) -> Result<Vec<String>> {
+    fn steps(
+        &mut self,
+        event: &Body,
+        stored: Option<&str>,
+        notes: &mut Json,
+    ) -> Result<Vec<String>> {
         let (party, id) = (&self.party, &self.exchange.handoff);
         let records = if event.is(MESSAGE) && self.opens() {
             sign_result(party, id, &event.content(), Ending::Done, false)?
@@ -134,7 +142,12 @@ pub(crate) fn clean_outcome(task: &Body) -> String {
 }
 
 /// Makes a reply ready to be sealed for the agent `to`.
-pub(crate) fn outgoing(party: &Party, reply: &mut Body, to: &str, cleaner: &mut Cleaner) -> Result<()> {
+pub(crate) fn outgoing(
+    party: &Party,
+    reply: &mut Body,
+    to: &str,
+    cleaner: &mut Cleaner,
+) -> Result<()> {
     let mut has_history = false;
     visit(&mut reply.json, &mut |task, _| has_history |= task.has("history"));
     if has_history {
@@ -143,7 +156,9 @@ pub(crate) fn outgoing(party: &Party, reply: &mut Body, to: &str, cleaner: &mut 
         let (opening, closing) = sample.split_once('¶').unwrap_or_default();
         visit(&mut reply.json, &mut |task, _| {
             for text in task.items_mut("history").iter_mut().flat_map(texts) {
-                if let Some(own) = text.strip_prefix(opening).and_then(|it| it.strip_suffix(closing)) {
+                if let Some(own) =
+                    text.strip_prefix(opening).and_then(|it| it.strip_suffix(closing))
+                {
                     *text = own.into();
                 }
             }

@@ -53,7 +53,8 @@ impl Server {
         let mut handled = None;
         let call = self.party.step(|| {
             let body = handled.insert(Body::read(&request)?);
-            let seal = if body.is(SEND) { Seal::take(body) } else { Seal::read(header.unwrap_or("")) };
+            let seal =
+                if body.is(SEND) { Seal::take(body) } else { Seal::read(header.unwrap_or("")) };
             check_protocol(versions)?;
             ServerCall::admit(&self.party, &self.owners, body, &seal)
         });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use handseal::{Bundle, Home, OrgName, PartnerState, PublicKey, flow::BundleUrl};
+use handseal::{Bundle, Home, OrgName, PublicKey, flow::BundleUrl};
 use handseal_core::parse_duration;
 
 use crate::{Remote, slot::fetcher};
@@ -53,19 +53,4 @@ pub fn refresh(
     let names = names.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?;
     let outcomes = home.refresh_partners(&fetcher(ca)?, &names)?.into_iter();
     Ok(outcomes.map(|(name, outcome)| (name, outcome.err().map(|it| it.to_string()))).collect())
-}
-
-/// The name that an agent has here. If its organisation is refused for want of a bundle, one is fetched
-/// first, since a short program may end before the background poll.
-pub fn meet(home: &Home, agent: &str) -> Result<String> {
-    let agent = home.session(agent)?.agent().clone();
-    let partner = agent.org().map(|org| home.partner(&org.parse()?)).transpose()?;
-    if let Some(stale) = partner.filter(|it| it.url.is_some() && it.state != PartnerState::Active) {
-        for (name, outcome) in home.refresh_partners(&fetcher(None)?, &[stale.name])? {
-            if let Err(error) = outcome {
-                tracing::warn!("partner \"{name}\" was not refreshed: {error}");
-            }
-        }
-    }
-    Ok(agent.to_string())
 }

@@ -15,7 +15,7 @@ use napi_derive::napi;
 
 use crate::{
     home::Home,
-    promise::{Promised, promise},
+    promise::{Promise, promise},
 };
 
 type ToKeep = FnArgs<(String, &'static str, Buffer, Kept)>;
@@ -43,14 +43,15 @@ pub struct Body {
 }
 
 /// A home, the function that keeps what is hashed, and the mode.
-#[napi]
+#[napi(js_name = "A2aSetup")]
 pub struct A2aSetup(Arc<dyn Host>, Mode);
 
 #[napi]
 impl A2aSetup {
     #[napi(constructor)]
     pub fn new(home: &Home, named_mode: String, keep: Option<KeepFunction>) -> napi::Result<Self> {
-        let mode = mode(&named_mode).map_err(|cause| napi::Error::new(Status::InvalidArg, cause))?;
+        let mode =
+            mode(&named_mode).map_err(|cause| napi::Error::new(Status::InvalidArg, cause))?;
         Ok(Self(host(&home.0, keep.map(waiting_for)), mode))
     }
 
@@ -62,13 +63,18 @@ impl A2aSetup {
         to: String,
         boundary: bool,
         deadline: Option<String>,
-    ) -> Promised<'env> {
+    ) -> napi::Result<Promise<'env>> {
         let (host, options) = (self.0.clone(), ClientOptions { boundary, deadline, mode: self.1 });
         run(env, move || a2a::Client::new(host, &agent, &to, options).map(A2aClient))
     }
 
     #[napi]
-    pub fn server<'env>(&self, env: &'env Env, agent: Option<String>, card: String) -> Promised<'env> {
+    pub fn server<'env>(
+        &self,
+        env: &'env Env,
+        agent: Option<String>,
+        card: String,
+    ) -> napi::Result<Promise<'env>> {
         let (host, mode) = (self.0.clone(), self.1);
         run(env, move || {
             let server = match agent {
@@ -91,7 +97,7 @@ impl A2aClient {
     }
 
     #[napi]
-    pub fn notification<'env>(&self, env: &'env Env, event: Body) -> Promised<'env> {
+    pub fn notification<'env>(&self, env: &'env Env, event: Body) -> napi::Result<Promise<'env>> {
         let client = self.0.clone();
         run(env, move || client.notification(event.into()).map(Body::from))
     }
@@ -104,13 +110,23 @@ pub struct A2aClientCall(Arc<Mutex<a2a::ClientCall>>);
 impl A2aClientCall {
     /// The body and the header to send.
     #[napi]
-    pub fn sign<'env>(&self, env: &'env Env, request: Body, versions: Vec<String>) -> Promised<'env> {
+    pub fn sign<'env>(
+        &self,
+        env: &'env Env,
+        request: Body,
+        versions: Vec<String>,
+    ) -> napi::Result<Promise<'env>> {
         let sent = |sent: a2a::Sent| (Body::from(sent.body), sent.header);
         locked(env, &self.0, move |call| Ok(call.sign(&request.into(), &versions)?.map(sent)))
     }
 
     #[napi]
-    pub fn receive<'env>(&self, env: &'env Env, reply: Body, streams: bool) -> Promised<'env> {
+    pub fn receive<'env>(
+        &self,
+        env: &'env Env,
+        reply: Body,
+        streams: bool,
+    ) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, move |call| call.receive(reply.into(), streams).map(Body::from))
     }
 }
@@ -138,7 +154,7 @@ impl A2aServer {
         request: Body,
         header: Option<String>,
         versions: Vec<String>,
-    ) -> Promised<'env> {
+    ) -> napi::Result<Promise<'env>> {
         let server = self.0.clone();
         run(env, move || {
             let (call, handled) = server.admit(request.into(), header.as_deref(), &versions)?;
@@ -154,7 +170,7 @@ impl A2aServer {
     }
 
     #[napi]
-    pub fn finish<'env>(&self, env: &'env Env, task: String) -> Promised<'env> {
+    pub fn finish<'env>(&self, env: &'env Env, task: String) -> napi::Result<Promise<'env>> {
         let server = self.0.clone();
         run(env, move || {
             server.finish(&task);
@@ -163,7 +179,12 @@ impl A2aServer {
     }
 
     #[napi]
-    pub fn notification<'env>(&self, env: &'env Env, task: String, event: Body) -> Promised<'env> {
+    pub fn notification<'env>(
+        &self,
+        env: &'env Env,
+        task: String,
+        event: Body,
+    ) -> napi::Result<Promise<'env>> {
         let server = self.0.clone();
         run(env, move || Ok(Body::from(server.notification(&task, event.into()))))
     }
@@ -175,7 +196,7 @@ pub struct A2aServerCall(Arc<Mutex<a2a::ServerCall>>);
 #[napi]
 impl A2aServerCall {
     #[napi]
-    pub fn owns_context<'env>(&self, env: &'env Env, id: String) -> Promised<'env> {
+    pub fn owns_context<'env>(&self, env: &'env Env, id: String) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, move |call| call.owns_context(&id))
     }
 
@@ -188,18 +209,18 @@ impl A2aServerCall {
         neighbour: Option<String>,
         stored: Option<String>,
         related: Vec<String>,
-    ) -> Promised<'env> {
+    ) -> napi::Result<Promise<'env>> {
         let start = Start { context, names_context, neighbour, stored, related };
         locked(env, &self.0, move |call| call.start(&start))
     }
 
     #[napi]
-    pub fn visible<'env>(&self, env: &'env Env, tasks: Vec<String>) -> Promised<'env> {
+    pub fn visible<'env>(&self, env: &'env Env, tasks: Vec<String>) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, move |call| call.visible(&tasks))
     }
 
     #[napi]
-    pub fn reply<'env>(&self, env: &'env Env, reply: Body) -> Promised<'env> {
+    pub fn reply<'env>(&self, env: &'env Env, reply: Body) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, |call| call.reply(reply.into(), None).map(Body::from))
     }
 
@@ -211,7 +232,7 @@ impl A2aServerCall {
         event: Option<Body>,
         stored: Option<String>,
         ended: bool,
-    ) -> Promised<'env> {
+    ) -> napi::Result<Promise<'env>> {
         let otherwise = if ended { Next::End } else { Next::Quiet };
         let next = event.map_or(otherwise, |event| Next::Event(event.into(), stored));
         locked(env, &self.0, |call| {
@@ -220,7 +241,7 @@ impl A2aServerCall {
     }
 
     #[napi]
-    pub fn release<'env>(&self, env: &'env Env) -> Promised<'env> {
+    pub fn release<'env>(&self, env: &'env Env) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, |call| {
             call.release();
             Ok(())
@@ -228,7 +249,7 @@ impl A2aServerCall {
     }
 
     #[napi]
-    pub fn fail<'env>(&self, env: &'env Env, failure: String) -> Promised<'env> {
+    pub fn fail<'env>(&self, env: &'env Env, failure: String) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, move |call| {
             call.fail(&failure);
             Ok(())
@@ -236,13 +257,18 @@ impl A2aServerCall {
     }
 }
 
-#[napi]
+#[napi(js_name = "a2aIsFinal")]
 pub fn a2a_is_final(state: String) -> bool {
     a2a::is_final(&state)
 }
 
-#[napi]
-pub fn a2a_paginate(env: &Env, tasks: Vec<(String, String)>, token: String, size: u32) -> Promised<'_> {
+#[napi(js_name = "a2aPaginate")]
+pub fn a2a_paginate(
+    env: &Env,
+    tasks: Vec<(String, String)>,
+    token: String,
+    size: u32,
+) -> napi::Result<Promise<'_>> {
     run(env, move || {
         let page = a2a::paginate(&tasks, &token, size as usize)?;
         Ok((Vec::from_iter(page.chosen.into_iter().map(|at| at as u32)), page.token))
@@ -250,7 +276,7 @@ pub fn a2a_paginate(env: &Env, tasks: Vec<(String, String)>, token: String, size
 }
 
 /// The extension's URI, the header, the look-ahead in milliseconds, and the note for an unguarded call.
-#[napi]
+#[napi(js_name = "a2aConstants")]
 pub fn a2a_constants() -> (&'static str, &'static str, f64, String) {
     (a2a::EXTENSION, a2a::HEADER, a2a::LOOKAHEAD.as_secs_f64() * 1000.0, a2a::unverified_note())
 }
@@ -268,7 +294,7 @@ fn waiting_for(keep: KeepFunction) -> Keep {
 fn run<T: ToNapiValue + Send + 'static>(
     env: &Env,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Promised<'_> {
+) -> napi::Result<Promise<'_>> {
     promise(env, || {
         work().map_err(|error| match error {
             Error::Handseal(cause) => cause.into(),
@@ -281,7 +307,7 @@ fn locked<'env, Call: Send + 'static, T: ToNapiValue + Send + 'static>(
     env: &'env Env,
     call: &Arc<Mutex<Call>>,
     work: impl FnOnce(&mut Call) -> Result<T, Error> + Send + 'static,
-) -> Promised<'env> {
+) -> napi::Result<Promise<'env>> {
     let call = call.clone();
     run(env, move || work(&mut lock(&call)))
 }

@@ -1,6 +1,7 @@
 //! The addon of the Node package: the library's calls as promises of JSON text. The classes that
 //! users see are in `../lib`.
 
+pub mod a2a;
 pub mod call;
 pub mod home;
 pub mod promise;

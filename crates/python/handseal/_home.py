@@ -107,7 +107,7 @@ class Home(Keys, Log, Partners):
 
     def check(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
-        return read_verdict(*self._native.check(encoded(request), None))
+        return read_verdict(*self._native.check(encoded(request)))
 
     async def check_async(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """The same. Checks that are in flight together share threads and syncs."""
@@ -160,10 +160,6 @@ class Home(Keys, Log, Partners):
     def close(self) -> None:
         """Refreshes the checkpoint and ends connections, as exit does. A later call reopens."""
         self._native.close()
-
-    def _enclose(self, signer: str, texts: list[str]) -> list[str]:
-        """For adapters: each text inside the boundary. Refuses one that breaks a text rule."""
-        return self._native.enclose(signer, texts)
 
     handoff_record_async = in_thread(handoff_record)
     handoff_show_async = in_thread(handoff_show)

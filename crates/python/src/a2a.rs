@@ -19,7 +19,8 @@ impl Setup {
     fn read(self) -> PyResult<(Arc<dyn Host>, Mode)> {
         let keep = self.1.map(|keep| -> Keep {
             Box::new(move |Hashed { interaction_id, kind, content }| {
-                let kept = |py: Python<'_>| keep.call1(py, (interaction_id, kind, content)).map(drop);
+                let kept =
+                    |py: Python<'_>| keep.call1(py, (interaction_id, kind, content)).map(drop);
                 Ok(Python::try_attach(kept).ok_or("Python is shutting down")??)
             })
         });

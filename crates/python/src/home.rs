@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal::{AppEvent, Draft, Envelope, Error, Location, Request, Verdict, gateway::Malformed};
+use handseal::{AppEvent, Error, Location, Verdict, gateway::Malformed};
 use handseal_bindings::{agent_id, message, slot::Slot};
 use handseal_ledger::EventCounter;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
@@ -72,36 +72,16 @@ impl Home {
         self.with(py, |home| message::sign(&home, from, to, message, context))
     }
 
-    fn sign_response(
-        &self,
-        py: Python<'_>,
-        from: &str,
-        to: &str,
-        message: &str,
-        question: &str,
-    ) -> PyResult<String> {
-        self.with(py, |home| {
-            let (agent, question) = (home.agent(from)?, Envelope::from_json(question)?);
-            Ok(agent.sign_response(&question, Draft::new(home.session(to)?, message))?.to_json())
-        })
-    }
-
     fn sign_sibling(&self, py: Python<'_>, from: &str, to: &str, text: &str) -> PyResult<String> {
         self.with(py, |home| message::sign_sibling(&home, from, to, text))
     }
 
-    fn check(&self, py: Python<'_>, request: &[u8], question: Option<&str>) -> PyResult<Members> {
+    fn check(&self, py: Python<'_>, request: &[u8]) -> PyResult<Members> {
         call(py, || {
-            let verdict =
-                match (str::from_utf8(request), question.map(Envelope::from_json).transpose()?) {
-                    (Ok(json), None) => self.0.checker()?.check_json(json),
-                    (Ok(json), Some(question)) => match Request::from_json(json) {
-                        Ok(request) => self.0.checker()?.check_response(request, question),
-                        Err(cause) => Verdict::refused(cause),
-                    },
-                    (Err(cause), _) => Verdict::refused(Malformed::from(cause)),
-                };
-            Ok(Members(verdict))
+            Ok(Members(match str::from_utf8(request) {
+                Ok(json) => self.0.checker()?.check_json(json),
+                Err(cause) => Verdict::refused(Malformed::from(cause)),
+            }))
         })
     }
 
@@ -110,13 +90,6 @@ impl Home {
         // With the GIL, which they need.
         drop(requests);
         Ok(checked?.into_iter().map(Members).collect())
-    }
-
-    /// Applies the text rules and the boundary to the parts of a message whose signer is proven.
-    fn enclose(&self, py: Python<'_>, signer: &str, texts: Vec<String>) -> PyResult<Vec<String>> {
-        self.with(py, |home| {
-            texts.into_iter().map(|text| Ok(home.enclose(signer, &text)?)).collect()
-        })
     }
 
     fn append_event(
@@ -136,10 +109,6 @@ impl Home {
 
     fn claim(&self, py: Python<'_>, action: &str, contender: &str) -> PyResult<String> {
         self.with(py, |home| Ok(home.claim(action, contender)?))
-    }
-
-    fn holder(&self, py: Python<'_>, action: &str) -> PyResult<Option<String>> {
-        self.with(py, |home| Ok(home.holder(action)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! `handseal._native`: the library's calls, with JSON text for their results. The classes that
 //! users see are in `../handseal`.
 
+mod a2a;
 mod call;
 mod error;
 mod evidence;
@@ -33,6 +34,10 @@ fn run(py: Python<'_>, args: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        a2a::{
+            A2aClient, A2aClientCall, A2aServer, A2aServerCall, a2a_constants, a2a_is_final,
+            a2a_paginate,
+        },
         call::{pause, resume},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
@@ -44,12 +49,12 @@ mod _native {
         },
         log::{audit_tail, rules_check},
         partners::{
-            meet, org, org_bundle, org_name, org_renewer, partners_add, partners_import,
-            partners_list, partners_refresh, partners_remove,
+            org, org_bundle, org_name, org_renewer, partners_add, partners_import, partners_list,
+            partners_refresh, partners_remove,
         },
         run,
         signer::Signer,
-        text::{Enclosure, agent_id, check_role_tokens, clean, clean_chunk, unverified_note},
+        text::{agent_id, check_role_tokens, clean},
     };
 
     #[pymodule_export]

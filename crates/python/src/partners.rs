@@ -69,8 +69,3 @@ pub(crate) fn partners_refresh(
 pub(crate) fn partners_list(py: Python<'_>, home: &Home) -> PyResult<String> {
     home.with(py, |home| Ok(to_string(&home.partners()?)?))
 }
-
-#[pyfunction]
-pub(crate) fn meet(py: Python<'_>, home: &Home, agent: &str) -> PyResult<String> {
-    home.with(py, |home| partners::meet(&home, agent))
-}

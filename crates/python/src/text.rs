@@ -1,45 +1,10 @@
-//! The rules on texts and names, and the boundary.
+//! The rules on texts and names.
 
 use handseal::{AgentId, Error};
-use handseal_payload::{Fault, Field, Provenance, Trust};
+use handseal_payload::{Fault, Field};
 use pyo3::prelude::*;
 
-use crate::{call::call, home::Home};
-
-/// The rules and the boundary for one text in chunks, whose signer is proven.
-#[pyclass(module = "handseal._native")]
-pub(crate) struct Enclosure(handseal_payload::Enclosure);
-
-#[pymethods]
-impl Enclosure {
-    #[new]
-    fn new(py: Python<'_>, home: &Home, signer: &str) -> PyResult<Self> {
-        home.with(py, |home| Ok(Self(home.enclosure(signer)?)))
-    }
-
-    fn push(&mut self, py: Python<'_>, parts: Vec<String>, last: bool) -> PyResult<Vec<String>> {
-        call(py, move || {
-            let parts = Vec::from_iter(parts.iter().map(String::as_str));
-            Ok(self.0.push_parts(&parts, last).map_err(Error::from)?)
-        })
-    }
-
-    fn held(&self) -> &str {
-        self.0.held()
-    }
-}
-
-/// The provenance note for a text whose sender nothing proves.
-#[pyfunction]
-pub(crate) fn unverified_note() -> String {
-    Provenance { sender: None, session: None, trust: Trust::Unverified, flags: &[] }.note(true)
-}
-
-#[pyfunction]
-pub(crate) fn clean_chunk(py: Python<'_>, chunk: &str) -> (String, String) {
-    let (cleaned, unfinished) = py.detach(|| handseal_payload::clean_chunk(chunk));
-    (cleaned.into_owned(), unfinished.into())
-}
+use crate::call::call;
 
 #[pyfunction]
 pub(crate) fn clean(py: Python<'_>, text: &str) -> String {

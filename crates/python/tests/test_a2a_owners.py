@@ -21,6 +21,7 @@ from a2a.types import (
 )
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from test_a2a_support import (
+    Lax,
     both_ways,
     every_binding,
     request,
@@ -250,14 +251,13 @@ async def test_an_execution_plugin_fails_the_task_that_a_copy_is_pointed_to(serv
     assert task.status.state == TaskState.TASK_STATE_FAILED and not server.agent.got
 
 
-async def test_a_caller_cannot_take_the_id_of_anothers_task(homes, server, monkeypatch):
+async def test_a_caller_cannot_take_the_id_of_anothers_task(homes, server):
     editor = homes["editor"].agent("editor")
     planted = editor.handoff_request("writer", "x", id="0" * 32)
     with pytest.raises(TaskNotFoundError):
         await server.client(sender="editor").get_task(GetTaskRequest(id=planted.token))
-    monkeypatch.setattr(handseal.Agent, "handoff_request", lambda *args, **terms: planted)
     with pytest.raises(InvalidParamsError, match="no-handoff"):
-        await send(server.client(sender="editor"))
+        await send(server.client(signer=Lax(editor, planted.token)))
     assert not states(server.home)
 
 

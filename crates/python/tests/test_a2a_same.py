@@ -180,7 +180,7 @@ def comparable(seen, *, is_enclosed):
 def run(serve, monkeypatch):
     """Runs a program with each side in a mode, or plain. Returns what both sides saw."""
     # However slow the machine, an artifact that is followed by the task's end is seen to be whole.
-    monkeypatch.setattr("handseal.a2a._stream._LOOKAHEAD_SECONDS", 60)
+    monkeypatch.setattr("handseal.a2a._stream.LOOKAHEAD_SECONDS", 60)
 
     async def run(program, binding, client=None, server=None):
         def connect(to, sender, streaming):

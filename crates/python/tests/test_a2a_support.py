@@ -1,6 +1,7 @@
 """A real A2A server and client on loopback, each with a read-only home and one agent's key."""
 
 import asyncio
+import hashlib
 import json
 import shutil
 import socket
@@ -13,7 +14,7 @@ import grpc
 import httpx
 import pytest
 import uvicorn
-from a2a.client import ClientConfig, ClientFactory
+from a2a.client import ClientCallInterceptor, ClientConfig, ClientFactory
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, SimpleRequestContextBuilder
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
@@ -32,7 +33,7 @@ from google.protobuf import json_format
 from starlette.applications import Starlette
 
 import handseal
-from handseal.a2a import SignedRequestHandler, Signer, caller
+from handseal.a2a import EXTENSION, SignedRequestHandler, Signer, caller
 
 BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"]
 every_binding = pytest.mark.parametrize("binding", BINDINGS)
@@ -178,13 +179,53 @@ class Server:
             supported_protocol_bindings=[binding],
         )
         options.setdefault("to", self.card.name)
+        signer = options.pop("signer", None)
         signers = [Signer(self.homes[sender].agent(sender), **options)] if sender else []
-        return ClientFactory(config).create(self.card, signers)
+        return ClientFactory(config).create(self.card, [signer] if signer else signers)
 
     def _channel(self, url):
         channel = grpc.aio.insecure_channel(url, [("grpc.enable_http_proxy", 0)])
         self.stack.push_async_callback(channel.close)
         return channel
+
+
+def canonical(value):
+    """As "On the wire" in docs/adapters.md says, with Python's own JSON."""
+
+    def whole(value):
+        if isinstance(value, dict):
+            return {key: whole(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [whole(item) for item in value]
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    return json.dumps(whole(value), ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Lax(ClientCallInterceptor):
+    """Seals a first message for the writer, with none of the adapter's code, and checks nothing."""
+
+    def __init__(self, agent, token=None):
+        self.agent, self.token = agent, token
+
+    async def before(self, args):
+        task = canonical(json_format.MessageToDict(args.input))
+        id = sha256(
+            canonical([EXTENSION, self.agent.name, "writer", args.input.message.message_id])
+        )
+        tokens = [self.token or self.agent.handoff_request("writer", task, id=id[:32]).token]
+        statement = {"after": None, "format": "handseal-a2a-seal-v2", "notes": sha256("{}")}
+        statement |= {"sha256": sha256(task), "tokens": tokens, "type": "SendMessageRequest"}
+        envelope = self.agent.sign("agent:writer:a2a", canonical(statement))["params"]
+        seal = {"envelope": envelope["agentEnvelope"], "tokens": tokens, "notes": {}}
+        args.input.message.metadata[EXTENSION] = json.dumps(seal)
+
+    async def after(self, args):
+        pass
 
 
 @pytest.fixture

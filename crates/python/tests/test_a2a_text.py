@@ -1,6 +1,7 @@
 """An answer is one text in one boundary, however it was cut into chunks."""
 
 import asyncio
+import re
 
 import pytest
 from a2a.helpers import (
@@ -24,6 +25,8 @@ from test_a2a_support import (
 )
 
 import handseal
+from handseal.a2a._call import Call
+from handseal.a2a._wire import is_final
 
 pytest_plugins = ["test_a2a_support"]
 pytestmark = pytest.mark.anyio
@@ -49,7 +52,9 @@ def texts(events):
 
 
 def enclosed(homes, text):
-    return homes["researcher"]._enclose("writer", [text])[0]
+    """As a message of the writer's would be, but with no session."""
+    delivered = homes["editor"].check(homes["writer"].agent("writer").sign("editor", text))
+    return re.sub(r'(From: agent "writer").*', r"\1", delivered.message, count=1)
 
 
 @both_ways
@@ -136,7 +141,14 @@ async def test_a_replaced_artifact_and_a_crash_close_the_boundary(homes, serve):
 
 
 async def test_a_server_cannot_end_a_turn_inside_the_boundary(serve, monkeypatch):
-    monkeypatch.setattr("handseal.a2a._stream.ends_turn", lambda event: False)
+    stream = Call.stream
+
+    async def skipping_the_closer(call, event, **options):
+        if is_final(event):
+            return [await call.reply(event)], False
+        return await stream(call, event, **options)
+
+    monkeypatch.setattr(Call, "stream", skipping_the_closer)
     server = await serve("writer", agent=chunks(["a", "b"]))
     with pytest.raises(handseal.Refused, match="left open") as refusal:
         await send(server.client(True))

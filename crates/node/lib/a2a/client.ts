@@ -1,5 +1,6 @@
-import { A2A_VERSION_HEADER, type Message, StreamResponse, type Task } from "@a2a-js/sdk";
-import { type AfterArgs, type BeforeArgs, type CallInterceptor } from "@a2a-js/sdk/client";
+import { A2A_VERSION_HEADER, Extensions, HTTP_EXTENSION_HEADER, StreamResponse } from "@a2a-js/sdk";
+import type { Message, Task } from "@a2a-js/sdk";
+import type { AfterArgs, BeforeArgs, CallInterceptor } from "@a2a-js/sdk/client";
 import { ServiceParameters, withA2AExtensions } from "@a2a-js/sdk/client";
 
 import type { Agent } from "../agent.js";
@@ -72,7 +73,8 @@ export class Signer implements CallInterceptor {
     const [body, header] = sent;
     input.value = read(body);
     if (header) serviceParameters[HEADER] = header;
-    withA2AExtensions(EXTENSION)(serviceParameters);
+    const asked = Extensions.parseServiceParameter(serviceParameters[HTTP_EXTENSION_HEADER]);
+    withA2AExtensions(...Extensions.createFrom(asked, EXTENSION))(serviceParameters);
   }
 
   async after(args: AfterArgs): Promise<void> {
