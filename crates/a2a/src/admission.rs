@@ -56,6 +56,7 @@ impl ServerCall {
             task_id,
             message_id: body.json.get("message").text("messageId").into(),
             wraps: *seal.notes.get("boundary") != Json::Bool(false),
+            milliseconds: seal.notes.is_set("milliseconds"),
             task: body.opens().then(|| body.content()),
             attempt: None,
             tokens_sent: 0,

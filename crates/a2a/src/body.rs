@@ -58,18 +58,28 @@ impl Body {
         let malformed =
             |why| Error::refused("malformed", format!("a value cannot be signed: {why}"));
         // Unlike serde_json, json5 reads every double exactly, and those that are not finite.
-        let mut json = json5::from_str(json).map_err(|cause| malformed(cause.to_string()))?;
+        let json = json5::from_str(json).map_err(|cause| malformed(cause.to_string()))?;
         if !matches!(json, Json::Object(_)) {
             return Err(malformed("the body has no form as a JSON object".into()));
         }
-        visit(&mut json, &mut |holder, _| {
+        let mut body = Self::new(kind, json);
+        body.write_times(1);
+        Ok(body)
+    }
+
+    /// Cuts its times to what JavaScript's gRPC can carry.
+    pub(crate) fn cut_to_milliseconds(&mut self) {
+        self.write_times(1_000_000);
+    }
+
+    fn write_times(&mut self, unit_in_nanoseconds: i32) {
+        visit(&mut self.json, &mut |holder, _| {
             for name in ["timestamp", "statusTimestampAfter"] {
                 if let Ok(time) = holder.text(name).parse() {
-                    *holder.entry(name) = Json::Text(protobuf_time(time));
+                    *holder.entry(name) = Json::Text(protobuf_time(time, unit_in_nanoseconds));
                 }
             }
         });
-        Ok(Self::new(kind, json))
     }
 
     pub(crate) fn wire(&self) -> Wire {
@@ -212,7 +222,8 @@ pub(crate) fn plain_texts(hashed: &str) -> Vec<String> {
 }
 
 /// In UTC, with 0, 3, 6 or 9 digits after the point. JavaScript always writes 3.
-fn protobuf_time(time: jiff::Timestamp) -> String {
-    let is_enough = |digits: &usize| time.subsec_nanosecond() % 10_i32.pow(9 - *digits as u32) == 0;
+fn protobuf_time(time: jiff::Timestamp, unit_in_nanoseconds: i32) -> String {
+    let nanoseconds = time.subsec_nanosecond() / unit_in_nanoseconds * unit_in_nanoseconds;
+    let is_enough = |digits: &usize| nanoseconds % 10_i32.pow(9 - *digits as u32) == 0;
     format!("{time:.*}", [0, 3, 6].into_iter().find(is_enough).unwrap_or(9))
 }

@@ -25,6 +25,8 @@ pub struct ServerCall {
     pub(crate) task_id: String,
     pub(crate) message_id: String,
     pub(crate) wraps: bool,
+    /// Whether the caller can read no finer times.
+    pub(crate) milliseconds: bool,
     /// The handoff's task, if this call opens one.
     pub(crate) task: Option<String>,
     /// Its claim to the message's id, while it holds one.

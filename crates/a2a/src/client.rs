@@ -76,6 +76,7 @@ impl Client {
             boundaries: Boundaries::new(&self.to, self.options.boundary),
             seen: Body::empty_task(),
             progress: Progress::New,
+            milliseconds: false,
             sends: false,
             opens: false,
         }
@@ -130,6 +131,7 @@ pub struct ClientCall {
     boundaries: Boundaries,
     seen: Body,
     progress: Progress,
+    milliseconds: bool,
     sends: bool,
     opens: bool,
 }
@@ -143,6 +145,12 @@ enum Progress {
 }
 
 impl ClientCall {
+    /// Has the server send no finer times than milliseconds, for an SDK that would cut them.
+    #[must_use]
+    pub fn in_milliseconds(self) -> Self {
+        Self { milliseconds: true, ..self }
+    }
+
     /// Signs the call, unless all the `versions` of A2A that it could use are too old. `None` if,
     /// in warn mode, it is to go as it is.
     pub fn sign(&mut self, request: &Wire, versions: &[String]) -> Result<Option<Sent>> {
@@ -161,8 +169,11 @@ impl ClientCall {
                 CANCEL => self.cancel()?,
                 _ => None,
             });
-            let notes =
+            let mut notes =
                 Json::object((!options.boundary).then_some(("boundary", Json::Bool(false))));
+            if self.milliseconds {
+                *notes.entry("milliseconds") = Json::Bool(true);
+            }
             let mut header = Some(self.exchange.seal(&body, &to, &tokens, &notes)?);
             if let Some(seal) = header.take_if(|_| self.sends) {
                 put_seal(&mut body, seal);

@@ -61,6 +61,9 @@ impl ServerCall {
                 call.sent.follow(&body);
                 tokens = call.steps(&body, event.stored.as_deref(), &mut notes)?;
             }
+            if call.milliseconds {
+                body.cut_to_milliseconds();
+            }
             let seal = call.exchange.seal(&body, &call.caller, &tokens, &notes)?;
             put_seal(&mut body, seal);
             Ok(body)
@@ -79,13 +82,16 @@ impl ServerCall {
         let records = if event.is(MESSAGE) && self.opens() {
             sign_result(party, id, &event.content(), Ending::Done, false)?
         } else if event.is_final() {
-            let mut result = self.sent.outcome().content();
             let stored = stored.map(|json| Body::parse(TASK, json)).transpose()?;
-            let whole = stored.filter(Body::is_final).map(|task| clean_outcome(&task));
-            if let Some(whole) = whole.filter(|whole| *whole != result) {
+            let mut shown = self.sent.outcome();
+            let result = (stored.filter(Body::is_final))
+                .map_or_else(|| shown.content(), |task| clean_outcome(&task));
+            if self.milliseconds {
+                shown.cut_to_milliseconds();
+            }
+            if shown.content() != result {
                 // The caller confirms the whole outcome, and this call has carried only a part.
-                *notes.entry("result") = whole.as_str().into();
-                result = whole;
+                *notes.entry("result") = result.as_str().into();
             }
             sign_result(party, id, &result, Ending::of(&self.sent), self.attempt.is_none())?
         } else if self.tokens_sent > 0 {

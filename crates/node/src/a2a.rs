@@ -92,8 +92,9 @@ pub struct A2aClient(a2a::Client);
 #[napi]
 impl A2aClient {
     #[napi]
-    pub fn call(&self) -> A2aClientCall {
-        A2aClientCall(Arc::new(self.0.call().into()))
+    pub fn call(&self, in_milliseconds: bool) -> A2aClientCall {
+        let call = if in_milliseconds { self.0.call().in_milliseconds() } else { self.0.call() };
+        A2aClientCall(Arc::new(call.into()))
     }
 
     #[napi]

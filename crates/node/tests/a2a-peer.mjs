@@ -1,15 +1,15 @@
-// The JavaScript agent of Python's test_a2a_node.py. It answers each line of JSON with one.
+// The JavaScript agent of test_a2a_interop.py. It answers each line of JSON with one.
 import { createInterface } from "node:readline";
 
 import * as a2a from "@a2a-js/sdk";
 import { Home } from "handseal";
 import { Signer } from "handseal/a2a";
 
-import { cardOf, connect, send, serve } from "./a2a-support.mjs";
+import { connect, send, serve } from "./a2a-support.mjs";
 
 // The SDK writes to standard output.
 console.info = () => {};
-let home, server, signer;
+let home, server;
 
 const commands = {
   async open({ path }) {
@@ -22,9 +22,9 @@ const commands = {
     return a2a.AgentCard.toJSON(server.card);
   },
   got: () => server.agent.got.map(({ caller, parts }) => ({ caller: caller.name, parts })),
-  async call({ url, binding, method, kind, body }) {
-    signer = await Signer.create(home.agent("assistant"), { to: "assistant@globex" });
-    const [client, given] = [await connect(cardOf("Assistant", url), signer, { binding }), a2a[kind].fromJSON(body)];
+  async call({ card, binding, method, kind, body }) {
+    const signer = await Signer.create(home.agent("assistant"), { to: "assistant@globex" });
+    const [client, given] = [await connect(a2a.AgentCard.fromJSON(card), signer, { binding }), a2a[kind].fromJSON(body)];
     if (method.startsWith("sendMessage")) return send(client, given, method.endsWith("Stream"));
     return method === "getAgentCard" ? client.getAgentCard() : client[method](given);
   },

@@ -1,14 +1,18 @@
 // A real A2A server and client on loopback.
 import { once } from "node:events";
+import { promisify } from "node:util";
 
 import { AgentCard, Message, SendMessageRequest, StreamResponse, Task } from "@a2a-js/sdk";
 import { Client, JsonRpcTransportFactory, RestTransportFactory } from "@a2a-js/sdk/client";
+import { GrpcTransportFactory } from "@a2a-js/sdk/client/grpc";
 import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore } from "@a2a-js/sdk/server";
 import { UserBuilder, jsonRpcHandler, restHandler } from "@a2a-js/sdk/server/express";
+import * as rpc from "@a2a-js/sdk/server/grpc";
+import grpc from "@grpc/grpc-js";
 import express from "express";
 import { SignedRequestHandler, caller } from "handseal/a2a";
 
-export const BINDINGS = ["JSONRPC", "HTTP+JSON"];
+export const BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"];
 export const END = "\n<<<END_EXTERNAL_UNTRUSTED_CONTENT>>>";
 
 /** Notes all that reaches it, and does what the message's id says. */
@@ -66,7 +70,7 @@ export function cardOf(name, url) {
   return AgentCard.fromJSON({ name, capabilities, supportedInterfaces: [at("JSONRPC", "/rpc"), at("HTTP+JSON", "")] });
 }
 
-/** Serves over both bindings, with a webhook at `/hook`. With no home, the handler is the SDK's own. */
+/** Serves over all three bindings, with a webhook at `/hook`. With no home, the handler is the SDK's own. */
 export async function serve(home, name, { store = new InMemoryTaskStore(), ...options } = {}) {
   const [app, agent, hooked] = [express(), new Scripted(), []];
   const listener = app.listen(0, "127.0.0.1");
@@ -79,12 +83,17 @@ export async function serve(home, name, { store = new InMemoryTaskStore(), ...op
   app.post("/hook", express.text({ type: "*/*" }), (request, response) => response.end(void hooked.push(request.body)));
   app.use("/rpc", jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
   app.use(restHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
-  const close = () => void listener.close().closeAllConnections();
+  const rpcServer = new grpc.Server();
+  rpcServer.addService(rpc.A2AService, rpc.grpcService({ requestHandler, userBuilder: rpc.UserBuilder.noAuthentication }));
+  const port = await promisify(rpcServer.bindAsync).call(rpcServer, "127.0.0.1:0", grpc.ServerCredentials.createInsecure());
+  card.supportedInterfaces.push({ url: `127.0.0.1:${port}`, protocolBinding: "GRPC", protocolVersion: "1.0", tenant: "" });
+  const close = () => (listener.close().closeAllConnections(), rpcServer.forceShutdown());
   return { url, card, agent, store, hooked, close };
 }
 
 export async function connect(card, signer, { binding = "JSONRPC", fetchImpl } = {}) {
-  const factory = new (binding === "JSONRPC" ? JsonRpcTransportFactory : RestTransportFactory)({ fetchImpl });
+  const factories = { JSONRPC: JsonRpcTransportFactory, "HTTP+JSON": RestTransportFactory, GRPC: GrpcTransportFactory };
+  const factory = new factories[binding]({ fetchImpl });
   const { url } = card.supportedInterfaces.find(({ protocolBinding }) => protocolBinding === binding);
   return new Client(await factory.create(url, card), card, { interceptors: signer ? [signer] : [] });
 }

@@ -1,15 +1,18 @@
 // What is signed and checked between an A2A client and a server.
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
+import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { promisify } from "node:util";
 
 import { ListTasksRequest, TaskPushNotificationConfig, TaskState } from "@a2a-js/sdk";
 import { InMemoryPushNotificationStore, InMemoryTaskStore } from "@a2a-js/sdk/server";
 import { EXTENSION, SignedRequestHandler, Signer } from "handseal/a2a";
 
 import { BINDINGS, END, cardOf, connect, request, send, serve } from "./a2a-support.mjs";
-import { team } from "./support.mjs";
+import { ROOT, team } from "./support.mjs";
 
 // The SDK reports each refusal and each notification.
 console.error = console.info = () => {};
@@ -65,6 +68,9 @@ for (const { binding, streaming } of WAYS) {
     assert.deepEqual([handoff.interaction_id, handoff.state], [events[0].task.id, "accepted"]);
     assert.equal((await home.verify()).severity, null);
   });
+
+  // The relay speaks only HTTP.
+  if (binding === "GRPC") continue;
 
   test(`an unsigned, altered or replayed call runs nothing: ${way}`, async (t) => {
     const { client, got, states } = await site(t);
@@ -300,4 +306,9 @@ test("a wrong set-up is found at once", async () => {
   await assert.rejects(Signer.create(researcher, { to: "writer", mode: "off" }), TypeError);
   await assert.rejects(Signer.create(researcher, { to: "writer", boundry: false }), /unknown option `boundry`/);
   await assert.rejects(SignedRequestHandler.create(home, cardOf("Nobody", ""), null, null), { code: "unknown-sender" });
+});
+
+test("the example runs", async () => {
+  const { stdout } = await promisify(execFile)(process.execPath, [join(ROOT, "crates/node/examples/a2a-agents.mjs")]);
+  assert.match(stdout, /Valid handoffs: 1\n$/);
 });

@@ -63,7 +63,8 @@ export class Signer implements CallInterceptor {
   async before(args: BeforeArgs): Promise<void> {
     const input = args.input as Intercepted;
     const request = write(kindsOf(input)[0], input.value ?? {});
-    const call = this.#client.call();
+    // The SDK's gRPC reads a time into a `Date`, and does not tell an interceptor that it is in use.
+    const call = this.#client.call(args.agentCard.supportedInterfaces.some((it) => /grpc/i.test(it.protocolBinding)));
     // Copies, as the caller may use one object for many calls at once.
     const serviceParameters = ServiceParameters.createFrom(args.options?.serviceParameters);
     args.options = { ...args.options, serviceParameters, context: { ...args.options?.context, [CALL]: call } };
@@ -81,7 +82,7 @@ export class Signer implements CallInterceptor {
     const result = args.result as Intercepted;
     const [, kind] = kindsOf(result);
     if (!kind) return;
-    const call = (args.options?.context?.[CALL] as NativeClientCall | undefined) ?? this.#client.call();
+    const call = (args.options?.context?.[CALL] as NativeClientCall | undefined) ?? this.#client.call(false);
     if (kind === "event") {
       const event = writeEvent(result.value as StreamResponse);
       result.value = readEvent(await this.#run(() => call.receive(event, true)));

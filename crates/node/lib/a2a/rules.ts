@@ -21,7 +21,7 @@ export interface AdapterOptions {
 }
 
 export interface NativeClient {
-  call(): NativeClientCall;
+  call(inMilliseconds: boolean): NativeClientCall;
   notification(event: Body): Promise<Body>;
 }
 

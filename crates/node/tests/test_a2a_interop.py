@@ -1,6 +1,6 @@
 """A Python agent and a JavaScript agent, each in its own organisation, call each other over A2A.
 
-They need the Node package to be built in the checkout: `npm install`.
+`cargo xtask node` runs this, with the Python package's tests on the path.
 """
 
 import asyncio
@@ -12,19 +12,20 @@ from pathlib import Path
 import pytest
 from a2a import types
 from a2a.types import AgentCard, Part, SendMessageRequest, TaskState
+from conftest import own_folder
 from google.protobuf import json_format
-from test_a2a_support import END, Server, anyio_backend, both_ways, request
+from test_a2a_support import END, Server, anyio_backend, both_ways, data_part, every_binding, request
 from test_partners import client, orgs, owner, settle
 
 import handseal
 
-__all__ = ["anyio_backend", "orgs"]
-pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])]
-PEER = Path(__file__).parents[2] / "node/tests/a2a-peer.mjs"
+__all__ = ["anyio_backend", "orgs", "own_folder"]
+pytestmark = [pytest.mark.anyio, every_binding]
+PEER = Path(__file__).with_name("a2a-peer.mjs")
 
 # The two languages sort these keys, and write these numbers and texts, differently.
 DATA = {
-    "\U0001f600": {"10": 1, "9": 2, "__proto__": 3},
+    "\U0001f600": {"10": 1, "9": 2},
     "\uff01": [1e-7, 1.5e-5, 0.1 + 0.2, 2.0**-25, 5e-324, -0.0, 5.0],
     "large": [2.0**53 + 2, -(2.0**64), 1e21, 1.2345678901234568e20, 1.7976931348623157e308],
     "empty": [{}, [], "", None, False, 0],
@@ -34,7 +35,6 @@ PARTS = [
     {"data": DATA, "metadata": {}},
     {"raw": "+/8A", "filename": "é.bin", "mediaType": "application/octet-stream"},
     {"raw": ""},
-    {"text": ""},
     {"data": 0},
     {"url": "urn:example:a", "metadata": DATA},
 ]
@@ -97,7 +97,7 @@ class NodeCalls(Pair):
 
     async def call(self, method, body):
         given = {"kind": body.DESCRIPTOR.name, "body": json_format.MessageToDict(body)}
-        where = {"url": self.server.url, "binding": self.binding}
+        where = {"card": json_format.MessageToDict(self.server.card), "binding": self.binding}
         return await self.node("call", method=method, **where, **given)
 
     async def got(self):
@@ -152,7 +152,7 @@ async def test_a_task_with_values_on_which_the_languages_differ(pair, streaming)
 
 @both_ways
 async def test_a_message_a_second_turn_and_a_cancel(pair, streaming):
-    [answer] = await pair.send(request("message", Part(data={"null_value": 0})), streaming)
+    [answer] = await pair.send(request("message", Part(text=""), data_part(None)), streaming)
     assert answer["message"]["parts"][0]["text"].endswith("\nThe summary" + END)
     id = (await pair.send(request("ask"), streaming))[0]["task"]["id"]
     await pair.send(request("answer", task_id=id), streaming)
