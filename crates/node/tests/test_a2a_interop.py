@@ -14,7 +14,15 @@ from a2a import types
 from a2a.types import AgentCard, Part, SendMessageRequest, TaskState
 from conftest import own_folder
 from google.protobuf import json_format
-from test_a2a_support import END, Server, anyio_backend, both_ways, data_part, every_binding, request
+from test_a2a_support import (
+    END,
+    Server,
+    anyio_backend,
+    both_ways,
+    data_part,
+    every_binding,
+    request,
+)
 from test_partners import client, orgs, owner, settle
 
 import handseal

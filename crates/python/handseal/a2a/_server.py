@@ -127,7 +127,8 @@ class SignedRequestHandler(DefaultRequestHandlerV2):
             replace(params, handled)
             return Call(call, self._tasks, context) if call else None
 
-        call = context.state[EXTENSION] = await serving(admit)
+        call = await serving(admit)
+        context.state[EXTENSION] = call
         return call
 
 
