@@ -1,6 +1,6 @@
 """A Python agent and a JavaScript agent, each in its own organisation, call each other over A2A.
 
-`cargo xtask node` runs this, with the Python package's tests on the path.
+a2a-interop.test.mjs runs this, with the Python package's tests on the path.
 """
 
 import asyncio
