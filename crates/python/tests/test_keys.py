@@ -125,6 +125,7 @@ def test_a_home_joins_rotates_and_hears_of_a_revocation_by_itself(home, gateway)
 
 
 def test_a_handoff_goes_through_a_gateway(home, gateway):
+    Path("gateway/handseal.json").write_text(Path("state/handseal.json").read_text())
     home.keys_sync(gateway=gateway)
     asker, worker = (home.agent(name).through(gateway) for name in ("researcher", "writer"))
     asker.handoff_request("writer", "Task", id="job")
