@@ -22,6 +22,8 @@ export interface HandoffRecord {
   parent: string | null;
   deadline: Date | null;
   hops: number | null;
+  /** The MCP tool that a request calls. */
+  tool: string | null;
   time: Date;
   /** The record as one line of URL-safe text, for another home. */
   token: string;
@@ -43,6 +45,7 @@ export interface HandoffSummary {
   overdue?: boolean;
   status?: "done" | "failed";
   parent_checked?: boolean;
+  tool?: string;
 }
 
 /** A handoff with its steps, and the tree of its children. */
@@ -79,6 +82,7 @@ export function readRecord([text, token]: Signed): HandoffRecord {
     parent: members.parent ?? null,
     deadline: dateOf(members.deadline),
     hops: members.hops ?? null,
+    tool: members.tool ?? null,
     time: new Date(members.time),
     token,
   };
