@@ -131,8 +131,7 @@ impl Proxy {
     /// Ends the handoff of each call in flight. Only another proxy is told: a client learns it
     /// from the end of its input, as it would with no proxy.
     pub fn close(self, ending: Ending) -> Output {
-        let (error, mut all) =
-            (Response::closed(), Output::default());
+        let (error, mut all) = (Response::closed(), Output::default());
         for pending in self.pending.values() {
             let Pending::Call(call) = pending else { continue };
             let output = match ending {

@@ -52,7 +52,10 @@ fn the_server_finds_its_call_in_the_log_and_each_view_names_the_tool() {
 #[test]
 fn a_server_that_dies_fails_its_calls_and_takes_its_helpers_along() {
     let site = Site::new();
-    assert_eq!(run(proxy(&site, MCP, "read -r _; sleep 600 & echo $! > pids; exit 7"), CALL).exits(7).out, "");
+    assert_eq!(
+        run(proxy(&site, MCP, "read -r _; sleep 600 & echo $! > pids; exit 7"), CALL).exits(7).out,
+        ""
+    );
     until(|| has_ended(&site.read("pids")));
     assert_eq!(last(&site)["status"], "failed");
     site.run("verify").exits(0);
