@@ -4,7 +4,7 @@ use std::{cell::Cell, collections::HashSet, fmt};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{MapAccess, Visitor},
+    de::{Error, MapAccess, Visitor},
 };
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -91,7 +91,11 @@ impl<'de> Visitor<'de> for &mut Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(member) = map.next_entry()? {
+        while let Some(member) = map.next_entry::<String, _>()? {
+            // serde_json would refuse to write it as an object's first member.
+            if member.0.starts_with("$serde_json::") {
+                return Err(A::Error::custom("a member has a name that is reserved"));
+            }
             self.0.push(member);
         }
         Ok(())
@@ -119,7 +123,7 @@ fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
 }
 
 pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
-    to_raw_value(value).expect("every key is a string")
+    to_raw_value(value).expect("every key is a string, and none is reserved")
 }
 
 /// An object, at some depth, has two members of one name.
@@ -217,12 +221,6 @@ mod tests {
             assert!(form(&json).unwrap() == json, "{value:.40}");
         }
         assert_eq!(form("[ 9007199254740992 ]").unwrap(), "[9007199254740992]");
-    }
-
-    #[test]
-    fn no_member_has_a_meaning_of_its_own() {
-        let json = r#"{"$serde_json::private::RawValue":"1"}"#;
-        assert_eq!(form(json).unwrap(), json);
     }
 
     #[test]

@@ -36,7 +36,7 @@ impl Refusal {
 
     fn tool_error(&self, what: &str) -> Value {
         let Self { code, reason, cause } = self;
-        tracing::warn!("{what} ({code}): {cause}");
+        tracing::warn!("{what}: {cause}");
         json!({
             "resultType": "complete",
             "content": [{ "type": "text", "text": format!("{what} ({code}): {reason}.") }],

@@ -139,3 +139,18 @@ fn joined_homes_log_a_call_at_the_gateway_as_a_part_of_the_run() {
     assert_eq!((&call["parent"], &call["state"]), (&answer["handoff"], &json!("accepted")));
     assert_eq!(owner.run("verify --json").exits(0).json()["handoffs"]["handoffs_valid"], 2);
 }
+
+#[test]
+fn two_proxies_can_share_a_home_and_take_their_parent_from_the_environment() {
+    let site = Site::new();
+    site.pipe("handoff request --from writer --to researcher --id job", "task").exits(0);
+    site.pipe("handoff ack --as researcher job", "task").exits(0);
+    let far = r#"exec "$0" mcp --server writer -- sh -c 'read -r _; echo "$0"; cat' "$1""#;
+    run(proxy(&site, MCP, far), CALL).exits(0).prints("(unsigned)");
+
+    let mut near = proxy(&site, &format!("{MCP} --remote"), far);
+    near.env("HANDSEAL_HANDOFF", "job");
+    assert_eq!(run(near, CALL).exits(0).json()["result"], json!({ "content": [] }));
+    let call = last(&site);
+    assert_eq!((&call["parent"], &call["state"]), (&json!("job"), &json!("accepted")));
+}

@@ -109,6 +109,11 @@ fn a_name_is_judged_as_it_reads_and_not_as_it_is_escaped() {
 fn a_call_of_another_shape_gets_no_further() {
     for (members, code, words) in [
         (r#""method":"tools/call","params":{"name":"read_file"}"#, -32600, "needs an id"),
+        (
+            r#""id":1,"method":"tools/call","params":{"name":"read_a","$serde_json::private::RawValue":"1"}"#,
+            -32602,
+            "tool's name",
+        ),
         (r#""id":true,"method":"ping""#, -32600, "a string or a number"),
         (r#""id":1,"method":["tools/call"],"params":{"name":"write_file"}"#, -32600, "is a string"),
         (r#""id":1,"method":"tools/call","params":["write_file"]"#, -32602, "tool's name"),
