@@ -2,7 +2,7 @@
 
 use handseal_core::{AgentId, Code, Digest, Timestamp};
 
-use crate::{Kind, State, ToolName};
+use crate::{Kind, State};
 
 /// Why a record was not read, made or admitted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,7 +40,7 @@ pub enum Error {
         Some(tool) => format!("tool mismatch: the request is a call of the tool \"{tool}\", and can be taken on only as that"),
         None => "tool mismatch: the request calls no tool".into(),
     })]
-    Tool(Option<ToolName>),
+    Tool(Option<String>),
     /// A call was about to be taken on twice.
     #[error("replay: this call has been taken on before")]
     Replay,

@@ -126,9 +126,11 @@ impl Handoff {
         let tool = self.request().body().step.tool();
         let step = match reply {
             // Or a rule for one tool would admit any task.
-            Reply::Ack(_) if tool.is_some() => return Err(Error::Tool(tool.cloned())),
+            Reply::Ack(_) if tool.is_some() => {
+                return Err(Error::Tool(tool.map(ToolName::to_string)));
+            }
             Reply::AckCall(called, _) if tool != Some(&called) => {
-                return Err(Error::Tool(tool.cloned()));
+                return Err(Error::Tool(tool.map(ToolName::to_string)));
             }
             Reply::AckCall(..) if earlier.is_some() => return Err(Error::Replay),
             Reply::Ack(Payload(task)) | Reply::AckCall(_, Payload(task)) => {
