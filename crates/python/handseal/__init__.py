@@ -10,8 +10,10 @@ Warnings go to the logger `handseal`.
 import atexit as _atexit
 import os as _os
 
-from . import _native
+from . import _client, _native
 from ._agent import Agent, Work
+from ._answer import Answer
+from ._client import Client
 from ._errors import Error, HomeError, Refused, StoreError
 from ._events import Session
 from ._evidence import verify
@@ -22,6 +24,9 @@ from ._log import Access, LogRecord
 from ._partners import Partner
 from ._records import Payload, Record
 from ._report import Finding, Report
+from ._run import Run
+from ._sender import Sender
+from ._serving import Handler
 from ._signer import Signer
 from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
 from ._text import clean
@@ -31,10 +36,13 @@ __version__ = _native.VERSION
 __all__ = [
     "Access",
     "Agent",
+    "Answer",
     "Approval",
+    "Client",
     "Delivered",
     "Error",
     "Finding",
+    "Handler",
     "HandoffDetails",
     "HandoffFamily",
     "HandoffSummary",
@@ -54,6 +62,8 @@ __all__ = [
     "Rejected",
     "Report",
     "RevokedStep",
+    "Run",
+    "Sender",
     "Session",
     "Signer",
     "StoreError",
@@ -70,5 +80,6 @@ _os.register_at_fork(
 
 @_atexit.register
 def _close_homes() -> None:
+    _client.close_all()
     _native.pause()
     _native.resume()

@@ -1,11 +1,14 @@
 """An agent of a home: it signs messages and takes the steps of handoffs."""
 
+import asyncio
 import copy
 import json
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
 
 from . import _native
+from ._client import Client
+from ._keys import Place, remote
 from ._records import (
     Payload,
     Record,
@@ -48,6 +51,23 @@ class Agent:
     def sign_sibling(self, to: str, text: str) -> dict[str, Any]:
         """Signs peer chat of up to 4,096 bytes."""
         return dict(json.loads(self._home.sign_sibling(self.session, exact(to), exact(text))))
+
+    def connect(self, url: str | None = None, *, ca: Place = None) -> Client:
+        """Connects to the gateway at `url`, `HANDSEAL_GATEWAY` or the one that the home has joined.
+
+        `ca` is a PEM file of the only certificates to trust for it.
+        """
+        client = Client(_native.Client(self._home, self.session, remote(url, ca)))
+        with client._connecting() as connected:
+            connected.result()
+        return client
+
+    async def connect_async(self, url: str | None = None, *, ca: Place = None) -> Client:
+        """The same."""
+        client = Client(await asyncio.to_thread(_native.Client, self._home, self.session, remote(url, ca)))
+        with client._connecting() as connected:
+            await asyncio.wrap_future(connected)
+        return client
 
     def handoff_request(
         self,

@@ -3,7 +3,9 @@
 import asyncio
 import contextvars
 import functools
+import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -21,3 +23,15 @@ def in_thread(blocking: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
         return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, call))
 
     return twin
+
+
+def start_daemon(work: Callable[..., object], *args: object) -> None:
+    """Runs `work` on a thread that does not keep the interpreter from exiting."""
+    threading.Thread(target=work, args=args, name="handseal", daemon=True).start()
+
+
+def uncancellable() -> Future[Any]:
+    """A future that is still there to be settled after one of its waiters has been cancelled."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -35,7 +35,7 @@ pub(crate) fn call<T: Send>(
 ) -> PyResult<T> {
     let done = py.detach(|| {
         let _entered = gate::enter();
-        tracing::dispatcher::with_default(&COLLECTOR, work)
+        with_warnings(work)
     });
     report_warnings(py)?;
     done.map_err(|cause| error::exception(&cause))
@@ -46,7 +46,7 @@ pub(crate) fn call<T: Send>(
 pub(crate) fn pause(py: Python<'_>) {
     py.detach(|| {
         PAUSE.set(Some(gate::close()));
-        tracing::dispatcher::with_default(&COLLECTOR, slot::close_all);
+        with_warnings(slot::close_all);
     });
 }
 
@@ -57,7 +57,12 @@ pub(crate) fn resume(py: Python<'_>) -> PyResult<()> {
     report_warnings(py)
 }
 
-fn report_warnings(py: Python<'_>) -> PyResult<()> {
+/// Keeps the warnings of `work`, and of the threads that it starts, for [`report_warnings`].
+pub(crate) fn with_warnings<T>(work: impl FnOnce() -> T) -> T {
+    tracing::dispatcher::with_default(&COLLECTOR, work)
+}
+
+pub(crate) fn report_warnings(py: Python<'_>) -> PyResult<()> {
     let warnings = mem::take(&mut *lock(&WARNINGS));
     warnings.into_iter().try_for_each(|warning| {
         let logger = py.import("logging")?.call_method1("getLogger", ("handseal",))?;

@@ -23,7 +23,7 @@ pub(crate) struct Remote(Option<String>, pub(crate) Option<PathBuf>);
 pub(crate) struct NewKey(Option<String>, Option<Py<Signer>>, bool);
 
 impl Remote {
-    fn socket(&self, home: &handseal::Home) -> Result<WebSocket> {
+    pub(crate) fn socket(&self, home: &handseal::Home) -> Result<WebSocket> {
         let GatewayAddress { url, ca } = home.gateway_or(self.0.clone(), self.1.clone())?;
         Ok(WebSocket::with_ca(&url, ca.as_deref())?)
     }

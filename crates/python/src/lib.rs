@@ -2,6 +2,7 @@
 //! users see are in `../handseal`.
 
 mod call;
+mod client;
 mod error;
 mod evidence;
 mod gate;
@@ -35,6 +36,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         call::{pause, resume},
+        client::Client,
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},

@@ -1,0 +1,161 @@
+//! A client for another language's runtime: no call blocks, and all that crosses is JSON text.
+//!
+//! The runtime numbers its calls, and is told of their ends and of runs as [`Notice`]s.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, mpsc},
+};
+
+use handseal_core::{Code, lock};
+use serde_json::json;
+
+use super::{
+    Client,
+    call::{Call, Scope, malformed},
+    closable::Closable,
+    run::{Reply, Run},
+    worker::{Serving, spawn},
+};
+use crate::{AgentCredentials, Error, Transport};
+
+/// A connected agent, as the Python and Node packages drive it. Clones are the same client.
+#[derive(Clone)]
+pub struct Bridge(Arc<Mutex<Option<Open>>>);
+
+/// What a [`Bridge`] tells its runtime.
+pub enum Notice {
+    /// The call with this number has ended, and this is its JSON.
+    Done(u32, Result<String, Error>),
+    /// A run is to be done, and then [finished](Bridge::finish) under this number.
+    Run(u32, String),
+    /// That run's reply is no longer wanted. It holds its session until it is finished.
+    Cancelled(u32),
+    /// The client is closed: by [`Bridge::close`] or, with an error, because the gateway keeps
+    /// refusing its key. Nothing follows.
+    Closed(Option<Error>),
+}
+
+struct Open {
+    client: Client,
+    transport: Closable,
+    notify: Box<dyn Fn(Notice) + Send>,
+    calls: HashSet<u32>,
+    runs: HashMap<u32, mpsc::Sender<Reply>>,
+    last_run: u32,
+    serving: Vec<Arc<Serving>>,
+}
+
+impl Bridge {
+    /// Connects nothing yet. `notify` must not block or call back in, and is dropped at the close.
+    pub fn new(
+        agent: impl AgentCredentials + 'static,
+        transport: impl Transport + 'static,
+        notify: impl Fn(Notice) + Send + 'static,
+    ) -> Self {
+        let transport = Closable::new(transport);
+        Self(Arc::new(Mutex::new(Some(Open {
+            client: Client::new(agent, transport.clone()),
+            transport,
+            notify: Box::new(notify),
+            calls: HashSet::new(),
+            runs: HashMap::new(),
+            last_run: 0,
+            serving: Vec::new(),
+        }))))
+    }
+
+    /// Starts a call on a thread of its own, since it may wait for hours. `scope` is that member of
+    /// the run from inside which it is made. Unless this fails, a [`Notice::Done`] follows.
+    pub fn start(&self, id: u32, call: &str, scope: Option<&str>) -> Result<(), Error> {
+        let call = Call::read(call)?;
+        let scope = scope.map(serde_json::from_str::<Scope>).transpose().map_err(malformed)?;
+        let (bridge, open) = (self.clone(), &mut *lock(&self.0));
+        let open = open.as_mut().ok_or_else(|| closed("the client is closed: connect again"))?;
+        let client = scope.into_iter().try_fold(open.client.clone(), Scope::narrow)?;
+        spawn("handseal-call", move || {
+            let done = call.make(&client, || bridge.serve(&client));
+            // First, since the caller may go on to close the home.
+            drop(client);
+            if let Some(open) = &mut *lock(&bridge.0) {
+                open.calls.remove(&id);
+                (open.notify)(Notice::Done(id, done.map(|json| json.to_string())));
+            }
+        })?;
+        open.calls.insert(id);
+        Ok(())
+    }
+
+    /// Ends a run with its reply, none, or the text of its failure.
+    pub fn finish(&self, run: u32, reply: Result<Option<String>, String>) {
+        if let Some(waiting) = lock(&self.0).as_mut().and_then(|open| open.runs.remove(&run)) {
+            let _ = waiting.send(reply.map_err(Into::into));
+        }
+    }
+
+    /// Disconnects, cancels the runs, and fails the calls that wait.
+    pub fn close(&self) {
+        self.end(None);
+    }
+
+    fn end(&self, cause: Option<Error>) {
+        let Some(open) = lock(&self.0).take() else { return };
+        open.serving.iter().for_each(|serving| serving.stop());
+        open.transport.close();
+        open.runs.keys().for_each(|run| (open.notify)(Notice::Cancelled(*run)));
+        for call in &open.calls {
+            let error = closed("the client was closed meanwhile: what it sent may have arrived");
+            (open.notify)(Notice::Done(*call, Err(error)));
+        }
+        (open.notify)(Notice::Closed(cause));
+    }
+
+    fn serve(&self, client: &Client) -> Result<(), Error> {
+        let (responder, watcher) = (self.clone(), self.clone());
+        let serving = Arc::new(client.serve(move |run: &Run| responder.respond(run))?);
+        match &mut *lock(&self.0) {
+            Some(open) => open.serving.push(serving.clone()),
+            None => return Ok(()),
+        }
+        spawn("handseal-agent", move || {
+            if let Err(error) = serving.wait() {
+                tracing::warn!("the client is closed: {error}");
+                watcher.end(Some(error));
+            }
+        })
+    }
+
+    fn respond(&self, run: &Run) -> Reply {
+        let members = json!({
+            "message": run.message,
+            "context": run.extra_system_prompt,
+            // Without a signature, the name is only the gateway's word.
+            "sender": run.sender.as_ref().filter(|_| run.verified),
+            "verified": run.verified,
+            "session": run.session_key,
+            "step": run.step,
+            "label": run.label,
+            "handoff": run.handoff,
+            "attachments": run.attachments,
+            "scope": serde_json::to_string(&Scope::of(run))?,
+        });
+        let (finish, finished) = mpsc::channel();
+        let id = lock(&self.0).as_mut().map(|open| {
+            open.last_run = open.last_run.wrapping_add(1);
+            open.runs.insert(open.last_run, finish);
+            (open.notify)(Notice::Run(open.last_run, members.to_string()));
+            open.last_run
+        });
+        let bridge = self.clone();
+        run.on_cancel(move || {
+            if let (Some(open), Some(id)) = (&*lock(&bridge.0), id) {
+                (open.notify)(Notice::Cancelled(id));
+            }
+        });
+        finished.recv().unwrap_or_else(|_| Err("the agent's client was closed".into()))
+    }
+}
+
+fn closed(message: &str) -> Error {
+    Error::Host(Code::Refused("closed"), message.into())
+}
