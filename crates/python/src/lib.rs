@@ -12,7 +12,6 @@ mod keys;
 mod log;
 mod partners;
 mod signer;
-mod slot;
 mod text;
 mod verdict;
 
