@@ -1,6 +1,7 @@
 //! What the Python and Node packages share: a home that polls in the background, and those calls
 //! that are more than one call of the library. They take a user's text, and block.
 
+pub mod client;
 pub mod evidence;
 pub mod handoff;
 pub mod keys;

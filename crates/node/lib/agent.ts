@@ -1,9 +1,11 @@
+import { Client } from "./client.js";
 import { failureText } from "./errors.js";
 import type { Home } from "./home.js";
+import { remote } from "./keys.js";
 import { attempt, native } from "./native.js";
 import { type Handoff, type HandoffRecord, type Payload, type Signed } from "./records.js";
 import { content, readRecord, reference } from "./records.js";
-import { type When, exact, noOthers } from "./text.js";
+import { type Place, type When, exact, noOthers } from "./text.js";
 import type { Request } from "./verdict.js";
 
 /** What a request may say besides its task. */
@@ -59,6 +61,17 @@ export class Agent {
   /** Signs peer chat of up to 4,096 bytes. */
   async signSibling(draft: { to: string; text: string }): Promise<Request> {
     return this.#call("signSibling", named(draft, "signSibling takes { to, text }"));
+  }
+
+  /**
+   * Connects to the gateway at `url`, `HANDSEAL_GATEWAY` or the one that the home has joined.
+   *
+   * `ca` is a PEM file of the only certificates to trust for it.
+   */
+  async connect(url?: string | URL, { ca, ...others }: { ca?: Place } = {}): Promise<Client> {
+    noOthers(others);
+    const gateway = url instanceof URL ? url.href : url;
+    return Client.connect(this.home.handle.native, this.given, remote({ gateway, ca }));
   }
 
   /** Asks another agent to do `task`. */

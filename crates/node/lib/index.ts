@@ -8,6 +8,7 @@
  */
 
 export { Agent, type Terms, type Work } from "./agent.js";
+export { Client, type Handler, type Run } from "./client.js";
 export { HandsealError, HomeError, Refused, StoreError } from "./errors.js";
 export { type Finding, type Report, type Trusted, type VerifyOptions, verify } from "./evidence.js";
 export { Home, type InitOptions, type JoinOptions, type Joining } from "./home.js";
@@ -16,6 +17,7 @@ export type { Access, LogRecord, Outcome, Query } from "./log.js";
 export type { Partner } from "./partners.js";
 export type { Handoff, HandoffDetails, HandoffFamily, HandoffRecord } from "./records.js";
 export { type HandoffSummary, type Payload, claimedBy } from "./records.js";
+export type { Answer, Attachment, SendOptions, Sender, SpawnOptions } from "./sender.js";
 export { Session } from "./session.js";
 export type { HomeOptions, Places } from "./setup.js";
 export { type Sign, Signer, type SignerOptions } from "./signer.js";

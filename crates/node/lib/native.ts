@@ -63,8 +63,12 @@ export async function settle<T>(call: () => Promise<T>): Promise<T> {
   } catch (error) {
     throw typed(error);
   } finally {
-    for (const warning of native.takeWarnings()) process.emitWarning(warning, "HandsealWarning");
+    passWarningsOn();
   }
+}
+
+export function passWarningsOn(): void {
+  for (const warning of native.takeWarnings()) process.emitWarning(warning, "HandsealWarning");
 }
 
 function load(platform: string): Native {

@@ -2,6 +2,7 @@
 //! users see are in `../lib`.
 
 pub mod call;
+pub mod client;
 pub mod home;
 pub mod promise;
 pub mod signer;

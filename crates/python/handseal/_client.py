@@ -126,7 +126,7 @@ class Client(Sender):
         run = self._serving.enclosing() if self._serving else None
         return run.client._start(call, read) if run else self._start_in(None, call, read)
 
-    def _start_in(self, scope: str | None, call: str, read: Callable[[Any], Any]) -> Future[Any]:
+    def _start_in(self, scope: _native.Scope | None, call: str, read: Callable[[Any], Any]) -> Future[Any]:
         self._check_process()
         id, future = next(self._ids) % 2**32, uncancellable()
         self._calls[id] = future, read
@@ -139,13 +139,13 @@ class Client(Sender):
 
     def _listen(self) -> None:
         while True:
-            kind, id, text, error = self._native.next()
+            kind, id, text, scope, error = self._native.next()
             members = json.loads(text or "null")
             if kind == "done":
                 future, read = self._calls.pop(id)
                 _settle(future, None if error else read(members), error)
             elif kind == "run" and self._serving:
-                client = Sender(functools.partial(self._start_in, members["scope"]))
+                client = Sender(functools.partial(self._start_in, scope))
                 self._serving.begin(id, Run(members, client))
             elif kind == "cancelled" and self._serving:
                 self._serving.cancel(id)

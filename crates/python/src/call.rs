@@ -47,7 +47,7 @@ pub(crate) fn resume(py: Python<'_>) -> PyResult<()> {
     report_warnings(py)
 }
 
-fn report_warnings(py: Python<'_>) -> PyResult<()> {
+pub(crate) fn report_warnings(py: Python<'_>) -> PyResult<()> {
     warnings::take().into_iter().try_for_each(|warning| {
         let logger = py.import("logging")?.call_method1("getLogger", ("handseal",))?;
         logger.call_method1("warning", ("%s", warning)).map(drop)

@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
-use handseal::flow::{Bridge, Notice};
+use handseal::{Code, flow::Error};
+use handseal_bindings::client::{self, Bridge, Call, Notice};
 use handseal_core::lock;
 use pyo3::{exceptions::PyBaseException, prelude::*};
 
 use crate::{
-    call::{report_warnings, with_warnings},
+    call::{call, report_warnings},
     error::exception,
     home::Home,
     keys::Remote,
@@ -20,8 +21,11 @@ use crate::{
 /// How soon a warning of a background thread reaches `logging`.
 const WARNING_DELAY: Duration = Duration::from_millis(250);
 
-/// A notice's kind, number, JSON and error.
-type Members = (&'static str, u32, Option<String>, Option<Py<PyBaseException>>);
+/// A notice's kind, number, JSON, scope and error.
+type Members = (&'static str, u32, Option<String>, Option<Scope>, Option<Py<PyBaseException>>);
+
+#[pyclass(frozen, module = "handseal._native")]
+pub(crate) struct Scope(client::Scope);
 
 #[pyclass(frozen, module = "handseal._native")]
 pub(crate) struct Client {
@@ -34,16 +38,18 @@ pub(crate) struct Client {
 impl Client {
     #[new]
     fn new(py: Python<'_>, home: &Home, session: &str, remote: Remote) -> PyResult<Self> {
-        home.with(py, move |home| {
+        call(py, move || {
             let (notify, notices) = mpsc::channel();
             let notify = move |notice| drop(notify.send(notice));
-            let bridge = Bridge::new(home.agent(session)?, remote.socket(&home)?, notify);
+            let bridge = Bridge::new(&home.0, session, &remote.get(), notify)?;
             Ok(Self { bridge, notices: Arc::new(notices.into()), process: process::id() })
         })
     }
 
-    fn start(&self, id: u32, call: &str, scope: Option<&str>) -> PyResult<()> {
-        with_warnings(|| self.bridge.start(id, call, scope)).map_err(|it| exception(&it.into()))
+    fn start(&self, id: u32, call: &str, scope: Option<&Scope>) -> PyResult<()> {
+        let call = Call::read(call).map_err(|cause| Error::Host(Code::Malformed, cause.into()));
+        let start = || self.bridge.start(id, call?, scope.map(|run| &run.0));
+        start().map_err(|cause| exception(&cause))
     }
 
     fn finish(&self, run: u32, reply: Option<String>, failure: Option<String>) {
@@ -56,18 +62,18 @@ impl Client {
 
     /// Waits for the next notice. It waits outside the fork gate, and holds nothing of a home's.
     fn next(&self, py: Python<'_>) -> PyResult<Members> {
-        let error = |cause: handseal::flow::Error| exception(&cause.into()).into_value(py);
+        let error = |cause| exception(&cause).into_value(py);
         loop {
             let notice = py.detach(|| lock(&self.notices).recv_timeout(WARNING_DELAY));
             // A log handler that raises must not lose the notice.
             report_warnings(py).unwrap_or_else(|error| error.write_unraisable(py, None));
             return Ok(match notice {
-                Ok(Notice::Done(id, Ok(json))) => ("done", id, Some(json), None),
-                Ok(Notice::Done(id, Err(cause))) => ("done", id, None, Some(error(cause))),
-                Ok(Notice::Run(id, json)) => ("run", id, Some(json), None),
-                Ok(Notice::Cancelled(id)) => ("cancelled", id, None, None),
-                Ok(Notice::Closed(cause)) => ("closed", 0, None, cause.map(error)),
-                Err(mpsc::RecvTimeoutError::Disconnected) => ("closed", 0, None, None),
+                Ok(Notice::Done(id, Ok(json))) => ("done", id, Some(json), None, None),
+                Ok(Notice::Done(id, Err(cause))) => ("done", id, None, None, Some(error(cause))),
+                Ok(Notice::Run(id, json, run)) => ("run", id, Some(json), Some(Scope(run)), None),
+                Ok(Notice::Cancelled(id)) => ("cancelled", id, None, None, None),
+                Ok(Notice::Closed(cause)) => ("closed", 0, None, None, cause.map(error)),
+                Err(mpsc::RecvTimeoutError::Disconnected) => ("closed", 0, None, None, None),
                 Err(mpsc::RecvTimeoutError::Timeout) => continue,
             });
         }

@@ -35,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         call::{pause, resume},
-        client::Client,
+        client::{Client, Scope},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},

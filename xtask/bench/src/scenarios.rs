@@ -3,6 +3,7 @@
 mod air_trust;
 mod check;
 mod handoffs;
+mod in_flight;
 mod one_shot;
 mod partners;
 mod postgres;
@@ -18,6 +19,7 @@ pub(crate) type Scenario = (&'static str, fn() -> anyhow::Result<Vec<Row>>);
 
 pub(crate) const ALL: &[Scenario] = &[
     ("check", check::run),
+    ("in-flight", in_flight::run),
     ("single", single::small),
     ("large", single::large),
     ("rules", rules::run),

@@ -47,7 +47,8 @@ pub struct Run {
 /// What a gateway says about a run after it has given it out.
 #[derive(Default)]
 pub(super) struct Control {
-    pub(super) cancelled: AtomicBool,
+    cancelled: AtomicBool,
+    watchers: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
     /// The steered messages that are yet to be checked and taken.
     pub(super) steered: Mutex<Vec<(Assignment, Signed)>>,
     /// The ids of those that were.
@@ -57,6 +58,12 @@ pub(super) struct Control {
 impl Control {
     pub(super) fn is_cancelled(&self) -> bool {
         self.cancelled.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+        let watchers = std::mem::take(&mut *lock(&self.watchers));
+        watchers.into_iter().for_each(|notify| notify());
     }
 }
 
@@ -78,6 +85,15 @@ impl Run {
     /// revoked, or the connection ended.
     pub fn is_cancelled(&self) -> bool {
         self.control.is_cancelled()
+    }
+
+    /// Has `notify` called when the run is [cancelled](Self::is_cancelled), or now if it is already.
+    /// It must not block: the thread that calls it reads the agent's connection.
+    pub fn on_cancel(&self, notify: impl FnOnce() + Send + 'static) {
+        lock(&self.control.watchers).push(Box::new(notify));
+        if self.is_cancelled() {
+            self.control.cancel();
+        }
     }
 
     /// The announces steered into this run since the last call. Those never taken are queued.

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
+    path::PathBuf,
     process::Stdio,
     thread,
     time::Instant,
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// Enough to fill the nonce store, and to have its file rewritten.
-const MESSAGES: usize = 50_000;
+pub(super) const MESSAGES: usize = 50_000;
 const MESSAGE_BYTES: usize = 1024;
 
 pub(super) fn run() -> Result<Vec<Row>> {
@@ -33,12 +34,16 @@ pub(super) fn run() -> Result<Vec<Row>> {
 /// The log is in the home, unless there is a `database`.
 pub(super) fn from_file(database: Option<&str>) -> Result<Rate> {
     let site = Site::new()?;
+    check(&site, database, File::open(write_requests(&site)?)?.into())
+}
+
+pub(super) fn write_requests(site: &Site) -> Result<PathBuf> {
     let path = site.path().join("requests.jsonl");
     let mut file = File::create(&path)?;
     file.write_all(site.requests(MESSAGES, MESSAGE_BYTES)?.as_bytes())?;
     // Or the first sync of the log might pay for this file too.
     file.sync_all()?;
-    check(&site, database, File::open(path)?.into())
+    Ok(path)
 }
 
 fn from_pipe() -> Result<Rate> {
@@ -53,15 +58,8 @@ fn from_pipe() -> Result<Rate> {
 }
 
 fn check(site: &Site, database: Option<&str>, requests: Stdio) -> Result<Rate> {
-    let handseal = |name, input| {
-        let mut command = site.command(&[name, "--json"]);
-        command.envs(database.map(|url| ("HANDSEAL_STORE", url)));
-        let output = command.stdin(input).stderr(Stdio::inherit()).output()?;
-        ensure!(output.status.success(), "{name} failed ({})", output.status);
-        Ok(output.stdout)
-    };
     let start = Instant::now();
-    let verdicts = handseal("check", requests)?;
+    let verdicts = handseal(site, database, "check", requests)?;
     let rate = Rate::since(start, MESSAGES);
 
     let mut delivered = 0;
@@ -71,8 +69,22 @@ fn check(site: &Site, database: Option<&str>, requests: Stdio) -> Result<Rate> {
         delivered += 1;
     }
     ensure!(delivered == MESSAGES, "{delivered} of {MESSAGES} messages were delivered");
-    // It succeeds only if it finds nothing, not even a warning.
-    let report: Value = serde_json::from_slice(&handseal("verify", Stdio::null())?)?;
-    ensure!(report["messages"]["messages_valid"] == MESSAGES, "the log lacks messages: {report}");
+    verify(site, database)?;
     Ok(rate)
+}
+
+/// Fails unless the log has every message, and `verify` finds nothing, not even a warning.
+pub(super) fn verify(site: &Site, database: Option<&str>) -> Result<()> {
+    let report = handseal(site, database, "verify", Stdio::null())?;
+    let report: Value = serde_json::from_slice(&report)?;
+    ensure!(report["messages"]["messages_valid"] == MESSAGES, "the log lacks messages: {report}");
+    Ok(())
+}
+
+fn handseal(site: &Site, database: Option<&str>, name: &str, input: Stdio) -> Result<Vec<u8>> {
+    let mut command = site.command(&[name, "--json"]);
+    command.envs(database.map(|url| ("HANDSEAL_STORE", url)));
+    let output = command.stdin(input).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "{name} failed ({})", output.status);
+    Ok(output.stdout)
 }

@@ -2,22 +2,26 @@
 //!
 //! The runtime numbers its calls, and is told of their ends and of runs as [`Notice`]s.
 
+mod call;
+mod closable;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex, mpsc},
+    thread,
 };
 
-use handseal_core::{Code, lock};
+use anyhow::Result;
+pub use call::Call;
+use closable::Closable;
+use handseal::{
+    Code,
+    flow::{Client, Error, Reply, Run, Serving},
+};
+use handseal_core::lock;
 use serde_json::json;
 
-use super::{
-    Client,
-    call::{Call, Scope, malformed},
-    closable::Closable,
-    run::{Reply, Run},
-    worker::{Serving, spawn},
-};
-use crate::{AgentCredentials, Error, Transport};
+use crate::{Remote, slot::Slot, warnings::COLLECTOR};
 
 /// A connected agent, as the Python and Node packages drive it. Clones are the same client.
 #[derive(Clone)]
@@ -26,15 +30,18 @@ pub struct Bridge(Arc<Mutex<Option<Open>>>);
 /// What a [`Bridge`] tells its runtime.
 pub enum Notice {
     /// The call with this number has ended, and this is its JSON.
-    Done(u32, Result<String, Error>),
+    Done(u32, Result<String>),
     /// A run is to be done, and then [finished](Bridge::finish) under this number.
-    Run(u32, String),
+    Run(u32, String, Scope),
     /// That run's reply is no longer wanted. It holds its session until it is finished.
     Cancelled(u32),
     /// The client is closed: by [`Bridge::close`] or, with an error, because the gateway keeps
     /// refusing its key. Nothing follows.
-    Closed(Option<Error>),
+    Closed(Option<anyhow::Error>),
 }
+
+/// Makes a call one from inside a run.
+pub struct Scope(Client);
 
 struct Open {
     client: Client,
@@ -49,12 +56,14 @@ struct Open {
 impl Bridge {
     /// Connects nothing yet. `notify` must not block or call back in, and is dropped at the close.
     pub fn new(
-        agent: impl AgentCredentials + 'static,
-        transport: impl Transport + 'static,
+        slot: &Arc<Slot>,
+        session: &str,
+        gateway: &Remote,
         notify: impl Fn(Notice) + Send + 'static,
-    ) -> Self {
-        let transport = Closable::new(transport);
-        Self(Arc::new(Mutex::new(Some(Open {
+    ) -> Result<Self> {
+        let home = slot.home()?;
+        let (agent, transport) = (home.agent(session)?, Closable::new(gateway.socket(&home)?));
+        Ok(Self(Arc::new(Mutex::new(Some(Open {
             client: Client::new(agent, transport.clone()),
             transport,
             notify: Box::new(notify),
@@ -62,24 +71,23 @@ impl Bridge {
             runs: HashMap::new(),
             last_run: 0,
             serving: Vec::new(),
-        }))))
+        })))))
     }
 
-    /// Starts a call on a thread of its own, since it may wait for hours. `scope` is that member of
-    /// the run from inside which it is made. Unless this fails, a [`Notice::Done`] follows.
-    pub fn start(&self, id: u32, call: &str, scope: Option<&str>) -> Result<(), Error> {
-        let call = Call::read(call)?;
-        let scope = scope.map(serde_json::from_str::<Scope>).transpose().map_err(malformed)?;
+    /// Starts a call on a thread of its own, since it may wait for hours. Unless this fails, a
+    /// [`Notice::Done`] follows.
+    pub fn start(&self, id: u32, call: Call, scope: Option<&Scope>) -> Result<()> {
         let (bridge, open) = (self.clone(), &mut *lock(&self.0));
         let open = open.as_mut().ok_or_else(|| closed("the client is closed: connect again"))?;
-        let client = scope.into_iter().try_fold(open.client.clone(), Scope::narrow)?;
-        spawn("handseal-call", move || {
+        let client = scope.map_or(&open.client, |run| &run.0).clone();
+        spawn(move || {
             let done = call.make(&client, || bridge.serve(&client));
             // First, since the caller may go on to close the home.
             drop(client);
             if let Some(open) = &mut *lock(&bridge.0) {
                 open.calls.remove(&id);
-                (open.notify)(Notice::Done(id, done.map(|json| json.to_string())));
+                let done = done.map(|json| json.to_string()).map_err(Into::into);
+                (open.notify)(Notice::Done(id, done));
             }
         })?;
         open.calls.insert(id);
@@ -98,7 +106,7 @@ impl Bridge {
         self.end(None);
     }
 
-    fn end(&self, cause: Option<Error>) {
+    fn end(&self, cause: Option<anyhow::Error>) {
         let Some(open) = lock(&self.0).take() else { return };
         open.serving.iter().for_each(|serving| serving.stop());
         open.transport.close();
@@ -117,10 +125,10 @@ impl Bridge {
             Some(open) => open.serving.push(serving.clone()),
             None => return Ok(()),
         }
-        spawn("handseal-agent", move || {
+        spawn(move || {
             if let Err(error) = serving.wait() {
                 tracing::warn!("the client is closed: {error}");
-                watcher.end(Some(error));
+                watcher.end(Some(error.into()));
             }
         })
     }
@@ -137,13 +145,12 @@ impl Bridge {
             "label": run.label,
             "handoff": run.handoff,
             "attachments": run.attachments,
-            "scope": serde_json::to_string(&Scope::of(run))?,
         });
         let (finish, finished) = mpsc::channel();
         let id = lock(&self.0).as_mut().map(|open| {
             open.last_run = open.last_run.wrapping_add(1);
             open.runs.insert(open.last_run, finish);
-            (open.notify)(Notice::Run(open.last_run, members.to_string()));
+            (open.notify)(Notice::Run(open.last_run, members.to_string(), Scope(run.client().clone())));
             open.last_run
         });
         let bridge = self.clone();
@@ -156,6 +163,11 @@ impl Bridge {
     }
 }
 
-fn closed(message: &str) -> Error {
-    Error::Host(Code::Refused("closed"), message.into())
+fn closed(message: &str) -> anyhow::Error {
+    Error::Host(Code::Refused("closed"), message.into()).into()
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    let work = || tracing::dispatcher::with_default(&COLLECTOR, work);
+    thread::Builder::new().name("handseal-call".into()).spawn(work).map(drop).map_err(Error::Thread)
 }

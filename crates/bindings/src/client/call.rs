@@ -1,18 +1,20 @@
 //! The calls that another language makes of a client, as JSON: `{"send":{"to":…,"text":…}}`.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use handseal_core::Code;
-use handseal_gateway::Attachment;
-use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use handseal::{
+    flow::{Client, Error, Message, Task},
+    gateway::Attachment,
+};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, json};
 
-use super::{Client, Message, Task, run::Run};
-use crate::Error;
+/// A call whose arguments have the right types.
+pub struct Call(Kind);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
-pub(super) enum Call {
+enum Kind {
     Connect {},
     Serve {},
     Send {
@@ -43,21 +45,14 @@ pub(super) enum Call {
     },
 }
 
-pub(super) struct Seconds(Duration);
-
-/// What makes a call one from inside a run.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Scope {
-    session: String,
-    chain: String,
-    handoff: Option<String>,
-}
+struct Seconds(Duration);
 
 impl Call {
-    pub(super) fn read(json: &str) -> Result<Self, Error> {
+    /// The error names the argument that is wrong.
+    pub fn read(json: &str) -> Result<Self, String> {
         // By way of a value, so that no error names a place in a text that the user never saw.
-        let value: Value = serde_json::from_str(json).map_err(malformed)?;
-        serde_path_to_error::deserialize(value).map_err(malformed)
+        let value: Value = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
+        serde_path_to_error::deserialize(value).map(Self).map_err(|cause| cause.to_string())
     }
 
     pub(super) fn make(
@@ -65,14 +60,11 @@ impl Call {
         client: &Client,
         serve: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Value, Error> {
-        let answer = match self {
-            Self::Connect {} => {
-                client.catch_up();
-                return client.connection().map(|_| Value::Null);
-            }
-            Self::Serve {} => return serve().map(|()| Value::Null),
-            Self::Event { action, detail } => return client.event(&action, detail).map(Value::from),
-            Self::Send { to, text, context, once, handoff, timeout, idempotency_key } => {
+        let answer = match self.0 {
+            Kind::Connect {} => return client.connect_now().map(|()| Value::Null),
+            Kind::Serve {} => return serve().map(|()| Value::Null),
+            Kind::Event { action, detail } => return client.event(&action, detail).map(Value::from),
+            Kind::Send { to, text, context, once, handoff, timeout, idempotency_key } => {
                 let plain = Message::new(to, text);
                 client.send_with(Message {
                     context,
@@ -83,11 +75,11 @@ impl Call {
                     ..plain
                 })?
             }
-            Self::Sibling { to, text, attachments, idempotency_key } => {
+            Kind::Sibling { to, text, attachments, idempotency_key } => {
                 let sibling = Some(attachments.unwrap_or_default());
                 client.send_with(Message { sibling, idempotency_key, ..Message::new(to, text) })?
             }
-            Self::Spawn { agent, task, label, timeout, idempotency_key } => {
+            Kind::Spawn { agent, task, label, timeout, idempotency_key } => {
                 let timeout = timeout.map(|it| it.0);
                 client.spawn(Task { label, timeout, idempotency_key, ..Task::new(agent, task) })?
             }
@@ -112,20 +104,3 @@ impl<'de> Deserialize<'de> for Seconds {
     }
 }
 
-impl Scope {
-    pub(super) fn of(run: &Run) -> Self {
-        let (session, chain) = (run.session_key.clone(), run.chain.clone());
-        Self { session, chain, handoff: run.handoff.clone() }
-    }
-
-    /// `client`, as the run's own would be.
-    pub(super) fn narrow(client: Client, scope: Self) -> Result<Client, Error> {
-        let session = Some(client.session_named(&scope.session)?);
-        let client = Client { session, ..client }.in_chain(scope.chain);
-        Ok(scope.handoff.into_iter().fold(client, Client::in_handoff))
-    }
-}
-
-pub(super) fn malformed(cause: impl fmt::Display) -> Error {
-    Error::Host(Code::Malformed, cause.to_string().into())
-}

@@ -5,9 +5,8 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
+use handseal::flow::{Sink, Transport};
 use handseal_core::lock;
-
-use crate::{Sink, Transport};
 
 type Connection = Mutex<Option<Box<dyn Sink>>>;
 
