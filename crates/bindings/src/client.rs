@@ -4,6 +4,7 @@
 
 mod call;
 mod closable;
+mod lent;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,6 +20,7 @@ use handseal::{
     flow::{Client, Error, Reply, Run, Serving},
 };
 use handseal_core::lock;
+use lent::Lent;
 use serde_json::json;
 
 use crate::{Remote, slot::Slot, warnings::COLLECTOR};
@@ -45,6 +47,7 @@ pub struct Scope(Client);
 
 struct Open {
     client: Client,
+    credentials: Lent,
     transport: Closable,
     notify: Box<dyn Fn(Notice) + Send>,
     calls: HashSet<u32>,
@@ -61,10 +64,11 @@ impl Bridge {
         gateway: &Remote,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> Result<Self> {
-        let home = slot.home()?;
-        let (agent, transport) = (home.agent(session)?, Closable::new(gateway.socket(&home)?));
+        let credentials = Lent::new(slot, session)?;
+        let transport = Closable::new(gateway.socket(&slot.home()?)?);
         Ok(Self(Arc::new(Mutex::new(Some(Open {
-            client: Client::new(agent, transport.clone()),
+            client: Client::new(credentials.clone(), transport.clone()),
+            credentials,
             transport,
             notify: Box::new(notify),
             calls: HashSet::new(),
@@ -82,8 +86,6 @@ impl Bridge {
         let client = scope.map_or(&open.client, |run| &run.0).clone();
         spawn(move || {
             let done = call.make(&client, || bridge.serve(&client));
-            // First, since the caller may go on to close the home.
-            drop(client);
             if let Some(open) = &mut *lock(&bridge.0) {
                 open.calls.remove(&id);
                 let done = done.map(|json| json.to_string()).map_err(Into::into);
@@ -110,10 +112,11 @@ impl Bridge {
         let Some(open) = lock(&self.0).take() else { return };
         open.serving.iter().for_each(|serving| serving.stop());
         open.transport.close();
+        open.credentials.give_back();
         open.runs.keys().for_each(|run| (open.notify)(Notice::Cancelled(*run)));
         for call in &open.calls {
             let error = closed("the client was closed meanwhile: what it sent may have arrived");
-            (open.notify)(Notice::Done(*call, Err(error)));
+            (open.notify)(Notice::Done(*call, Err(error.into())));
         }
         (open.notify)(Notice::Closed(cause));
     }
@@ -163,8 +166,8 @@ impl Bridge {
     }
 }
 
-fn closed(message: &str) -> anyhow::Error {
-    Error::Host(Code::Refused("closed"), message.into()).into()
+fn closed(message: &str) -> Error {
+    Error::Host(Code::Refused("closed"), message.into())
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), Error> {

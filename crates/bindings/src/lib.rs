@@ -3,6 +3,7 @@
 
 pub mod client;
 pub mod evidence;
+pub mod gate;
 pub mod handoff;
 pub mod keys;
 pub mod log;

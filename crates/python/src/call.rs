@@ -7,12 +7,12 @@
 use std::cell::RefCell;
 
 use handseal_bindings::{
-    slot,
+    gate, slot,
     warnings::{self, COLLECTOR},
 };
 use pyo3::prelude::*;
 
-use crate::{error, gate};
+use crate::error;
 
 thread_local! {
     static PAUSE: RefCell<Option<gate::Closed>> = const { RefCell::new(None) };

@@ -5,7 +5,6 @@ mod call;
 mod client;
 mod error;
 mod evidence;
-mod gate;
 mod handoff;
 mod home;
 mod keys;

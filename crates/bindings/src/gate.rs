@@ -22,17 +22,18 @@ static ENTRY: LazyLock<Mutex<Calls>> = LazyLock::new(|| mpsc::channel().into());
 static CLOSING: Mutex<()> = Mutex::new(());
 
 /// While this lives, no call is in flight and none can start.
-pub(crate) struct Closed {
+pub struct Closed {
     _entry: MutexGuard<'static, Calls>,
     _closing: MutexGuard<'static, ()>,
 }
 
 /// A call is in flight until it drops what this returns.
-pub(crate) fn enter() -> impl Sized {
+pub fn enter() -> impl Sized {
     lock(&ENTRY).0.clone()
 }
 
-pub(crate) fn close() -> Closed {
+/// Waits until no call is in flight.
+pub fn close() -> Closed {
     let (closing, mut hold) = (lock(&CLOSING), FIRST_HOLD);
     loop {
         let mut entry = lock(&ENTRY);
