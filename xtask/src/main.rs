@@ -111,7 +111,18 @@ fn outside() -> Result<()> {
 fn bench(names: &[&str]) -> Result<()> {
     // The benchmarks look for the command beside their own executable.
     run(&mut cargo("build --release --package handseal-cli"))?;
+    let (python, packages) = (python::interpreter()?, tempfile::tempdir()?);
+    if names.is_empty() || names.contains(&"in-flight") {
+        wheel::install_in(&python, "release", packages.path())?;
+        let npm = || {
+            let mut npm = Command::new("npm");
+            npm.current_dir(cargo::root()).env("HANDSEAL_PROFILE", "release");
+            npm
+        };
+        node::pack(npm, packages.path())?;
+    }
     run(cargo("run --release --package handseal-bench --")
         .args(names)
-        .env(python::VARIABLE, python::interpreter()?))
+        .env(python::VARIABLE, python)
+        .env("PYTHONPATH", packages.path()))
 }

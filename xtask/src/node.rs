@@ -12,9 +12,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     cargo::{self, output, root, run},
-    installs, javascript,
-    python::{self, module},
-    scratch, wheel,
+    installs, javascript, python, scratch, wheel,
 };
 
 const VERSIONS: [&str; 2] = ["20", "24"];
@@ -23,9 +21,7 @@ const INSTALL: &str = "install --no-audit --no-fund";
 pub(crate) fn test() -> Result<()> {
     let (url, outside) = (installs::snapshot()?, tempfile::tempdir()?);
     let (python, packages) = (python::interpreter()?, outside.path().join("python"));
-    let wheel = wheel::build(&python, &outside.path().join("wheel"))?;
-    let pip = "pip install --quiet --disable-pip-version-check --no-index --no-deps --target";
-    run(module(&python, pip).arg(&packages).arg(wheel))?;
+    wheel::install_in(&python, "dev", &packages)?;
     let command =
         cargo::build("--workspace --bin handseal")?.pop().context("no command was built")?;
 

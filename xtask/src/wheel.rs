@@ -21,7 +21,7 @@ const EXTRAS: &str = "[a2a,langgraph,openai-agents]";
 
 pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
     let (tools, outside) = (python::interpreter()?, tempfile::tempdir()?);
-    let (wheel, venv) = (build(&tools, outside.path())?, outside.path().join("venv"));
+    let (wheel, venv) = (build(&tools, "dev", outside.path())?, outside.path().join("venv"));
     let python = venv.join("bin/python");
     run(module(&tools, "venv").arg(&venv))?;
     run(module(&python, INSTALL).arg(&wheel))?;
@@ -45,8 +45,18 @@ pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
         .env(postgres::VARIABLE, server.url()))
 }
 
-pub(crate) fn build(python: &Path, folder: &Path) -> Result<PathBuf> {
-    run(module(python, "maturin build --profile dev --out").arg(folder))?;
+/// Builds the package in a Cargo profile, and puts it into a folder for `PYTHONPATH`.
+pub(crate) fn install_in(python: &Path, profile: &str, packages: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let wheel = build(python, profile, folder.path())?;
+    run(module(python, INSTALL)
+        .args(["--no-deps", "--upgrade", "--target"])
+        .arg(packages)
+        .arg(wheel))
+}
+
+fn build(python: &Path, profile: &str, folder: &Path) -> Result<PathBuf> {
+    run(module(python, "maturin build --profile").args([profile, "--out"]).arg(folder))?;
     Ok(folder.read_dir()?.next().context("maturin made no wheel")??.path())
 }
 

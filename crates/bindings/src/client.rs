@@ -153,7 +153,11 @@ impl Bridge {
         let id = lock(&self.0).as_mut().map(|open| {
             open.last_run = open.last_run.wrapping_add(1);
             open.runs.insert(open.last_run, finish);
-            (open.notify)(Notice::Run(open.last_run, members.to_string(), Scope(run.client().clone())));
+            (open.notify)(Notice::Run(
+                open.last_run,
+                members.to_string(),
+                Scope(run.client().clone()),
+            ));
             open.last_run
         });
         let bridge = self.clone();

@@ -242,6 +242,12 @@ impl Client {
         }))
     }
 
+    /// Connects now and not at the first call, to find out whether the gateway lets this client in.
+    pub fn connect_now(&self) -> Result<(), Error> {
+        self.catch_up();
+        self.connection().map(drop)
+    }
+
     /// In a joined home, connects, and takes in the gateway's keys and rules. Each send does so first.
     pub fn catch_up(&self) {
         let Some(home) = self.trust.follower.as_ref().filter(|_| self.trust.follows) else {

@@ -10,7 +10,7 @@ import { Worker } from "node:worker_threads";
 
 import { HomeError, StoreError } from "handseal";
 
-import { COMMAND, ROOT, codes, team } from "./support.mjs";
+import { COMMAND, ROOT, codes, team, until } from "./support.mjs";
 
 /** A home of three agents and its gateway, which end with the test. */
 async function site(t) {
@@ -38,10 +38,6 @@ function queue() {
   const emitter = new EventEmitter();
   const items = on(emitter, "item");
   return { put: (item) => void emitter.emit("item", item), get: async () => (await items.next()).value[0] };
-}
-
-async function until(holds) {
-  for (const end = Date.now() + 60_000; !(await holds()); await sleep(50)) assert(Date.now() < end, "it never happened");
 }
 
 test("a handler gets a checked message, and its reply is bound", async (t) => {

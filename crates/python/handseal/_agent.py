@@ -65,7 +65,9 @@ class Agent:
 
     async def connect_async(self, url: str | None = None, *, ca: Place = None) -> Client:
         """The same."""
-        client = Client(await asyncio.to_thread(_native.Client, self._home, self.session, remote(url, ca)))
+        client = Client(
+            await asyncio.to_thread(_native.Client, self._home, self.session, remote(url, ca))
+        )
         with client._connecting() as connected:
             await asyncio.wrap_future(connected)
         return client

@@ -126,7 +126,9 @@ class Client(Sender):
         run = self._serving.enclosing() if self._serving else None
         return run.client._start(call, read) if run else self._start_in(None, call, read)
 
-    def _start_in(self, scope: _native.Scope | None, call: str, read: Callable[[Any], Any]) -> Future[Any]:
+    def _start_in(
+        self, scope: _native.Scope | None, call: str, read: Callable[[Any], Any]
+    ) -> Future[Any]:
         self._check_process()
         id, future = next(self._ids) % 2**32, uncancellable()
         self._calls[id] = future, read

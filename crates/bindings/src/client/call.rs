@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use handseal::{
+    Attachment,
     flow::{Client, Error, Message, Task},
-    gateway::Attachment,
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, json};
@@ -63,7 +63,9 @@ impl Call {
         let answer = match self.0 {
             Kind::Connect {} => return client.connect_now().map(|()| Value::Null),
             Kind::Serve {} => return serve().map(|()| Value::Null),
-            Kind::Event { action, detail } => return client.event(&action, detail).map(Value::from),
+            Kind::Event { action, detail } => {
+                return client.event(&action, detail).map(Value::from);
+            }
             Kind::Send { to, text, context, once, handoff, timeout, idempotency_key } => {
                 let plain = Message::new(to, text);
                 client.send_with(Message {
@@ -103,4 +105,3 @@ impl<'de> Deserialize<'de> for Seconds {
         span.map(Self).ok_or_else(|| D::Error::custom("give a finite number, 0 or more"))
     }
 }
-

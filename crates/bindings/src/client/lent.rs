@@ -53,7 +53,8 @@ impl Lent {
 
     fn with<T>(&self, work: impl FnOnce(&Home) -> Result<T, Error>) -> Result<T, Error> {
         let _entered = gate::enter();
-        let slot = lock(&self.0.slot).clone().ok_or_else(|| super::closed("the client is closed"))?;
+        let slot =
+            lock(&self.0.slot).clone().ok_or_else(|| super::closed("the client is closed"))?;
         work(&slot.home().map_err(|cause| Error::Host(code(&cause), format!("{cause:#}").into()))?)
     }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Condvar, Mutex, PoisonError, atomic::Ordering, mpsc},
+    sync::{Arc, Condvar, Mutex, PoisonError, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -100,7 +100,7 @@ impl Drop for Serving {
 impl Channel {
     fn end(&self) {
         self.connection.close();
-        lock(&self.runs).drain().for_each(|(_, run)| run.cancelled.store(true, Ordering::Relaxed));
+        lock(&self.runs).drain().for_each(|(_, run)| run.cancel());
     }
 }
 
@@ -188,7 +188,9 @@ impl Worker {
             "cancel" => {
                 let RunId { id } = serde_json::from_str(payload)?;
                 for (own, run) in &*lock(&channel.runs) {
-                    run.cancelled.fetch_or(*own == id, Ordering::Relaxed);
+                    if *own == id {
+                        run.cancel();
+                    }
                     lock(&run.steered).retain(|(steered, _)| steered.id != id);
                 }
             }
@@ -461,5 +463,8 @@ fn completion(id: u64, outcome: Outcome) -> Completion<Request> {
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    // Its warnings go where the caller's do.
+    let dispatch = tracing::dispatcher::get_default(Clone::clone);
+    let work = move || tracing::dispatcher::with_default(&dispatch, work);
     thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(Error::Thread)
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::check::{self, MESSAGES};
 use crate::{
     measure::{Rate, compare},
-    site::{Site, built},
+    site::Site,
     table::Row,
 };
 
@@ -36,8 +36,8 @@ pub(super) fn run() -> Result<Vec<Row>> {
 fn measure(interpreter: &OsStr, script: &str) -> Result<Rate> {
     let site = Site::new()?;
     let mut command = Command::new(interpreter);
-    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-    command.env("HANDSEAL_HOME", site.path()).env("PYTHONPATH", built()?.join("python"));
+    let kept = env::vars_os().filter(|(name, _)| name == "PATH" || name == "PYTHONPATH");
+    command.env_clear().envs(kept).env("HANDSEAL_HOME", site.path());
     // In the checkout, where Node takes `handseal` for the package at its root.
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/scenarios").join(script));
     command.arg(check::write_requests(&site)?).arg(IN_FLIGHT.to_string());
