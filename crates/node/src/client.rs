@@ -73,7 +73,7 @@ impl Drop for Client {
 }
 
 fn members(notice: Notice) -> Members {
-    let words = |error| failure(&error).reason.clone();
+    let words = |error| failure(&error).reason;
     FnArgs::from(match notice {
         Notice::Done(id, Ok(json)) => ("done", id, Some(json), None, None),
         Notice::Done(id, Err(error)) => ("done", id, None, None, Some(words(error))),
