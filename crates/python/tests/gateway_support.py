@@ -1,10 +1,8 @@
-"""A gateway in a process of its own, and homes that have joined it."""
+"""A gateway in a process of its own."""
 
 import subprocess
 import sys
 import time
-
-import handseal
 
 HANDSEAL = [sys.executable, "-m", "handseal"]
 
@@ -28,13 +26,6 @@ class Gateway:
     def restart(self):
         self.__exit__()
         self.__enter__()
-
-    def admit(self, owner, agent):
-        """A new home, in the folder of the agent's name, with that agent's key alone."""
-        key = owner.owners_list()[0].public_key
-        joining = handseal.Home.join(self.url, owner=key, agent=agent, path=agent)
-        owner.keys_approve(joining.code, gateway=self.url)
-        return joining.wait(60)
 
 
 def until(holds):

@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from gateway_support import Gateway, until
 
 import handseal
@@ -264,6 +265,15 @@ def test_a_client_comes_back_after_its_gateway_does(connect, gateway, caplog):
     gateway.restart()
     until(lambda: "Still here." in (researcher.send("writer", "hello", once=True).reply or ""))
     until(lambda: "reconnecting" in caplog.text)
+
+
+def test_a_client_follows_its_key_to_a_signer(home, connect):
+    connect("editor", lambda run: run.sender)
+    writer, key = connect("writer"), Ed25519PrivateKey.generate()
+    assert writer.send("editor", "before", once=True)
+    signer = handseal.Signer(key.public_key().public_bytes_raw(), key.sign)
+    home.keys_rotate("writer", signer=signer)
+    until(lambda: "writer" in (writer.send("editor", "after", once=True).reply or ""))
 
 
 def test_waiting_raises_once_the_key_is_revoked(home, connect):
