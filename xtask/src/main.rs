@@ -7,6 +7,7 @@ mod faults;
 mod installs;
 mod javascript;
 mod layering;
+mod mcp;
 mod newest_postgres;
 mod node;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
@@ -105,7 +106,9 @@ fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
     javascript::lint(|program| Command::new(program))?;
-    run(cargo("test --package handseal-cli --test outside").env(python::VARIABLE, python))
+    run(cargo("test --package handseal-cli --test outside")
+        .env(python::VARIABLE, python)
+        .env(mcp::VARIABLE, mcp::modules()?))
 }
 
 fn bench(names: &[&str]) -> Result<()> {

@@ -4,6 +4,7 @@ mod air_trust;
 mod check;
 mod handoffs;
 mod in_flight;
+mod mcp;
 mod one_shot;
 mod partners;
 mod postgres;
@@ -29,5 +30,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("serve", serve::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
+    ("mcp", mcp::run),
     ("air-trust", air_trust::run),
 ];
