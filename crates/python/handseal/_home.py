@@ -106,7 +106,7 @@ class Home(Keys, Log, Partners):
 
     def check(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """Checks a request, as `Agent.sign` returned it or as JSON, and logs the decision."""
-        return read_verdict(*self._native.check(encoded(request)))
+        return read_verdict(*self._native.check_all([encoded(request)])[0])
 
     async def check_async(self, request: dict[str, Any] | str | bytes) -> Delivered | Rejected:
         """The same. Checks that are in flight together share threads and syncs."""

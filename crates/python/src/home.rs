@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use handseal::{AppEvent, Error, Location, Verdict, gateway::Malformed};
+use handseal::{AppEvent, Error, Location};
 use handseal_bindings::{
     agent_id, message,
     slot::{Init, Slot},
@@ -77,15 +77,6 @@ impl Home {
 
     fn sign_sibling(&self, py: Python<'_>, from: &str, to: &str, text: &str) -> PyResult<String> {
         self.with(py, |home| message::sign_sibling(&home, from, to, text))
-    }
-
-    fn check(&self, py: Python<'_>, request: &[u8]) -> PyResult<Members> {
-        call(py, || {
-            Ok(Members(match str::from_utf8(request) {
-                Ok(json) => self.0.checker()?.check_json(json),
-                Err(cause) => Verdict::refused(Malformed::from(cause)),
-            }))
-        })
     }
 
     fn check_all(&self, py: Python<'_>, requests: Vec<PyBackedBytes>) -> PyResult<Vec<Members>> {
