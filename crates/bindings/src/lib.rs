@@ -2,7 +2,9 @@
 //! that are more than one call of the library. They take a user's text, and block.
 
 pub mod a2a;
+pub mod client;
 pub mod evidence;
+pub mod gate;
 pub mod handoff;
 pub mod keys;
 pub mod log;

@@ -1,3 +1,4 @@
+import { Client } from "./client.js";
 import { failureText } from "./errors.js";
 import type { Home } from "./home.js";
 import { remote } from "./keys.js";
@@ -62,6 +63,17 @@ export class Agent {
   /** Signs peer chat of up to 4,096 bytes. */
   async signSibling(draft: { to: string; text: string }): Promise<Request> {
     return this.#sign("signSibling", draft, "{ to, text }");
+  }
+
+  /**
+   * Connects to the gateway at `url`, `HANDSEAL_GATEWAY` or the one that the home has joined.
+   *
+   * `ca` is a PEM file of the only certificates to trust for it.
+   */
+  async connect(url?: string | URL, { ca, ...others }: { ca?: Place } = {}): Promise<Client> {
+    noOthers(others);
+    const gateway = url instanceof URL ? url.href : url;
+    return Client.connect(this.home.handle.native, this.given, remote({ gateway, ca }));
   }
 
   /** Asks another agent to do `task`. */

@@ -3,6 +3,7 @@
 
 pub mod a2a;
 pub mod call;
+pub mod client;
 pub mod home;
 pub mod promise;
 pub mod signer;

@@ -3,9 +3,9 @@
 
 mod a2a;
 mod call;
+mod client;
 mod error;
 mod evidence;
-mod gate;
 mod handoff;
 mod home;
 mod keys;
@@ -39,6 +39,7 @@ mod _native {
             a2a_paginate,
         },
         call::{pause, resume},
+        client::{Client, Scope},
         evidence::{checkpoint, export, prove, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
