@@ -14,11 +14,8 @@ use std::{
 
 use anyhow::Result;
 pub use call::Call;
-use closable::Closable;
-use handseal::{
-    Code,
-    flow::{Client, Error, Reply, Run, Serving},
-};
+use closable::{Closable, closed};
+use handseal::flow::{Client, Error, Reply, Run, Serving};
 use handseal_core::lock;
 use lent::Lent;
 use serde_json::json;
@@ -168,10 +165,6 @@ impl Bridge {
         });
         finished.recv().unwrap_or_else(|_| Err("the agent's client was closed".into()))
     }
-}
-
-fn closed(message: &str) -> Error {
-    Error::Host(Code::Refused("closed"), message.into())
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), Error> {

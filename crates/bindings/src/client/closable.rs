@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use handseal::flow::{Sink, Transport};
+use handseal::{
+    Code,
+    flow::{Error, Sink, Transport},
+};
 use handseal_core::lock;
 
 type Connection = Mutex<Option<Box<dyn Sink>>>;
@@ -39,13 +42,13 @@ impl Transport for Closable {
     }
 
     fn open(&self, inbox: Box<dyn Sink>) -> io::Result<Box<dyn Sink>> {
-        let closed = || io::Error::other("the client is closed");
+        let refusal = || io::Error::other("the client is closed");
         if lock(&self.connections).is_none() {
-            return Err(closed());
+            return Err(refusal());
         }
         let connection = Arc::new(Mutex::new(Some(self.inner.open(inbox)?)));
         let mut all = lock(&self.connections);
-        let all = all.as_mut().ok_or_else(closed)?;
+        let all = all.as_mut().ok_or_else(refusal)?;
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&connection));
         Ok(Box::new(Outgoing(connection)))
@@ -60,4 +63,9 @@ impl Sink for Outgoing {
             open.send(frame);
         }
     }
+}
+
+/// The error of a call that a close has ended, or that comes after it.
+pub(super) fn closed(message: &str) -> Error {
+    Error::Host(Code::Refused("closed"), message.into())
 }

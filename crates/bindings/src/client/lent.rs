@@ -18,6 +18,7 @@ use handseal_core::{Clock, Digest, SystemClock, Timestamp, lock};
 use handseal_identity::{PartnerUpdate, RegistryFault};
 use handseal_ledger::KeysInForce;
 
+use super::closable::closed;
 use crate::{code, gate, slot::Slot};
 
 #[derive(Clone)]
@@ -53,8 +54,7 @@ impl Lent {
 
     fn with<T>(&self, work: impl FnOnce(&Home) -> Result<T, Error>) -> Result<T, Error> {
         let _entered = gate::enter();
-        let slot =
-            lock(&self.0.slot).clone().ok_or_else(|| super::closed("the client is closed"))?;
+        let slot = lock(&self.0.slot).clone().ok_or_else(|| closed("the client is closed"))?;
         work(&slot.home().map_err(|cause| Error::Host(code(&cause), format!("{cause:#}").into()))?)
     }
 
