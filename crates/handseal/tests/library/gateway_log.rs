@@ -110,8 +110,7 @@ fn a_question_gets_one_run_even_from_a_gateway_that_offers_a_turn() {
         }
         if frame["payload"]["type"] == "hello-ok" { vec![frame, turn.clone()] } else { vec![frame] }
     };
-    let (_again, offered) =
-        serve(main, Tapped(gateway.clone(), "ws://own", Arc::new(offer)), answers);
+    let (_again, offered) = serve(main, Tapped(gateway, "ws://own", Arc::new(offer)), answers);
     finished.recv().unwrap();
     std::thread::sleep(Duration::from_millis(100));
     assert_eq!([runs, turns, offered].map(|it| it.lock().unwrap().len()), [1, 0, 0]);
@@ -133,7 +132,7 @@ fn a_rejected_task_opens_nothing_and_a_failed_one_has_a_failed_result() {
         (listed.state, listed.status),
         (State::Accepted, Some(handseal::handoff::Status::Failed))
     );
-    let operator = Client::operator(home.clone(), gateway).send_with(task("ops"));
+    let operator = Client::operator(home, gateway).send_with(task("ops"));
     assert!(operator.unwrap_err().to_string().contains("not the operator's"));
 }
 
@@ -155,7 +154,7 @@ fn a_waiting_task_shows_as_open_and_never_starts_once_it_is_cancelled() {
     };
     let (first, second) = (send("1", 0), send("2", 0));
     assert_eq!((first.status, states(&home)[1]), (Status::Accepted, State::Requested));
-    main.through(gateway.clone()).cancel(&second.handoff.unwrap(), None).unwrap();
+    main.through(gateway).cancel(&second.handoff.unwrap(), None).unwrap();
     drop(go_on);
 
     assert_done(&send("1", 60));
