@@ -279,6 +279,27 @@ test("keep is given what was hashed, and if it fails the step is not taken", asy
   assert.ok(JSON.stringify(await home.handoffShow(task.id)).includes(createHash("sha256").update(content).digest("hex")));
 });
 
+test("a task goes on to its end though an event of its stream could not be sealed", async (t) => {
+  let seals = 0;
+  const { client, got, states } = await site(t, { keep: ({ kind }) => assert.ok(kind !== "seal" || ++seals !== 2) });
+  const researcher = await client();
+  await assert.rejects(send(researcher, request(), true), /handseal: unavailable/);
+  for (let tries = 0; tries < 500 && (await states())[0] !== "done"; tries++) await setTimeout(10);
+  assert.deepEqual(await states(), ["done"]);
+  const { status } = await researcher.getTask({ id: got[0].context.taskId });
+  assert.equal(status.state, TaskState.TASK_STATE_COMPLETED);
+});
+
+test("a message that the SDK finds invalid is not taken on", async (t) => {
+  const { client, card, got, states } = await site(t, { options: { validateInputModes: true } });
+  card.defaultInputModes = ["text/plain"];
+  for (const streaming of [false, true]) {
+    const sent = request(`html-${streaming}`, { parts: [{ text: "x", mediaType: "text/html" }] });
+    await assert.rejects(send(await client(), sent, streaming), /text\/html/);
+  }
+  assert.deepEqual([got.length, await states()], [0, ["requested", "requested"]]);
+});
+
 test("in warn mode either side can go first, and what would be refused is logged", async (t) => {
   const { client, got, home, card } = await site(t, { mode: "warn" });
   assert.equal(answer(await send(await client({ from: null }), request(), true)), "The summary");

@@ -12,6 +12,7 @@ import { type Admitted, EXTENSION, type Run, UNVERIFIED_NOTE } from "./rules.js"
 import { type Body, read, readEvent, write, writeEvent } from "./wire.js";
 
 const MAX_PAGE_SIZE = 100;
+const placeholders = new WeakSet<Task>();
 
 /** The agent that signed a call. */
 export interface Caller {
@@ -30,6 +31,11 @@ export function caller({ context }: RequestContext): Caller {
 /** A call that warn mode lets through unguarded has none. */
 export function callOf(context: ServerCallContext): Call | undefined {
   return context.state.get(EXTENSION) as Call | undefined;
+}
+
+/** Whether `task` only ever stood in for a new one. */
+export function isPlaceholder(task: Task | undefined): boolean {
+  return task !== undefined && placeholders.has(task);
 }
 
 export function isFinal(status: TaskStatus | undefined): boolean {
@@ -64,6 +70,8 @@ export class Call {
    * the id of its handoff, than to take the message for one that goes on with a task of that id.
    */
   placeholder?: Task;
+  /** Its message until that is taken on, and the ids that it came with. */
+  #waiting?: [Message, Pick<Message, "taskId" | "contextId">];
   readonly #store: TaskStore;
   readonly #context: ServerCallContext;
   readonly #run: Run;
@@ -75,25 +83,45 @@ export class Call {
     this.#run = run;
   }
 
-  /** Takes on the message, and gives a new one its ids. False if it is to run unguarded. */
-  async start(message: Message): Promise<boolean> {
-    const { native: call, opens, taskId } = this.admitted;
-    const named = message.contextId;
+  /** Gives a new message its ids. It is taken on only once the SDK has found it valid. */
+  receive(message: Message): void {
+    const { opens, taskId } = this.admitted;
+    this.#waiting = [message, { taskId: message.taskId, contextId: message.contextId }];
+    if (opens) {
+      Object.assign(message, { taskId, contextId: message.contextId || randomUUID() });
+      this.placeholder = Task.fromJSON({ id: taskId, contextId: message.contextId });
+      placeholders.add(this.placeholder);
+    }
+  }
+
+  /** Takes on the message, if one is waiting. If it is to run unguarded, the context loses its call. */
+  async start(): Promise<void> {
+    if (!this.#waiting) return;
+    const [message, given] = this.#waiting;
+    this.#waiting = undefined;
+    const { native: call, opens } = this.admitted;
+    const named = given.contextId;
     let neighbour: Task | undefined;
     if (opens && named && !(await this.#run(() => call.ownsContext(named)))) {
       const query = ListTasksRequest.fromJSON({ contextId: named, pageSize: 1 });
       [neighbour] = (await this.#store.list(query, this.#context)).tasks;
     }
-    const [stored, contextId] = [await this.#stored(), named || randomUUID()];
+    const [stored, contextId] = [await this.#stored(), message.contextId || randomUUID()];
     const start = () => call.start(contextId, !!named, neighbour?.id, stored, message.referenceTaskIds);
     const related = await this.#run(start);
-    if (!related) return false;
-    this.related = related;
-    if (opens) {
-      Object.assign(message, { taskId, contextId });
-      this.placeholder = Task.fromJSON({ id: taskId, contextId });
+    if (related) {
+      this.related = related;
+    } else {
+      Object.assign(message, given);
+      this.#context.state.set(EXTENSION, undefined);
     }
-    return true;
+  }
+
+  /** Notes that the executor is given the message. */
+  begin(): void {
+    if (this.#waiting) throw new Error("handseal: the SDK ran a message before it was taken on");
+    this.placeholder = undefined;
+    this.ran = true;
   }
 
   async reply<T>(reply: Body): Promise<T> {

@@ -3,7 +3,7 @@ import type { StreamResponse } from "@a2a-js/sdk";
 import { RequestContext } from "@a2a-js/sdk/server";
 import type { AgentExecutor, PushNotificationSender, PushNotificationStore, TaskStore } from "@a2a-js/sdk/server";
 
-import { callOf, isFinal } from "./call.js";
+import { callOf, isFinal, isPlaceholder } from "./call.js";
 import type { NativeServer, Run } from "./rules.js";
 import { readEvent, write, writeEvent } from "./wire.js";
 
@@ -12,11 +12,9 @@ export function guardedExecutor(inner: AgentExecutor): AgentExecutor {
   return {
     async execute(given, bus) {
       const call = callOf(given.context);
-      if (!call) return inner.execute(given, bus);
-      const task = call.placeholder ? undefined : given.task;
-      const related = given.referenceTasks?.filter(({ id }) => call.related.includes(id));
-      call.placeholder = undefined;
-      call.ran = true;
+      const task = isPlaceholder(given.task) ? undefined : given.task;
+      const related = given.referenceTasks?.filter(({ id }) => !call || call.related.includes(id));
+      call?.begin();
       const { request, taskId, contextId, context } = given;
       return inner.execute(new RequestContext(request, taskId, contextId, context, task, related), bus);
     },
@@ -29,10 +27,15 @@ export function guardedStore(inner: TaskStore, server: NativeServer, run: Run, w
   return {
     async load(id, context) {
       const placeholder = callOf(context)?.placeholder;
-      return placeholder?.id === id ? placeholder : inner.load(id, context);
+      if (placeholder?.id === id) return placeholder;
+      // A copy, as the SDK adds a message to it before that is taken on.
+      const task = await inner.load(id, context);
+      return task && { ...task };
     },
     async save(task, context) {
-      if (task === callOf(context)?.placeholder) return;
+      // The SDK saves a message's task once it has found the message valid, and before it runs.
+      await callOf(context)?.start();
+      if (isPlaceholder(task)) return;
       const ended = isFinal(task.status) && write("Task", task).json;
       await inner.save(task, context);
       if (ended) await run(() => server.finish(ended));

@@ -10,7 +10,7 @@ import { exact, noOthers } from "../text.js";
 import { Call, callOf, serving } from "./call.js";
 import { guardedExecutor, guardedSender, guardedStore } from "./guarded.js";
 import { type AdapterOptions, EXTENSION, HEADER, type NativeServer, type Run, setUp } from "./rules.js";
-import { type Events, sealed } from "./stream.js";
+import { type Events, type Leave, drain, sealed } from "./stream.js";
 import { type Body, type Kind, read, write, writeAnswer } from "./wire.js";
 
 type Context = sdk.ServerCallContext;
@@ -94,11 +94,11 @@ export class SignedRequestHandler implements sdk.A2ARequestHandler {
   }
 
   sendMessageStream(params: a2a.SendMessageRequest, context: Context): Events {
-    return this.#streaming("SendMessageRequest", params, context, this.#plain.sendMessageStream);
+    return this.#streaming("SendMessageRequest", params, context, this.#plain.sendMessageStream, drain);
   }
 
   resubscribe(params: a2a.SubscribeToTaskRequest, context: Context): Events {
-    return this.#streaming("SubscribeToTaskRequest", params, context, this.#plain.resubscribe);
+    return this.#streaming("SubscribeToTaskRequest", params, context, this.#plain.resubscribe, (events) => events.return());
   }
 
   getTask(params: a2a.GetTaskRequest, context: Context): Promise<a2a.Task> {
@@ -163,14 +163,14 @@ export class SignedRequestHandler implements sdk.A2ARequestHandler {
     writeReply?: (reply: Reply) => Body,
   ): Promise<Reply> {
     const handled = await this.#admit(kind, params, context);
-    const call = callOf(context);
     let reply: Reply;
     try {
       reply = await handle.call(this.#plain, handled, context);
     } catch (error) {
-      await call?.fail(error);
+      await callOf(context)?.fail(error);
       throw error;
     }
+    const call = callOf(context);
     return call && writeReply ? call.reply<Reply>(writeReply(reply)) : reply;
   }
 
@@ -179,26 +179,26 @@ export class SignedRequestHandler implements sdk.A2ARequestHandler {
     params: Params,
     context: Context,
     handle: (params: Params, context: Context) => Events,
+    leave: Leave,
   ): Events {
     const events = handle.call(this.#plain, await this.#admit(kind, params, context), context);
-    const call = callOf(context);
     try {
-      yield* call ? sealed(events, call) : events;
+      yield* callOf(context) ? sealed(events, context, leave) : events;
     } catch (error) {
-      await call?.fail(error);
+      await callOf(context)?.fail(error);
       throw error;
     }
   }
 
-  /** Checks a call and takes on its message. Returns what to handle: that which was checked, with its text enclosed. */
+  /** Checks a call. Returns what to handle: that which was checked, with its text enclosed. */
   async #admit<Params>(kind: Kind, params: Params, context: Context): Promise<Params> {
     const [request, [seal]] = [write(kind, params), header(context, HEADER)];
     const versions = header(context, A2A_VERSION_HEADER.toLowerCase());
     const [admitted, body] = await this.#run(() => this.#server.admit(request, seal, versions));
     const handled = read<Params & { message?: a2a.Message }>(body);
     const call = admitted && new Call(admitted, this.#store, context, this.#run);
-    const isGuarded = call && (!handled.message || (await call.start(handled.message)));
-    context.state.set(EXTENSION, isGuarded ? call : undefined);
+    if (handled.message) call?.receive(handled.message);
+    context.state.set(EXTENSION, call ?? undefined);
     return handled;
   }
 }
