@@ -26,6 +26,7 @@ pub(crate) struct Progress {
     pub(crate) worker: AgentId,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) hops: Option<u32>,
+    is_call: bool,
     pub(crate) state: State,
     taken: [bool; Kind::ALL.len()],
     request: Digest,
@@ -61,6 +62,7 @@ impl Progress {
             worker: counterparty.clone(),
             deadline: terms.deadline,
             hops: terms.hops,
+            is_call: terms.tool.is_some(),
             state: State::Requested,
             taken: Kind::ALL.map(|kind| kind == Kind::Request),
             request: request.hash(),
@@ -126,11 +128,13 @@ impl Progress {
     }
 
     fn admit_child(&self, author: &AgentId, terms: &Terms) -> Result<(), Violation> {
+        // A call with no hops hands nothing on, as it can have no child, not even another call.
+        let is_last_call = terms.tool.is_some() && terms.hops == Some(0) && !self.is_call;
         match (self.hops, self.deadline) {
             _ if *author != self.worker || !self.has(Kind::Ack) => {
                 Err(Violation::ParentNotTaken(self.worker.clone()))
             }
-            (Some(hops), _) if terms.hops.is_none_or(|child| child >= hops) => {
+            (Some(hops), _) if !is_last_call && terms.hops.is_none_or(|child| child >= hops) => {
                 Err(Violation::Hops(hops))
             }
             (_, Some(deadline)) if terms.deadline.is_none_or(|child| child > deadline) => {
