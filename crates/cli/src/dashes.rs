@@ -36,6 +36,7 @@ fn lenient(command: Command) -> Command {
 }
 
 fn takes_an_option(matches: &ArgMatches) -> bool {
-    matches.ids().filter_map(|id| matches.get_raw(id.as_str())).flatten().any(is_option)
+    // A subcommand's global options are listed here too, but can be read only there.
+    matches.ids().filter_map(|id| matches.try_get_raw(id.as_str()).ok()?).flatten().any(is_option)
         || matches.subcommand().is_some_and(|(_, below)| takes_an_option(below))
 }
