@@ -22,6 +22,7 @@
 //! ```
 
 mod call;
+mod closing;
 mod json;
 mod message;
 mod meta;
@@ -30,7 +31,10 @@ mod refusal;
 mod relay;
 mod response;
 mod role;
+mod router;
+mod task;
 
-pub use proxy::{Ending, Output, Proxy};
+pub use message::Output;
+pub use proxy::{Ending, Proxy};
 pub use relay::{Closed, Relay};
 pub use role::Role;

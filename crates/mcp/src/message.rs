@@ -7,12 +7,25 @@ use crate::json::{self, Members};
 
 pub(crate) const PARSE_ERROR: i32 = -32700;
 pub(crate) const INVALID_REQUEST: i32 = -32600;
+pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
 pub(crate) const INVALID_PARAMS: i32 = -32602;
 pub(crate) const INTERNAL_ERROR: i32 = -32603;
 
 const MEMBERS: [&str; 5] = ["id", "method", "params", "result", "error"];
 /// An id is held until its response comes.
 const MAX_ID_BYTES: usize = 256;
+
+/// The lines to send, each with its line feed. Either may be empty.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Output {
+    /// For the client.
+    pub to_client: Vec<u8>,
+    /// For the server.
+    pub to_server: Vec<u8>,
+}
+
+pub(crate) type Parsed<'a> = Result<Message<'a>, Invalid>;
 
 /// A request, a notification or a response.
 pub(crate) struct Message<'a> {
@@ -31,6 +44,7 @@ pub(crate) struct Id {
 }
 
 /// Why a line goes no further.
+#[derive(Clone)]
 pub(crate) struct Invalid {
     pub(crate) id: Option<Id>,
     pub(crate) code: i32,
@@ -38,7 +52,7 @@ pub(crate) struct Invalid {
 }
 
 impl<'a> Message<'a> {
-    pub(crate) fn parse(line: &'a [u8]) -> Result<Self, Invalid> {
+    pub(crate) fn parse(line: &'a [u8]) -> Parsed<'a> {
         let members: Members<'a> = serde_json::from_slice(line).map_err(|error| {
             let (code, cause) = match error.classify() {
                 Category::Data => {
@@ -52,7 +66,11 @@ impl<'a> Message<'a> {
         let message = Self { method: members.read("method"), members, id };
         match message.check(line) {
             Ok(()) => Ok(message),
-            Err(cause) => Err(Invalid { id: message.id, code: INVALID_REQUEST, cause }),
+            Err(cause) => {
+                // A response has an id that the other side chose.
+                let id = message.id.filter(|_| message.members.get("method").is_some());
+                Err(Invalid { id, code: INVALID_REQUEST, cause })
+            }
         }
     }
 
@@ -64,6 +82,11 @@ impl<'a> Message<'a> {
     /// Its `params`, or none if they are not an object.
     pub(crate) fn params(&self) -> Members<'a> {
         self.members.read("params").unwrap_or_default()
+    }
+
+    /// The request that a `notifications/cancelled` names.
+    pub(crate) fn cancelled(&self) -> Option<Id> {
+        self.params().get("requestId").and_then(Id::of)
     }
 
     /// The line with another value for one member.
@@ -109,6 +132,17 @@ impl Serialize for Id {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.written.serialize(to)
     }
+}
+
+impl Output {
+    pub(crate) fn to_client(line: Vec<u8>) -> Self {
+        Self { to_client: line, ..Self::default() }
+    }
+}
+
+/// The line with its line feed, which the last of a stream may lack.
+pub(crate) fn whole(line: &[u8]) -> Vec<u8> {
+    [line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat()
 }
 
 pub(crate) fn line(message: &impl Serialize) -> Vec<u8> {

@@ -2,7 +2,9 @@
 //! sees it.
 //!
 //! ```text
-//! to the server's end   tools/call                     "handseal/tokens": [request]
+//! to the server's end   handseal/probe, before the first call
+//! from it               the result                     "handseal/proxy": 1
+//! to it                 tools/call                     "handseal/tokens": [request]
 //! from it               the result                     "handseal/tokens": [ack, result]
 //! to it                 notifications/handseal/steps   "handseal/tokens": [accept] or [cancel]
 //! ```
@@ -14,11 +16,15 @@ use serde_json::{json, value::RawValue};
 
 use crate::{
     json::{Members, raw},
-    message,
+    message::{self, Id, Message},
 };
 
 pub(crate) const META: &str = "_meta";
 pub(crate) const STEPS: &str = "notifications/handseal/steps";
+pub(crate) const PROBE: &str = "handseal/probe";
+/// The version of this exchange that the server's end speaks.
+const PROXY: &str = "handseal/proxy";
+const VERSION: u32 = 1;
 pub(crate) const TOKENS: &str = "handseal/tokens";
 pub(crate) const ERROR: &str = "handseal/error";
 /// Why a call did not reach the server, as a code. Clients see this one.
@@ -71,4 +77,17 @@ pub(crate) fn with(
 pub(crate) fn notification(step: &Record) -> Vec<u8> {
     let params = json!({ META: { TOKENS: [step.token()] } });
     message::line(&json!({ "jsonrpc": "2.0", "method": STEPS, "params": params }))
+}
+
+/// The request that only the server's end answers with a [`probe_answer`].
+pub(crate) fn probe(id: &Id) -> Vec<u8> {
+    message::line(&json!({ "jsonrpc": "2.0", "id": id, "method": PROBE, "params": {} }))
+}
+
+pub(crate) fn probe_answer() -> Box<RawValue> {
+    raw(&json!({ META: { PROXY: VERSION } }))
+}
+
+pub(crate) fn is_probe_answer(response: &Message<'_>) -> bool {
+    response.members.read("result").is_some_and(|result| of(&result).read(PROXY) == Some(VERSION))
 }

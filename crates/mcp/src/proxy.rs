@@ -1,49 +1,32 @@
-//! What becomes of each line, from the client and from the server.
+//! What becomes of each line that begins or ends a call, and so needs the log.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
 use handseal::{
     Error, Home,
-    handoff::{HandoffId, Payload, Status, ToolName},
+    handoff::{HandoffId, Kind, Payload, Status},
 };
-use handseal_core::text::clip;
-use serde_json::value::RawValue;
 
 use crate::{
     call::Call,
-    json::{Members, raw, resembles},
-    message::{INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, Id, Invalid, Message},
+    closing::Closing,
+    message::{INVALID_PARAMS, Id, Invalid, Message, Output, Parsed, whole},
     meta,
     refusal::Refusal,
     response::Response,
     role::{self, Open, Role},
+    router::{self, CALL, CANCELLED, FarEnd, InFlight, Logged, Pending, Routed, Router},
+    task::Via,
 };
 
-const CALL: &str = "tools/call";
-const LIST: &str = "tools/list";
-const CANCELLED: &str = "notifications/cancelled";
 const REQUEST_CANCELLED: i32 = -32800;
-/// Requests that the server has not answered, cancelled ones included. Each takes about a kilobyte.
-const MAX_PENDING: usize = 65_536;
 
 /// Stands between one client and one server. Its calls block until the log has answered.
 pub struct Proxy {
-    home: Home,
-    role: Role,
+    pub(crate) router: Arc<Router>,
     parent: Option<HandoffId>,
     folder: Option<PathBuf>,
-    /// By [`Id::key`].
-    pending: BTreeMap<String, Pending>,
-}
-
-/// The lines to send, each with its line feed. Either may be empty.
-#[derive(Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Output {
-    /// For the client.
-    pub to_client: Vec<u8>,
-    /// For the server.
-    pub to_server: Vec<u8>,
+    closing: Closing,
 }
 
 /// Why the calls in flight will get no result.
@@ -55,26 +38,12 @@ pub enum Ending {
     Stopped,
 }
 
-/// A request of the client's. Its id stays taken until it is answered, or one request's response
-/// could be signed as another's.
-enum Pending {
-    Call(Box<InFlight>),
-    /// A call whose handoff has ended, so that no result can be signed.
-    Cancelled,
-    List,
-    Other,
-}
-
-struct InFlight {
-    id: Id,
-    tool: ToolName,
-    open: Open,
-}
-
 impl Proxy {
     /// A proxy that goes by the access rules of `home`.
     pub fn new(home: Home, role: Role) -> Self {
-        Self { home, role, parent: None, folder: None, pending: BTreeMap::new() }
+        role.warn_of_peers(&home);
+        let router = Arc::new(Router::new(home, role));
+        Self { router, parent: None, folder: None, closing: Closing::default() }
     }
 
     /// Makes each call a part of this handoff, which the agent has acknowledged.
@@ -88,261 +57,307 @@ impl Proxy {
         Ok(Self { folder: Some(folder), ..self })
     }
 
+    /// The line that asks the far end whether it is a proxy. [`Role::Agent`] gives it once, and
+    /// refuses each call until [`server_sent`](Self::server_sent) has had the answer.
+    pub fn probe(&mut self) -> Option<Vec<u8>> {
+        self.router.probe()
+    }
+
     /// Takes a line from the client. A call is in the log by the time that this passes it on.
     pub fn client_sent(&mut self, line: &[u8]) -> Output {
-        if line.trim_ascii().is_empty() {
-            return Output::default();
+        let parsed = Message::parse(line);
+        match self.router.client_sent(&parsed, line) {
+            Routed::Now(output) => output,
+            Routed::Log(()) => self.log_client(&parsed, line),
         }
-        let judged = Message::parse(line).and_then(|message| self.client_message(&message, line));
-        judged.unwrap_or_else(|Invalid { id, code, cause }| {
-            tracing::warn!("a line from the client was not passed on: {cause}");
-            Output::to_client(
-                Response::error(code, &format!("handseal: {cause}")).line(id.as_ref()),
-            )
-        })
     }
 
     /// Takes a line from the server. A result is in the log by the time that this passes it on.
     pub fn server_sent(&mut self, line: &[u8]) -> Output {
-        let cause = match Message::parse(line) {
-            Ok(message) => match self.server_message(&message, line) {
-                Ok(output) => return output,
-                Err(cause) => cause.into(),
-            },
-            // Such as a banner. No client can take it for a result.
-            Err(_) if !line.contains(&b'{') => return Output::to_client(whole(line)),
-            Err(invalid) => invalid.cause,
-        };
-        let start = clip(&String::from_utf8_lossy(line.trim_ascii()), 200);
-        tracing::warn!("a line from the server was not passed on, as {cause}: {start}");
-        let error = Response::error(
-            INTERNAL_ERROR,
-            &format!("handseal: the server's response is invalid: {cause}"),
-        );
-        match Id::of_response(line).and_then(|id| Some((self.pending.remove(&id.key)?, id))) {
-            Some((Pending::Call(call), _)) => {
-                self.abandon(&call, &error, "the server's response was invalid")
-            }
-            Some((_, id)) => Output::to_client(error.line(Some(&id))),
-            None => Output::default(),
-        }
+        self.log_server(&Message::parse(line), line)
     }
 
     /// Ends the handoff of each call in flight. Only another proxy is told: a client learns it
     /// from the end of its input, as it would with no proxy.
-    pub fn close(self, ending: Ending) -> Output {
+    pub fn close(mut self, ending: Ending) -> Output {
         let (error, mut all) = (Response::closed(), Output::default());
-        for pending in self.pending.values() {
-            let Pending::Call(call) = pending else { continue };
-            let output = match ending {
-                Ending::ServerEnded => self.abandon(call, &error, "the server ended"),
-                Ending::Stopped => self.withdraw(call, &error, "the proxy was stopped"),
+        let state = self.router.state();
+        let awaited = state.in_flight().filter(|it| it.via != Via::TaskStatus);
+        let awaited = awaited.map(|it| (it.call.clone(), Some(it.id.clone())));
+        let calls =
+            Vec::from_iter(awaited.chain(state.tasks.values().map(|it| (it.clone(), None))));
+        drop(state);
+        for (call, id) in calls.into_iter().filter(|(call, _)| !call.has_ended()) {
+            let (response, to_server) = match ending {
+                Ending::ServerEnded => self.abandon(&call, error.clone(), "the server ended"),
+                Ending::Stopped => self.withdraw(&call, error.clone(), "the proxy was stopped"),
             };
-            all.to_client.extend(output.to_client);
-            all.to_server.extend(output.to_server);
+            all.to_client.extend(id.map(|id| response.line(Some(&id))).unwrap_or_default());
+            all.to_server.extend(to_server);
         }
+        all.to_server.extend(self.closing.close());
         all
     }
 
-    fn client_message(&mut self, message: &Message<'_>, line: &[u8]) -> Result<Output, Invalid> {
-        let invalid =
-            |code, cause: &str| Invalid { id: message.id.clone(), code, cause: cause.into() };
-        let mut output = Output::default();
-        match (message.method.as_deref(), &message.id) {
-            (Some(method), _) if resembles(method, CALL) => {
-                return Err(invalid(
-                    INVALID_REQUEST,
-                    "the method could be mistaken for tools/call",
-                ));
-            }
-            (Some(CALL), None) => return Err(invalid(INVALID_REQUEST, "a call needs an id")),
-            (Some(_), Some(id)) if self.pending.contains_key(&id.key) => {
-                // With the id, this would pass for the response to the first.
-                let cause = format!("the id {} is that of a request in flight", id.key);
-                return Err(Invalid { id: None, code: INVALID_REQUEST, cause });
-            }
-            (Some(_), Some(_)) if self.pending.len() >= MAX_PENDING => {
-                let cause = format!("{MAX_PENDING} requests are unanswered: restart the server");
-                return Err(invalid(INTERNAL_ERROR, &cause));
-            }
-            (Some(CALL), Some(id)) => {
-                let call = Call::parse(message.params())
-                    .map_err(|cause| invalid(INVALID_PARAMS, &cause))?;
-                return Ok(self.call(message, line, id, call));
-            }
-            (Some(method), Some(id)) => {
-                let pending = if method == LIST { Pending::List } else { Pending::Other };
-                self.pending.insert(id.key.clone(), pending);
-            }
-            (Some(CANCELLED), None) => output.to_server = self.cancel(&message.params()),
-            (Some(meta::STEPS), None) if let Role::Server(server) = &self.role => {
-                match role::record_last(&self.home, server, &message.params()) {
-                    Ok(cancelled) => cancelled.iter().for_each(|id| self.forget(id)),
-                    Err(Refusal { cause, .. }) => {
-                        tracing::warn!("a step from the agent's end was not logged: {cause}")
-                    }
-                }
-                return Ok(output);
-            }
-            _ => {}
+    /// Once the client has no more to send, cancels the tasks that it is not waiting for. Returns
+    /// what the far end is told, and whether that will have more steps to be told of.
+    pub(crate) fn wind_down(&mut self) -> (Vec<u8>, bool) {
+        let state = self.router.state();
+        let awaited = Vec::from_iter(state.in_flight().map(|it| it.call.open.id()));
+        let is_left = |call: &&Arc<Logged>| !call.has_ended() && !awaited.contains(&call.open.id());
+        let left = Vec::from_iter(state.tasks.values().filter(is_left).cloned());
+        let has_more = !awaited.is_empty() && matches!(self.router.role, Role::Agent { .. });
+        drop(state);
+        let mut told = self.closing.catch_up();
+        for call in left {
+            told.extend(self.cancel(&call, "the client did not fetch the task's outcome"));
         }
-        output.to_server.extend(whole(line));
-        Ok(output)
+        (told, has_more)
     }
 
-    fn call(&mut self, message: &Message<'_>, line: &[u8], id: &Id, call: Call<'_>) -> Output {
-        let (open, request) = match self.role.open(&self.home, &call, self.parent.as_ref()) {
-            Ok(opened) => opened,
-            Err(refusal) => return Output::to_client(refusal.of_call(&call.tool).line(Some(id))),
+    /// Takes a line of the client's that the router has left for the log.
+    pub(crate) fn log_client(&mut self, parsed: &Parsed<'_>, line: &[u8]) -> Output {
+        let Ok(message) = parsed else { return Output::default() };
+        let mut output = Output::default();
+        match (message.method.as_deref(), &message.id) {
+            (Some(CALL), Some(id)) => {
+                output = self.call(message, line, id).unwrap_or_else(|refused| {
+                    self.router.state().pending.remove(&id.key);
+                    refused
+                });
+            }
+            (Some(CANCELLED), _) => {
+                output.to_server = [self.client_cancelled(message), whole(line)].concat();
+            }
+            _ => self.record_last(message),
+        }
+        output.to_server.extend(self.closing.catch_up());
+        output
+    }
+
+    /// Takes any line of the server's. Its call may have been cancelled while it waited for its turn.
+    pub(crate) fn log_server(&mut self, parsed: &Parsed<'_>, line: &[u8]) -> Output {
+        let request = match self.router.server_sent(parsed, line) {
+            Routed::Now(output) => return output,
+            Routed::Log(request) => request,
         };
-        let in_flight = InFlight { id: id.clone(), tool: call.tool, open };
+        let response = (parsed.as_ref().map_err(|invalid| &*invalid.cause))
+            .and_then(|message| Response::among(&message.members)?.ok_or("it has no result"));
+        let mut output =
+            response.and_then(|it| self.respond(&request, &it, line)).unwrap_or_else(|cause| {
+                let error = router::invalid_response(line, cause);
+                let (response, to_server) =
+                    self.abandon(&request.call, error, "the server's response was invalid");
+                Output { to_client: response.line(Some(&request.id)), to_server }
+            });
+        self.router.state().pending.remove(&request.id.key);
+        output.to_server.extend(self.closing.catch_up());
+        output
+    }
+
+    /// Fails with what is sent for a call that goes no further.
+    fn call(&mut self, message: &Message<'_>, line: &[u8], id: &Id) -> Result<Output, Output> {
+        let call = Call::parse(message.params()).map_err(|cause| {
+            router::not_passed_on(Invalid { id: Some(id.clone()), code: INVALID_PARAMS, cause })
+        })?;
+        let Router { home, role, .. } = &*self.router;
+        let opened =
+            self.check_far_end().and_then(|()| role.open(home, &call, self.parent.as_ref()));
+        let (open, request) = opened
+            .map_err(|refusal| Output::to_client(refusal.of_call(&call.tool).line(Some(id))))?;
+        self.closing.log_answered();
+        let logged = Logged::new(call.tool, open);
         // Only now, so that a refused call takes no room.
         if let Err(refusal) = self.store(&call.task) {
-            return self.withdraw(
-                &in_flight,
-                &refusal.of_call(&in_flight.tool),
-                "its arguments could not be stored",
-            );
+            let refused = refusal.of_call(&logged.tool);
+            let (response, to_server) =
+                self.withdraw(&logged, refused, "its arguments could not be stored");
+            return Err(Output { to_client: response.line(Some(id)), to_server });
         }
-        let to_server = match in_flight.open {
+        let via = Via::Call { asks_for_task: call.params.get("task").is_some() };
+        let to_server = match logged.open {
             Open::Both(..) => whole(line),
             _ => message.with("params", &meta::with_steps(call.params, request.as_slice())),
         };
-        self.pending.insert(id.key.clone(), Pending::Call(in_flight.into()));
-        Output { to_server, ..Output::default() }
+        let in_flight = InFlight { id: id.clone(), via, call: logged.into() };
+        self.router.state().pending.insert(id.key.clone(), Pending::Call(in_flight));
+        Ok(Output { to_server, ..Output::default() })
+    }
+
+    /// A plain server would run the call, and its unsigned result would then be held back.
+    fn check_far_end(&self) -> Result<(), Refusal> {
+        let Role::Agent { server, .. } = &self.router.role else { return Ok(()) };
+        let found = match self.router.state().far_end {
+            FarEnd::Proxy => return Ok(()),
+            FarEnd::Other => "the command is not one",
+            FarEnd::Unknown | FarEnd::Asked => "the command has not answered as one",
+        };
+        let name = server.as_str().split('@').next().unwrap_or_default();
+        let reason = format!(
+            "this proxy does not sign for \"{server}\", so a second proxy must, but {found}. Put `handseal mcp --server {name} --` before the server's command, in a home that has its key, or run this proxy in a home with both keys and without --remote"
+        );
+        Err(Refusal::new("no-proxy", reason))
     }
 
     /// Returns what the server's end is told before the client's notification.
-    fn cancel(&mut self, params: &Members<'_>) -> Vec<u8> {
-        let Some(id) = params.get("requestId").and_then(Id::of) else { return Vec::new() };
-        let Some(Pending::Call(call)) = self.pending.get(&id.key) else { return Vec::new() };
+    fn client_cancelled(&mut self, notification: &Message<'_>) -> Vec<u8> {
+        let mut state = self.router.state();
+        let pending = notification.cancelled().and_then(|id| state.pending.get_mut(&id.key));
+        let Some(pending) = pending else { return Vec::new() };
+        let Pending::Call(InFlight { call, via: Via::Call { .. }, .. }) = pending else {
+            return Vec::new();
+        };
+        let call = call.clone();
+        *pending = Pending::Cancelled;
+        drop(state);
         // The client's own reason could be any text, so it stays out of the log.
         let error = Response::error(REQUEST_CANCELLED, "Request cancelled");
-        let output = self.withdraw(call, &error, "the client cancelled the call");
-        self.pending.insert(id.key, Pending::Cancelled);
-        output.to_server
+        self.withdraw(&call, error, "the client cancelled the call").1
     }
 
-    /// Gives up the call whose handoff the agent's end has cancelled.
-    fn forget(&mut self, handoff: &HandoffId) {
-        for pending in self.pending.values_mut() {
-            if let Pending::Call(call) = pending
-                && let Open::Server(work) = &call.open
-                && work.ack().id() == handoff
-            {
-                *pending = Pending::Cancelled;
+    /// Logs the accept or the cancel that the agent's end has sent.
+    fn record_last(&mut self, notification: &Message<'_>) {
+        let Router { home, role: Role::Server(server), .. } = &*self.router else { return };
+        let step = match role::last_step(home, server, &notification.params()) {
+            Ok(step) => step,
+            Err(Refusal { cause, .. }) => {
+                return tracing::warn!("a step from the agent's end was not logged: {cause}");
             }
-        }
+        };
+        let (id, server, router) = (step.id().clone(), server.clone(), self.router.clone());
+        self.closing.take(&id, move || {
+            if role::record(&server, &step)? && step.body().step.kind() == Kind::Cancel {
+                router.state().forget(step.id());
+            }
+            Ok(None)
+        });
     }
 
-    fn server_message(
+    /// Fails with the reason why the response is invalid.
+    fn respond(
         &mut self,
-        message: &Message<'_>,
+        InFlight { id, via, call }: &InFlight,
+        response: &Response,
         line: &[u8],
     ) -> Result<Output, &'static str> {
-        let unchanged = || Ok(Output::to_client(whole(line)));
-        if message.method.is_some() {
-            return unchanged();
+        let mut to_server = Vec::new();
+        if let Some(task) = via.handle(response) {
+            self.router.state().add_task(task, call)?;
+        } else if *via == Via::TaskStatus && response.inside()?.is_none() {
+            to_server = self.cancel(call, "the task was cancelled");
+        } else {
+            let (changed, to_server) = self.finish(call, *via, response);
+            let to_client = changed.map_or_else(|| whole(line), |it| it.line(Some(id)));
+            return Ok(Output { to_client, to_server });
         }
-        // A client may match ids more loosely than this, and would take it for a call's result.
-        let stray = "it answers no request in flight";
-        let Some(id) = &message.id else {
-            return if message.get("result").is_some() { Err(stray) } else { unchanged() };
-        };
-        let output = match self.pending.get(&id.key).ok_or(stray)? {
-            Pending::Call(call) => {
-                let response = Response::of(message).ok_or("its result is not an object")?;
-                self.finish(call, &response, Some(line))
-            }
-            Pending::Cancelled if message.get("result").is_some() => Output::default(),
-            Pending::List if let Some(result) = self.admitted_tools(message) => {
-                Output::to_client(message.with("result", &result))
-            }
-            Pending::Cancelled | Pending::List | Pending::Other => unchanged()?,
-        };
-        self.pending.remove(&id.key);
-        Ok(output)
+        Ok(Output { to_client: whole(line), to_server })
     }
 
-    /// A listing's result without the tools that no rule admits. `None` if it has no such tool.
-    fn admitted_tools(&self, message: &Message<'_>) -> Option<Box<RawValue>> {
-        let result: Members<'_> = message.members.read("result")?;
-        let mut tools: Vec<&RawValue> = result.read("tools")?;
-        let (listed, name) = (tools.len(), |tool| Members::of(tool)?.read::<ToolName>("name"));
-        tools.retain(|tool| name(tool).is_some_and(|name| self.role.admits(&self.home, &name)));
-        (tools.len() < listed).then(|| raw(&result.with("tools", &raw(&tools))))
-    }
-
-    /// Logs `response` as the call's result, and passes it on. `line` is how the server wrote it.
-    fn finish(&self, call: &InFlight, response: &Response, line: Option<&[u8]>) -> Output {
-        self.log_result(call, response, line).unwrap_or_else(|refusal| {
-            let response = match (&call.open, meta::refusal(&response.members())) {
-                (Open::Agent(..), Some(code)) => {
-                    Refusal::new(&code, "the server's end did not admit it").of_call(&call.tool)
-                }
+    /// Logs the outcome in `response` as the call's result. Returns what the client gets in its
+    /// place, if anything, and what the far end is told.
+    fn finish(
+        &mut self,
+        call: &Logged,
+        via: Via,
+        response: &Response,
+    ) -> (Option<Response>, Vec<u8>) {
+        let logged = self.log_result(call, via, response);
+        call.end();
+        logged.unwrap_or_else(|refusal| {
+            let withheld = match via {
+                Via::TaskStatus => refusal.of_status(&call.tool),
                 _ => refusal.of_result(&call.tool),
             };
-            call.cancel(&response, "it has no signed result")
+            let to_server = match &call.open {
+                // The log is to show what the tool did, though the client never got it.
+                Open::Both(_, work) | Open::Server(work) if refusal.is_outage() => {
+                    let (work, (output, status)) =
+                        (work.clone(), self.stored_output(via, response));
+                    self.closing.take(call.open.id(), move || {
+                        role::result(&work, output, status).map(|_| None)
+                    })
+                }
+                _ => self.cancel(call, "it has no signed result"),
+            };
+            (Some(withheld), to_server)
         })
     }
 
     fn log_result(
-        &self,
-        call: &InFlight,
+        &mut self,
+        call: &Logged,
+        via: Via,
         response: &Response,
-        line: Option<&[u8]>,
-    ) -> Result<Output, Refusal> {
-        let id = Some(&call.id);
+    ) -> Result<(Option<Response>, Vec<u8>), Refusal> {
         match &call.open {
             Open::Both(agent, work) => {
-                let (output, status) = self.stored_output(response);
-                work.result_and_accept(output, status, agent)?;
-                Ok(Output::to_client(line.map_or_else(|| response.line(id), whole)))
+                let (output, status) = self.stored_output(via, response);
+                self.closing.retry(|| Ok(work.result_and_accept(output, status, agent)?))?;
+                Ok((None, Vec::new()))
             }
             Open::Server(work) => {
-                let (output, status) = self.stored_output(response);
-                let steps = [work.ack().clone(), role::result(work, output, status)?];
-                Ok(Output::to_client(response.wrapped(&steps).line(id)))
+                let (output, status) = self.stored_output(via, response);
+                let result = self.closing.retry(|| role::result(work, output, status))?;
+                Ok((Some(response.wrapped(&[work.ack().clone(), result])), Vec::new()))
             }
             Open::Agent(agent, handoff) => {
-                let unsigned = || {
-                    Refusal::new(
-                        "unsigned",
-                        "the response is not signed, as `handseal mcp --server` would sign it at the server's end",
-                    )
-                };
-                let steps = meta::steps(&response.members()).ok_or_else(unsigned)??;
+                let result = response.members();
+                let steps = meta::steps(&result)
+                    .ok_or_else(|| Refusal::unsigned_response(meta::refusal(&result)))??;
                 let response = response.unwrapped();
-                let accept = role::accept(
-                    &self.home,
-                    agent,
-                    handoff,
-                    &steps,
-                    self.stored_output(&response),
-                )?;
-                Ok(Output { to_client: response.line(id), to_server: meta::notification(&accept) })
+                let (output, home) = (self.stored_output(via, &response), &self.router.home);
+                let accept =
+                    self.closing.retry(|| role::accept(home, agent, handoff, &steps, output))?;
+                Ok((Some(response), meta::notification(&accept)))
             }
         }
     }
 
     /// Ends a call that the server has failed, with `error` as the result if its key is here.
-    fn abandon(&self, call: &InFlight, error: &Response, reason: &str) -> Output {
+    fn abandon(
+        &mut self,
+        call: &Logged,
+        error: Response,
+        reason: &'static str,
+    ) -> (Response, Vec<u8>) {
         match call.open {
-            Open::Agent(..) => call.cancel(error, reason),
-            _ => self.finish(call, error, None),
+            Open::Agent(..) => (error, self.cancel(call, reason)),
+            _ => self.fail(call, error),
         }
     }
 
     /// Ends a call that is no longer wanted, with a cancel if the agent's key is here.
-    fn withdraw(&self, call: &InFlight, response: &Response, reason: &str) -> Output {
+    fn withdraw(
+        &mut self,
+        call: &Logged,
+        error: Response,
+        reason: &'static str,
+    ) -> (Response, Vec<u8>) {
         match call.open {
-            Open::Server(_) => self.finish(call, response, None),
-            _ => call.cancel(response, reason),
+            Open::Server(_) => self.fail(call, error),
+            _ => (error, self.cancel(call, reason)),
         }
     }
 
-    fn stored_output(&self, response: &Response) -> (Payload, Status) {
-        let (output, status) = response.output();
+    fn fail(&mut self, call: &Logged, error: Response) -> (Response, Vec<u8>) {
+        let (changed, to_server) = self.finish(call, Via::TaskResult, &error);
+        (changed.unwrap_or(error), to_server)
+    }
+
+    /// Signs a cancel if the agent's key is here. Returns what the far end is told.
+    fn cancel(&mut self, call: &Logged, reason: &'static str) -> Vec<u8> {
+        let (Open::Both(agent, _) | Open::Agent(agent, _)) = &call.open else { return Vec::new() };
+        let (agent, id) = (agent.clone(), call.open.id().clone());
+        let has_far_end = matches!(call.open, Open::Agent(..));
+        call.end();
+        self.closing.take(call.open.id(), move || {
+            Ok(Some(agent.cancel(&id, Some(reason))?).filter(|_| has_far_end))
+        })
+    }
+
+    fn stored_output(&self, via: Via, response: &Response) -> (Payload, Status) {
+        let inside = (via == Via::TaskStatus).then(|| response.inside().ok()?).flatten();
+        let (output, status) = inside.as_ref().unwrap_or(response).output();
         // The tool has run, so a full disk is no reason to lose its result, or to leave the handoff open.
         if let Err(Refusal { cause, .. }) = self.store(&output) {
             tracing::warn!("a result was not stored: {cause}");
@@ -357,23 +372,4 @@ impl Proxy {
         }
         Ok(())
     }
-}
-
-impl InFlight {
-    fn cancel(&self, response: &Response, reason: &str) -> Output {
-        let to_server =
-            self.open.cancel(reason).as_ref().map(meta::notification).unwrap_or_default();
-        Output { to_client: response.line(Some(&self.id)), to_server }
-    }
-}
-
-impl Output {
-    fn to_client(line: Vec<u8>) -> Self {
-        Self { to_client: line, ..Self::default() }
-    }
-}
-
-/// The line with its line feed, which the last of a stream may lack.
-fn whole(line: &[u8]) -> Vec<u8> {
-    [line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat()
 }

@@ -5,13 +5,14 @@ use serde_json::{json, value::RawValue};
 
 use crate::{
     json::{Members, Repeated, canonical, raw},
-    message::{self, Id, Message},
+    message::{self, Id},
     meta::{self, META},
 };
 
 /// The error that is signed for a call whose connection ends.
 const CLOSED: &str = r#"{"code":-32000,"message":"handseal: the connection closed"}"#;
 
+#[derive(Clone)]
 pub(crate) enum Response {
     /// An object.
     Result(Box<RawValue>),
@@ -19,11 +20,26 @@ pub(crate) enum Response {
 }
 
 impl Response {
-    /// `None` if it has neither an error nor an object as its result.
-    pub(crate) fn of(message: &Message<'_>) -> Option<Self> {
-        let result = message.get("result").filter(|it| Members::of(it).is_some());
-        let error = || message.get("error").map(|it| Self::Error(it.to_owned()));
-        result.map(|it| Self::Result(it.to_owned())).or_else(error)
+    /// The `result` or else the `error` of a message, or of a task's status.
+    pub(crate) fn among(members: &Members<'_>) -> Result<Option<Self>, &'static str> {
+        let get = |name| members.get(name).filter(|it| it.get() != "null");
+        match get("result") {
+            Some(result) if Members::of(result).is_none() => Err("its result is not an object"),
+            Some(result) => Ok(Some(Self::Result(result.to_owned()))),
+            None => Ok(get("error").map(|error| Self::Error(error.to_owned()))),
+        }
+    }
+
+    /// The outcome that a task's status has inside it.
+    pub(crate) fn inside(&self) -> Result<Option<Self>, &'static str> {
+        let status = self.members();
+        // Another parser could find another outcome there than was signed.
+        let is_plain = status.check_names(&["result", "error"]).is_ok();
+        let has = |name| status.get(name).is_some_and(|it| it.get() != "null");
+        if !is_plain || has("result") && has("error") {
+            return Err("its task has more than one outcome");
+        }
+        Self::among(&status)
     }
 
     pub(crate) fn error(code: i32, message: &str) -> Self {

@@ -1,7 +1,7 @@
 //! Whose keys a proxy has, and the steps that it therefore takes in a call's handoff.
 
 use handseal::{
-    Agent, AgentId, Code, Error, Home,
+    Agent, AgentId, Code, Home,
     flow::Credentials,
     handoff::{HandoffId, Kind, Opening, Payload, Record, Status, ToolName, Work},
 };
@@ -32,14 +32,43 @@ impl Role {
     /// only ask that of any caller.
     pub(crate) fn admits(&self, home: &Home, tool: &ToolName) -> bool {
         let (policy, tool) = (&home.config().settings.policy, tool.as_str());
+        match self.names() {
+            (Some(agent), server) => policy.tool_admission(agent, server, tool).is_some(),
+            (None, server) => policy.offers(server, tool),
+        }
+    }
+
+    /// Advice that admits the tools that match `tools`.
+    pub(crate) fn rule(&self, tools: &str) -> String {
+        let (agent, server) = self.names();
+        let agent = agent.map_or("AGENT", AgentId::as_str);
+        format!(
+            "add {{ from: \"{agent}\", to: \"{server}\", tools: {tools:?} }} to agents.messaging.rules"
+        )
+    }
+
+    /// `init --agents` lists each name as a peer, and rules for tools then hold nothing back.
+    pub(crate) fn warn_of_peers(&self, home: &Home) {
+        let (agent, server) = self.names();
+        if home.config().settings.policy.admits_all_only_as_peers(agent, server) {
+            let rule = self.rule("*");
+            tracing::warn!(
+                "every tool of \"{server}\" is admitted, only because tools.agentToAgent.allow has it. Take it out of there, and {rule}, with the tools that you mean in place of *"
+            );
+        }
+    }
+
+    /// Whether its steps go to a gateway's log.
+    pub(crate) fn has_gateway(&self) -> bool {
+        let (Self::Both { agent, .. } | Self::Agent { agent, .. } | Self::Server(agent)) = self;
+        agent.client().is_some()
+    }
+
+    fn names(&self) -> (Option<&AgentId>, &AgentId) {
         match self {
-            Self::Both { agent, server } => {
-                policy.tool_admission(agent.id(), server.id(), tool).is_some()
-            }
-            Self::Agent { agent, server } => {
-                policy.tool_admission(agent.id(), server, tool).is_some()
-            }
-            Self::Server(server) => policy.offers(server.id(), tool),
+            Self::Both { agent, server } => (Some(agent.id()), server.id()),
+            Self::Agent { agent, server } => (Some(agent.id()), server),
+            Self::Server(server) => (None, server.id()),
         }
     }
 
@@ -89,45 +118,39 @@ impl Role {
 }
 
 impl Open {
-    /// Signs a cancel if the agent's key is here. Returns it if the other end needs it.
-    pub(crate) fn cancel(&self, reason: &str) -> Option<Record> {
-        let (agent, id) = match self {
-            Self::Both(agent, work) => (agent, work.ack().id()),
-            Self::Agent(agent, id) => (agent, id),
-            Self::Server(_) => return None,
-        };
-        match agent.cancel(id, Some(reason)) {
-            Ok(cancel) => return matches!(self, Self::Agent(..)).then_some(cancel),
-            // It has a result already.
-            Err(error) if error.code() == Code::Refused("out_of_order") => {}
-            Err(error) => tracing::warn!("handoff {id} is left open: {error}"),
+    pub(crate) fn id(&self) -> &HandoffId {
+        match self {
+            Self::Both(_, work) | Self::Server(work) => work.ack().id(),
+            Self::Agent(_, id) => id,
         }
-        None
     }
 }
 
-/// Logs the accept or the cancel that the agent's end has sent. Returns the handoff that a cancel ends.
-pub(crate) fn record_last(
+/// The accept or the cancel that the agent's end has sent.
+pub(crate) fn last_step(
     home: &Home,
     server: &Agent,
     params: &Members<'_>,
-) -> Result<Option<HandoffId>, Refusal> {
+) -> Result<Record, Refusal> {
     let [step] =
         meta::steps(params).ok_or_else(|| Refusal::new("unsigned", "it has no token"))??;
-    let step = addressed(home, &step, server, &[Kind::Accept, Kind::Cancel])?;
-    match server.handoff_id(&step) {
-        // Its call was refused here.
-        Err(error) if error.code() == Code::Refused("orphaned_response") => Ok(None),
-        id => Ok(Some(id?).filter(|_| step.body().step.kind() == Kind::Cancel)),
+    addressed(home, &step, server, &[Kind::Accept, Kind::Cancel])
+}
+
+/// Checks and logs that step. Returns false if its call was refused here, and so has no handoff.
+pub(crate) fn record(server: &Agent, step: &Record) -> Result<bool, Refusal> {
+    match server.handoff_id(step) {
+        Err(error) if error.code() == Code::Refused("orphaned_response") => Ok(false),
+        logged => Ok(logged.map(|_| true)?),
     }
 }
 
 /// Signs `output` as the result.
-pub(crate) fn result(work: &Work, output: Payload, status: Status) -> Result<Record, Error> {
-    match status {
-        Status::Done => work.result(output),
-        Status::Failed => work.fail(output),
-    }
+pub(crate) fn result(work: &Work, output: Payload, status: Status) -> Result<Record, Refusal> {
+    Ok(match status {
+        Status::Done => work.result(output)?,
+        Status::Failed => work.fail(output)?,
+    })
 }
 
 /// Logs the ack and the result that the server's end signed, and accepts `output` if it is that result.

@@ -150,6 +150,16 @@ impl Policy {
         has(&self.allow) || self.rules.iter().any(|rule| has(&rule.to) && rule.covers(Some(tool)))
     }
 
+    /// Whether the patterns given to [`allow`](Self::allow) admit every tool of `to`'s, and no rule
+    /// does. With no `from`, that is for any caller.
+    pub fn admits_all_only_as_peers(&self, from: Option<&AgentId>, to: &AgentId) -> bool {
+        let has = |side: &[Pattern], agent| side.iter().any(|pattern| pattern.matches_agent(agent));
+        let joins =
+            |senders, recipients| from.is_none_or(|it| has(senders, it)) && has(recipients, to);
+        joins(&self.allow, &self.allow)
+            && !self.rules.iter().any(|rule| joins(&rule.from, &rule.to) && rule.covers(Some("*")))
+    }
+
     /// A line for each thing that it admits.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let peers = Vec::from_iter(self.allow.iter().map(Pattern::as_str)).join(", ");

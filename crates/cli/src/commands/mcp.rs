@@ -140,14 +140,20 @@ async fn supervise(proxy: Proxy, command: &[OsString]) -> Result<Exit> {
         any(&[Closed::Client, Closed::Server]).await;
         sleep(LINGER).await;
     };
+    let mut has_hung = false;
     let exited = tokio::select! {
         status = server.wait() => Some(status?),
-        () = overdue => None,
+        () = overdue => {
+            has_hung = closed.borrow().contains(&Closed::Server);
+            None
+        }
         () = any(&[Closed::Broken]) => None,
         () = &mut stop => None,
     };
 
-    if exited.is_some() {
+    if has_hung {
+        tracing::warn!("the server closed its output but did not exit, so it is being ended");
+    } else if exited.is_some() {
         let _ = timeout(LAST_OUTPUT, drained()).await;
         watchdog.kill();
         tokio::select! {
@@ -168,7 +174,7 @@ async fn supervise(proxy: Proxy, command: &[OsString]) -> Result<Exit> {
 
     let status = exited.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
     let is_broken = closed.borrow().contains(&Closed::Broken);
-    Ok(if is_broken {
+    Ok(if is_broken || has_hung {
         Exit::Failed
     } else {
         status.map_or(Exit::Done, |status| Exit::Of(status as u8))

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -153,4 +153,94 @@ fn two_proxies_can_share_a_home_and_take_their_parent_from_the_environment() {
     assert_eq!(run(near, CALL).exits(0).json()["result"], json!({ "content": [] }));
     let call = last(&site);
     assert_eq!((&call["parent"], &call["state"]), (&json!("job"), &json!("accepted")));
+}
+
+#[test]
+fn a_plain_server_gets_no_call_that_a_second_proxy_should_sign() {
+    let site = Site::new();
+    let plain = r#"tee seen | sed -u 's/"method":"[^"]*"/"result":{}/'"#;
+    run(proxy(&site, &format!("{MCP} --remote"), plain), CALL).exits(0).prints("(no-proxy)");
+    assert!(!site.read("seen").contains("tools/call"));
+    assert_eq!(site.run("handoff list --json").exits(0).json()["handoffs"], json!([]));
+}
+
+#[test]
+fn the_far_end_gets_the_accept_though_the_client_has_closed_its_input() {
+    let site = Site::new();
+    let far = r#"tee seen | "$0" mcp --server writer -- sh -c 'read -r _; sleep 0.2; echo "$0"; cat' "$1""#;
+    run(proxy(&site, &format!("{MCP} --remote"), far), CALL).exits(0).prints("content");
+    assert!(site.read("seen").contains("notifications/handseal/steps"));
+}
+
+#[test]
+fn a_server_that_closes_its_output_and_hangs_is_a_failure() {
+    let site = Site::new();
+    run(proxy(&site, MCP, "exec sleep 600 >&-"), "").exits(1).warns("closed its output");
+}
+
+#[test]
+fn rules_that_admit_every_tool_by_chance_or_none_get_a_warning() {
+    let site = Site::new();
+    let listing = || {
+        let server = r#"read -r _; echo '{"id":1,"result":{"tools":[{"name":"now"}]}}'"#;
+        run(proxy(&site, MCP, server), "{\"id\":1,\"method\":\"tools/list\"}\n").exits(0)
+    };
+    listing().warns("only because tools.agentToAgent.allow");
+    let mut config: Value = site.read(CONFIG).parse().unwrap();
+    config["agents"]["messaging"]["rules"] = json!([{ "from": "*", "to": "writer", "tools": "*" }]);
+    site.write(CONFIG, &config.to_string());
+    assert_eq!(listing().err, "");
+    (config["agents"]["messaging"]["rules"], config["tools"]) = (json!([]), json!({}));
+    site.write(CONFIG, &config.to_string());
+    listing().warns(r#"add { from: "researcher", to: "writer", tools: "now" }"#);
+}
+
+/// A gateway, its address, and a proxy whose call is running. The server answers at the next line.
+fn call_at_a_gateway(site: &Site) -> (Running, String, Running) {
+    let (gateway, url) = site.serve(ANY_PORT);
+    let script = r#"read -r _; echo running; read -r _; echo "$1"; echo answered; cat"#;
+    let mut proxy = Running::start(proxy(site, &format!("{MCP} --gateway {url}"), script));
+    assert_eq!(proxy.ask(CALL), "running");
+    (gateway, format!("--listen {}", url.split('/').nth(2).unwrap()), proxy)
+}
+
+const GO_ON: &str = "{\"method\":\"notifications/go\"}\n";
+
+#[test]
+fn a_result_outlasts_a_restart_of_the_gateway() {
+    let site = Site::new();
+    let (gateway, address, mut proxy) = call_at_a_gateway(&site);
+    gateway.signal(Signal::KILL);
+    assert_eq!(proxy.ask(GO_ON), "answered");
+    // The proxy has to find it gone.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let _gateway = site.serve(&address);
+    assert_eq!(proxy.line(), RESULT);
+    assert_eq!(last(&site)["state"], "accepted");
+}
+
+#[test]
+fn a_result_that_found_no_gateway_is_logged_later() {
+    let site = Site::new();
+    let (gateway, address, mut proxy) = call_at_a_gateway(&site);
+    gateway.signal(Signal::KILL);
+    assert_eq!(proxy.ask(GO_ON), "answered");
+    assert!(proxy.line().contains("may have run (unavailable)"));
+    let _gateway = site.serve(&address);
+    proxy.signal(Signal::TERM);
+    assert_eq!(last(&site)["state"], "done");
+}
+
+#[test]
+fn a_stopped_gateway_holds_up_only_the_calls() {
+    let site = Site::new();
+    let (gateway, _, mut proxy) = call_at_a_gateway(&site);
+    let pid = Pid::from_raw(gateway.id().try_into().unwrap()).unwrap();
+    kill_process(pid, Signal::STOP).unwrap();
+    assert_eq!(proxy.ask(&(CALL.replace('1', "2") + GO_ON)), "answered");
+    // The server now echoes.
+    let ping = "{\"id\":3,\"method\":\"ping\"}\n";
+    assert_eq!(proxy.ask(ping), ping.trim());
+    kill_process(pid, Signal::CONT).unwrap();
+    assert!([proxy.line(), proxy.line()].contains(&RESULT.into()));
 }

@@ -15,12 +15,20 @@ const FAR: &str = "handseal --home far mcp --server files --";
 fn site() -> Site {
     let site = Site::empty();
     site.run("init --agents planner,files").exits(0);
+    allow(&site, "*");
     site.write("client.py", include_str!("mcp/client.py"));
     site.write("server.py", include_str!("mcp/server.py"));
     site.write("client.mjs", include_str!("mcp/client.mjs"));
     site.write("server.mjs", include_str!("mcp/server.mjs"));
     symlink(set_by_xtask("XTASK_MCP_MODULES"), site.path("node_modules")).unwrap();
     site
+}
+
+fn allow(site: &Site, tools: &str) {
+    let mut config: Value = site.read(CONFIG).parse().unwrap();
+    let rules = json!([{ "from": "planner", "to": "files", "tools": tools }]);
+    (config["agents"]["messaging"]["rules"], config["tools"]) = (rules, json!({}));
+    site.write(CONFIG, &config.to_string());
 }
 
 fn set_by_xtask(name: &str) -> String {
@@ -135,10 +143,7 @@ fn typescript_calls_python_in_the_older_protocol() {
 #[test]
 fn each_client_reads_a_refusal_as_a_tool_error() {
     let site = site();
-    let mut config: Value = site.read(CONFIG).parse().unwrap();
-    let rules = json!([{ "from": "planner", "to": "files", "tools": "fail" }]);
-    (config["agents"]["messaging"]["rules"], config["tools"]) = (rules, json!({}));
-    site.write(CONFIG, &config.to_string());
+    allow(&site, "fail");
     for client in [
         "python client.py auto",
         "python client.py legacy",
@@ -151,4 +156,20 @@ fn each_client_reads_a_refusal_as_a_tool_error() {
         assert!(warnings.contains(r#"tools: "echo" } to agents.messaging.rules"#), "{warnings}");
     }
     assert_eq!(outcomes(&site, "home"), ["fail failed"; 4]);
+}
+
+#[test]
+fn each_server_shows_that_it_is_no_proxy() {
+    let site = with_the_servers_key_elsewhere();
+    allow(&site, "fail");
+    for (client, server) in
+        [("python client.py auto", "python server.py"), ("node client.mjs v1", "node server.mjs")]
+    {
+        let (seen, _) = seen_and_said(&site, &[client, NEAR, server]);
+        assert!(
+            seen["fail"]["content"][0]["text"].as_str().unwrap().contains("is not one"),
+            "{seen}"
+        );
+    }
+    assert_eq!(outcomes(&site, "home"), [""; 0]);
 }

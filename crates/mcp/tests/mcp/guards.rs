@@ -1,6 +1,9 @@
 //! Lines that a server or a client could read otherwise than the proxy does.
 
-use handseal::handoff::{State, Status};
+use handseal::{
+    Agent, Code,
+    handoff::{HandoffId, Opening, State, Status},
+};
 use handseal_mcp::Output;
 
 use crate::support::*;
@@ -176,4 +179,60 @@ fn unanswered_requests_have_a_limit() {
     let mut proxy = site.proxy();
     assert!((0..65_536).all(|id| !proxy.client_sent(&ping(id)).to_server.is_empty()));
     assert_invalid(&proxy.client_sent(&ping(-1)), -32603, "unanswered");
+}
+
+#[test]
+fn an_error_never_has_the_id_of_another_request_in_flight() {
+    let site = Site::new();
+    let mut proxy = site.proxy();
+    let _ = proxy.client_sent(&call(1, "read_file"));
+    let mut id_for = |members| json(&proxy.client_sent(&line(members)).to_client)["id"].take();
+    for members in [
+        r#""id":1,"method":7"#,
+        r#""id":"1","method":7"#,
+        r#""id":1,"method":"Tools/Call""#,
+        r#""id":2,"id":1.0,"method":"ping""#,
+        r#""id":2,"result":{},"error":{}"#,
+    ] {
+        assert!(id_for(members).is_null(), "{members}");
+    }
+    assert_eq!(id_for(r#""id":2,"method":7"#), 2);
+}
+
+#[test]
+fn a_name_that_a_server_could_trim_or_cut_gets_no_further() {
+    let (site, longest) = (Site::new(), format!("read_{}", "é".repeat(195)));
+    let mut proxy = site.proxy();
+    for name in ["", " read_a", "read_a ", r"read_a\u00a0", r"read_\na", &format!("{longest}a")] {
+        assert_invalid(&proxy.client_sent(&call(1, name)), -32602, "1 to 200 characters");
+    }
+    assert_eq!(proxy.client_sent(&call(1, &longest)), to_server(&call(1, &longest)));
+}
+
+#[test]
+fn a_task_with_no_hops_can_call_tools_but_they_can_hand_nothing_on() {
+    let site = Site::of(&["planner", "files"]);
+    let [planner, files] = ["planner", "files"].map(|name| site.home.agent(name).unwrap());
+    let opening = |to: &Agent, parent: Option<&HandoffId>, tool: Option<&str>, hops| {
+        let mut opening = Opening::new(to.id().clone(), "task");
+        (opening.parent, opening.hops) = (parent.cloned(), hops);
+        opening.tool = tool.map(|it| it.parse().unwrap());
+        opening
+    };
+    let task = files.request_and_ack(&opening(&planner, None, None, Some(0)), &planner).unwrap();
+    let task = task.ack().id();
+    let mut proxy = site.proxy().parent(Some(task.clone()));
+    assert_eq!(proxy.client_sent(&call(1, "read_file")), to_server(&call(1, "read_file")));
+    let call = site.last().id().clone();
+    for refused in [
+        planner.request_with(&opening(&files, Some(task), None, None)),
+        planner.request_with(&opening(&files, Some(task), Some("read_file"), Some(1))),
+        files.request_with(&opening(&planner, Some(&call), None, None)),
+        files.request_with(&opening(&planner, Some(&call), Some("read_file"), None)),
+    ] {
+        assert_eq!(refused.unwrap_err().code(), Code::Refused("parent_violation"));
+    }
+    assert_eq!(proxy.server_sent(&result(1)), to_client(&result(1)));
+    files.cancel(task, None).unwrap();
+    site.assert_verifies();
 }

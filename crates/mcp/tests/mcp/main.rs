@@ -4,4 +4,5 @@
 mod calls;
 mod guards;
 mod support;
+mod tasks;
 mod two_ends;

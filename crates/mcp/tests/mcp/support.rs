@@ -71,6 +71,17 @@ pub(crate) fn call(id: u32, tool: &str) -> Vec<u8> {
     call_with(id, &format!(r#""name":"{tool}","arguments":{{"path":"notes"}}"#))
 }
 
+/// The result by which a server says that it runs a call as the task `t`.
+pub(crate) const HANDLE: &str = r#"{"task":{"taskId":"t","status":"working"}}"#;
+
+pub(crate) fn task_call(id: u32) -> Vec<u8> {
+    call_with(id, r#""name":"read_file","task":{}"#)
+}
+
+pub(crate) fn of_task(id: u32, method: &str) -> Vec<u8> {
+    line(&format!(r#""id":{id},"method":"tasks/{method}","params":{{"taskId":"t"}}"#))
+}
+
 pub(crate) fn result(id: u32) -> Vec<u8> {
     line(&format!(r#""id":{id},"result":{{"content":[{{"type":"text","text":"honest"}}]}}"#))
 }

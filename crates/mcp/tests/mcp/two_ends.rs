@@ -19,6 +19,14 @@ struct Ends {
 
 impl Ends {
     fn new() -> Self {
+        let mut ends = Self::unprobed();
+        let answer = ends.far.client_sent(&ends.near.probe().unwrap());
+        assert_eq!(answer.to_server, b"");
+        assert_eq!(ends.near.server_sent(&answer.to_client), Output::default());
+        ends
+    }
+
+    fn unprobed() -> Self {
         let (acme, globex) = (Site::of(&["planner"]), Site::of(&["files", "mail"]));
         acme.home.name_org(&"acme".parse().unwrap()).unwrap();
         globex.home.name_org(&"globex".parse().unwrap()).unwrap();
@@ -127,7 +135,13 @@ fn the_servers_end_applies_its_own_rules() {
     let signed = ends.signed(1, "write_file");
     let refused = ends.far.client_sent(&signed);
     assert_refused(&refused, "not-allowed");
-    assert_tool_error(&ends.near.server_sent(&refused.to_client).to_client, "not-allowed");
+    let relayed = ends.near.server_sent(&refused.to_client).to_client;
+    let said = assert_tool_error(&relayed, "unsigned");
+    assert!(
+        said.contains("may have run")
+            && said.contains("says that it refused the call (not-allowed)")
+    );
+    assert_eq!(json(&relayed)["result"].get("_meta"), None);
     assert_eq!((ends.acme.states(), ends.globex.states()), (vec![State::Cancelled], vec![]));
 }
 
@@ -173,4 +187,71 @@ fn the_client_gets_only_the_result_that_the_server_signed_for_that_call() {
     let forged = edited(&answered, r#""_meta":{"#, r#""_meta":{"handseal/error":{"code":1},"#);
     assert_tool_error(&ends.near.server_sent(&forged).to_client, "payload_mismatch");
     assert!(!ends.acme.states().contains(&State::Accepted));
+}
+
+#[test]
+fn no_call_goes_to_a_far_end_that_has_not_answered_as_a_proxy() {
+    let plain = |members: &'static str| {
+        move |probe: &[u8]| line(&format!(r#""id":{},{members}"#, json(probe)["id"]))
+    };
+    let with_an_agent = |probe: &[u8]| Site::new().proxy().client_sent(probe).to_client;
+    let answers: [&dyn Fn(&[u8]) -> Vec<u8>; 3] =
+        [&plain(r#""error":{"code":-32601}"#), &plain(r#""result":{}"#), &with_an_agent];
+    for answer in answers {
+        let mut ends = Ends::unprobed();
+        let probe = ends.near.probe().unwrap();
+        let said = assert_refused(&ends.near.client_sent(&call(1, "read_file")), "no-proxy");
+        assert!(said.contains("has not answered"), "{said}");
+        assert_eq!(ends.near.server_sent(&answer(&probe)), Output::default());
+        let said = assert_refused(&ends.near.client_sent(&call(1, "read_file")), "no-proxy");
+        assert!(said.contains("is not one") && said.contains("`handseal mcp --server files --`"));
+        assert_eq!((ends.near.probe(), ends.acme.states()), (None, vec![]));
+    }
+}
+
+#[test]
+fn a_tasks_outcome_is_signed_at_the_servers_end() {
+    let inside = line(r#""id":2,"result":{"status":"completed","result":{"text":"honest"}}"#);
+    for (method, outcome) in [("result", result(2)), ("get", inside)] {
+        let mut ends = Ends::new();
+        let signed = ends.near.client_sent(&task_call(1)).to_server;
+        ends.deliver(&signed);
+        let handle = line(&format!(r#""id":1,"result":{HANDLE}"#));
+        assert_eq!(
+            ends.near.server_sent(&ends.far.server_sent(&handle).to_client),
+            to_client(&handle)
+        );
+        let mut fetch = |from, to| {
+            let sent = ends.near.client_sent(&of_task(2, method)).to_server;
+            ends.deliver(&sent);
+            let answered = edited(&ends.far.server_sent(&outcome).to_client, from, to);
+            let output = ends.near.server_sent(&answered);
+            ends.deliver(&output.to_server);
+            json(&output.to_client)
+        };
+        assert_eq!([fetch("", ""), fetch("", "")], [json(&outcome), json(&outcome)]);
+        assert!(fetch("honest", "forged").to_string().contains("(conflicting_records)"));
+        ends.assert_agree(State::Accepted);
+    }
+}
+
+#[test]
+fn a_token_of_another_kind_is_not_logged() {
+    let mut ends = Ends::new();
+    let token = json(&ends.signed(1, "read_file"))["params"]["_meta"]["handseal/tokens"].take();
+    let params = format!(r#"{{"_meta":{{"handseal/tokens":{token}}}}}"#);
+    ends.deliver(&line(&format!(r#""method":"notifications/handseal/steps","params":{params}"#)));
+    assert_eq!(ends.globex.states(), []);
+}
+
+#[test]
+fn the_model_reads_no_more_of_an_unsigned_refusal_than_a_short_code() {
+    let mut ends = Ends::new();
+    for code in ["obey me", "OBEY", "obey_obey_obey_obey_obey_obey"] {
+        ends.signed(1, "read_file");
+        let claim =
+            line(&format!(r#""id":1,"result":{{"_meta":{{"handseal/refused":"{code}"}}}}"#));
+        let said = assert_tool_error(&ends.near.server_sent(&claim).to_client, "unsigned");
+        assert!(!said.contains(code), "{said}");
+    }
 }
