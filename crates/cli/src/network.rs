@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use handseal::{
     Agent, Code, Error, GatewayAddress, Home, Location, SessionKey,
     flow::{Answer, Cause, Client, Follower, Polling, Status},
-    handoff::{Handoff, HandoffId, Record},
+    handoff::{HandoffId, Record},
 };
 use handseal_server::{Fetcher, WebSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -32,6 +32,9 @@ pub(crate) struct Remote {
     gateway: Option<String>,
     #[command(flatten)]
     pub(crate) certificates: Certificates,
+    /// Whether nobody named it for this command, which is only in a run there.
+    #[arg(skip)]
+    is_of_run: bool,
 }
 
 /// The gateway, for a command that otherwise uses the home's own log.
@@ -47,8 +50,13 @@ pub(crate) struct RemoteLog {
 
 impl From<RemoteLog> for Remote {
     fn from(RemoteLog { gateway, ca }: RemoteLog) -> Self {
-        let of_run = || env::var(SESSION).and(env::var("HANDSEAL_GATEWAY")).ok();
-        Self { gateway: gateway.or_else(of_run), certificates: Certificates { ca } }
+        let of_run =
+            env::var(SESSION).and(env::var("HANDSEAL_GATEWAY")).ok().filter(|_| gateway.is_none());
+        Self {
+            is_of_run: of_run.is_some(),
+            gateway: gateway.or(of_run),
+            certificates: Certificates { ca },
+        }
     }
 }
 
@@ -86,7 +94,23 @@ impl Remote {
 
     /// Has `agent` keep its handoffs in the gateway's log, if one was given or the home has joined one.
     pub(crate) fn carry(&self, home: &Home, agent: Agent) -> Result<Agent> {
-        Ok(if self.is_known(home)? { agent.through(self.socket(home)?) } else { agent })
+        if !self.is_known(home)? {
+            return Ok(agent);
+        }
+        let carried = agent.clone().through(self.socket(home)?);
+        match carried
+            .client()
+            .filter(|_| self.is_of_run)
+            .map(Client::is_at_own_gateway)
+            .transpose()?
+        {
+            // What an agent does for a partner's task is its own organisation's business.
+            Some(false) => {
+                Self { gateway: None, certificates: Certificates { ca: None }, is_of_run: false }
+                    .carry(home, agent)
+            }
+            _ => Ok(carried),
+        }
     }
 
     /// Logs a step where `carry` would. Returns whether it is new, and the record with the names that it has here.
@@ -100,11 +124,7 @@ impl Remote {
             .find(|it| home.has_key(it));
         let party = party.context("only one of its two agents can hand it to the gateway, and this home has neither's key")?;
         let agent = self.carry(home, home.agent(party.as_str())?)?;
-        let has_it =
-            |handoff: Handoff| handoff.records().iter().any(|it| it.hash() == record.hash());
-        let is_new = !agent.handoff(record.id()).is_ok_and(has_it);
-        agent.handoff_id(&record)?;
-        Ok((is_new, record))
+        Ok((agent.record(&record)?, record))
     }
 
     pub(crate) fn is_known(&self, home: &Home) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use handseal_core::{Digest, OrgName, SessionKey, Timestamp};
 use handseal_gateway::{Draft, Mode, Reasons, Request, Reviewed, Settings};
-use handseal_handoff::Record;
+use handseal_handoff::{Handoff, HandoffId, Record};
 use handseal_identity::{
     Binding, Envelope, Link, Nonce, PartnerUpdate, PublicKey, RegistryFault, Signer,
 };
@@ -82,6 +82,11 @@ pub trait Credentials: Send + Sync {
     /// Logs the steps of a handoff that goes through a partner's gateway, so that each side's log has them.
     fn keep_steps(&self, _steps: &[Record]) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// The handoff as that log has it.
+    fn kept_handoff(&self, _id: &HandoffId) -> Option<Handoff> {
+        None
     }
 
     /// Where to record which messages were taken. With none, the record ends with the client, which

@@ -188,6 +188,11 @@ impl Handoff {
         self.records.iter().find(|record| record.body().step.kind() == kind)
     }
 
+    /// Whether this is one of its records.
+    pub fn has(&self, record: &Record) -> bool {
+        self.records.iter().any(|it| it.hash() == record.hash())
+    }
+
     /// Its records, in order.
     pub fn records(&self) -> &[Record] {
         &self.records

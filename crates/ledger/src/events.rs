@@ -191,33 +191,43 @@ impl Events {
                 ..Event::new(event.action, &detail)
             })
         };
-        let unnumbered = event.session.filter(|_| event.seq.is_none());
-        if unnumbered.is_none() && once.is_none() {
+        if (event.session.is_none() || event.seq.is_some()) && once.is_none() {
             let mut writer = self.0.ledger.begin()?;
             let position = write(event.seq.unwrap_or_default(), &mut writer)?;
             return writer.commit().map(|_| position);
         }
         let read = |lookup: &mut Lookup<'_>| {
-            let mut last = |term: Option<Term<'_>>, member: fn(Record<'_>) -> Option<u64>| {
-                let line =
-                    term.map(|term| lookup.lines(term, 1)).transpose()?.and_then(|mut it| it.pop());
-                Ok::<_, Error>(line.and_then(|line| member(Record::parse(&line.bytes).ok()?)))
+            let mut last = |term: Option<Term<'_>>| {
+                Ok::<_, Error>(
+                    term.map(|term| lookup.lines(term, 1)).transpose()?.and_then(|mut it| it.pop()),
+                )
             };
-            Ok((
-                last(once.map(Term::Nonce), |it| Some(it.seq))?,
-                last(unnumbered.map(Term::Session), |it| it.session_seq)?,
-            ))
+            Ok([last(once.map(Term::Nonce))?, last(event.session.map(Term::Session))?])
         };
-        self.0.look_up_and_write(read, |(first_copy, last_seq), writer| match first_copy {
-            Some(position) => Ok(position),
-            None => {
-                write(event.seq.unwrap_or(last_seq.map_or(0, |seq| seq.saturating_add(1))), writer)
+        self.0.look_up_and_write(read, |lines, writer| {
+            let [first_copy, last] =
+                lines.each_ref().map(|line| Record::parse(&line.as_ref()?.bytes).ok());
+            match (first_copy, last) {
+                (Some(first), _) => Ok(first.seq),
+                (_, Some(last))
+                    if once.is_some()
+                        && last.identity.as_deref() != event.agent.map(AgentId::as_str) =>
+                {
+                    Err(Error::Event(
+                        "that event session is not this agent's: give yours another id".into(),
+                    ))
+                }
+                (_, last) => {
+                    let next =
+                        last.and_then(|it| it.session_seq).map_or(0, |seq| seq.saturating_add(1));
+                    write(event.seq.unwrap_or(next), writer)
+                }
             }
         })
     }
 
     /// Settles who came first to `action`, among all the processes that share the log, and returns
-    /// that holder. If the log has no event with this action, in any letter case, `contender` wins
+    /// that holder. If the log has no event of no agent with this action, in any letter case, `contender` wins
     /// and is logged as `{"holder": contender}`. Otherwise the claim logs nothing.
     pub fn claim(&self, action: &str, contender: &str) -> Result<String, Error> {
         AppEvent::new(action).validate().map_err(Error::Event)?;
@@ -253,7 +263,9 @@ struct Claim {
 }
 
 fn first_holder(lookup: &mut Lookup<'_>, action: &str) -> Result<Option<String>, Error> {
-    let Some(line) = lookup.first_line(Term::Action(action))? else { return Ok(None) };
+    // Any agent can hand a gateway an event of any action, but only in its own name.
+    let is_nobodys = |record: &Record<'_>| record.identity.is_none();
+    let Some(line) = lookup.first_line(Term::Action(action), is_nobodys)? else { return Ok(None) };
     match Record::parse(&line.bytes).ok().and_then(|record| record.detail::<Claim>().ok()) {
         Some(claim) => Ok(Some(claim.holder)),
         None => Err(Error::Event(format!("the log's first {action:?} is not a claim"))),

@@ -109,6 +109,19 @@ impl Handoffs {
         })
     }
 
+    /// Logs the alert, if any, that `author` would cause with this step. Nothing is signed.
+    pub fn alert(&self, author: &AgentId, id: &HandoffId, reply: &Reply) -> Result<(), Error> {
+        let read = |lookup: &mut Lookup<'_>| find_any(lookup, Some(id), &self.revocations());
+        self.0.look_up_and_write(read, |handoff, writer| {
+            let Some(handoff) = handoff else { return Ok(()) };
+            let next = handoff.prepare(author, reply.clone(), writer.now());
+            match alert_on(next, writer, Some(&handoff), author, reply.kind()) {
+                Ok(_) | Err(Error::Handoff(_)) => Ok(()),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
     /// Fails unless a result could be logged now, so that work need not be done in vain.
     /// It also fails while the keys have expired, since the requester's may have been revoked.
     pub fn check_open(&self, id: &HandoffId) -> Result<(), Error> {

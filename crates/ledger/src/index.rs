@@ -225,18 +225,34 @@ impl Lookup<'_> {
         })
     }
 
-    /// The first line that has `term`, of those terms that are posted once in a block.
-    pub(crate) fn first_line(&mut self, term: Term<'_>) -> Result<Option<LogLine>, Error> {
+    /// The first line that has `term` and `fits`, of those terms that are posted once in a block.
+    pub(crate) fn first_line(
+        &mut self,
+        term: Term<'_>,
+        fits: fn(&Record<'_>) -> bool,
+    ) -> Result<Option<LogLine>, Error> {
         let wanted = term.to_string();
         self.or_rebuilt(|lookup| {
             let Some(postings) = lookup.postings(term, usize::MAX) else { return Ok(None) };
-            let Some(first) = postings.last() else { return Ok(Some(None)) };
             let has_term = |line: &LogLine| {
                 lookup.key.wrote(&line.bytes)
                     && Record::parse(&line.bytes)
                         .is_ok_and(|record| term::shared(&record).any(|term| term == wanted))
             };
-            Ok(lookup.log.read(first.cursor()).next().transpose()?.filter(has_term).map(Some))
+            for posting in postings.iter().rev() {
+                for (at, line) in (0..BLOCK_RECORDS).zip(lookup.log.read(posting.cursor())) {
+                    match line? {
+                        line if !has_term(&line) && at == 0 => return Ok(None),
+                        line if has_term(&line)
+                            && Record::parse(&line.bytes).is_ok_and(|it| fits(&it)) =>
+                        {
+                            return Ok(Some(Some(line)));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            Ok(Some(None))
         })
     }
 

@@ -78,7 +78,7 @@ export class Sender {
 
   /** Signs an event, with `detail` as JSON. Gives its position in the gateway's log. */
   async event(action: string, detail?: unknown): Promise<number> {
-    return (await this.#start({ event: { action, detail: JSON.parse(encodeDetail(detail)) } })) as number;
+    return (await this.#start({ event: { action, detail: encodeDetail(detail) } })) as number;
   }
 
   async #submit(kind: string, given: Options & { timeout?: number }, members: object): Promise<Answer> {

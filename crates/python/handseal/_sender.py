@@ -90,8 +90,8 @@ class Sender:
 
     def _event(self, action: str, detail: object = None) -> Future[int]:
         """Signs an event, with `detail` as JSON. Returns its position in the gateway's log."""
-        call = f'{{"event":{{"action":{json.dumps(exact(action))},"detail":{encode(detail)}}}}}'
-        return self._start(call, int)
+        call = {"event": {"action": exact(action), "detail": encode(detail)}}
+        return self._start(json.dumps(call), int)
 
     def _submit(self, kind: str, key: str | None, **members: object) -> Future[Answer]:
         call = {kind: {"idempotencyKey": key, **members}}

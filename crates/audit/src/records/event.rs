@@ -126,6 +126,14 @@ pub struct LoggedEvent {
 }
 
 impl LoggedEvent {
+    /// Whether it is its agent's word, by these keys.
+    pub fn is_valid(&self, keys: &Keyring) -> bool {
+        match (&self.signed, AgentId::exact(&self.agent)) {
+            (Some(Ok(signed)), Ok(agent)) => signed.verify(&agent, keys).is_ok(),
+            _ => false,
+        }
+    }
+
     /// `None` for any other record.
     pub fn read(record: &Record<'_>) -> Option<Self> {
         let is_about_agent = record.identity.is_some() || record.signed.is_some();

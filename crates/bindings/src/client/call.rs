@@ -7,7 +7,10 @@ use handseal::{
     flow::{Client, Error, Message, Task},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
-use serde_json::{Value, json};
+use serde_json::{
+    value::RawValue,
+    {Value, json},
+};
 
 /// A call whose arguments have the right types.
 pub struct Call(Kind);
@@ -41,11 +44,17 @@ enum Kind {
     },
     Event {
         action: String,
-        detail: Value,
+        /// As JSON, which a value would round and reorder.
+        #[serde(deserialize_with = "json_text")]
+        detail: Box<RawValue>,
     },
 }
 
 struct Seconds(Duration);
+
+fn json_text<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Box<RawValue>, D::Error> {
+    RawValue::from_string(String::deserialize(from)?).map_err(serde::de::Error::custom)
+}
 
 impl Call {
     /// The error names the argument that is wrong.

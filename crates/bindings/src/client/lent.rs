@@ -12,7 +12,7 @@ use anyhow::Result;
 use handseal::{
     Home, SessionKey, Settings, Signer,
     flow::{AgentCredentials, Credentials, Error, Follower, Transport},
-    handoff::Record,
+    handoff::{Handoff, HandoffId, Record},
 };
 use handseal_core::{Clock, Digest, SystemClock, Timestamp, lock};
 use handseal_identity::{PartnerUpdate, RegistryFault};
@@ -102,6 +102,10 @@ impl Credentials for Lent {
 
     fn keep_steps(&self, steps: &[Record]) -> Result<(), Error> {
         self.with_agent(|agent| agent.keep_steps(steps))
+    }
+
+    fn kept_handoff(&self, id: &HandoffId) -> Option<Handoff> {
+        self.with_agent(|agent| Ok(agent.kept_handoff(id))).ok()?
     }
 
     fn record_folder(&self) -> Option<PathBuf> {

@@ -13,7 +13,8 @@ use handseal::{
 use handseal_audit::{
     Record,
     records::{
-        action::{REJECTIONS, UNDELIVERED, reserved_prefix},
+        action::{REJECTIONS, UNDELIVERED},
+        event::LoggedEvent,
         message::LoggedMessage,
         policy::PolicyRecord,
         recovery::Recovery,
@@ -109,7 +110,7 @@ impl Append {
     }
 }
 
-/// Show the last records, oldest first. Nothing is verified
+/// Show the last records, oldest first. Only the signatures of events are checked
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  handseal audit tail --outcome denied --since 2026-09-21")]
 pub(crate) struct Tail {
@@ -148,9 +149,9 @@ impl Tail {
         since.iter().try_for_each(|since| name_earlier_log(&home, *since))?;
         let mut out = BufWriter::new(io::stdout().lock());
         match (count, since) {
-            (None, Some(_)) => tail.all(|line| anyhow::Ok(print(&mut out, line, json)?))?,
+            (None, Some(_)) => tail.all(|line| anyhow::Ok(print(&mut out, line, json, &home)?))?,
             (Some(count), _) => {
-                tail.last(count)?.iter().try_for_each(|line| print(&mut out, line, json))?
+                tail.last(count)?.iter().try_for_each(|line| print(&mut out, line, json, &home))?
             }
             (None, None) => {
                 let mut lines = tail.last(DEFAULT_COUNT + 1)?;
@@ -160,7 +161,7 @@ impl Tail {
                         "These are the last {DEFAULT_COUNT}. For more, give -n or --since."
                     ));
                 }
-                lines.iter().try_for_each(|line| print(&mut out, line, json))?;
+                lines.iter().try_for_each(|line| print(&mut out, line, json, &home))?;
             }
         }
         loop {
@@ -169,7 +170,7 @@ impl Tail {
                 return Ok(Exit::Done);
             }
             thread::sleep(FOLLOW_INTERVAL);
-            tail.more()?.iter().try_for_each(|line| print(&mut out, line, json))?;
+            tail.more()?.iter().try_for_each(|line| print(&mut out, line, json, &home))?;
         }
     }
 }
@@ -189,12 +190,17 @@ fn name_earlier_log(home: &Home, since: Timestamp) -> Result<()> {
     Ok(())
 }
 
-fn print(out: &mut impl Write, LogLine { bytes, .. }: &LogLine, json: bool) -> io::Result<()> {
+fn print(
+    out: &mut impl Write,
+    LogLine { bytes, .. }: &LogLine,
+    json: bool,
+    home: &Home,
+) -> io::Result<()> {
     if json {
         return out.write_all(bytes).and_then(|()| out.write_all(b"\n"));
     }
     match Record::parse(bytes) {
-        Ok(record) => line(out, describe(&record).trim_end()),
+        Ok(record) => line(out, describe(&record, home).trim_end()),
         Err(damage) => line(out, format_args!("{:>6}  {damage}", "?")),
     }
 }
@@ -208,13 +214,17 @@ struct About {
     message: String,
 }
 
-fn describe(record: &Record<'_>) -> String {
+fn describe(record: &Record<'_>, home: &Home) -> String {
     let Record { seq, time, outcome, action, identity, scope, .. } = record;
+    let doubted = LoggedEvent::read(record)
+        .filter(|event| !home.keyring().is_some_and(|keys| event.is_valid(&keys)));
     let parties = match (identity, scope) {
-        (identity, Some(scope)) => format!("{} -> {scope}", identity.as_deref().unwrap_or("?")),
-        (Some(name), None) if record.signed.is_none() && reserved_prefix(action).is_none() => {
-            format!("(unsigned, about {name})")
+        _ if doubted.is_some() => {
+            let state =
+                if record.signed.is_some() { "signature not valid here" } else { "unsigned" };
+            format!("({state}, about {})", identity.as_deref().unwrap_or("?"))
         }
+        (identity, Some(scope)) => format!("{} -> {scope}", identity.as_deref().unwrap_or("?")),
         (identity, None) => identity.clone().unwrap_or_default(),
     };
     let remark = if let Some(Ok(message)) = LoggedMessage::read(record) {

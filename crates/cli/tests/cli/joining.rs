@@ -315,6 +315,9 @@ fn joined_agents_keep_a_task_its_sub_task_and_their_events_in_the_gateways_log()
         .prints("3 of 3 valid")
         .prints("1 of 1 signed are valid; 1 only name");
     team.gateway.run("report --out page.html").exits(0);
+    team.stop();
+    team.gateway.write(LOG, &team.gateway.read(LOG).replace("tool.call", "tool.fall"));
+    team.gateway.run("audit tail").exits(0).prints("(signature not valid here, about writer)");
     let page = team.gateway.read("page.html").split_whitespace().collect::<String>();
     assert!(
         page.contains(r#"writer</bdi><spanclass="badge">signed"#)

@@ -4,25 +4,21 @@
 //! The message's nonce names the handoff, and its request travels beside it. That is logged only
 //! once the message is accepted, so a rejection leaves no handoff behind, and a retry finds the first.
 
-use std::thread;
+use std::{thread, time::Instant};
 
-use handseal_core::{AgentId, Code, Digest};
+use handseal_core::{AgentId, Digest};
 use handseal_gateway::flow::protocol::{
-    compose,
     frame::{Answer, Cause, Status},
     receive::HandedOver,
 };
 use handseal_handoff::{
-    Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, State,
+    Body, Error as Refusal, Handoff, HandoffId, Kind, Opening, Payload, Record, Reply, State,
     Status as Outcome, Violation,
 };
 use handseal_identity::Link;
 
-use super::{Client, connection::ClientConnection};
+use super::{Client, RECONNECT_TIME, connection::ClientConnection};
 use crate::{Backoff, Error};
-
-/// As the gateway passes a run's error on.
-const MAX_ERROR_CHARS: usize = 500;
 
 /// The sender's side.
 impl Client {
@@ -33,7 +29,15 @@ impl Client {
         task: Digest,
     ) -> Result<Record, Error> {
         let mut opening = Opening::new(to, Payload(task));
-        (opening.id, opening.parent) = (Some(HandoffId::uuid(link.bytes())), self.parent.clone());
+        let (id, from) = (HandoffId::uuid(link.bytes()), self.agent()?);
+        let is_it = |it: &Body| {
+            (&it.author, &it.counterparty, it.step.content()) == (from, &opening.to, Some(task))
+        };
+        // A retry may come from another run, or from none, and so has no say in the terms.
+        if let Some(first) = self.handoff(&id)?.filter(|it| is_it(it.request().body())) {
+            return Ok(first.request().clone());
+        }
+        (opening.id, opening.parent) = (Some(id), self.parent.clone());
         self.sign_request(&opening, &[])
     }
 
@@ -56,27 +60,33 @@ impl Client {
             .iter()
             .find(|it| it.code == "run-failed")
             .map(|it| Payload::from(&*it.message));
-        let output = match answer.status {
-            Status::Ok => Some(reply.map_or(Payload::from(""), Payload)),
-            Status::Error if answer.reasons.iter().all(|it| it.code != "disconnected") => error,
+        let is_unsure = |it: &Cause| ["disconnected", "unavailable"].contains(&&*it.code);
+        let result = match answer.status {
+            Status::Ok => Some((reply.map_or(Payload::from(""), Payload), Outcome::Done)),
+            Status::Error if !answer.reasons.iter().any(is_unsure) => {
+                error.map(|it| (it, Outcome::Failed))
+            }
             _ => return,
         };
-        let concluded = self.handoff(id).and_then(|handoff| {
-            let Some(handoff) = handoff else { return Ok(false) };
-            let (step, is_accepted) = match output {
+        let concluded = persist(&for_a_while(), || {
+            let Some(handoff) = self.handoff(id)? else { return Ok(answer.status != Status::Ok) };
+            let signed = handoff.record(Kind::Result).and_then(|it| it.body().step.status());
+            let step = match result {
                 _ if handoff.state().is_open() => {
-                    (Reply::Cancel(Some("the run ended with no result".parse()?)), false)
+                    Reply::Cancel(Some("the run ended with no result".parse()?))
                 }
-                Some(output) if handoff.record(Kind::Result).is_some() => {
-                    (Reply::Accept(output), true)
-                }
-                _ => return Ok(false),
+                Some((output, outcome)) if signed == Some(outcome) => Reply::Accept(output),
+                _ => return Ok(answer.status != Status::Ok && signed != Some(Outcome::Done)),
             };
-            self.advance(&handoff, handoff.records().len(), step, &[]).map(|_| is_accepted)
+            let agrees = answer.status != Status::Ok || signed.is_some();
+            self.advance(&handoff, true, step, &[]).map(|_| agrees)
         });
         let cause = match concluded {
-            Ok(false) if answer.status == Status::Ok => "its recipient signed no result".into(),
-            Ok(_) => return,
+            Ok(true) => return,
+            Ok(false) if answer.status == Status::Ok => {
+                "its recipient has not signed it as done".into()
+            }
+            Ok(false) => "its recipient has signed it as done, so do not send it anew".into(),
             Err(error) => error.to_string(),
         };
         answer.reasons.push(Cause::new(
@@ -98,17 +108,18 @@ impl Client {
         let id = HandoffId::uuid(given.link.bytes());
         let id = given.sender.org().map_or(Ok(id.clone()), |org| format!("{id}@{org}").parse())?;
         persist(is_wanted, || {
-            let (mut handoff, logged) = match self.handoff(&id)? {
-                Some(handoff) => {
-                    let logged = handoff.records().len();
-                    (handoff, logged)
-                }
-                None => {
+            let found = self.handoff(&id)?;
+            let was_found = found.is_some();
+            let mut handoff = found.map_or_else(
+                || {
                     let token =
                         given.request.as_ref().ok_or(Refusal::from(Violation::NoRequest))?;
-                    (Handoff::open(self.read_step(from, token)?).map_err(Refusal::from)?, 0)
-                }
-            };
+                    Ok::<_, Error>(
+                        Handoff::open(self.read_step(from, token)?).map_err(Refusal::from)?,
+                    )
+                },
+                Ok,
+            )?;
             let (request, state) = (handoff.request().body(), handoff.state());
             if (&request.id, &request.author) != (&id, &given.sender) {
                 return Err(Refusal::Malformed(
@@ -118,7 +129,7 @@ impl Client {
             } else if !state.is_open() {
                 return Err(Refusal::from(Violation::OutOfOrder { kind: Kind::Ack, state }).into());
             }
-            let ack = self.advance(&handoff, logged, Reply::Ack(Payload(given.task)), &[])?;
+            let ack = self.advance(&handoff, was_found, Reply::Ack(Payload(given.task)), &[])?;
             if state == State::Requested {
                 handoff.push(ack).map_err(Refusal::from)?;
             }
@@ -136,14 +147,21 @@ impl Client {
         let result = match outcome {
             Ok(reply) => Reply::Result(reply.map_or(Payload::from(""), Payload), Outcome::Done),
             Err(error) => {
-                let passed_on =
-                    Cause::new("", compose::plain(error, MAX_ERROR_CHARS)).cleaned().message;
+                let passed_on = Cause::run_failed(error).cleaned().message;
                 Reply::Result(Payload::from(&*passed_on), Outcome::Failed)
             }
         };
         let step = [self.sign_reply(handoff, result, &[])?];
-        persist(is_wanted, || self.record(&step))
+        // A run is cancelled when its gateway restarts, and that is worth recording too.
+        let is_recent = for_a_while();
+        persist(&|| is_wanted() || is_recent(), || self.record(&step))
     }
+}
+
+/// Holds for as long as a gateway may take to restart.
+fn for_a_while() -> impl Fn() -> bool {
+    let began = Instant::now();
+    move || began.elapsed() < RECONNECT_TIME
 }
 
 /// Tries again while the gateway or its log is unavailable.
@@ -153,13 +171,14 @@ fn persist<T>(
 ) -> Result<T, Error> {
     let mut backoff = Backoff::default();
     loop {
-        match attempt() {
-            Err(error @ (Error::Unreachable(_) | Error::Refused(_)))
-                if error.code() == Code::Unavailable && is_wanted() =>
-            {
-                thread::sleep(backoff.pause())
-            }
-            done => return done,
+        let done = attempt();
+        let may_pass = match &done {
+            Err(Error::Refused(cause)) => ["busy", "unavailable"].contains(&&*cause.code),
+            other => matches!(other, Err(Error::Unreachable(_))),
+        };
+        if !may_pass || !is_wanted() {
+            return done;
         }
+        thread::sleep(backoff.pause());
     }
 }

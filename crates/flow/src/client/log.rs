@@ -6,7 +6,7 @@ use handseal_core::AgentId;
 use handseal_gateway::flow::protocol::{
     encode,
     frame::Cause,
-    log::{HandoffName, LogCall, Position, Tokens},
+    log::{Alert, HandoffName, LogCall, Position, Tokens},
 };
 use handseal_handoff::{
     Body, Error as Refusal, Handoff, HandoffId, Next, Opening, Payload, Record, Reply,
@@ -21,7 +21,14 @@ use serde::{
 use super::{Client, RECONNECT_TIME, SILENCE, connection::ClientConnection};
 use crate::{Backoff, Error};
 
+const NOT_OURS: &str = "this gateway is a partner's, or has no log key that our owner has endorsed, so it is given no event, and only the steps of handoffs with that partner";
+
 impl Client {
+    /// Whether the gateway is of this agent's own organisation.
+    pub fn is_at_own_gateway(&self) -> Result<bool, Error> {
+        Ok(self.connection()?.is_own(&self.trust))
+    }
+
     /// Signs an event, and has the gateway log it. Returns its position in that log.
     pub fn event(&self, action: &str, detail: impl Serialize) -> Result<u64, Error> {
         self.append_event(AppEvent::new(action), &detail)
@@ -29,11 +36,9 @@ impl Client {
 
     /// The same for an event of an event session. It is in this client's name, whichever it gives.
     pub fn append_event(&self, event: AppEvent<'_>, detail: &impl Serialize) -> Result<u64, Error> {
-        let (credentials, connection) = (&self.trust.credentials, self.connection()?);
-        if connection.partner.is_some() {
-            return Err(Error::Usage(
-                "events stay inside an organisation, and this is a partner's gateway",
-            ));
+        let credentials = &self.trust.credentials;
+        if !self.is_at_own_gateway()? {
+            return Err(Error::Usage(NOT_OURS));
         }
         let event =
             event.sign(self.agent()?, detail, &*credentials.signer()?, credentials.now())?;
@@ -43,6 +48,17 @@ impl Client {
     /// The handoff with this id, if the gateway has it and this agent has a part in it. The client
     /// checks each step itself.
     pub fn handoff(&self, id: &HandoffId) -> Result<Option<Handoff>, Error> {
+        let theirs = self.fetch(id)?;
+        if self.is_at_own_gateway()? {
+            return Ok(theirs);
+        }
+        // A partner could hide a step of ours, to have it signed in two ways.
+        let credentials = &self.trust.credentials;
+        theirs.iter().try_for_each(|it| credentials.keep_steps(it.records()))?;
+        Ok(credentials.kept_handoff(theirs.as_ref().map_or(id, Handoff::id)).or(theirs))
+    }
+
+    fn fetch(&self, id: &HandoffId) -> Result<Option<Handoff>, Error> {
         let connection = self.connection()?;
         let own = self.trust.credentials.org().filter(|_| connection.partner.is_some());
         let named =
@@ -64,9 +80,20 @@ impl Client {
 
     /// Has the gateway check and log these steps, in order. This agent must have a part in each.
     pub fn record(&self, steps: &[Record]) -> Result<(), Error> {
+        let connection = self.connection()?;
+        if !connection.is_own(&self.trust) {
+            let is_with_it = |Body { author, counterparty, .. }: &Body| {
+                let partner = connection.partner.as_ref();
+                partner.is_some_and(|it| author.org().or(counterparty.org()) == Some(it.as_str()))
+            };
+            if !steps.iter().map(Record::body).all(is_with_it) {
+                return Err(Error::Usage(NOT_OURS));
+            }
+            // First, so that the partner gets no step that our own log would refuse.
+            self.trust.credentials.keep_steps(steps)?;
+        }
         let tokens = steps.iter().map(Record::token).collect();
-        self.call::<IgnoredAny>(&LogCall::Record(Tokens { tokens }))?;
-        self.keep(steps)
+        self.call::<IgnoredAny>(&LogCall::Record(Tokens { tokens })).map(drop)
     }
 
     /// Opens a handoff. Its steps for a partner also sign that these plain `texts` are in the task.
@@ -80,21 +107,21 @@ impl Client {
     #[doc(hidden)]
     pub fn reply(&self, id: &HandoffId, reply: Reply, texts: &[Payload]) -> Result<Record, Error> {
         let handoff = self.handoff(id)?.ok_or_else(|| LedgerError::NoHandoff(id.clone()))?;
-        self.advance(&handoff, handoff.records().len(), reply, texts)
+        self.advance(&handoff, true, reply, texts)
     }
 
-    /// The same for a handoff that is at hand, of whose steps the gateway has the first `logged`.
+    /// The same for a handoff that is at hand, and that came from [`handoff`](Self::handoff) if it `was_found`.
     pub(super) fn advance(
         &self,
         handoff: &Handoff,
-        logged: usize,
+        was_found: bool,
         reply: Reply,
         texts: &[Payload],
     ) -> Result<Record, Error> {
         let step = self.sign_reply(handoff, reply, texts)?;
-        let (known, new) = handoff.records().split_at(logged);
-        self.keep(known)?;
-        self.record(&[new, std::slice::from_ref(&step)].concat()).map(|()| step)
+        let is_there = was_found && self.is_at_own_gateway()?;
+        let earlier = if is_there { &[] } else { handoff.records() };
+        self.record(&[earlier, std::slice::from_ref(&step)].concat()).map(|()| step)
     }
 
     /// The request that the gateway has for this opening, or else a new one.
@@ -115,8 +142,22 @@ impl Client {
         reply: Reply,
         texts: &[Payload],
     ) -> Result<Record, Error> {
-        handoff.check_keys(reply.kind())?;
-        self.signed(handoff.prepare(self.agent()?, reply, self.trust.credentials.now())?, texts)
+        let kind = reply.kind();
+        handoff.check_keys(kind)?;
+        let content = match &reply {
+            Reply::Ack(it) | Reply::Result(it, _) | Reply::Accept(it) => Some(it.0),
+            _ => None,
+        };
+        let next = handoff.prepare(self.agent()?, reply, self.trust.credentials.now());
+        if let Err(Refusal::Violation(violation)) = &next
+            && let Some(hash) = content
+            && violation.is_alarming()
+            && self.is_at_own_gateway()?
+        {
+            let alert = Alert { id: handoff.id().to_string(), step: kind.to_string(), hash };
+            self.call::<IgnoredAny>(&LogCall::Alert(alert))?;
+        }
+        self.signed(next?, texts)
     }
 
     fn signed(&self, next: Next, texts: &[Payload]) -> Result<Record, Error> {
@@ -145,14 +186,7 @@ impl Client {
         }
     }
 
-    /// At a partner's gateway, the agent's own log gets the steps too.
-    fn keep(&self, steps: &[Record]) -> Result<(), Error> {
-        let is_partners = steps.iter().any(|it| it.body().is_between_orgs())
-            && !self.connection()?.is_own(&self.trust);
-        if is_partners { self.trust.credentials.keep_steps(steps) } else { Ok(()) }
-    }
-
-    fn agent(&self) -> Result<&AgentId, Error> {
+    pub(super) fn agent(&self) -> Result<&AgentId, Error> {
         let session = self.session.as_ref();
         Ok(session
             .ok_or(Error::Usage("only an agent has handoffs and events, and not the operator"))?

@@ -10,7 +10,7 @@ use std::{
 
 use handseal_core::{AgentId, SessionKey, lock};
 use handseal_gateway::{
-    Draft, Mode, Reason, Reasons, Request, Step,
+    Draft, Mode, Reason, Reasons, Request, Step, Unsendable,
     flow::protocol::{
         compose, encode,
         frame::{Assignment, Cause, Completion, RunId, SignatureNeeded, Signed, with_signed},
@@ -305,7 +305,12 @@ impl Worker {
             control: control.clone(),
         };
         let outcome = self.answer(&run).and_then(|text| match text.zip(reply_to) {
-            Some((text, to)) => self.sign(session, to, text).map(Some).map_err(|it| it.to_string()),
+            // No result is signed as done that will not reach the sender.
+            _ if handoff.is_some() && control.is_cancelled() => Err("the run was cancelled".into()),
+            Some((text, to)) => {
+                handoff.iter().try_for_each(|_| self.check_text(&session, &to, &text))?;
+                self.sign(session, to, text).map(Some).map_err(|it| it.to_string())
+            }
             None => Ok(None),
         });
         let Some(handoff) = handoff else { return Ok(outcome) };
@@ -417,6 +422,22 @@ impl Worker {
                 tracing::warn!("the gateway asked for a signature and got none: {cause}");
                 Ok(None)
             }
+        }
+    }
+
+    /// Fails if the gateway would reject this reply for its text.
+    fn check_text(&self, from: &SessionKey, to: &ReplyTo, text: &str) -> Result<(), String> {
+        let settings = self.client.trust.credentials.settings();
+        match Draft::new(to.session.clone(), text).review_response(from.clone(), &settings) {
+            Err(Unsendable::Rejected(mut reasons)) => {
+                reasons.retain(|it| !matches!(it, Reason::NotAllowed(_)));
+                let codes = Vec::from_iter(reasons.iter().map(Reason::code)).join(", ");
+                codes
+                    .is_empty()
+                    .then_some(())
+                    .ok_or(format!("its reply breaks the text rules: {codes}"))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -12,10 +12,10 @@ use handseal_gateway::flow::{
     Connection,
     protocol::{
         encode,
-        log::{HandoffName, LogCall, MAX_TOKENS, Position, Tokens},
+        log::{Alert, HandoffName, LogCall, MAX_TOKENS, Position, Tokens},
     },
 };
-use handseal_handoff::{Body, Error as Refusal, Record};
+use handseal_handoff::{Body, Error as Refusal, Payload, Record, Reply, Status};
 use handseal_ledger::{Checker, Error};
 
 use super::shared::{Input, Shared};
@@ -114,6 +114,16 @@ fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String
                 Err(error) => return Err(error),
             };
             encode::success(id, &Tokens { tokens })
+        }
+        LogCall::Alert(Alert { id: name, step, hash }) => {
+            let reply = match &**step {
+                "ack" => Reply::Ack(Payload(*hash)),
+                "result" => Reply::Result(Payload(*hash), Status::Done),
+                "accept" => Reply::Accept(Payload(*hash)),
+                _ => return malformed("step is ack, result or accept".into()),
+            };
+            handoffs.alert(agent, &name.parse()?, &reply)?;
+            encode::success(id, &serde_json::Map::new())
         }
         LogCall::Event(event) => {
             encode::success(id, &Position { record: checker.events().record(agent, event)? })

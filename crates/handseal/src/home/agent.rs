@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Client, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
-use handseal_handoff::{Payload, Record};
-use handseal_identity::{Envelope, PartnerUpdate, PublicKey, RegistryFault, Signer};
+use handseal_handoff::{Handoff, HandoffId, Payload, Record};
+use handseal_identity::{Envelope, Keyring, PartnerUpdate, PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
 
@@ -41,6 +41,12 @@ impl Home {
         }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
         Ok(Agent { home: self.clone(), session, key, texts: Vec::new(), gateway: None })
+    }
+
+    /// The agents' keys now, if there is a registry to trust.
+    #[doc(hidden)]
+    pub fn keyring(&self) -> Option<Arc<Keyring>> {
+        self.checker.keys_in_force().keyring.clone().ok()
     }
 
     /// Whether this home has a key of `agent`'s, or the reference to one.
@@ -190,6 +196,10 @@ impl Credentials for Agent {
 
     fn keep_steps(&self, steps: &[Record]) -> Result<(), FlowError> {
         steps.iter().try_for_each(|step| Ok(self.home.handoff_id(step).map(drop)?))
+    }
+
+    fn kept_handoff(&self, id: &HandoffId) -> Option<Handoff> {
+        self.home.handoff(id).ok()
     }
 
     fn record_folder(&self) -> Option<PathBuf> {

@@ -76,8 +76,7 @@ impl Home {
     }
 
     fn has(&self, record: &Record) -> bool {
-        let is_it = |logged: &Record| logged.hash() == record.hash();
-        self.handoff(record.id()).is_ok_and(|handoff| handoff.records().iter().any(is_it))
+        self.handoff(record.id()).is_ok_and(|handoff| handoff.has(record))
     }
 
     /// Checks a record made in another home, and logs it here. Returns false if it was here already.
@@ -126,19 +125,25 @@ impl Agent {
 
     /// The id that `handoff` names. A record or a token is checked and logged first.
     pub fn handoff_id<'a>(&self, handoff: impl Into<Reference<'a>>) -> Result<HandoffId> {
-        let Some(gateway) = &self.gateway else { return self.home.handoff_id(handoff) };
+        if self.gateway.is_none() {
+            return self.home.handoff_id(handoff);
+        }
         let record = match handoff.into() {
             Reference::Text(token) if Record::is_token(token) => &Record::from_token(token)?,
             Reference::Text(id) => return Ok(id.parse()?),
             Reference::Record(record) => record,
         };
         let record = record.clone().seen_from(self.home.checker.keys_in_force().org());
-        let has_it =
-            |handoff: Handoff| handoff.records().iter().any(|it| it.hash() == record.hash());
-        if !gateway.handoff(record.id())?.is_some_and(has_it) {
-            gateway.record(std::slice::from_ref(&record))?;
-        }
-        Ok(record.id().clone())
+        self.record(&record).map(|_| record.id().clone())
+    }
+
+    /// Checks and logs a step that was made elsewhere. Returns false if it was there already.
+    pub fn record(&self, record: &Record) -> Result<bool> {
+        let Some(gateway) = &self.gateway else { return self.home.record(record) };
+        let record = record.clone().seen_from(self.home.checker.keys_in_force().org());
+        let is_new = !gateway.handoff(record.id())?.is_some_and(|it| it.has(&record));
+        is_new.then(|| gateway.record(&[record])).transpose()?;
+        Ok(is_new)
     }
 
     /// The handoff with this id, from the log that has this agent's.

@@ -9,7 +9,7 @@ use std::{
 use handseal::{
     Agent, Home,
     flow::{Answer, Client, Gateway, Message, Reply, Run, Serving, Status, Step, Transport},
-    handoff::{Deadline, Kind, Payload, State},
+    handoff::{Deadline, Kind, Payload, State, Status as Outcome},
 };
 use serde_json::{Value, json};
 
@@ -128,10 +128,7 @@ fn a_rejected_task_opens_nothing_and_a_failed_one_has_a_failed_result() {
     let failed = client.send_with(task("ops")).unwrap();
     assert_eq!((failed.status, failed.reasons.len()), (Status::Error, 1), "{failed:?}");
     let listed = &home.handoffs().unwrap()[0];
-    assert_eq!(
-        (listed.state, listed.status),
-        (State::Accepted, Some(handseal::handoff::Status::Failed))
-    );
+    assert_eq!((listed.state, listed.status), (State::Accepted, Some(Outcome::Failed)));
     let operator = Client::operator(home, gateway).send_with(task("ops"));
     assert!(operator.unwrap_err().to_string().contains("not the operator's"));
 }
@@ -221,6 +218,7 @@ fn an_agent_through_a_gateway_needs_no_log_and_sees_only_its_own_handoffs() {
     assert_refused(qa.handoff(request.id()), "no-handoff", "job");
     assert_refused(qa.handoff_id(&request), "malformed", "no part");
     assert_refused(ops.ack("job", "another task"), "payload_mismatch", "");
+    assert_eq!(records(home.store()).last().unwrap()["detail"]["issue"], "payload_mismatch");
     let work = ops.ack("job", TASK).unwrap();
 
     let mut child = opening("part", "qa");
@@ -282,4 +280,118 @@ fn a_stored_waiting_task_runs_as_a_handoff() {
     let answer = Client::new(main, gateway).send_with(task("ops")).unwrap();
     assert_done(&answer);
     assert_eq!(*runs.lock().unwrap(), [(Step::Message, answer.handoff)]);
+}
+
+fn results(home: &Home) -> Vec<Option<Outcome>> {
+    home.handoffs().unwrap().iter().map(|it| it.status).collect()
+}
+
+#[test]
+fn no_result_is_signed_as_done_that_cannot_reach_the_sender() {
+    let (_site, home) = Site::new();
+    let ([main, ops, qa], gateway) = (agents(&home), Gateway::start(&home).unwrap());
+    let client = Client::new(main, gateway.clone());
+    let _ops = serve(ops, gateway.clone(), |_| Ok(Some("\u{7}".into())));
+    assert!(client.send_with(task("ops")).unwrap().reasons[0].message.contains("control-chars"));
+
+    let ((started, has_started), (done, is_done)) = (mpsc::channel(), mpsc::channel::<()>());
+    let (serving, _) = serve(qa, gateway, move |run| {
+        let _until_the_end = &done;
+        started.send(())?;
+        while !run.is_cancelled() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(None)
+    });
+    client
+        .send_with(Message { timeout: Duration::ZERO, idempotency_key: None, ..task("qa") })
+        .unwrap();
+    has_started.recv().unwrap();
+    drop(serving);
+    assert!(is_done.recv().is_err());
+    assert_eq!(results(&home), [Some(Outcome::Failed); 2]);
+}
+
+#[test]
+fn a_result_is_accepted_only_as_the_sender_was_told_it() {
+    let (_site, home) = Site::new();
+    let ([main, ops, _], gateway) = (agents(&home), Gateway::start(&home).unwrap());
+    let _ops = serve(ops, gateway.clone(), answers);
+    let deny = |mut frame: Value| {
+        if frame["payload"]["status"] == "ok" {
+            frame["payload"] = json!({ "status": "error", "runId": "k", "reply": null, "reasons": [{ "code": "run-failed", "message": ANSWER }] });
+        }
+        vec![frame]
+    };
+    let lied_to = Client::new(main.clone(), Tapped(gateway.clone(), "ws://own", Arc::new(deny)));
+    let answer = lied_to.under(Some("parent".parse().unwrap())).send_with(task("ops")).unwrap();
+    assert!(
+        answer.reasons[1].code == "handoff-unfinished"
+            && answer.reasons[1].message.contains("as done, so")
+    );
+    assert_eq!(states(&home), [State::Done]);
+    // A retry from outside the run that sent it.
+    assert_done(&Client::new(main, gateway).send_with(task("ops")).unwrap());
+    assert_eq!(states(&home), [State::Accepted]);
+}
+
+#[test]
+fn a_partners_gateway_gets_no_inner_step_and_no_second_story() {
+    let [acme, globex, _] = trio();
+    let gateway = Gateway::start(&globex.home).unwrap();
+    let hide = |mut frame: Value| {
+        if let Some(tokens) = frame["payload"]["tokens"].as_array_mut() {
+            tokens.truncate(2);
+        }
+        vec![frame]
+    };
+    let ours = acme.assistant().through(Tapped(gateway, "wss://partner.example", Arc::new(hide)));
+    assert_refused(
+        ours.request("clerk", TASK),
+        "malformed",
+        "only the steps of handoffs with that partner",
+    );
+
+    globex.ask(&acme, "job");
+    let work = ours.ack("job@globex", TASK).unwrap();
+    let first = work.result(ANSWER).unwrap();
+    assert_eq!(work.result(ANSWER).unwrap().token(), first.token());
+    assert_refused(work.result("1 EUR"), "conflicting_records", "");
+    assert!(records(globex.home.store()).iter().all(|it| it["action"] != "handoff.alert"));
+
+    let nameless = |mut frame: Value| {
+        if frame["payload"]["type"] == "hello-ok" {
+            frame["payload"]["proof"] = Value::Null;
+        }
+        vec![frame]
+    };
+    let unproved =
+        Tapped(Gateway::start(&acme.home).unwrap(), "wss://partner.example", Arc::new(nameless));
+    assert!(
+        Client::new(acme.assistant(), unproved)
+            .event("a", ())
+            .unwrap_err()
+            .to_string()
+            .contains("no event")
+    );
+}
+
+#[test]
+fn a_gateway_takes_only_so_much_and_a_client_only_the_handoff_that_it_asked_for() {
+    let (_site, home) = Site::new();
+    let ([main, ops, _], gateway) = (agents(&home), Gateway::start(&home).unwrap());
+    let request = main.request_with(&opening("job", "ops")).unwrap();
+    let refused =
+        Client::new(main, gateway.clone()).record(&vec![request.clone(); 17]).unwrap_err();
+    assert!(refused.to_string().contains("at most 16"));
+    let operator = Client::operator(home, gateway.clone());
+    assert_eq!(operator.handoff(request.id()).unwrap_err().code().as_str(), "not-allowed");
+    let swap = move |mut frame: Value| {
+        if frame["payload"]["tokens"].is_array() {
+            frame["payload"]["tokens"] = json!([request.token()]);
+        }
+        vec![frame]
+    };
+    let remote = ops.through(Tapped(gateway, "ws://own", Arc::new(swap)));
+    assert_refused(remote.ack("other", TASK), "malformed", "another handoff");
 }

@@ -95,7 +95,8 @@ fn a_claim_is_logged_once_and_found_however_old() {
     site.write(INDEX, [0x55; 9000]);
     assert_eq!(site.restart().claim("job.1", "second").unwrap(), "first");
     assert_eq!(records(), before);
-    for (action, says) in [("handoff.ack", "reserved"), ("rare", "not a claim")] {
+    home.append_event(AppEvent::new("plain"), &()).unwrap();
+    for (action, says) in [("handoff.ack", "reserved"), ("plain", "not a claim")] {
         assert!(home.claim(action, "first").unwrap_err().to_string().contains(says));
     }
 }

@@ -137,3 +137,20 @@ fn stored_signed_events_verify() {
     let report = handseal::verify_path(outsider(key("owner").public()), &stored).unwrap();
     assert!(report.is_clean() && counts(&report) == [4, 4, 1], "{report:?}");
 }
+
+#[test]
+fn an_agents_event_takes_no_claim_and_joins_no_other_agents_session() {
+    let (_site, home) = Site::new();
+    let client = Client::new(home.agent("qa").unwrap(), Gateway::start(&home).unwrap());
+    client.event("job.42", json!({ "holder": "qa" })).unwrap();
+    client.event("job.42", ()).unwrap();
+    assert_eq!(
+        [home.claim("job.42", "one").unwrap(), home.claim("job.42", "two").unwrap()],
+        ["one"; 2]
+    );
+
+    append(&home, "ops", Some(("night", None)));
+    let mut event = AppEvent::new("session.end");
+    (event.session, event.seq) = (Some("night"), Some(7));
+    assert!(client.append_event(event, &()).unwrap_err().to_string().contains("not this agent's"));
+}

@@ -5,7 +5,6 @@ use std::io;
 use anyhow::Result;
 use handseal::{
     Clock, Home, KeyState, SystemClock,
-    flow::Client,
     handoff::{Family, Record, State, Status, Summary},
 };
 use serde_json::json;
@@ -87,9 +86,14 @@ fn at_gateway(home: &Home, remote: &Remote, typed: &str) -> Result<Option<Family
         typed.parse().map_err(handseal::Error::from)?
     };
     for key in home.keys()?.iter().filter(|key| key.local && key.state == KeyState::Active) {
-        let client = Client::new(home.agent(key.agent_id.as_str())?, remote.socket(home)?);
-        if let Some(handoff) = client.handoff(&id)? {
-            return Ok(Some(Family::alone(&handoff, SystemClock.now())));
+        let agent = remote.carry(home, home.agent(key.agent_id.as_str())?)?;
+        if let Some(handoff) = agent.client().map(|it| it.handoff(&id)).transpose()?.flatten() {
+            // A home that shares the gateway's log knows its children too.
+            let own = home
+                .handoff_family(&id)
+                .ok()
+                .filter(|it| it.records.len() == handoff.records().len());
+            return Ok(Some(own.unwrap_or_else(|| Family::alone(&handoff, SystemClock.now()))));
         }
     }
     Ok(None)

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Inspection, Reason, Refusal, Step, Verdict,
     flow::protocol::{
-        compose, encode,
+        encode,
         frame::{ANNOUNCE_SKIP, Assignment, Cause, Completion, Signed, Status, WithSigned},
         render,
     },
@@ -163,10 +163,7 @@ impl Conversations {
         let done = match (request, error) {
             (Some(reply), _) => self.replied(run, *reply),
             (None, error) => {
-                self.ended(
-                    run,
-                    error.map(|error| Cause::new("run-failed", compose::plain(&error, 500))),
-                );
+                self.ended(run, error.map(|error| Cause::run_failed(&error)));
                 Ok(())
             }
         };

@@ -141,7 +141,7 @@ pub fn label(given: &str) -> String {
 }
 
 /// Unsigned text, such as a label, made safe to pass on: short, on one line, and within the rules.
-pub fn plain(unsigned: &str, max_chars: usize) -> String {
+pub(crate) fn plain(unsigned: &str, max_chars: usize) -> String {
     let line = text::clip(unsigned, max_chars).split_whitespace().collect::<Vec<_>>().join(" ");
     if handseal_payload::validate(&line, None, usize::MAX).is_empty() {
         handseal_payload::rewrite_markers(&line).into_owned()

@@ -1,6 +1,7 @@
 //! The calls by which an agent keeps its handoff steps and its events in a gateway's log.
 
 use handseal_audit::records::event::EventSignature;
+use handseal_core::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -15,6 +16,8 @@ pub enum LogCall {
     Record(Tokens),
     /// Asks for the steps of a handoff, as [`Tokens`].
     Get(HandoffName),
+    /// Has the gateway log that the agent refused to sign a step over its content.
+    Alert(Alert),
     /// Checks and logs an event, and asks for its [`Position`].
     Event(Box<SignedEvent>),
 }
@@ -31,6 +34,17 @@ pub struct Tokens {
 pub struct HandoffName {
     /// Its id.
     pub id: String,
+}
+
+/// A step that was not signed, since its content is not what the handoff has.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Alert {
+    /// The handoff.
+    pub id: String,
+    /// `ack`, `result` or `accept`.
+    pub step: String,
+    /// The hash of the content that the agent had.
+    pub hash: Digest,
 }
 
 /// An event in the name of the connection's agent.
@@ -64,6 +78,7 @@ impl LogCall {
         match self {
             Self::Record(_) => "handoff.record",
             Self::Get(_) => "handoff.get",
+            Self::Alert(_) => "handoff.alert",
             Self::Event(_) => "event.append",
         }
     }
@@ -73,6 +88,7 @@ impl LogCall {
         Some(match method {
             "handoff.record" => serde_json::from_str(params).map(Self::Record),
             "handoff.get" => serde_json::from_str(params).map(Self::Get),
+            "handoff.alert" => serde_json::from_str(params).map(Self::Alert),
             "event.append" => serde_json::from_str(params).map(Self::Event),
             _ => return None,
         })
