@@ -458,6 +458,8 @@ impl Client {
                     Ok(payload) => with_signed(payload.get()).map_err(|_| was_accepted)?,
                     Err(failure) => (failure.details, Signed::default()),
                 };
+            // A message that the gateway rejects opens no handoff.
+            let handoff = handoff.filter(|_| was_accepted || answer.status != Status::Rejected);
             was_accepted = answer.status == Status::Accepted;
             handoff.iter().filter(|_| was_accepted).for_each(|request| self.note_accepted(request));
             if !was_accepted || wait.is_zero() {

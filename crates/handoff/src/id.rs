@@ -2,8 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use handseal_core::OrgName;
-use handseal_identity::{NoRandomness, random};
+use handseal_core::{AgentId, OrgName};
+use handseal_identity::{Link, NoRandomness, random};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -23,8 +23,13 @@ impl HandoffId {
         random().map(Self::uuid)
     }
 
-    /// The UUID that has these bytes, but for the bits of its version.
-    pub fn uuid(bytes: [u8; 16]) -> Self {
+    /// The id here of the handoff whose task is `sender`'s message with this link.
+    pub fn of_message(link: Link, sender: &AgentId) -> Result<Self, Error> {
+        let id = Self::uuid(link.bytes());
+        sender.org().map_or(Ok(id.clone()), |org| format!("{id}@{org}").try_into())
+    }
+
+    fn uuid(bytes: [u8; 16]) -> Self {
         Self(
             uuid::Builder::from_random_bytes(bytes)
                 .into_uuid()

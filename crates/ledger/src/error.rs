@@ -102,7 +102,7 @@ pub enum Error {
     Handoff(#[from] handseal_handoff::Error),
     /// The log has no handoff with this id.
     #[error(
-        "there is no handoff {0} here: check the id or, if it began in another home, give its token"
+        "there is no handoff {0} here: check the id. If it began in another home, give its token; if it is in a gateway's log, give --gateway, or in a program use the agent's `through`"
     )]
     NoHandoff(handseal_handoff::HandoffId),
     /// The policy does not let the requester hand work to that agent.

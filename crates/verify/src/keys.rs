@@ -45,6 +45,14 @@ impl KeysPass {
         self.trusted.at(time)
     }
 
+    /// Only a signed record moves time on. A fast clock rejects every message, and the dates of those
+    /// rejections must not bring a later revocation forward.
+    pub(crate) fn pass_signed(&mut self, is_signed: bool, time: Timestamp) {
+        if is_signed {
+            self.at(time);
+        }
+    }
+
     pub(crate) fn judge(
         &mut self,
         at: u64,

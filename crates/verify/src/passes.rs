@@ -114,7 +114,7 @@ impl Passes {
             observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
         };
         if let Some(event) = event.filter(|_| at < self.vouched_until) {
-            self.keys.at(time);
+            self.keys.pass_signed(event.signed.is_some(), time);
             let keys = self.keys.trusted.current();
             let vouch = |agent: &_, key| {
                 self.partners.vouch(
@@ -129,7 +129,8 @@ impl Passes {
         match content {
             _ if at >= self.vouched_until => {}
             Content::Message(message) => {
-                let keys = self.keys.at(time);
+                self.keys.pass_signed(message.iter().any(|it| it.envelope().is_some()), time);
+                let keys = self.keys.trusted.current();
                 let mut valid = self.messages.judge(at, time, &message, keys, &mut self.rules);
                 if let Some(envelope) = message
                     .iter()

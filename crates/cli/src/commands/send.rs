@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use handseal::flow::{Client, Message, Status};
+use handseal::{
+    flow::{Client, Message, Status},
+    handoff::HandoffId,
+};
 
 use crate::{
     Exit, Location, input,
@@ -61,13 +64,19 @@ impl Send {
         let socket = self.remote.socket(&home)?;
         let _polling = network::Following::partners(&home, &self.remote.certificates)?;
         let from = (!self.operator).then(|| network::sender(self.from)).transpose()?;
+        // Said first, since only this key fetches the result once the wait is interrupted.
+        let drawn =
+            (self.handoff && self.idempotency_key.is_none()).then(HandoffId::random).transpose()?;
+        drawn.iter().for_each(|key| {
+            output::remark(format_args!("sending under the idempotency key {key}"))
+        });
         let message = Message {
             context: self.context.map(|context| self.cleaning.apply(&context)),
             sibling: self.sibling.then(Vec::new),
             timeout: self.timeout,
             once: self.once,
             handoff: self.handoff,
-            idempotency_key: self.idempotency_key,
+            idempotency_key: self.idempotency_key.or(drawn.map(|key| key.to_string())),
             ..Message::new(&self.to, input::message(self.text, self.cleaning, &home)?)
         };
         let client = match from {

@@ -29,7 +29,8 @@ impl Client {
         task: Digest,
     ) -> Result<Record, Error> {
         let mut opening = Opening::new(to, Payload(task));
-        let (id, from) = (HandoffId::uuid(link.bytes()), self.agent()?);
+        let from = self.agent()?;
+        let id = HandoffId::of_message(link, from)?;
         let is_it = |it: &Body| {
             (&it.author, &it.counterparty, it.step.content()) == (from, &opening.to, Some(task))
         };
@@ -51,9 +52,6 @@ impl Client {
 
     /// Accepts the result in `answer`, whose reply has the hash `reply`, or withdraws a task that will get none.
     pub(super) fn conclude(&self, id: &HandoffId, answer: &mut Answer, reply: Option<Digest>) {
-        if answer.status == Status::Rejected {
-            return;
-        }
         answer.handoff = Some(id.to_string());
         let error = answer
             .reasons
@@ -66,14 +64,17 @@ impl Client {
             Status::Error if !answer.reasons.iter().any(is_unsure) => {
                 error.map(|it| (it, Outcome::Failed))
             }
+            // Its recipient refused it, after the gateway had accepted it.
+            Status::Rejected => None,
             _ => return,
         };
+        let why = answer.reasons.first().map_or("the run ended without one", |it| &it.code);
         let concluded = persist(&for_a_while(), || {
             let Some(handoff) = self.handoff(id)? else { return Ok(answer.status != Status::Ok) };
             let signed = handoff.record(Kind::Result).and_then(|it| it.body().step.status());
             let step = match result {
                 _ if handoff.state().is_open() => {
-                    Reply::Cancel(Some("the run ended with no result".parse()?))
+                    Reply::Cancel(Some(format!("no result came: {why}").parse()?))
                 }
                 Some((output, outcome)) if signed == Some(outcome) => Reply::Accept(output),
                 _ => return Ok(answer.status != Status::Ok && signed != Some(Outcome::Done)),
@@ -105,8 +106,7 @@ impl Client {
         given: &HandedOver,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Handoff, Error> {
-        let id = HandoffId::uuid(given.link.bytes());
-        let id = given.sender.org().map_or(Ok(id.clone()), |org| format!("{id}@{org}").parse())?;
+        let id = HandoffId::of_message(given.link, &given.sender)?;
         persist(is_wanted, || {
             let found = self.handoff(&id)?;
             let was_found = found.is_some();

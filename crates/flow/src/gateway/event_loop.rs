@@ -12,6 +12,7 @@ use handseal_gateway::flow::{
     Connection, Conversations,
     protocol::{encode, handshake::Peer},
 };
+use handseal_handoff::HandoffId;
 use handseal_ledger::KeysInForce;
 
 use super::{
@@ -160,6 +161,10 @@ impl EventLoop {
         match (input, &mut self.role) {
             (Input::Relayed(packet), _) => self.relayed(packet),
             (Input::Response(connection, frame), _) => self.send(connection, frame),
+            (Input::Cancelled(requester, id), _) => self.with_conversations(|conversations| {
+                let names = |link| HandoffId::of_message(link, &requester).is_ok_and(|it| it == id);
+                conversations.cancel_task(&requester, names)
+            }),
             (Input::WaitUntilIdle(done), _) => self.idle_waiters.push(done),
             (Input::Stop(grace), _) => {
                 self.stop_at = Some(Instant::now() + grace.min(MAX_GRACE));

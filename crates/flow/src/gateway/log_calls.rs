@@ -15,8 +15,8 @@ use handseal_gateway::flow::{
         log::{Alert, HandoffName, LogCall, MAX_TOKENS, Position, Tokens},
     },
 };
-use handseal_handoff::{Body, Error as Refusal, Payload, Record, Reply, Status};
-use handseal_ledger::{Checker, Error};
+use handseal_handoff::{Body, Error as Refusal, Kind, Payload, Record, Reply, Status};
+use handseal_ledger::Error;
 
 use super::shared::{Input, Shared};
 
@@ -45,7 +45,7 @@ impl LogCalls {
         let counts = waiting.clone();
         let work = move || {
             for job in queue.iter().take_while(|_| lock(&counts).is_some()) {
-                let frame = answer(&shared.checker, &job).unwrap_or_else(|error| {
+                let frame = answer(&shared, &job).unwrap_or_else(|error| {
                     encode::refusal(
                         &job.id,
                         error.code().as_str(),
@@ -87,7 +87,10 @@ impl Drop for LogCalls {
     }
 }
 
-fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String, Error> {
+fn answer(
+    Shared { checker, inputs, .. }: &Shared,
+    Job { agent, id, call, .. }: &Job,
+) -> Result<String, Error> {
     let is_party = |body: &Body| [&body.author, &body.counterparty].contains(&agent);
     let (handoffs, malformed) = (checker.handoffs(), |cause| Err(Refusal::Malformed(cause).into()));
     Ok(match call {
@@ -101,6 +104,10 @@ fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String
                     return malformed(format!("\"{agent}\" has no part in that handoff"));
                 }
                 handoffs.record(&record)?;
+                if record.body().step.kind() == Kind::Cancel {
+                    let _ = inputs
+                        .send(Input::Cancelled(record.body().author.clone(), record.id().clone()));
+                }
             }
             encode::success(id, &serde_json::Map::new())
         }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use handseal_core::lock;
+use handseal_core::{AgentId, lock};
 use handseal_gateway::{
     Settings,
     flow::{
@@ -21,6 +21,7 @@ use handseal_gateway::{
         },
     },
 };
+use handseal_handoff::HandoffId;
 use handseal_identity::Nonce;
 use handseal_ledger::{Checker, KeysInForce};
 
@@ -44,6 +45,8 @@ pub(super) enum Input {
     Unread(Connection, String, Box<dyn Send>),
     /// The answer to a call that needed only the log.
     Response(Connection, String),
+    /// This requester's cancel of this handoff is in the log.
+    Cancelled(AgentId, HandoffId),
     Disconnected(Connection),
     Relayed(Packet),
     WaitUntilIdle(mpsc::Sender<()>),

@@ -124,9 +124,10 @@ fn a_rejected_task_opens_nothing_and_a_failed_one_has_a_failed_result() {
     let away = client.send_with(task("ops")).unwrap();
     assert_eq!((away.status, away.handoff, states(&home)), (Status::Rejected, None, vec![]));
 
-    let _ops = serve(ops, gateway.clone(), |_| Err("no\n  [paper] é".into()));
+    let _ops = serve(ops, gateway.clone(), |_| Err("\u{1b}[31mno\n  [paper] é".into()));
     let failed = client.send_with(task("ops")).unwrap();
     assert_eq!((failed.status, failed.reasons.len()), (Status::Error, 1), "{failed:?}");
+    assert_eq!(failed.reasons[0].message, "no [paper] é");
     let listed = &home.handoffs().unwrap()[0];
     assert_eq!((listed.state, listed.status), (State::Accepted, Some(Outcome::Failed)));
     let operator = Client::operator(home, gateway).send_with(task("ops"));
@@ -142,7 +143,7 @@ fn a_waiting_task_shows_as_open_and_never_starts_once_it_is_cancelled() {
     let (_ops, runs) = serve(ops, gateway.clone(), move |run| {
         held.lock().unwrap().recv().map_or_else(|_| answers(run), |()| Ok(None))
     });
-    let client = Client::new(main.clone(), gateway.clone());
+    let client = Client::new(main.clone(), gateway);
     let send = |key: &str, seconds| {
         let timeout = Duration::from_secs(seconds);
         client
@@ -151,7 +152,7 @@ fn a_waiting_task_shows_as_open_and_never_starts_once_it_is_cancelled() {
     };
     let (first, second) = (send("1", 0), send("2", 0));
     assert_eq!((first.status, states(&home)[1]), (Status::Accepted, State::Requested));
-    main.through(gateway).cancel(&second.handoff.unwrap(), None).unwrap();
+    main.cancel(&second.handoff.unwrap(), None).unwrap();
     drop(go_on);
 
     assert_done(&send("1", 60));
@@ -394,4 +395,38 @@ fn a_gateway_takes_only_so_much_and_a_client_only_the_handoff_that_it_asked_for(
     };
     let remote = ops.through(Tapped(gateway, "ws://own", Arc::new(swap)));
     assert_refused(remote.ack("other", TASK), "malformed", "another handoff");
+}
+
+#[test]
+fn a_cancel_at_the_gateway_stops_the_run_and_a_refusal_by_the_recipient_closes_the_handoff() {
+    let (_site, home) = Site::new();
+    let ([main, ops, qa], gateway) = (agents(&home), Gateway::start(&home).unwrap());
+    let (tell, told) = mpsc::channel();
+    let _ops = serve(ops, gateway.clone(), move |run| {
+        tell.send(run.handoff.clone())?;
+        while !run.is_cancelled() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(tell.send(None).map(|()| None)?)
+    });
+    let (client, patience) = (Client::new(main.clone(), gateway.clone()), Duration::from_secs(60));
+    std::thread::scope(|scope| {
+        let sent = scope.spawn(|| client.send_with(task("ops")).unwrap());
+        main.through(gateway.clone())
+            .cancel(&told.recv_timeout(patience).unwrap().unwrap(), None)
+            .unwrap();
+        assert_eq!(told.recv_timeout(patience), Ok(None));
+        assert!(sent.join().unwrap().reasons[0].message.contains("its handoff was cancelled"));
+    });
+
+    let alter = |mut frame: Value| {
+        if frame["event"] == "run" {
+            frame["payload"]["request"]["params"]["message"] = "other".into();
+        }
+        vec![frame]
+    };
+    let _qa = serve(qa, Tapped(gateway, "ws://own", Arc::new(alter)), answers);
+    let answer = client.send_with(Message { idempotency_key: None, ..task("qa") }).unwrap();
+    assert!(answer.status == Status::Rejected && answer.handoff.is_some(), "{answer:?}");
+    assert_eq!(states(&home), [State::Cancelled; 2]);
 }

@@ -154,3 +154,20 @@ fn an_agents_event_takes_no_claim_and_joins_no_other_agents_session() {
     (event.session, event.seq) = (Some("night"), Some(7));
     assert!(client.append_event(event, &()).unwrap_err().to_string().contains("not this agent's"));
 }
+
+#[test]
+fn what_nobody_signed_on_a_fast_clock_brings_no_revocation_forward() {
+    let (site, home) = Site::new();
+    let stale = hello(&home);
+    site.wait(3600);
+    assert_rejected(&home.check(stale), "stale");
+    append(&home, "stranger", None);
+    site.clock.set(START);
+    append(&home, "ops", None);
+    site.wait(20);
+    // As an owner elsewhere would, who knows nothing of that clock.
+    home.revoke_key(&id("ops"), None, Some(START.after(std::time::Duration::from_secs(10))))
+        .unwrap();
+    let report = home.verify().unwrap();
+    assert_eq!((counts(&report), issues(&report)), ([1, 1, 1], vec![]));
+}

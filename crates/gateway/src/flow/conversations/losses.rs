@@ -1,6 +1,9 @@
 //! Runs that do not end by themselves. One that may have started is cut short, and keeps its
 //! idempotency key. One that cannot have is dropped, and a retry runs.
 
+use handseal_core::AgentId;
+use handseal_identity::{Binding, Envelope, Link};
+
 use super::{
     Conversations,
     note::Note,
@@ -39,6 +42,23 @@ impl Conversations {
         }
         self.note(loss(&run, "was cut short", cause));
         self.ended(run, Some(Cause::new("cut-short", cause)));
+    }
+
+    /// Ends the run of `requester`'s message whose link `names` a handoff that has been cancelled.
+    pub fn cancel_task(&mut self, requester: &AgentId, names: impl Fn(Link) -> bool) {
+        let is_it = |run: &&Run| {
+            let binding = run.message.request.envelope().ok().and_then(Envelope::binding);
+            run.message.sender.as_ref() == Some(requester)
+                && matches!(binding, Some(Binding::Handoff(link)) if names(link))
+        };
+        let Some((id, session)) =
+            self.runs.iter().find(is_it).map(|run| (run.id, run.session.clone()))
+        else {
+            return;
+        };
+        self.cut(id, "its handoff was cancelled");
+        self.drain_queue(&session, true);
+        self.dispatch(session.agent());
     }
 
     /// Logs a run that never started, tells whoever waits, and frees its idempotency key.

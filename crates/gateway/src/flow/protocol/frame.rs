@@ -136,7 +136,10 @@ impl Cause {
 
     /// A run's `error`, as a gateway passes it on to the sender.
     pub fn run_failed(error: &str) -> Self {
-        Self::new("run-failed", super::compose::plain(error, 500))
+        Self::new(
+            "run-failed",
+            super::compose::plain(&handseal_payload::clean(&text::clip(error, 500)), 500),
+        )
     }
 
     /// A cause that the other end of a connection gave, made safe to pass on.
