@@ -12,11 +12,11 @@ use handseal_gateway::flow::{
     Connection,
     protocol::{
         encode,
-        log::{HandoffName, LogCall, MAX_TOKENS, Position, Tokens},
+        log::{Alert, HandoffName, LogCall, MAX_TOKENS, Position, Tokens},
     },
 };
-use handseal_handoff::{Body, Error as Refusal, Record};
-use handseal_ledger::{Checker, Error};
+use handseal_handoff::{Body, Error as Refusal, Kind, Payload, Record, Reply, Status};
+use handseal_ledger::Error;
 
 use super::shared::{Input, Shared};
 
@@ -45,7 +45,7 @@ impl LogCalls {
         let counts = waiting.clone();
         let work = move || {
             for job in queue.iter().take_while(|_| lock(&counts).is_some()) {
-                let frame = answer(&shared.checker, &job).unwrap_or_else(|error| {
+                let frame = answer(&shared, &job).unwrap_or_else(|error| {
                     encode::refusal(
                         &job.id,
                         error.code().as_str(),
@@ -87,7 +87,10 @@ impl Drop for LogCalls {
     }
 }
 
-fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String, Error> {
+fn answer(
+    Shared { checker, inputs, .. }: &Shared,
+    Job { agent, id, call, .. }: &Job,
+) -> Result<String, Error> {
     let is_party = |body: &Body| [&body.author, &body.counterparty].contains(&agent);
     let (handoffs, malformed) = (checker.handoffs(), |cause| Err(Refusal::Malformed(cause).into()));
     Ok(match call {
@@ -101,6 +104,10 @@ fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String
                     return malformed(format!("\"{agent}\" has no part in that handoff"));
                 }
                 handoffs.record(&record)?;
+                if record.body().step.kind() == Kind::Cancel {
+                    let _ = inputs
+                        .send(Input::Cancelled(record.body().author.clone(), record.id().clone()));
+                }
             }
             encode::success(id, &serde_json::Map::new())
         }
@@ -114,6 +121,16 @@ fn answer(checker: &Checker, Job { agent, id, call, .. }: &Job) -> Result<String
                 Err(error) => return Err(error),
             };
             encode::success(id, &Tokens { tokens })
+        }
+        LogCall::Alert(Alert { id: name, step, hash }) => {
+            let reply = match &**step {
+                "ack" => Reply::Ack(Payload(*hash)),
+                "result" => Reply::Result(Payload(*hash), Status::Done),
+                "accept" => Reply::Accept(Payload(*hash)),
+                _ => return malformed("step is ack, result or accept".into()),
+            };
+            handoffs.alert(agent, &name.parse()?, &reply)?;
+            encode::success(id, &serde_json::Map::new())
         }
         LogCall::Event(event) => {
             encode::success(id, &Position { record: checker.events().record(agent, event)? })
