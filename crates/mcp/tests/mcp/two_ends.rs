@@ -195,7 +195,8 @@ fn no_call_goes_to_a_far_end_that_has_not_answered_as_a_proxy() {
         move |probe: &[u8]| line(&format!(r#""id":{},{members}"#, json(probe)["id"]))
     };
     let with_an_agent = |probe: &[u8]| Site::new().proxy().client_sent(probe).to_client;
-    let answers: [&dyn Fn(&[u8]) -> Vec<u8>; 3] =
+    type Answer = dyn Fn(&[u8]) -> Vec<u8>;
+    let answers: [&Answer; 3] =
         [&plain(r#""error":{"code":-32601}"#), &plain(r#""result":{}"#), &with_an_agent];
     for answer in answers {
         let mut ends = Ends::unprobed();
