@@ -22,8 +22,9 @@ pub struct Query {
     pub since: Option<String>,
 }
 
-/// The last `count` matching lines: by default 20, or all that are `since` then.
-pub fn tail(home: &Home, count: Option<usize>, query: Query) -> Result<Vec<Vec<u8>>> {
+/// The last `count` matching lines: by default 20, or all that are `since` then. With each, whether it
+/// is an event that its agent has signed.
+pub fn tail(home: &Home, count: Option<usize>, query: Query) -> Result<Vec<(bool, Vec<u8>)>> {
     let count = count.or(query.since.is_none().then_some(DEFAULT_COUNT));
     let mut tail = home.tail(Filter {
         agent: agent_id(query.agent.as_deref())?,
@@ -38,5 +39,8 @@ pub fn tail(home: &Home, count: Option<usize>, query: Query) -> Result<Vec<Vec<u
             Ok(())
         })?;
     }
-    Ok(lines.into_iter().map(|LogLine { bytes, .. }| bytes).collect())
+    Ok(lines
+        .into_iter()
+        .map(|LogLine { bytes, .. }| (home.is_signed_event(&bytes), bytes))
+        .collect())
 }

@@ -58,7 +58,9 @@ impl Inspection {
             |reason| matches!(reason, Reason::Flow(refusal) if refusal.code() == "not-allowed"),
         );
         let is_barred = is_barred || self.check_is_here().is_err();
-        let is_reply = proof.is_some() && self.route.question.is_some();
+        // A reply that is rejected anyway must not be blamed on a rule that it would not need.
+        let is_reply = self.route.question.is_some()
+            && (proof.is_some() || rejects(self.settings.mode, &reasons));
         let asked = asked.filter(|_| proof.is_some());
         if let (Some(sender), Some(_)) = (&sender, &asked) {
             let asking = self

@@ -23,6 +23,7 @@ mod watched;
 use std::{path::PathBuf, sync::Arc};
 
 use files::Files;
+use handseal_audit::records::event::LoggedEvent;
 use handseal_core::{AgentId, Clock, SessionKey, SystemClock};
 use handseal_gateway::{Request, Verdict};
 use handseal_ledger::KeySource;
@@ -222,6 +223,14 @@ impl Home {
     /// ```
     pub fn start_session(&self, id: &str, agent: Option<AgentId>) -> Result<EventSession, Error> {
         Ok(self.events().start_session(id, agent)?)
+    }
+
+    /// Whether this line of the log is an event that its agent has signed, with a key that still counts.
+    pub fn is_signed_event(&self, line: &[u8]) -> bool {
+        let event = handseal_audit::Record::parse(line).ok().and_then(|it| LoggedEvent::read(&it));
+        event.is_some_and(|it| {
+            self.checker.keys_in_force().keyring.as_ref().is_ok_and(|keys| it.is_valid(keys))
+        })
     }
 
     fn events(&self) -> Events {

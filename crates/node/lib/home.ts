@@ -157,7 +157,7 @@ export class Home extends Partners {
   /** The last records that match, oldest first. */
   async auditTail(given: Query | number = {}): Promise<LogRecord[]> {
     const { n: count, ...query } = typeof given === "number" ? { n: given } : given;
-    const lines = await this.handle.call<Record<string, unknown>[]>("auditTail", { count, query });
+    const lines = await this.handle.call<[boolean, Record<string, unknown>][]>("auditTail", { count, query });
     return lines.map(readLogRecord);
   }
 

@@ -15,7 +15,7 @@ export interface LogRecord {
   detail: unknown;
   sessionId: string | null;
   sessionSeq: number | null;
-  /** Whether it is an application's event that bears the signature of `identity`. */
+  /** Whether it is an application's event that `identity` has signed, with a key that counts. */
   signed: boolean;
 }
 
@@ -37,7 +37,7 @@ export interface Access {
 }
 
 /** @internal */
-export function readLogRecord(line: Record<string, unknown>): LogRecord {
+export function readLogRecord([signed, line]: [boolean, Record<string, unknown>]): LogRecord {
   return {
     seq: line.seq,
     time: new Date(line.time as string),
@@ -48,6 +48,6 @@ export function readLogRecord(line: Record<string, unknown>): LogRecord {
     detail: line.detail,
     sessionId: line.session_id ?? null,
     sessionSeq: line.session_seq ?? null,
-    signed: "signed" in line,
+    signed,
   } as LogRecord;
 }

@@ -232,7 +232,9 @@ impl Call {
             }
             Self::AuditTail { count, query } => {
                 let lines = log::tail(&home()?, count, query)?;
-                let records = lines.iter().map(|line| serde_json::from_slice::<&RawValue>(line));
+                let records = lines.iter().map(|(signed, line)| {
+                    serde_json::from_slice::<&RawValue>(line).map(|line| (signed, line))
+                });
                 let records = records.collect::<Result<Vec<_>, _>>();
                 json(records.context("a line of the log is damaged: `verify` says which")?)
             }

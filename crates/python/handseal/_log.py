@@ -30,7 +30,7 @@ class LogRecord:
     session_id: str | None
     session_seq: int | None
     signed: bool = False
-    """Whether it is an application's event that bears the signature of `identity`."""
+    """Whether it is an application's event that `identity` has signed, with a key that counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class Log:
         """The last `n` matching records, oldest first: by default 20, or all that are `since` then."""
         names = {"agent": agent, "action": action, "outcome": outcome, "since": when(since)}
         query = {name: value and exact(value) for name, value in names.items()}
-        return [_read(line) for line in _native.audit_tail(self._native, n, query)]
+        return [_read(*line) for line in _native.audit_tail(self._native, n, query)]
 
     def rules_check(self, sender: str, to: str, *, tool: str | None = None) -> Access:
         """Whether `sender` may message `to` or, given a `tool`, call that."""
@@ -72,12 +72,12 @@ class Log:
     audit_tail_async = in_thread(audit_tail)
 
 
-def _read(line: bytes) -> LogRecord:
+def _read(signed: bool, line: bytes) -> LogRecord:
     try:
         members = json.loads(line)
         return LogRecord(
             time=read_time(members["time"]),
-            signed="signed" in members,
+            signed=signed,
             **{name: members[name] for name in ("seq", "action", "outcome", "detail")},
             **{
                 name: members.get(name)

@@ -20,7 +20,7 @@ pub(crate) fn audit_tail(
     home: &Home,
     count: Option<usize>,
     query: Query,
-) -> PyResult<Vec<Vec<u8>>> {
+) -> PyResult<Vec<(bool, Vec<u8>)>> {
     let Query { agent, action, outcome, since } = query;
     home.with(py, |home| log::tail(&home, count, log::Query { agent, action, outcome, since }))
 }

@@ -13,8 +13,7 @@ use handseal::{
 use handseal_audit::{
     Record,
     records::{
-        action::{REJECTIONS, UNDELIVERED},
-        event::LoggedEvent,
+        action::{REJECTIONS, UNDELIVERED, reserved_prefix},
         message::LoggedMessage,
         policy::PolicyRecord,
         recovery::Recovery,
@@ -200,7 +199,7 @@ fn print(
         return out.write_all(bytes).and_then(|()| out.write_all(b"\n"));
     }
     match Record::parse(bytes) {
-        Ok(record) => line(out, describe(&record, home).trim_end()),
+        Ok(record) => line(out, describe(&record, || home.is_signed_event(bytes)).trim_end()),
         Err(damage) => line(out, format_args!("{:>6}  {damage}", "?")),
     }
 }
@@ -214,12 +213,11 @@ struct About {
     message: String,
 }
 
-fn describe(record: &Record<'_>, home: &Home) -> String {
+fn describe(record: &Record<'_>, is_signed: impl Fn() -> bool) -> String {
     let Record { seq, time, outcome, action, identity, scope, .. } = record;
-    let doubted = LoggedEvent::read(record)
-        .filter(|event| !home.keyring().is_some_and(|keys| event.is_valid(&keys)));
+    let is_doubted = identity.is_some() && reserved_prefix(action).is_none() && !is_signed();
     let parties = match (identity, scope) {
-        _ if doubted.is_some() => {
+        _ if is_doubted => {
             let state =
                 if record.signed.is_some() { "signature not valid here" } else { "unsigned" };
             format!("({state}, about {})", identity.as_deref().unwrap_or("?"))

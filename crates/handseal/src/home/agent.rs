@@ -6,7 +6,7 @@ use handseal_core::{AgentId, SessionKey, Timestamp, text};
 use handseal_flow::{AgentCredentials, Client, Credentials, Error as FlowError, Follower};
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
 use handseal_handoff::{Handoff, HandoffId, Payload, Record};
-use handseal_identity::{Envelope, Keyring, PartnerUpdate, PublicKey, RegistryFault, Signer};
+use handseal_identity::{Envelope, PartnerUpdate, PublicKey, RegistryFault, Signer};
 use handseal_ledger::KeysInForce;
 use handseal_policy::Party;
 
@@ -41,12 +41,6 @@ impl Home {
         }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
         Ok(Agent { home: self.clone(), session, key, texts: Vec::new(), gateway: None })
-    }
-
-    /// The agents' keys now, if there is a registry to trust.
-    #[doc(hidden)]
-    pub fn keyring(&self) -> Option<Arc<Keyring>> {
-        self.checker.keys_in_force().keyring.clone().ok()
     }
 
     /// Whether this home has a key of `agent`'s, or the reference to one.

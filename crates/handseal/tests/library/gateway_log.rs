@@ -430,3 +430,22 @@ fn a_cancel_at_the_gateway_stops_the_run_and_a_refusal_by_the_recipient_closes_t
     assert!(answer.status == Status::Rejected && answer.handoff.is_some(), "{answer:?}");
     assert_eq!(states(&home), [State::Cancelled; 2]);
 }
+
+#[test]
+fn a_reply_on_a_wrong_clock_is_blamed_on_no_rule() {
+    let [acme, ..] = trio();
+    acme.allow(&[("assistant", "clerk")]);
+    let (gateway, remote) = (Gateway::start(&acme.home).unwrap(), Site::empty());
+    for file in
+        [CONFIG, REGISTRY, STATEMENTS, "policy/owners.json", "secrets/agent-keys/clerk.json"]
+    {
+        remote.write(file, acme.site.read(file));
+    }
+    remote.wait(600);
+    let _clerk = serve(remote.restart().agent("clerk").unwrap(), gateway.clone(), answers);
+    let answer = Client::new(acme.assistant(), gateway).send("clerk", "?").unwrap();
+    assert_eq!(
+        Vec::from_iter(answer.reasons.iter().map(|it| &it.code)),
+        ["reply-rejected", "stale"]
+    );
+}
