@@ -8,6 +8,7 @@ use std::{thread, time::Instant};
 
 use handseal_core::{AgentId, Digest};
 use handseal_gateway::flow::protocol::{
+    compose,
     frame::{Answer, Cause, Status},
     receive::HandedOver,
 };
@@ -147,7 +148,7 @@ impl Client {
         let result = match outcome {
             Ok(reply) => Reply::Result(reply.map_or(Payload::from(""), Payload), Outcome::Done),
             Err(error) => {
-                let passed_on = Cause::run_failed(error).cleaned().message;
+                let passed_on = compose::run_failed(error).cleaned().message;
                 Reply::Result(Payload::from(&*passed_on), Outcome::Failed)
             }
         };

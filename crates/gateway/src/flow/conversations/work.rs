@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Inspection, Reason, Refusal, Step, Verdict,
     flow::protocol::{
-        encode,
+        compose, encode,
         frame::{ANNOUNCE_SKIP, Assignment, Cause, Completion, Signed, Status, WithSigned},
         render,
     },
@@ -163,7 +163,7 @@ impl Conversations {
         let done = match (request, error) {
             (Some(reply), _) => self.replied(run, *reply),
             (None, error) => {
-                self.ended(run, error.map(|error| Cause::run_failed(&error)));
+                self.ended(run, error.map(|error| compose::run_failed(&error)));
                 Ok(())
             }
         };

@@ -8,7 +8,7 @@ use handseal_core::{AgentId, SessionKey, text};
 use handseal_identity::{Binding, Claims, Envelope, Keyring, Link};
 use serde_json::value::RawValue;
 
-use super::frame::SignatureNeeded;
+use super::frame::{Cause, SignatureNeeded};
 use crate::{Mode, Request, Settings};
 
 /// The whole message of the announce step.
@@ -148,4 +148,9 @@ pub(crate) fn plain(unsigned: &str, max_chars: usize) -> String {
     } else {
         "(withheld)".into()
     }
+}
+
+/// A run's `error`, as a gateway passes it on to the sender.
+pub fn run_failed(error: &str) -> Cause {
+    Cause::new("run-failed", plain(&handseal_payload::clean(&text::clip(error, 500)), 500))
 }

@@ -134,14 +134,6 @@ impl Cause {
         Self { code: code.into(), message: handseal_payload::sanitize(&message.to_string()) }
     }
 
-    /// A run's `error`, as a gateway passes it on to the sender.
-    pub fn run_failed(error: &str) -> Self {
-        Self::new(
-            "run-failed",
-            super::compose::plain(&handseal_payload::clean(&text::clip(error, 500)), 500),
-        )
-    }
-
     /// A cause that the other end of a connection gave, made safe to pass on.
     pub fn cleaned(&self) -> Self {
         let code =
