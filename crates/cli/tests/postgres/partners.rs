@@ -35,7 +35,7 @@ fn a_partner_and_its_revocation_hold_at_every_machine() {
 
     let _writer = b.agent("writer", &at_b, "echo \"$HANDSEAL_SENDER asked\"");
     let _assistant = globex.agent("assistant", &at_c, "echo REPLY_SKIP");
-    let send = format!("send --from assistant --to writer@acme --gateway {at_c} hello");
+    let send = format!("send --from assistant --to writer@acme --gateway {at_c} --once hello");
     globex.run(&send).exits(0).prints("assistant@globex asked");
 
     globex.run("keys revoke assistant").exits(0);
