@@ -82,6 +82,13 @@ impl Completeness {
         );
     }
 
+    /// Keeps a session from counting as complete, since nothing vouches for one of its events.
+    pub fn doubt(&mut self, session_id: &str) {
+        if let Some(session) = self.sessions.get_mut(session_id) {
+            session.flawed = true;
+        }
+    }
+
     /// The result, once the log has ended.
     pub fn finish(self) -> CompletenessPass {
         let Self { sessions, findings: mut issues } = self;

@@ -61,15 +61,21 @@ impl Integrity {
     /// Takes the next line.
     pub fn push(&mut self, link: &ChainLink) -> Result<(), Break> {
         let Self { head: expected, adrift, version } = *self;
-        let found = match &link.follows {
-            Ok(found) if link.authentic => found,
-            damaged => {
+        let sound = match &link.follows {
+            Err(cause) => Err(Break::Malformed(cause.clone())),
+            Ok(_) if !link.authentic => Err(Break::Mac),
+            Ok(found) if is_edited(*found, expected) => Err(Break::Edited),
+            Ok(found) => Ok(found),
+        };
+        let found = match sound {
+            Ok(found) => found,
+            Err(damage) => {
                 *self = Self {
                     head: Head { records: expected.records.saturating_add(1), hash: link.hash },
                     adrift: true,
                     version,
                 };
-                return Err(damaged.clone().map_or_else(Break::Malformed, |_| Break::Mac));
+                return Err(damage);
             }
         };
         let head = Head { records: found.records.saturating_add(1), hash: link.hash };
@@ -90,6 +96,13 @@ impl Integrity {
     }
 }
 
+/// Whether a line was written for this place, and its own `seq` or `prev` was changed since. A change
+/// to the line before would have left the two hashes with next to nothing in common.
+fn is_edited(found: Head, expected: Head) -> bool {
+    let pairs = found.hash.0.iter().zip(expected.hash.0);
+    found != expected && pairs.filter(|(one, other)| *one == other).count() >= 16
+}
+
 /// How a line breaks the chain.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -100,6 +113,9 @@ pub enum Break {
     /// The chain key did not write it.
     #[error("its MAC does not match: it was edited, or inserted without the chain key")]
     Mac,
+    /// It was written for this place, and no longer says so.
+    #[error("its seq or its link to the line before was edited")]
+    Edited,
     /// Records that belong before it are not there.
     #[error("{} missing here: deleted or moved", if first == last { format!("seq {first} is") } else { format!("seq {first} to {last} are") })]
     Missing {

@@ -27,6 +27,7 @@ mod integrity;
 mod key;
 mod log;
 mod record;
+mod record_set;
 pub mod records;
 mod report;
 pub mod tree;
@@ -39,8 +40,9 @@ pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};
 pub use record::{Event, InSession, MAX_RECORD_BYTES, Malformed, Outcome, Record};
+pub use record_set::RecordSet;
 pub use report::{
     CompletenessPass, EventCounts, Evidence, HandoffsPass, IntegrityPass, MessagesPass, Report,
-    Vouched,
+    Standing, Vouched,
 };
 pub use tree::Tree;

@@ -6,7 +6,7 @@ use handseal_core::AgentId;
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
-use crate::{Finding, Severity};
+use crate::{Finding, RecordSet, Severity};
 
 /// What a verifier found. It serialises as `handseal verify --json` prints it.
 ///
@@ -83,6 +83,26 @@ impl Report {
         new.map(|finding| finding.severity).max().max(broken.map(|finding| finding.severity).max())
     }
 
+    /// Whether the evidence vouches for every record that it holds. An air-trust store and a
+    /// damaged proof have no [`Evidence`], and go by their integrity.
+    pub fn vouches_for_all(&self) -> bool {
+        self.evidence.as_ref().map_or(self.integrity.valid, |it| it.unvouched.is_empty())
+    }
+
+    /// Whether the evidence vouches for one of its records. See [`Evidence::unvouched`].
+    pub fn vouches_for(&self, record: u64) -> bool {
+        self.evidence.as_ref().map_or(self.integrity.valid, |it| !it.unvouched.contains(record))
+    }
+
+    /// How a pass after integrity stands with these findings. While any record is unvouched, none
+    /// has passed: that record may have been one of its own.
+    pub fn standing(&self, findings: &[Finding]) -> Standing {
+        match Standing::of(findings) {
+            standing if self.vouches_for_all() => standing,
+            standing => standing.max(Standing::Unvouched),
+        }
+    }
+
     /// Whether a failure is listed that no longer counts. The log does not verify while one is.
     pub fn has_old_failures(&self) -> bool {
         self.findings().any(|finding| finding.old && finding.severity == Severity::Fail)
@@ -91,6 +111,33 @@ impl Report {
     /// Whether nothing was found, not even a warning.
     pub fn is_clean(&self) -> bool {
         self.severity().is_none()
+    }
+}
+
+/// How a pass came out, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// It found nothing.
+    Passed,
+    /// All its findings are [old](Finding::old).
+    Old,
+    /// It has a warning.
+    Warned,
+    /// It has no failure, but nothing vouches for some records.
+    Unvouched,
+    /// It has a failure.
+    Failed,
+}
+
+impl Standing {
+    /// By these findings alone, which is right for integrity. Otherwise use [`Report::standing`].
+    pub fn of(findings: &[Finding]) -> Self {
+        let of_one = |finding: &Finding| match finding.severity {
+            _ if finding.old => Self::Old,
+            Severity::Warn => Self::Warned,
+            Severity::Fail => Self::Failed,
+        };
+        findings.iter().map(of_one).max().unwrap_or(Self::Passed)
     }
 }
 
@@ -117,6 +164,10 @@ pub struct Evidence {
     pub checkpoints: Vec<u64>,
     /// How many records no valid checkpoint covers.
     pub records_beyond_checkpoint: u64,
+    /// The records that neither a valid checkpoint nor their MAC vouches for. Links that hold clear
+    /// no record, since anybody can repair those. None of these counts as valid in any pass.
+    #[serde(skip_serializing_if = "RecordSet::is_empty")]
+    pub unvouched: RecordSet,
 }
 
 /// The result of the integrity pass.
@@ -176,6 +227,13 @@ pub struct MessagesPass {
     pub messages_checked: u64,
     /// How many of them verified again.
     pub messages_valid: u64,
+    /// How many messages warn mode delivered although their signatures did not verify.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delivered_unverified: u64,
     /// The findings, in log order.
     pub issues: Vec<Finding>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

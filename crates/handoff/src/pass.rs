@@ -121,8 +121,13 @@ impl Pass {
 
     /// Adds a failure that another pass has found in the record at `at`, which this one has taken.
     pub fn fail(&mut self, at: u64, id: &HandoffId, issue: &'static str, what: &str) {
-        self.handoffs.entry(id.clone()).or_default().flawed = true;
+        self.doubt(id);
         self.findings.push(about(id, Finding::fail, issue, at, what));
+    }
+
+    /// Keeps a handoff from counting as valid, since nothing vouches for one of its records.
+    pub fn doubt(&mut self, id: &HandoffId) {
+        self.handoffs.entry(id.clone()).or_default().flawed = true;
     }
 
     /// The result, once the log has ended. Deadlines are judged by `now`, and `revoked` are the

@@ -34,7 +34,9 @@ mod verify;
 
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity, Vouched};
+pub use handseal_audit::{
+    ChainKey, Checkpoint, Finding, Outcome, RecordSet, Report, Severity, Standing, Vouched,
+};
 pub use handseal_core::{
     AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
     Timestamp,

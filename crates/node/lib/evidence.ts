@@ -26,12 +26,19 @@ export interface Report {
     key_revoked?: string[];
     issues: Finding[];
   };
-  messages: { messages_checked: number; messages_valid: number; issues: Finding[] };
+  messages: {
+    messages_checked: number;
+    messages_valid: number;
+    delivered_unverified?: number;
+    issues: Finding[];
+  };
   evidence: {
     chain_key: boolean;
     owners: string[];
     checkpoints: number[];
     records_beyond_checkpoint: number;
+    /** The first and last of each run of records that nothing vouches for. None counts as valid. */
+    unvouched?: [number, number][];
   };
   signers?: { agent: string; owner: string; given: boolean }[];
   notes?: string[];

@@ -41,13 +41,21 @@ class Handoffs(_WhereAKeyIsRevoked):
     issues: list[Finding]
 
 
-class Messages(TypedDict):
+class _WhereWarnModeDelivered(TypedDict, total=False):
+    delivered_unverified: int
+
+
+class Messages(_WhereWarnModeDelivered):
     messages_checked: int
     messages_valid: int
     issues: list[Finding]
 
 
-class Evidence(TypedDict):
+class _WhereRecordsAreInDoubt(TypedDict, total=False):
+    unvouched: list[list[int]]
+
+
+class Evidence(_WhereRecordsAreInDoubt):
     chain_key: bool
     owners: list[str]
     checkpoints: list[int]

@@ -152,6 +152,13 @@ impl Observer for ReportData {
         }
     }
 
+    /// Only a handoff shows such a record, since it would otherwise seem to lack a step.
+    fn see_unvouched(&mut self, at: u64, time: Timestamp, seen: Seen<'_>) {
+        if let Seen::Handoff { record, .. } = seen {
+            self.handoffs.see(at, time, record.body(), false);
+        }
+    }
+
     fn restart(&mut self) {
         *self = Self::default();
     }

@@ -25,4 +25,4 @@ mod tally;
 mod text;
 
 pub use data::ReportData;
-pub use page::{OPENING, Page, Source};
+pub use page::{OPENING, Page, Source, THEME};

@@ -22,7 +22,11 @@ use crate::{
 /// How every report begins, by which a later one knows that it may replace it.
 pub const OPENING: &str = "<!doctype html>\n<!-- handseal report -->";
 
-const STYLE: &str = include_str!("../templates/style.css");
+/// The page's colours, light and dark, as CSS variables, for a page that is to look the same.
+pub const THEME: &str = include_str!("../templates/theme.css");
+
+const STYLE: &str =
+    concat!(include_str!("../templates/theme.css"), include_str!("../templates/style.css"));
 const SCRIPT: &str = include_str!("../templates/filter.js");
 const MAX_NOTES: usize = 20;
 
@@ -46,6 +50,7 @@ pub struct Page<'a> {
     report: &'a Report,
     source: Source,
     made: Timestamp,
+    is_readers_own: bool,
     severity: Option<Severity>,
     period: Option<(Timestamp, Timestamp)>,
     findings: Vec<Group<'a>>,
@@ -78,6 +83,7 @@ impl<'a> Page<'a> {
             report,
             source,
             made,
+            is_readers_own: false,
             severity: report.severity(),
             period,
             findings: findings::grouped(report),
@@ -90,6 +96,12 @@ impl<'a> Page<'a> {
             keys,
             rules,
         }
+    }
+
+    /// Says that the page was worked out in its reader's own browser. It then does not warn that it
+    /// is unsigned, or send the reader to `verify.html`.
+    pub fn in_readers_browser(self) -> Self {
+        Self { is_readers_own: true, ..self }
     }
 
     /// The verdict, in a few words.

@@ -1,6 +1,6 @@
 //! Checks that checkpoints match the log, and that endorsed keys signed them.
 
-use handseal_audit::{Checkpoint, Evidence, Finding, InvalidCheckpoint, Tree};
+use handseal_audit::{Checkpoint, Evidence, Finding, InvalidCheckpoint, RecordSet, Tree};
 use handseal_core::Digest;
 use handseal_identity::PublicKey;
 
@@ -59,6 +59,36 @@ impl Checkpoints {
         }
     }
 
+    /// The records that nothing vouches for. `authentic_but` are those whose MACs or places are
+    /// wrong, if the chain key was there to tell.
+    pub(crate) fn unvouched(
+        &self,
+        log_keys: &LogKeys,
+        authentic_but: Option<RecordSet>,
+    ) -> RecordSet {
+        let records = self.tree.size();
+        // If no damaged line explains a mismatch, the log may have been written anew with its keys.
+        let shows_rewrite = |claim: &&Claim| {
+            let Claim { checkpoint, is_kept, root } = claim;
+            let mut damaged = authentic_but.iter().flat_map(RecordSet::ranges);
+            root.is_some_and(|root| root != checkpoint.root())
+                && (*is_kept || log_keys.ever.iter().any(|key| checkpoint.is_signed_by(*key)))
+                && damaged.all(|run| run.start >= checkpoint.size())
+        };
+        let rewritten =
+            self.claims.iter().filter(shows_rewrite).map(|it| it.checkpoint.size()).min();
+        let holds = |claim: &&Claim| {
+            rewritten.is_none_or(|size| claim.is_kept && claim.checkpoint.size() < size)
+                && claim.judge(records, log_keys) == Ok(true)
+        };
+        let covered = self.claims.iter().filter(holds).map(|it| it.checkpoint.size()).max();
+        let covered = covered.unwrap_or(0);
+        match authentic_but.filter(|_| rewritten.is_none()) {
+            Some(damaged) => damaged.ranges().map(|run| run.start.max(covered)..run.end).collect(),
+            None => std::iter::once(covered..records).collect(),
+        }
+    }
+
     pub(crate) fn finish(
         self,
         options: &VerifyOptions,
@@ -101,6 +131,7 @@ impl Checkpoints {
                 owners: options.pinned(),
                 checkpoints,
                 records_beyond_checkpoint: beyond,
+                ..Evidence::default()
             },
             findings,
         )

@@ -30,6 +30,9 @@ impl Judged {
 pub(crate) fn compare(first: Judged, second: Judged) -> Report {
     let outcome = agreement(&first, &second);
     let mut both = Report { evidence: first.report.evidence.clone(), ..Report::default() };
+    if let (Some(both), Some(other)) = (&mut both.evidence, &second.report.evidence) {
+        both.unvouched = both.unvouched.ranges().chain(other.unvouched.ranges()).collect();
+    }
     let (mut records, mut integrity, mut are_valid) = (0, Vec::new(), true);
     for (name, Judged { report, .. }) in [("first", first), ("second", second)] {
         let named = |mut finding: Finding| {

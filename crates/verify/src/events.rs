@@ -45,7 +45,6 @@ impl Events {
                 .map_err(|cause| Finding::fail("unknown_key", at, cause))
         });
         self.counts.signed += 1;
-        self.counts.valid += u64::from(judged.is_ok());
         judged.map_err(|finding| self.issues.push(finding)).is_ok()
     }
 }

@@ -1,5 +1,7 @@
 //! Follows the chain through a log, and reports where it breaks.
 
+use std::ops::Range;
+
 use handseal_audit::{Break, ChainLink, Finding, Integrity, IntegrityPass};
 
 /// The integrity pass: every line is a record, in its place, under the chain key.
@@ -9,6 +11,8 @@ pub(crate) struct Chain {
     records: u64,
     /// The first of the lines, up to the last one read, that are all broken in this way.
     run: Option<(u64, Break)>,
+    /// The lines that the earlier runs put in doubt.
+    broken: Vec<Range<u64>>,
     pub(crate) findings: Vec<Finding>,
 }
 
@@ -26,10 +30,29 @@ impl Chain {
         self.records += 1;
     }
 
+    /// The lines that break the chain, and both ends of each link that does not hold.
+    pub(crate) fn broken(&self) -> impl Iterator<Item = Range<u64>> {
+        self.broken.iter().cloned().chain(self.current_run())
+    }
+
+    fn current_run(&self) -> Option<Range<u64>> {
+        let (first, cause) = self.run.as_ref()?;
+        Some(first.saturating_sub((*cause == Break::Link).into())..self.records)
+    }
+
     fn end_run(&mut self) {
-        let Some((first, cause)) = self.run.take() else { return };
-        let message = match self.records - 1 {
-            last if last == first => cause.to_string(),
+        self.broken.extend(self.current_run());
+        let (first, last, cause) = match self.run.take() {
+            None => return,
+            // A link holds the hash of the line before, so that is the one which differs.
+            Some((first @ 1.., Break::Link)) => {
+                let cause = "it was changed or replaced: the next record links to other bytes";
+                (first - 1, self.records - 2, cause.into())
+            }
+            Some((first, cause)) => (first, self.records - 1, cause.to_string()),
+        };
+        let message = match last {
+            last if last == first => cause,
             last => format!("{cause}; the same goes for each record up to {last}"),
         };
         // Before whatever else was found there, which is likely to follow from it.

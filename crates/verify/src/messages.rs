@@ -59,13 +59,18 @@ impl Messages {
             self.report.issues.push(finding);
             return false;
         }
-        self.report.messages_valid += 1;
         true
+    }
+
+    /// Counts a message that has been judged, and that the evidence vouches for.
+    pub(crate) fn count(&mut self, message: &LoggedMessage, valid: bool) {
+        self.report.messages_valid += u64::from(valid);
+        self.report.delivered_unverified +=
+            u64::from(message.outcome == Outcome::Flagged && message.envelope().is_none());
     }
 
     /// Fails the message that has just been judged valid.
     pub(crate) fn fail_last(&mut self, finding: Finding) {
-        self.report.messages_valid -= 1;
         self.report.issues.push(finding);
     }
 

@@ -13,8 +13,13 @@ use handseal_policy::Policy;
 
 /// Learns what a log holds while a [`Verifier`](crate::Verifier) reads it.
 pub trait Observer: Send {
-    /// Takes the record at position `at`, logged at `time`. Records come in order.
+    /// Takes the record at position `at`, logged at `time`. Records come in order. Once
+    /// the verifier has finished, the evidence vouches for each one since the last restart.
     fn see(&mut self, at: u64, time: Timestamp, seen: Seen<'_>);
+
+    /// Takes, in place of [`see`](Self::see), a record that
+    /// [nothing vouches for](handseal_audit::Evidence::unvouched). It is never `valid`.
+    fn see_unvouched(&mut self, _at: u64, _time: Timestamp, _seen: Seen<'_>) {}
 
     /// The verifier starts again from the first record. Forget all that was seen.
     fn restart(&mut self);
@@ -42,4 +47,22 @@ pub enum Seen<'a> {
     /// A refusal at the sender, a handoff step that was refused over its content, something that a gateway dropped, or
     /// verdicts that were not handed over.
     Alert { action: &'a str, agent: Option<&'a str>, message: &'a str },
+}
+
+/// Shows a record to each observer, as sound only if it `is_vouched`.
+pub(crate) fn show_to(
+    observers: &mut [&mut dyn Observer],
+    (at, time): (u64, Timestamp),
+    mut seen: Seen<'_>,
+    is_vouched: bool,
+) {
+    if is_vouched {
+        return observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+    }
+    if let Seen::Message { valid, .. } | Seen::Handoff { valid, .. } | Seen::Event { valid, .. } =
+        &mut seen
+    {
+        *valid = false;
+    }
+    observers.iter_mut().for_each(|observer| observer.see_unvouched(at, time, seen));
 }

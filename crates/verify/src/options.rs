@@ -1,6 +1,6 @@
 //! What a verifier was told before it read anything.
 
-use handseal_audit::{ChainKey, Checkpoint};
+use handseal_audit::{ChainKey, Checkpoint, RecordSet};
 use handseal_core::{OrgName, Timestamp};
 use handseal_identity::{Bundle, Owners, PublicKey, Statement};
 
@@ -13,6 +13,8 @@ pub(crate) struct VerifyOptions {
     pub(crate) chain_key: Option<ChainKey>,
     /// Statements that bear on records before them: successions and backdated revocations.
     pub(crate) known_statements: Vec<Statement>,
+    /// The records that an earlier reading found nothing to vouch for.
+    pub(crate) unvouched: RecordSet,
     pub(crate) kept: Vec<Checkpoint>,
     pub(crate) new_since: Option<u64>,
     pub(crate) now: Timestamp,

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
-    Completeness, Finding, Report,
+    Completeness, Finding, RecordSet, Report,
     records::{
         action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, reserved_prefix},
         recovery::Recovery,
@@ -22,6 +22,7 @@ use crate::{
     integrity::Chain,
     keys::KeysPass,
     messages::Messages,
+    observer::show_to,
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
@@ -47,6 +48,8 @@ pub(crate) struct Passes {
     causes: Causes,
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
+    /// The records that are judged, and of which none counts as valid.
+    unvouched: RecordSet,
     alerts: u64,
     /// Events that an application flagged, as an adapter does in warn mode.
     flagged_events: u64,
@@ -76,6 +79,7 @@ impl Passes {
             rules: RulesPass::default(),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
+            unvouched: options.unvouched.clone(),
             alerts: 0,
             flagged_events: 0,
             clock: Default::default(),
@@ -100,7 +104,8 @@ impl Passes {
             self.keys.enter_log(link.hash());
             self.causes.first_leaf = Some(link.hash());
         }
-        if time != Timestamp::default() {
+        let is_vouched = !self.unvouched.contains(at);
+        if is_vouched && time != Timestamp::default() {
             self.follow_clock(at, time);
         }
         self.causes.pass_time(at, time);
@@ -111,7 +116,7 @@ impl Passes {
                 self.revoked.insert(said.key().id());
             }
             self.causes.see(at, time, seen);
-            observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+            show_to(observers, (at, time), seen, is_vouched);
         };
         if let Some(event) = event.filter(|_| at < self.vouched_until) {
             self.keys.pass_signed(event.signed.is_some(), time);
@@ -124,7 +129,9 @@ impl Passes {
                     &self.keys.trusted,
                 )
             };
-            show(Seen::Event { event: &event, valid: self.events.judge(at, &event, keys, vouch) });
+            let valid = self.events.judge(at, &event, keys, vouch);
+            self.events.counts.valid += u64::from(valid && is_vouched);
+            show(Seen::Event { event: &event, valid });
         }
         match content {
             _ if at >= self.vouched_until => {}
@@ -147,7 +154,12 @@ impl Passes {
                     self.messages.fail_last(Finding::fail("unknown_key", at, cause));
                     valid = false;
                 }
-                message.iter().for_each(|message| show(Seen::Message { message, valid }));
+                if let Ok(message) = &*message {
+                    if is_vouched {
+                        self.messages.count(message, valid);
+                    }
+                    show(Seen::Message { message, valid });
+                }
             }
             Content::Handoff(logged) => {
                 let mut valid = self.handoffs.push(at, &logged, self.keys.at(time));
@@ -165,6 +177,9 @@ impl Passes {
                             &self.keys.trusted,
                             &mut self.handoffs,
                         );
+                    if !is_vouched {
+                        self.handoffs.doubt(record.id());
+                    }
                     show(Seen::Handoff { record, valid });
                 }
             }
@@ -179,7 +194,10 @@ impl Passes {
                 self.chain.findings.extend(self.rules.take((at, time), record, show).err())
             }
             Content::Session(id, phase, seq) => {
-                self.sessions.push(at, &id, phase, seq.map(i128::from))
+                self.sessions.push(at, &id, phase, seq.map(i128::from));
+                if !is_vouched {
+                    self.sessions.doubt(&id);
+                }
             }
             Content::Recovery(Ok(was)) => {
                 self.messages.has_gap = true;
@@ -231,7 +249,22 @@ impl Passes {
         *last = time;
     }
 
+    /// The records that nothing vouches for, which only the end of the log can tell.
+    fn unvouched(&self, options: &VerifyOptions) -> RecordSet {
+        let damaged = options.chain_key.is_some().then(|| self.chain.broken().collect());
+        let found = self.checkpoints.unvouched(&self.keys.log_keys(options), damaged);
+        found.ranges().chain(self.unvouched.ranges()).collect()
+    }
+
+    /// Those records, if any was judged as though it were sound, and the log has to be read again.
+    pub(crate) fn late_doubts(&self, options: &VerifyOptions) -> Option<RecordSet> {
+        let unvouched = self.unvouched(options);
+        let were_judged = unvouched.ranges().any(|run| run.start < self.vouched_until);
+        (were_judged && unvouched != self.unvouched).then_some(unvouched)
+    }
+
     pub(crate) fn finish(mut self, options: &VerifyOptions, torn_bytes: u64) -> Report {
+        let unvouched = self.unvouched(options);
         if self.alerts > 0 {
             self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {HANDOFF_ALERT}` lists them.", self.alerts));
         }
@@ -248,8 +281,9 @@ impl Passes {
             ));
         }
         let others = [self.rules.finish(&mut self.notes), self.events.issues].concat();
-        let (evidence, findings) =
+        let (mut evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
+        evidence.unvouched = unvouched;
         self.chain.findings.extend(findings);
         self.chain
             .findings

@@ -1,8 +1,8 @@
 //! Verifies the proof of one handoff.
 
 use handseal_audit::{
-    Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, Report, leaf_hash,
-    records::partner::PartnerRecord, tree,
+    Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, RecordSet, Report, Severity,
+    leaf_hash, records::partner::PartnerRecord, tree,
 };
 use handseal_core::{Digest, OrgName, Timestamp, text};
 use handseal_handoff::{
@@ -19,6 +19,7 @@ use crate::{
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
+    observer::show_to,
     options::VerifyOptions,
     partners::{PartnersPass, warn_of_silent_partners},
 };
@@ -124,7 +125,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
             Err(fault) => findings.push(Finding::fail("untrusted_owner", 0, fault)),
         }
     }
-    let mut partners = PartnersPass::new(options, &mut keys);
+    let (mut partners, about_keys) = (PartnersPass::new(options, &mut keys), findings.len());
     let checkpoint = checkpoint(proof, &keys);
     findings.extend(checkpoint.clone().err());
     if let Ok((checkpoint, log_key)) = &checkpoint {
@@ -136,11 +137,15 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
     findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
 
-    let mut show = |at, time, seen: Seen<'_>| {
-        observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
-    };
-    registries.iter().for_each(|registry| show(0, registry.signed_at(), Seen::Registry(registry)));
-    stated.iter().for_each(|said| show(0, said.at(), Seen::Statement(said)));
+    // A record in the log is not enough: a revocation of its key may have been taken out.
+    let is_whole = findings[about_keys..].iter().all(|it| it.severity < Severity::Fail);
+    let mut vouched = Vec::new();
+    for registry in &registries {
+        show_to(observers, (0, registry.signed_at()), Seen::Registry(registry), is_whole);
+    }
+    for said in &stated {
+        show_to(observers, (0, said.at()), Seen::Statement(said), is_whole);
+    }
     let (mut pass, mut next, mut notes, mut steps) = (Pass::default(), 0, Vec::new(), Vec::new());
     let mut lines = Vec::from_iter(&proof.records);
     for line in &proof.partners {
@@ -172,6 +177,8 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
                 "the record is not in the log that the checkpoint covers",
             ));
         }
+        let is_vouched = is_covered && is_whole;
+        vouched.extend(is_vouched.then_some(at));
         if let Some((time, record)) = partner {
             let is_owner = |key| keys.lineage.was_trusted_at(key, options.now);
             findings.extend(partners.take((at, time), record, is_owner).err());
@@ -180,10 +187,10 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         if let Some(registry) = registry_for(&logged, &registries) {
             keys.set_registry(registry);
         }
-        let valid = pass.push(at, &logged, keys.at(time)) && is_covered;
+        let valid = pass.push(at, &logged, keys.at(time)) && is_vouched;
         if let Logged::Record(record, _) = &logged {
             let valid = valid && partners.vouch_for_step((at, time), record, &keys, &mut pass);
-            show(at, time, Seen::Handoff { record, valid });
+            show_to(observers, (at, time), Seen::Handoff { record, valid }, is_vouched);
             steps.extend(valid.then(|| (at, (**record).clone())));
             let body = record.body();
             notes.extend(valid.then(|| {
@@ -201,6 +208,11 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let mut revoked = revoked_by(stated.iter());
     revoked.extend(partners.revoked(None));
     let mut handoffs = pass.finish(options.now, &revoked, None);
+    let held = proof.records.iter().chain(&proof.partners).map(|included| included.index);
+    let unvouched = RecordSet::from_iter(held.filter(|at| vouched.binary_search(at).is_err()));
+    if !is_whole || !unvouched.is_empty() {
+        handoffs.handoffs_valid = 0;
+    }
     if let Some(step) = &proof.revoked_ancestor {
         let id = &proof.interaction_id;
         let message = format_args!("handoff {id} rests on a revoked key: {step}");
@@ -214,6 +226,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         evidence: Some(Evidence {
             owners: options.owners.keys(),
             checkpoints,
+            unvouched,
             ..Evidence::default()
         }),
         notes: notes.into_iter().chain([scope.into(), checked_with(options)]).collect(),

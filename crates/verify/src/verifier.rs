@@ -1,6 +1,6 @@
 //! Reads a log as a stream, and gives each record to the passes.
 
-use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn};
+use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, RecordSet, Report, StoreError, is_torn};
 use handseal_core::{OrgName, Timestamp};
 use handseal_identity::{Bundle, Keyring, Owners, PublicKey, Statement};
 #[cfg(feature = "parallel")]
@@ -37,6 +37,7 @@ impl<'a> Verifier<'a> {
             are_pinned: true,
             chain_key: None,
             known_statements: Vec::new(),
+            unvouched: RecordSet::default(),
             kept: Vec::new(),
             new_since: None,
             now,
@@ -104,14 +105,17 @@ impl<'a> Verifier<'a> {
     /// Verifies a log. An error means that it could not be read.
     ///
     /// The log is read once, unless it holds a statement that bears on earlier records and was not
-    /// known beforehand.
+    /// known beforehand, or turns out to have records that nothing vouches for.
     pub fn verify(mut self, log: &dyn Log) -> Result<Report, StoreError> {
         loop {
             let (passes, torn_bytes) = self.read(log)?;
             let late = passes.keys.late_statements(&self.options);
             let bundles = passes.partners.late_bundles();
             if late.is_empty() && bundles.is_empty() {
-                return Ok(passes.finish(&self.options, torn_bytes));
+                match passes.late_doubts(&self.options) {
+                    Some(unvouched) => self.options.unvouched = unvouched,
+                    None => return Ok(passes.finish(&self.options, torn_bytes)),
+                }
             }
             self.options.known_statements.extend(late);
             self.options.partners.later.extend(bundles);

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 
 use anyhow::Result;
 use handseal::{Finding, PayloadSearch, Report, Severity, Vouched};
-use handseal_audit::EventCounts;
+use handseal_audit::{EventCounts, Standing};
 
 use crate::{
     Exit, Location,
@@ -101,7 +101,7 @@ impl Verify {
         let worst = report.severity_of(shown.iter().flat_map(|pass| pass.findings));
         if !self.json {
             describe(&shown, report, worst)?;
-            found.iter().try_for_each(payload::describe)?;
+            found.iter().try_for_each(|found| payload::describe(found, report))?;
         } else if hidden.is_empty() && found.is_none() {
             output::json(&verified)?;
         } else {
@@ -127,20 +127,27 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// The worst finding that counts, in a word.
-    fn outcome(&self) -> String {
-        let new = self.findings.iter().filter(|finding| !finding.old);
-        match new.map(|finding| finding.severity).max() {
-            Some(worst) => worst.to_string(),
-            None if self.findings.is_empty() => "ok".into(),
-            None => "old".into(),
+    fn standing(&self, report: &Report) -> Standing {
+        match self.name {
+            "integrity" => Standing::of(self.findings),
+            _ => report.standing(self.findings),
         }
+    }
+}
+
+fn word(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Passed => "ok",
+        Standing::Old => "old",
+        Standing::Warned => "warn",
+        Standing::Unvouched => "doubt",
+        Standing::Failed => "fail",
     }
 }
 
 fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io::Result<()> {
     for pass in passes {
-        say!("{:<13} {:<5} {}", pass.name, pass.outcome(), pass.counts)?;
+        say!("{:<13} {:<5} {}", pass.name, word(pass.standing(report)), pass.counts)?;
         for Finding { severity, issue, record, message, old, .. } in pass.findings {
             let age = if *old { "old " } else { "" };
             say!("  {age}{severity} {issue} at record {record}: {message}")?;
@@ -148,7 +155,10 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
     }
     if !report.events.is_empty() {
         let EventCounts { signed, valid, unsigned } = report.events;
-        let outcome = if valid == signed { "ok" } else { "fail" };
+        let outcome = match report.standing(&[]) {
+            Standing::Passed if valid < signed => word(Standing::Failed),
+            standing => word(standing),
+        };
         say!(
             "{:<13} {outcome:<5} {valid} of {signed} signed are valid; {unsigned} only name an agent",
             "events"
@@ -165,6 +175,16 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
             "on the word of the log's keeper alone"
         };
         say!("{:<13} {}: owner {owner}, {source}", "signers", agents.join(", "))?;
+    }
+    if let Some(unvouched) = report.evidence.as_ref().map(|evidence| &evidence.unvouched)
+        && !unvouched.is_empty()
+    {
+        say!("note: Nothing vouches for these records, so none counts as valid: {unvouched}.")?;
+    }
+    if let count @ 1.. = report.messages.delivered_unverified {
+        say!(
+            "note: Unverified messages that warn mode delivered: {count}. `handseal audit tail --outcome flagged` lists them."
+        )?;
     }
     report.notes.iter().try_for_each(|note| say!("note: {note}"))?;
     report.new_since.iter().try_for_each(|since| {

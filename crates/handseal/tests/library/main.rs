@@ -44,4 +44,5 @@ mod takeover;
 mod tampering;
 mod tool_calls;
 mod unsupported;
+mod unvouched;
 mod vectors;

@@ -128,10 +128,8 @@ fn a_registry_that_the_keeper_put_in_the_log_vouches_for_nothing() {
     assert_eq!(findings(&forger.verify(&home)), [("untrusted_owner", 2), ("unknown_key", 3)]);
     // The forgery has no other flaw.
     let fooled = outsider(stranger.public());
-    assert_eq!(
-        fooled.verify(&*forger.store().snapshot().unwrap()).unwrap().messages.messages_valid,
-        1
-    );
+    let messages = fooled.verify(&*forger.store().snapshot().unwrap()).unwrap().messages;
+    assert_eq!((messages.messages_checked, messages.issues), (1, vec![]));
 }
 
 #[test]

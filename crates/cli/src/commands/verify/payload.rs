@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result};
-use handseal::{PayloadMatch, PayloadMatches, PayloadSearch};
+use handseal::{PayloadMatch, PayloadMatches, PayloadSearch, Report};
 
 use crate::{input, output::say};
 
@@ -17,8 +17,11 @@ pub(super) fn read(payload: &Path, context: Option<&Path>) -> Result<PayloadSear
         .with_context(|| unreadable(payload))
 }
 
-pub(super) fn describe(found: &PayloadMatches) -> io::Result<()> {
+pub(super) fn describe(found: &PayloadMatches, report: &Report) -> io::Result<()> {
     say!()?;
+    if !report.vouches_for_all() {
+        say!("The records that nothing vouches for were not searched.")?;
+    }
     match (&found.matches[..], found.final_newline_differs) {
         ([], true) => say!(
             "No record signed this content, but one signed content that differs only by a final newline."
