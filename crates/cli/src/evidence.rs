@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use handseal::{
-    Bundle, Checkpoint, Clock, Observer, OrgName, PublicKey, Report, SystemClock, Verifier,
+    Bundle, Checkpoint, Clock, Observer, PartnerKey, PublicKey, Report, SystemClock, Verifier,
 };
 use handseal_airtrust as airtrust;
 use serde::Serialize;
@@ -21,8 +21,8 @@ pub(crate) struct Evidence {
     #[arg(index = 1, requires = "owner")]
     path: Option<PathBuf>,
     /// Fail whatever claims to be this organisation's, and does not lead to this owner's key. Can repeat
-    #[arg(long, value_name = "NAME=KEY", value_parser = partner)]
-    partner: Vec<(OrgName, PublicKey)>,
+    #[arg(long, value_name = "NAME=KEY")]
+    partner: Vec<PartnerKey>,
     /// A later bundle of either side, whose revocations count too. Can repeat
     #[arg(long, value_name = "FILE")]
     bundle: Vec<PathBuf>,
@@ -104,7 +104,7 @@ impl Evidence {
         for file in &self.checkpoint {
             verifier = verifier.checkpoint(read(file)?);
         }
-        for (org, owner) in &self.partner {
+        for PartnerKey { org, owner } in &self.partner {
             verifier = verifier.partner(org.clone(), *owner);
         }
         for file in &self.bundle {
@@ -129,9 +129,4 @@ impl Evidence {
         }
         Ok(Verified::AirTrust(verifier.verify(db)?))
     }
-}
-
-fn partner(typed: &str) -> Result<(OrgName, PublicKey)> {
-    let (name, key) = typed.split_once('=').context("write NAME=KEY, such as globex=\"$KEY\"")?;
-    Ok((name.parse()?, PublicKey::from_pasted(key)?))
 }

@@ -161,9 +161,6 @@ pub enum Error {
         /// What is the matter with it.
         cause: handseal_verify::Unreadable,
     },
-    /// An export has no file with a name that `export` gives.
-    #[error("{} was probably renamed: an export's first file is 0000000000000000.jsonl, so copy the folder as it was", .0.display())]
-    Renamed(PathBuf),
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),

@@ -58,7 +58,8 @@ pub use handseal_signers::{
 };
 pub use handseal_store as store;
 pub use handseal_verify::{
-    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,
+    InvalidPartnerKey, Observer, PartnerKey, PayloadMatch, PayloadMatches, PayloadSearch, Seen,
+    Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

@@ -62,7 +62,7 @@ impl Verifier<'_> {
                 }
             }
             Err(_) if !text.contains(FORMAT) && !text.contains("\"hashes\"") => {
-                return Err(Unreadable::NotEvidence);
+                return Err(Unreadable::other_file(text));
             }
             Err(cause) if cause.is_data() => damaged(&text::clip(&cause.to_string(), 200)),
             Err(cause) => return Err(Unreadable::Proof(cause.to_string())),

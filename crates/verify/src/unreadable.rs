@@ -1,6 +1,7 @@
 //! Tells evidence that was spoilt on its way from evidence that fails.
 
 use handseal_audit::{Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Report, Severity};
+use handseal_identity::{Bundle, PublicKey};
 
 /// A copy that cannot be read. That says nothing of the log, for it or against it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,6 +12,21 @@ pub enum Unreadable {
         "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed. Unpack an archive, and give the folder that holds the file `checkpoint`"
     )]
     NotEvidence,
+    /// The file is this other thing, which is often mistaken for evidence.
+    #[error(
+        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed, but {0}"
+    )]
+    Mistaken(&'static str),
+    /// It was given with evidence that it cannot be verified with.
+    #[error(
+        "it does not go with the rest: only two proofs are compared, and a folder is verified apart from any proof"
+    )]
+    Mixed,
+    /// An export has no file with a name that `export` gives, but has this one.
+    #[error(
+        "{0} was probably renamed: an export's first file is 0000000000000000.jsonl, so copy the folder as it was"
+    )]
+    Renamed(String),
     /// A proof is not JSON, for this reason.
     #[error(
         "the proof is not JSON ({0}). It was probably wrapped or cut short, or gained text around it, in an e-mail or a chat: ask for it as an attachment"
@@ -28,6 +44,29 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
+    /// Says what a file is that was never a proof.
+    pub(crate) fn other_file(text: &str) -> Self {
+        // A byte that is not UTF-8, as gzip's second is, has been replaced.
+        let is_packed = ["PK\u{3}\u{4}", "\u{1f}\u{fffd}"].iter().any(|it| text.starts_with(it))
+            || text.as_bytes().get(257..262) == Some(b"ustar");
+        let first_line = text.lines().next().unwrap_or_default();
+        Self::Mistaken(if is_packed {
+            "a zip or tar file. Unpack it, and give the folder that holds the file `checkpoint`"
+        } else if Record::parse(first_line.as_bytes()).is_ok() {
+            "one file of a log. Give the whole folder that holds the file `checkpoint`"
+        } else if Checkpoint::parse(text).is_ok() {
+            "a checkpoint, which holds no records. Give it as a checkpoint, along with an export"
+        } else if Bundle::from_json(text).is_ok() {
+            "an organisation's bundle of keys. Give it as a bundle, along with an export or a proof"
+        } else if PublicKey::from_pasted(text).is_ok() {
+            "a public key. Give it as the owner's key, along with an export or a proof"
+        } else if first_line == "<!doctype html>" {
+            "a web page, such as a report, which nobody has signed. Ask for an export or a proof"
+        } else {
+            return Self::NotEvidence;
+        })
+    }
+
     /// What a copy did to an export, if that is the first failure in its `report`.
     ///
     /// An edit that comes before it stays a failure.

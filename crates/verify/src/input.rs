@@ -1,0 +1,64 @@
+//! Verifies evidence as it was handed over: in files and folders, whoever opened them.
+
+use handseal_audit::{Log, Report, StoreError};
+
+use crate::{Unreadable, Verifier};
+
+/// A file or folder that an auditor was given.
+pub enum Input<'a> {
+    /// A file's bytes, as UTF-8 without a byte order mark. It should be a proof.
+    File(Vec<u8>),
+    /// A folder, which should be an export.
+    Folder {
+        /// Its log files and its checkpoint.
+        log: Box<dyn Log + 'a>,
+        /// The names of its other `.jsonl` files.
+        unread: Vec<String>,
+    },
+}
+
+/// Why nothing was verified.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    /// The input at this place in the list is no evidence, or was spoilt on its way.
+    #[error("{1}")]
+    Unreadable(usize, Unreadable),
+    /// Reading failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Verifier<'_> {
+    /// Verifies an export or a proof, or holds two proofs of one handoff against each other.
+    pub fn verify_inputs(self, inputs: &[Input<'_>]) -> Result<Report, InputError> {
+        use Input::{File, Folder};
+        // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
+        let text = String::from_utf8_lossy;
+        match inputs {
+            [File(proof)] => {
+                self.verify_proof(&text(proof)).map_err(|cause| InputError::Unreadable(0, cause))
+            }
+            [File(first), File(second)] => self
+                .verify_proofs([&text(first), &text(second)])
+                .map_err(|(at, cause)| InputError::Unreadable(at, cause)),
+            [Folder { log, unread }] => self.verify_folder(&**log, unread),
+            _ => Err(InputError::Unreadable(inputs.len().saturating_sub(1), Unreadable::Mixed)),
+        }
+    }
+
+    fn verify_folder(self, log: &dyn Log, unread: &[String]) -> Result<Report, InputError> {
+        let unreadable = |cause| Err(InputError::Unreadable(0, cause));
+        match (log.read(0).next(), log.checkpoint(), unread.first()) {
+            (None, Some(_), Some(other)) => return unreadable(Unreadable::Renamed(other.clone())),
+            (None, None, _) => return unreadable(Unreadable::NotEvidence),
+            _ => {}
+        }
+        let mut report = self.verify(log)?;
+        if let Some(cause) = Unreadable::export(log, &report) {
+            return unreadable(cause);
+        }
+        let note = |name| format!("{name} is no part of the log, and was not read.");
+        report.notes.extend(unread.iter().map(note));
+        Ok(report)
+    }
+}
