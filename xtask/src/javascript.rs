@@ -6,11 +6,13 @@ use anyhow::Result;
 
 use crate::cargo::{root, run};
 
+pub(crate) const TYPESCRIPT: &str = "typescript@6.0.3";
+
 const PACKAGES: [&str; 5] = [
     "eslint@9.39.5",
     "@eslint/js@9.39.5",
     "globals@17.15.1",
-    "typescript@6.0.3",
+    TYPESCRIPT,
     "typescript-eslint@8.79.0",
 ];
 

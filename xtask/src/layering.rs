@@ -1,10 +1,11 @@
 //! What each crate may depend on. `docs/architecture.md` gives the reasons.
 
-use std::{env, process::Command};
-
 use anyhow::{Result, ensure};
 
-use crate::cargo::{cargo, output, root, run};
+use crate::{
+    cargo::{cargo, output, run},
+    web::wasm_cargo,
+};
 
 /// A crate depends only on crates in earlier rows.
 const ROWS: &[&[&str]] = &[
@@ -14,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["gateway", "handoff", "store"],
     &["verify", "ledger", "postgres", "airtrust"],
     &["flow", "report"],
-    &["handseal", "server"],
+    &["handseal", "server", "web"],
     &["a2a", "mcp"],
     &["cli", "bindings"],
     &["python", "node"],
@@ -22,7 +23,7 @@ const ROWS: &[&[&str]] = &[
 /// Without default features, these need no file system, thread, SQLite or async runtime.
 const PORTABLE: &[&str] = &[
     "core", "identity", "replay", "payload", "policy", "audit", "gateway", "handoff", "verify",
-    "report",
+    "report", "web",
 ];
 /// These bring a network or a database. Importing any other crate must not disturb its host.
 const HEAVY: &[&str] = &[
@@ -50,19 +51,10 @@ pub(crate) fn check() -> Result<()> {
     Ok(())
 }
 
-/// Checks that the portable crates compile for WebAssembly. `WASM_TOOLCHAIN` may name the `bin` of
-/// another Rust, if this one lacks the target.
+/// Checks that the portable crates compile for WebAssembly.
 pub(crate) fn check_wasm() -> Result<()> {
-    let mut check = Command::new("cargo");
-    if let Some(bin) = env::var_os("WASM_TOOLCHAIN") {
-        let path = env::var_os("PATH").unwrap_or_default();
-        check
-            .env("PATH", env::join_paths([bin.into()].into_iter().chain(env::split_paths(&path)))?);
-    }
-    check.args("check --locked --no-default-features --target wasm32-unknown-unknown --target-dir target/wasm".split(' '));
-    run(check
-        .args(PORTABLE.iter().map(|name| format!("--package=handseal-{name}")))
-        .current_dir(root()))
+    run(wasm_cargo("check --no-default-features")?
+        .args(PORTABLE.iter().map(|name| format!("--package=handseal-{name}"))))
 }
 
 /// One crate of a dependency tree, with the features that it is built with there.
@@ -99,7 +91,7 @@ fn faults(name: &str, most: &[Crate], usual: &[Crate], least: &[Crate]) -> Vec<S
     let row = match (row_of(name), name) {
         (Some(row), _) => row,
         (None, "bench" | "faults") => ROWS.len(),
-        (None, XTASK) => 0,
+        (None, XTASK | "web-pack") => 0,
         (None, _) => return vec![format!("{name} has no row: add it to xtask/src/layering.rs")],
     };
     let broken_rule = |Crate { name: used, features }: &Crate| {

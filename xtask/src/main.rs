@@ -18,6 +18,7 @@ mod scratch;
 mod signers;
 mod sources;
 mod usage;
+mod web;
 mod wheel;
 
 use std::process::{Command, ExitCode};
@@ -39,6 +40,8 @@ fn task() -> Result<()> {
         ["test"] => test(),
         ["lint"] => lint(),
         ["wasm"] => layering::check_wasm(),
+        ["web"] => web::build().map(drop),
+        ["browser", ref args @ ..] => web::test(args),
         ["outside"] => outside(),
         ["postgres", "--newest", ref filter @ ..] => newest_postgres::test(filter),
         ["postgres", ref filter @ ..] => postgres(filter),
@@ -78,6 +81,7 @@ fn lint() -> Result<()> {
     for name in ["handseal", "handseal-server", "handseal-verify"] {
         run(&mut cargo(&format!("clippy --package {name} --no-default-features -- -D warnings")))?;
     }
+    run(&mut cargo("clippy --package handseal-web-pack --features pack -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 
@@ -86,6 +90,7 @@ fn ci() -> Result<()> {
     layering::check_wasm()?;
     test()?;
     outside()?;
+    web::test(&[])?;
     postgres(&[])?;
     newest_postgres::test(&[])?;
     signers::test(&[])?;

@@ -12,14 +12,15 @@ use crate::{
     cargo::{cargo, output, root, run},
     installs, node,
     python::{self, module},
-    scratch,
+    scratch, web,
 };
 
 /// Builds the crates and Python files that [`publish`] uploads, each from its packaged files, and uploads nothing.
 pub(crate) fn dry_run() -> Result<()> {
     forget_unpacked_crates()?;
-    // These are published only inside the Python and Node packages.
-    let inside = ["bindings", "python", "node"].map(|name| format!("--exclude=handseal-{name}"));
+    // These are published only inside the Python and Node packages, and `verify.html`.
+    let inside = ["bindings", "python", "node", "web", "web-pack"]
+        .map(|name| format!("--exclude=handseal-{name}"));
     scratch::build(cargo("package --workspace --locked --allow-dirty").args(inside))?;
 
     let out = scratch::folder().join("dist");
@@ -44,10 +45,14 @@ pub(crate) fn publish() -> Result<()> {
             .env("CARGO_TARGET_DIR", fresh.path());
         npm
     };
+    let page = web::build()?;
     let tarball = node::pack(npm, &root().join("target"))?;
     run(cargo("publish --workspace --locked --target-dir").arg(fresh.path()))?;
     run(module(&python::interpreter()?, "maturin upload").args(files_in(&out)?))?;
-    run(npm().arg("publish").arg(tarball))
+    run(npm().arg("publish").arg(tarball))?;
+    let hash = fs::read_to_string(page.with_extension("html.sha256"))?;
+    eprintln!("Attach {} to the release, and put its hash in the notes:\n{hash}", page.display());
+    Ok(())
 }
 
 /// Makes the source distribution, and the wheel from that, in a folder that holds nothing else.

@@ -22,6 +22,8 @@
 mod chain;
 mod checkpoint;
 mod completeness;
+#[doc(hidden)]
+pub mod files;
 mod finding;
 mod integrity;
 mod key;

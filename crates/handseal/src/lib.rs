@@ -61,7 +61,7 @@ pub use handseal_signers::{
 pub use handseal_store as store;
 pub use handseal_verify::{
     InvalidPartnerKey, Observer, PartnerKey, PayloadMatch, PayloadMatches, PayloadSearch, Seen,
-    Unreadable, Verifier,
+    SeenLine, SignedContent, Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

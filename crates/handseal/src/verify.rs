@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use handseal_fs::{Context, MAX_BUNDLE_BYTES};
+use handseal_fs::Context;
 use handseal_store::{FileStore, Store};
 use handseal_verify::{Input, InputError};
 
@@ -33,7 +33,8 @@ fn verify_paths(verifier: Verifier<'_>, paths: &[&Path]) -> Result<Report, Error
 fn open<'a>(path: &Path, store: &'a FileStore) -> Result<Input<'a>, Error> {
     if !path.is_dir() {
         let file = handseal_fs::open(path)?.ok_or_else(|| Error::NotFound(path.into()))?;
-        let bytes = handseal_fs::read_bytes_up_to(file, MAX_BUNDLE_BYTES).cannot("read", path)?;
+        let bytes =
+            handseal_fs::read_bytes_up_to(file, Input::MAX_FILE_BYTES).cannot("read", path)?;
         return Ok(Input::File(bytes));
     }
     let files = handseal_fs::list(path, "jsonl")?;

@@ -17,6 +17,11 @@ pub enum Input<'a> {
     },
 }
 
+impl Input<'_> {
+    /// The most that is read of a file: room for a proof with the largest bundles.
+    pub const MAX_FILE_BYTES: u64 = 100 << 20;
+}
+
 /// Why nothing was verified.
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {

@@ -34,8 +34,8 @@ mod unreadable;
 mod verifier;
 
 pub use input::{Input, InputError};
-pub use observer::{Observer, Seen};
+pub use observer::{Observer, Seen, SeenLine};
 pub use partner_key::{InvalidPartnerKey, PartnerKey};
-pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch, SignedContent};
 pub use unreadable::Unreadable;
 pub use verifier::Verifier;

@@ -7,7 +7,7 @@ use handseal_audit::records::{
     message::{LoggedMessage, Mode},
     rejections::Rejections,
 };
-use handseal_core::Timestamp;
+use handseal_core::{Digest, Timestamp};
 use handseal_identity::{SignedRegistry, Statement};
 use handseal_policy::Policy;
 
@@ -21,8 +21,25 @@ pub trait Observer: Send {
     /// [nothing vouches for](handseal_audit::Evidence::unvouched). It is never `valid`.
     fn see_unvouched(&mut self, _at: u64, _time: Timestamp, _seen: Seen<'_>) {}
 
+    /// Takes every record's line, of whatever kind, before the calls above take what it holds.
+    fn see_line(&mut self, _line: SeenLine<'_>) {}
+
     /// The verifier starts again from the first record. Forget all that was seen.
     fn restart(&mut self);
+}
+
+/// The line of one record.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SeenLine<'a> {
+    /// Its position in the log.
+    pub at: u64,
+    /// Its [leaf hash](handseal_audit::leaf_hash), by which a log's line can be known again.
+    pub leaf: Digest,
+    /// Whether the evidence vouches for it. That holds once the verifier has finished.
+    pub is_vouched: bool,
+    /// In a proof, the line itself.
+    pub text: Option<&'a str>,
 }
 
 /// One record. All text in it may be a stranger's. `valid` means that its pass found nothing.

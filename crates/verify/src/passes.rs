@@ -15,7 +15,7 @@ use handseal_handoff::{Kind, Logged};
 use handseal_identity::Claims;
 
 use crate::{
-    Observer, Seen,
+    Observer, Seen, SeenLine,
     causes::{Causes, is_revocation, revoked_by},
     checkpoints::Checkpoints,
     events::Events,
@@ -105,6 +105,10 @@ impl Passes {
             self.causes.first_leaf = Some(link.hash());
         }
         let is_vouched = !self.unvouched.contains(at);
+        let is_judged = at < self.vouched_until;
+        let line =
+            SeenLine { at, leaf: link.hash(), is_vouched: is_vouched && is_judged, text: None };
+        observers.iter_mut().for_each(|observer| observer.see_line(line));
         if is_vouched && time != Timestamp::default() {
             self.follow_clock(at, time);
         }

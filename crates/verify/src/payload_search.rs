@@ -1,11 +1,14 @@
 //! Looks in a log for the hash of a given content.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read},
+};
 
 use handseal_audit::Outcome;
 use handseal_core::{Digest, Timestamp, text};
-use handseal_handoff::{HandoffId, Kind};
-use handseal_identity::{Hasher, payload_hash};
+use handseal_handoff::{Body, HandoffId};
+use handseal_identity::{Claims, Hasher, payload_hash};
 use serde::Serialize;
 
 use crate::{Observer, Seen};
@@ -60,6 +63,13 @@ pub struct PayloadMatch {
     pub agreed: bool,
 }
 
+/// All that a search needs of one record. Keep these to search for content without verifying again.
+#[derive(Clone, Debug)]
+pub struct SignedContent {
+    hashes: Vec<Digest>,
+    by: PayloadMatch,
+}
+
 impl PayloadSearch {
     /// Hashes `content`, of any length, byte for byte. A message also matches only with its `context`.
     pub fn new(content: impl Read, context: Option<&str>) -> io::Result<Self> {
@@ -101,6 +111,34 @@ impl PayloadSearch {
         Ok(Self { exact, near, found: PayloadMatches::default() })
     }
 
+    /// Takes the next record, in the log's order.
+    pub fn consider(&mut self, SignedContent { hashes, by }: &SignedContent) {
+        let signs = |content: &Hashes| {
+            hashes.iter().any(|hash| match by.interaction_id {
+                Some(_) => content.handoff.contains(hash),
+                None => {
+                    content.message.contains(hash)
+                        || by.counterparty.starts_with("sibling:") && content.sibling == Some(*hash)
+                }
+            })
+        };
+        self.found.final_newline_differs |= signs(&self.near);
+        if signs(&self.exact) {
+            // Each side signs its own texts, so only two matches are an agreement.
+            let answers = |earlier: &&mut PayloadMatch| {
+                earlier.interaction_id == by.interaction_id
+                    && matches!(
+                        (&*earlier.kind, &*by.kind),
+                        ("request", "ack") | ("result", "accept")
+                    )
+            };
+            let is_step = by.interaction_id.is_some();
+            let answered = is_step.then(|| self.found.matches.iter_mut().rfind(answers)).flatten();
+            let agreed = answered.map(|it| it.agreed = true).is_some() || by.agreed;
+            self.found.matches.push(PayloadMatch { agreed, ..by.clone() });
+        }
+    }
+
     /// What was found.
     pub fn finish(self) -> PayloadMatches {
         self.found
@@ -116,63 +154,60 @@ fn other_endings(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 
 impl Observer for PayloadSearch {
     fn see(&mut self, record: u64, time: Timestamp, seen: Seen<'_>) {
-        let PayloadMatches { matches, final_newline_differs } = &mut self.found;
-        match seen {
-            Seen::Message { message, valid: true } => {
-                let Some(claims) = message.envelope().map(|envelope| envelope.claims()) else {
-                    return;
-                };
-                let is_sibling = claims.recipient.starts_with("sibling:")
-                    && self.exact.sibling == Some(claims.payload);
-                *final_newline_differs |= self.near.message.contains(&claims.payload);
-                if is_sibling || self.exact.message.contains(&claims.payload) {
-                    let (signer, counterparty) =
-                        (claims.sender.to_string(), claims.recipient.clone());
-                    let agreed = message.outcome != Outcome::Denied;
-                    matches.push(PayloadMatch {
-                        record,
-                        time,
-                        kind: "message".into(),
-                        signer,
-                        counterparty,
-                        interaction_id: None,
-                        agreed,
-                    });
-                }
-            }
-            Seen::Handoff { record: step, valid: true } => {
-                let (body, kind) = (step.body(), step.body().step.kind());
-                let signed = || body.step.content().into_iter().chain(step.texts().iter().copied());
-                *final_newline_differs |= signed().any(|hash| self.near.handoff.contains(&hash));
-                if signed().any(|hash| self.exact.handoff.contains(&hash)) {
-                    // Each side signs its own texts, so only two matches are an agreement.
-                    let answers = |earlier: &&mut PayloadMatch| {
-                        earlier.interaction_id.as_ref() == Some(&body.id)
-                            && matches!(
-                                (&*earlier.kind, kind),
-                                ("request", Kind::Ack) | ("result", Kind::Accept)
-                            )
-                    };
-                    let agreed =
-                        matches.iter_mut().rfind(answers).map(|it| it.agreed = true).is_some();
-                    let (signer, counterparty) =
-                        (body.author.to_string(), body.counterparty.to_string());
-                    matches.push(PayloadMatch {
-                        record,
-                        time,
-                        kind: kind.to_string(),
-                        signer,
-                        counterparty,
-                        interaction_id: Some(body.id.clone()),
-                        agreed,
-                    });
-                }
-            }
-            _ => {}
-        }
+        SignedContent::of(record, time, seen).iter().for_each(|signed| self.consider(signed));
     }
 
     fn restart(&mut self) {
         self.found = PayloadMatches::default();
+    }
+}
+
+impl SignedContent {
+    /// What a record signed, if it is a valid message or handoff step.
+    pub fn of(record: u64, time: Timestamp, seen: Seen<'_>) -> Option<Self> {
+        let (hashes, kind, signer, counterparty, interaction_id, agreed) = match seen {
+            Seen::Message { message, valid: true } => {
+                let Claims { payload, sender, recipient, .. } = message.envelope()?.claims();
+                let was_delivered = message.outcome != Outcome::Denied;
+                (vec![*payload], "message".into(), sender, recipient.clone(), None, was_delivered)
+            }
+            Seen::Handoff { record, valid: true } => {
+                let Body { id, author, counterparty, step, .. } = record.body();
+                let hashes = step.content().into_iter().chain(record.texts().iter().copied());
+                let (kind, to) = (step.kind().to_string(), counterparty.to_string());
+                (hashes.collect(), kind, author, to, Some(id.clone()), false)
+            }
+            _ => return None,
+        };
+        let signer = signer.to_string();
+        let by = PayloadMatch { record, time, kind, signer, counterparty, interaction_id, agreed };
+        Some(Self { hashes, by })
+    }
+}
+
+impl PayloadMatches {
+    /// The outcome in a sentence, which the matches follow. `context` says how to give a context.
+    pub fn summary(&self, context: &str) -> String {
+        match (&self.matches[..], self.final_newline_differs) {
+            ([], true) => "No record signed this content, but one signed content that differs only by a final newline.".into(),
+            ([], false) => format!(
+                "No valid record signed this content. Each byte counts, so a copy that gained CRLF line endings or a byte order mark is other content. A message that had a context needs {context}."
+            ),
+            _ => "This content was signed in:".into(),
+        }
+    }
+}
+
+impl fmt::Display for PayloadMatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { record, time, kind, signer, counterparty, interaction_id, agreed } = self;
+        let (of, ending) = match interaction_id {
+            Some(id) => (
+                format!(" of handoff {id}"),
+                if *agreed { "agreed by both" } else { "not confirmed by the other side" },
+            ),
+            None => (String::new(), if *agreed { "delivered" } else { "rejected" }),
+        };
+        write!(f, "record {record}, {time}: {kind}{of}, by {signer} to {counterparty}, {ending}")
     }
 }

@@ -15,7 +15,7 @@ use handseal_identity::{
 };
 
 use crate::{
-    Observer, Seen, Unreadable, Verifier,
+    Observer, Seen, SeenLine, Unreadable, Verifier,
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
@@ -179,6 +179,9 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         }
         let is_vouched = is_covered && is_whole;
         vouched.extend(is_vouched.then_some(at));
+        let leaf = leaf_hash(included.line.as_bytes());
+        let line = SeenLine { at, leaf, is_vouched, text: Some(&included.line) };
+        observers.iter_mut().for_each(|observer| observer.see_line(line));
         if let Some((time, record)) = partner {
             let is_owner = |key| keys.lineage.was_trusted_at(key, options.now);
             findings.extend(partners.take((at, time), record, is_owner).err());

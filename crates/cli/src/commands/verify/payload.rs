@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result};
-use handseal::{PayloadMatch, PayloadMatches, PayloadSearch, Report};
+use handseal::{PayloadMatches, PayloadSearch, Report};
 
 use crate::{input, output::say};
 
@@ -22,28 +22,6 @@ pub(super) fn describe(found: &PayloadMatches, report: &Report) -> io::Result<()
     if !report.vouches_for_all() {
         say!("The records that nothing vouches for were not searched.")?;
     }
-    match (&found.matches[..], found.final_newline_differs) {
-        ([], true) => say!(
-            "No record signed this content, but one signed content that differs only by a final newline."
-        ),
-        ([], false) => say!(
-            "No valid record signed this content. Each byte counts, so a copy that gained CRLF line endings or a byte order mark is other content. A message that had a context needs --context."
-        ),
-        (matches, _) => {
-            say!("This content was signed in:").and_then(|()| matches.iter().try_for_each(mention))
-        }
-    }
-}
-
-fn mention(
-    PayloadMatch { record, time, kind, signer, counterparty, interaction_id, agreed, .. }: &PayloadMatch,
-) -> io::Result<()> {
-    let (of, ending) = match interaction_id {
-        Some(id) => (
-            format!(" of handoff {id}"),
-            if *agreed { "agreed by both" } else { "not confirmed by the other side" },
-        ),
-        None => (String::new(), if *agreed { "delivered" } else { "rejected" }),
-    };
-    say!("  record {record}, {time}: {kind}{of}, by {signer} to {counterparty}, {ending}")
+    say!("{}", found.summary("--context"))?;
+    found.matches.iter().try_for_each(|found| say!("  {found}"))
 }
