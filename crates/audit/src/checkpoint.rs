@@ -21,6 +21,8 @@ use crate::{Tree, chain::sha256};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_SIGNATURES: usize = 100;
+/// The type of a key that signs notes.
+pub(crate) const LOG_KEY: u8 = 1;
 
 /// A statement that a log had exactly these records. See [`is_signed_by`](Self::is_signed_by).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +30,8 @@ pub struct Checkpoint {
     origin: String,
     size: u64,
     root: Digest,
-    text: String,
-    signatures: Vec<(String, Vec<u8>)>,
+    pub(crate) text: String,
+    pub(crate) signatures: Vec<(String, Vec<u8>)>,
 }
 
 impl Checkpoint {
@@ -42,7 +44,8 @@ impl Checkpoint {
     pub fn sign(origin: &str, tree: &Tree, key: &dyn Signer) -> Result<Self, SignError> {
         let (size, root) = (tree.size(), tree.root());
         let text = format!("{origin}\n{size}\n{}\n", STANDARD.encode(root.0));
-        let signature = [&key_id(origin, key.public())[..], &key.sign(text.as_bytes())?.0].concat();
+        let signature =
+            [&key_id(origin, LOG_KEY, key.public())[..], &key.sign(text.as_bytes())?.0].concat();
         Ok(Self {
             origin: origin.into(),
             size,
@@ -79,11 +82,7 @@ impl Checkpoint {
             .ok()
             .and_then(|root| root.try_into().ok())
             .ok_or(invalid("its third line is not a root"))?;
-        let signature = |line: &str| {
-            let (name, encoded) = line.strip_prefix("— ")?.split_once(' ')?;
-            Some((name.to_owned(), STANDARD.decode(encoded).ok()?))
-        };
-        let signatures: Option<Vec<_>> = signature_lines.split('\n').map(signature).collect();
+        let signatures: Option<Vec<_>> = signature_lines.split('\n').map(signature_line).collect();
         let signatures = signatures
             .filter(|all| all.len() <= MAX_SIGNATURES)
             .ok_or(invalid("its signature lines are malformed"))?;
@@ -111,9 +110,14 @@ impl Checkpoint {
         self.root
     }
 
+    /// The key id on each signature line, unchecked.
+    pub fn signers(&self) -> impl Iterator<Item = [u8; 4]> {
+        self.signatures.iter().filter_map(|(_, bytes)| bytes.first_chunk().copied())
+    }
+
     /// Whether `key` signed it, under the origin's name. Others' signatures are passed over.
     pub fn is_signed_by(&self, key: PublicKey) -> bool {
-        let id = key_id(&self.origin, key);
+        let id = key_id(&self.origin, LOG_KEY, key);
         let own = self
             .signatures
             .iter()
@@ -138,8 +142,13 @@ impl fmt::Display for Checkpoint {
     }
 }
 
-fn key_id(name: &str, key: PublicKey) -> [u8; 4] {
-    let [a, b, c, d, ..] = sha256(&[name.as_bytes(), b"\n\x01", &key.0]).0;
+pub(crate) fn signature_line(line: &str) -> Option<(String, Vec<u8>)> {
+    let (name, encoded) = line.strip_prefix("— ")?.split_once(' ')?;
+    Some((name.to_owned(), STANDARD.decode(encoded).ok()?))
+}
+
+pub(crate) fn key_id(name: &str, kind: u8, key: PublicKey) -> [u8; 4] {
+    let [a, b, c, d, ..] = sha256(&[name.as_bytes(), &[b'\n', kind], &key.0]).0;
     [a, b, c, d]
 }
 

@@ -22,6 +22,7 @@
 mod chain;
 mod checkpoint;
 mod completeness;
+mod earlier;
 mod finding;
 mod integrity;
 mod key;
@@ -30,10 +31,13 @@ mod record;
 pub mod records;
 mod report;
 pub mod tree;
+mod witness;
+mod witnessed;
 
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
+pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
@@ -44,3 +48,8 @@ pub use report::{
     Vouched,
 };
 pub use tree::Tree;
+pub use witness::{
+    FalseCosignature, InvalidWitnessKey, MAX_WITNESSES, WITNESS_CLOCK_TOLERANCE, WitnessKey,
+    log_vkey,
+};
+pub use witnessed::{Cosigner, Existed, Timeline, Witnessed};

@@ -9,6 +9,7 @@ pub mod policy;
 pub mod recovery;
 pub mod rejections;
 pub mod undelivered;
+pub mod witness;
 
 use crate::Record;
 

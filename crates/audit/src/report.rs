@@ -6,7 +6,7 @@ use handseal_core::AgentId;
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
-use crate::{Finding, Severity};
+use crate::{Finding, Severity, Witnessed};
 
 /// What a verifier found. It serialises as `handseal verify --json` prints it.
 ///
@@ -31,6 +31,9 @@ pub struct Report {
     /// Who vouched for each signer. It is empty unless the evidence is of a named organisation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub signers: Vec<Vouched>,
+    /// What the witnesses have cosigned, if the verifier was given any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub witnesses: Option<Witnessed>,
     /// The size of an earlier checkpoint. Findings that held then are [old](Finding::old).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_since: Option<u64>,

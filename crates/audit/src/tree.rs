@@ -1,7 +1,8 @@
 //! The Merkle tree of RFC 6962, section 2.1, over the log's leaf hashes.
 
-use std::ops::Range;
+use std::{cmp::Ordering, ops::Range};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use handseal_core::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -100,16 +101,21 @@ pub fn prove<E>(
     size: u64,
     mut hash: impl FnMut(Subtree) -> Result<Digest, E>,
 ) -> Result<Vec<Digest>, E> {
-    let root = |mut leaves: Range<u64>| {
-        let mut edge = Vec::new();
-        while !leaves.is_empty() {
-            let level = (leaves.end - leaves.start).ilog2();
-            edge.push(hash(Subtree { level, index: leaves.start >> level })?);
-            leaves.start += 1 << level;
-        }
-        Ok(join(&edge))
-    };
-    siblings(index, size).into_iter().map(root).collect()
+    siblings(index, size).into_iter().map(|leaves| root_over(leaves, &mut hash)).collect()
+}
+
+/// The root over `leaves`, which are all that lie under some node, or all that come before some leaf.
+pub fn root_over<E>(
+    mut leaves: Range<u64>,
+    mut hash: impl FnMut(Subtree) -> Result<Digest, E>,
+) -> Result<Digest, E> {
+    let mut edge = Vec::new();
+    while !leaves.is_empty() {
+        let level = (leaves.end - leaves.start).ilog2();
+        edge.push(hash(Subtree { level, index: leaves.start >> level })?);
+        leaves.start += 1 << level;
+    }
+    Ok(join(&edge))
 }
 
 /// Whether `proof` shows `leaf` at `index` under `root`. Take `size` from the signed checkpoint.
@@ -121,4 +127,50 @@ pub fn is_included(leaf: Digest, index: u64, proof: &[Digest], size: u64, root: 
     index < size
         && siblings.len() == proof.len()
         && siblings.iter().zip(proof).fold(leaf, climb) == root
+}
+
+/// The leaves under each node of a consistency proof, the lowest first. It is the way up from the
+/// largest subtree that ends the old tree, which is listed too unless it is all of that.
+fn consistency_nodes(old: u64, size: u64) -> Vec<Range<u64>> {
+    if old == 0 || old >= size {
+        return Vec::new();
+    }
+    let last = old - (1 << old.trailing_zeros())..old;
+    let above = siblings(old - 1, size).into_iter().filter(|node| !last.contains(&node.start));
+    (last.start > 0).then(|| last.clone()).into_iter().chain(above).collect()
+}
+
+/// The proof that the tree of `size` leaves begins with that of `old`. `hash` gives any subtree's.
+pub fn prove_consistency<E>(
+    old: u64,
+    size: u64,
+    mut hash: impl FnMut(Subtree) -> Result<Digest, E>,
+) -> Result<Vec<Digest>, E> {
+    consistency_nodes(old, size).into_iter().map(|leaves| root_over(leaves, &mut hash)).collect()
+}
+
+/// Whether `proof` shows that the tree `new` begins with the tree `old`. Each is a size and a root.
+pub fn is_consistent(old: (u64, Digest), proof: &[Digest], new: (u64, Digest)) -> bool {
+    let nodes = consistency_nodes(old.0, new.0);
+    let climb =
+        |(before, after), (leaves, &hash): (&Range<u64>, &Digest)| match leaves.end.cmp(&old.0) {
+            Ordering::Equal => (hash, hash),
+            Ordering::Less => (node_hash(hash, before), node_hash(hash, after)),
+            Ordering::Greater => (before, node_hash(after, hash)),
+        };
+    match old.0 {
+        _ if old.0 > new.0 || nodes.len() != proof.len() => false,
+        0 => old.1 == join(&[]),
+        _ => nodes.iter().zip(proof).fold((old.1, old.1), climb) == (old.1, new.1),
+    }
+}
+
+/// A proof's hashes in base64, as files and requests have them.
+pub fn encode(hashes: &[Digest]) -> Vec<String> {
+    hashes.iter().map(|hash| STANDARD.encode(hash.0)).collect()
+}
+
+/// The reverse of [`encode`].
+pub fn decode(hashes: &[String]) -> Option<Vec<Digest>> {
+    hashes.iter().map(|hash| Some(Digest(STANDARD.decode(hash).ok()?.try_into().ok()?))).collect()
 }

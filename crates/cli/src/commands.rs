@@ -23,6 +23,7 @@ mod sign;
 mod spawn;
 mod store;
 mod verify;
+mod witnesses;
 
 use clap::CommandFactory;
 
@@ -78,6 +79,8 @@ pub(crate) enum Command {
     Checkpoint(evidence::Checkpoint),
     Export(evidence::Export),
     Prove(evidence::Prove),
+    #[command(subcommand)]
+    Witnesses(witnesses::Witnesses),
     Recover(evidence::Recover),
     #[command(subcommand)]
     Store(store::Store),
@@ -111,6 +114,7 @@ impl Command {
             Self::Checkpoint(checkpoint) => checkpoint.run(location),
             Self::Export(export) => export.run(location),
             Self::Prove(prove) => prove.run(location),
+            Self::Witnesses(witnesses) => witnesses.run(location),
             Self::Recover(recover) => recover.run(location),
             Self::Store(store) => store.run(location),
             Self::Completions(completions) => completions.run(Cli::command()),

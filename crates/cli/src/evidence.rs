@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use handseal::{
-    Bundle, Checkpoint, Clock, Observer, OrgName, PublicKey, Report, SystemClock, Verifier,
+    Bundle, Clock, Observer, OrgName, PublicKey, Quorum, Report, SystemClock, Verifier, WitnessKey,
 };
 use handseal_airtrust as airtrust;
 use serde::Serialize;
@@ -32,8 +32,17 @@ pub(crate) struct Evidence {
     /// The same, and findings that already held then do not set the exit status, unless integrity fails
     #[arg(long, value_name = "CHECKPOINT")]
     new_since: Option<PathBuf>,
+    /// Fail evidence that this witness has not cosigned, and say by when its records existed. Can repeat
+    #[arg(long, value_name = "VKEY")]
+    witness: Vec<WitnessKey>,
+    /// How many of those witnesses are enough [default: all]
+    #[arg(long, value_name = "N", requires = "witness")]
+    quorum: Option<usize>,
+    /// Fail a log with any other origin, the first line of its checkpoints. Repeat it for two proofs
+    #[arg(long, value_name = "ORIGIN")]
+    origin: Vec<String>,
     /// Verify an air-trust store, read-only
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "partner", "bundle", "checkpoint", "new_since"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "partner", "bundle", "checkpoint", "new_since", "witness", "origin"])]
     db: Option<PathBuf>,
     /// Its chain key [default: AIR_TRUST_KEY, else ~/.air-trust/signing.key]
     #[arg(long, value_name = "TEXT", requires = "db", allow_hyphen_values = true)]
@@ -98,11 +107,12 @@ impl Evidence {
         mut verifier: Verifier<'a>,
         observer: Option<&'a mut dyn Observer>,
     ) -> Result<Verifier<'a>> {
-        let read = |file: &Path| {
-            Checkpoint::parse(&input::text(file)?).with_context(|| file.display().to_string())
-        };
+        if !self.witness.is_empty() {
+            verifier = verifier.witnesses(Quorum::new(self.witness.clone(), self.quorum)?);
+        }
+        verifier = self.origin.iter().fold(verifier, |verifier, origin| verifier.origin(origin));
         for file in &self.checkpoint {
-            verifier = verifier.checkpoint(read(file)?);
+            verifier = verifier.checkpoint(input::checkpoint(file)?);
         }
         for (org, owner) in &self.partner {
             verifier = verifier.partner(org.clone(), *owner);
@@ -112,7 +122,7 @@ impl Evidence {
             verifier = verifier.bundle(bundle.with_context(|| file.display().to_string())?);
         }
         if let Some(file) = &self.new_since {
-            verifier = verifier.new_since(read(file)?);
+            verifier = verifier.new_since(input::checkpoint(file)?);
         }
         Ok(observer.into_iter().fold(verifier.progress(output::progress()), Verifier::observe))
     }

@@ -68,3 +68,8 @@ pub(crate) fn message(given: Option<String>, cleaning: Cleaning, home: &Home) ->
 pub(crate) fn any_path() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(PathBuf::from)
 }
+
+/// A checkpoint that somebody kept.
+pub(crate) fn checkpoint(file: &Path) -> Result<handseal::Checkpoint> {
+    handseal::Checkpoint::parse(&text(file)?).with_context(|| file.display().to_string())
+}

@@ -14,7 +14,7 @@ use handseal::{
     flow::{Answer, Cause, Client, Follower, Polling, Status},
     handoff::{HandoffId, Record},
 };
-use handseal_server::{Fetcher, WebSocket};
+use handseal_server::{Fetcher, WebSocket, WitnessHttp};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Exit, input, output};
@@ -63,12 +63,22 @@ impl From<RemoteLog> for Remote {
 /// Whom to trust for TLS.
 #[derive(clap::Args)]
 pub(crate) struct Certificates {
-    /// A PEM file: the only certificates to trust for the gateway, and further ones for partners' URLs [default: the system's roots]
+    /// A PEM file: the only certificates to trust for the gateway, and further ones for partners and witnesses [default: the system's roots]
     #[arg(long, env = "HANDSEAL_CA", value_name = "FILE", value_parser = input::any_path())]
     ca: Option<PathBuf>,
 }
 
 impl Certificates {
+    pub(crate) fn reach_witnesses(&self, home: &Home) {
+        let ca = self.ca.clone().filter(|file| !file.as_os_str().is_empty());
+        home.reach_witnesses(WitnessHttp::with_ca(ca));
+    }
+
+    /// The home, for a command that gives evidence.
+    pub(crate) fn open(&self, location: &Location) -> Result<Home> {
+        Ok(location.open_to_read().inspect(|home| self.reach_witnesses(home))?)
+    }
+
     pub(crate) fn fetcher(&self) -> Result<Fetcher> {
         Location::not_empty(self.ca.as_ref(), "--ca", "HANDSEAL_CA")?;
         Ok(Fetcher::with_ca(self.ca.as_deref())?)
@@ -155,6 +165,11 @@ impl Following {
     /// The same for a client, which sees to that itself unless it dials another gateway.
     pub(crate) fn beside(home: &Home, dialled: &WebSocket) -> Result<Self> {
         if home.follows(dialled) { Ok(Self(None)) } else { Self::start(home) }
+    }
+
+    pub(crate) fn witnesses(home: &Home, certificates: &Certificates) -> Result<Self> {
+        certificates.reach_witnesses(home);
+        Ok(Self(Some(home.poll_witnesses()?)))
     }
 
     pub(crate) fn partners(home: &Home, certificates: &Certificates) -> Result<Self> {

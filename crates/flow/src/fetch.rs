@@ -1,4 +1,4 @@
-//! Where a partner's bundle is published, and what brings it.
+//! Where a partner's bundle is published and what brings it, and where a witness is asked.
 
 use std::{fmt, io, net::IpAddr, str::FromStr};
 
@@ -6,7 +6,9 @@ use http::Uri;
 
 /// Where `serve --publish` has the bundle.
 pub const BUNDLE_PATH: &str = "/.well-known/handseal";
+const ADD_CHECKPOINT: &str = "/add-checkpoint";
 const MAX_URL_BYTES: usize = 2048;
+const ADVICE: &str = "give a URL such as https://agents.example.com, with no user or password";
 
 /// Takes a response's body, or why there is none.
 pub type Fetched = Box<dyn FnOnce(io::Result<Vec<u8>>) + Send>;
@@ -33,24 +35,9 @@ impl FromStr for BundleUrl {
     type Err = &'static str;
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        const ADVICE: &str =
-            "give a URL such as https://agents.example.com, with no user or password";
-        let url: Uri =
-            typed.trim().parse().ok().filter(|_| typed.len() <= MAX_URL_BYTES).ok_or(ADVICE)?;
-        let authority =
-            url.authority().filter(|it| it.port().is_some() || it.as_str() == it.host());
-        let authority = authority.filter(|it| !it.as_str().contains('@')).ok_or(ADVICE)?;
-        let scheme = match url.scheme_str() {
-            Some("https") => "https",
-            Some("http") if is_loopback(bare_host(authority.host())) => "http",
-            Some("http") => return Err("http:// is for loopback alone: write https://"),
-            _ => return Err(ADVICE),
-        };
-        let path = url.path_and_query().map(|it| it.as_str()).filter(|path| *path != "/");
-        format!("{scheme}://{authority}{}", path.unwrap_or(BUNDLE_PATH))
-            .parse()
-            .map(Self)
-            .map_err(|_| ADVICE)
+        let (server, path) = split(typed)?;
+        let path = if path == "/" { BUNDLE_PATH } else { &path };
+        format!("{server}{path}").parse().map(Self).map_err(|_| ADVICE)
     }
 }
 
@@ -58,6 +45,52 @@ impl fmt::Display for BundleUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// What comes before a witness's `/add-checkpoint`: an `https://` URL, or an `http://` one on loopback.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WitnessUrl(Uri);
+
+impl WitnessUrl {
+    /// Where checkpoints are posted.
+    pub fn add_checkpoint(&self) -> &Uri {
+        &self.0
+    }
+}
+
+impl FromStr for WitnessUrl {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let (server, path) = split(typed)?;
+        if path.contains('?') {
+            return Err("give a witness's URL with no query: the log shows it to auditors");
+        }
+        let prefix = path.trim_end_matches('/').trim_end_matches(ADD_CHECKPOINT);
+        format!("{server}{prefix}{ADD_CHECKPOINT}").parse().map(Self).map_err(|_| ADVICE)
+    }
+}
+
+impl fmt::Display for WitnessUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0.to_string().trim_end_matches(ADD_CHECKPOINT))
+    }
+}
+
+/// A URL's scheme and authority, and the rest.
+fn split(typed: &str) -> Result<(String, String), &'static str> {
+    let url: Uri =
+        typed.trim().parse().ok().filter(|_| typed.len() <= MAX_URL_BYTES).ok_or(ADVICE)?;
+    let authority = url.authority().filter(|it| it.port().is_some() || it.as_str() == it.host());
+    let authority = authority.filter(|it| !it.as_str().contains('@')).ok_or(ADVICE)?;
+    let scheme = match url.scheme_str() {
+        Some("https") => "https",
+        Some("http") if is_loopback(bare_host(authority.host())) => "http",
+        Some("http") => return Err("http:// is for loopback alone: write https://"),
+        _ => return Err(ADVICE),
+    };
+    let path = url.path_and_query().map_or("/", |it| it.as_str());
+    Ok((format!("{scheme}://{authority}"), path.into()))
 }
 
 /// An IPv6 address loses the brackets that it has in a URL.

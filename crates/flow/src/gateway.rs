@@ -25,7 +25,7 @@ use event_loop::EventLoop;
 use handseal_core::lock;
 use shared::{Input, Shared};
 
-use crate::{Error, Host, ServerConnection, Sink, Stats, Transport};
+use crate::{Error, Host, ServerConnection, Sink, Stats, Transport, Witness};
 
 const IN_PROCESS: &str = "in-process";
 /// An event loop that has begun no round for this long is not healthy.
@@ -91,6 +91,11 @@ impl Gateway {
     /// Its counters.
     pub fn stats(&self) -> Stats {
         lock(&self.0.shared.stats).clone()
+    }
+
+    /// The log's witnesses, as its home last read them. This never waits for the store.
+    pub fn witnesses(&self) -> Vec<Witness> {
+        self.0.shared.checker.evidence().last_witnesses()
     }
 
     /// Returns once the gateway has read its clock and dealt with all that it had been sent.

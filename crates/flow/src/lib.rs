@@ -34,7 +34,7 @@ pub use client::{
     worker::Serving,
 };
 pub use error::Error;
-pub use fetch::{BUNDLE_PATH, BundleUrl, Fetch, Fetched};
+pub use fetch::{BUNDLE_PATH, BundleUrl, Fetch, Fetched, WitnessUrl};
 // For a home's `recover`.
 pub use gateway::{
     Gateway,
@@ -48,6 +48,7 @@ pub use handseal_gateway::{
         protocol::frame::{ANNOUNCE_SKIP, Answer, Assignment, Cause, REPLY_SKIP, Status},
     },
 };
+pub use handseal_ledger::{Witness, WitnessProblem, WitnessTransport};
 pub use host::{AgentCredentials, Credentials, Follower, Host, KeyFiles};
 pub use transport::{Sink, Transport};
 #[doc(hidden)]

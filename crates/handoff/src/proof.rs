@@ -13,8 +13,7 @@
 //!
 //! Version 3 has `partners`. It is signed under `handseal-proof-v3`, with their lines at the array's end.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::Checkpoint;
+use handseal_audit::{Checkpoint, Earlier, tree};
 use handseal_core::Digest;
 use handseal_identity::{Signature, SignedRegistry, Statement, sha256};
 use serde::{Deserialize, Serialize};
@@ -39,6 +38,9 @@ pub struct Proof {
     pub partners: Vec<Included>,
     #[serde(default)]
     pub checkpoint: Option<String>,
+    /// Checkpoints that this one extends. Each proves itself, so the log key does not sign the list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Earlier>,
     /// Each version of the registry under which one of the records was logged.
     pub registries: Vec<Box<RawValue>>,
     pub statements: Vec<Statement>,
@@ -61,15 +63,11 @@ pub struct Included {
 
 impl Included {
     pub fn new(index: u64, line: &[u8], hashes: &[Digest]) -> Self {
-        let hashes = hashes.iter().map(|hash| STANDARD.encode(hash.0)).collect();
-        Self { index, line: String::from_utf8_lossy(line).into(), hashes }
+        Self { index, line: String::from_utf8_lossy(line).into(), hashes: tree::encode(hashes) }
     }
 
     pub fn hashes(&self) -> Option<Vec<Digest>> {
-        self.hashes
-            .iter()
-            .map(|hash| Some(Digest(STANDARD.decode(hash).ok()?.try_into().ok()?)))
-            .collect()
+        tree::decode(&self.hashes)
     }
 }
 

@@ -139,6 +139,9 @@ pub enum Error {
         "{0} is not an endorsed log key: `handseal keys export` lists them, with the type log-key"
     )]
     NotALogKey(PublicKey),
+    /// A log key was to be both kept and dropped.
+    #[error("{0} is this home's log key, which cannot be both kept and dropped")]
+    KeptLogKey(PublicKey),
     /// The agent's key is revoked, and it has no other.
     #[error(
         "revoked: the key of \"{0}\" is revoked; run `handseal keys rotate {0}` in the home that holds its key"

@@ -19,6 +19,7 @@ pub(crate) mod publish;
 pub(crate) mod signers;
 mod versioned;
 mod watched;
+mod witnesses;
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -34,7 +34,10 @@ mod verify;
 
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity, Vouched};
+pub use handseal_audit::{
+    ChainKey, Checkpoint, Cosigner, Existed, Finding, Outcome, Report, Severity, Timeline, Vouched,
+    WitnessKey, Witnessed,
+};
 pub use handseal_core::{
     AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
     Timestamp,
@@ -49,7 +52,7 @@ pub use handseal_identity::{
 };
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Imported,
-    Keys, Partners, StreamError, Tail, VerdictOutput,
+    Keys, Partners, StreamError, Tail, VerdictOutput, Witness, WitnessProblem,
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};
@@ -58,7 +61,7 @@ pub use handseal_signers::{
 };
 pub use handseal_store as store;
 pub use handseal_verify::{
-    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,
+    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Quorum, Seen, Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

@@ -94,6 +94,22 @@ pub enum Error {
     /// No verifier would read the proof.
     #[error("the proof would be over the limit of 100 MiB: give the auditor a `handseal export`")]
     ProofTooLarge,
+    /// The log does not extend a checkpoint of so many records.
+    #[error("the log does not extend that checkpoint of {0} records: {1}")]
+    NotExtended(u64, &'static str),
+    /// A checkpoint of so many records is from before the log's cut.
+    #[error(
+        "that checkpoint of {0} records is from before the log was pruned: give the auditor the archives and a `handseal export`"
+    )]
+    PrunedSince(u64),
+    /// No witness, or more than one, has this name or key.
+    #[error(
+        "{0:?} does not name one witness of this log: give a vkey from `handseal witnesses list`"
+    )]
+    NoWitness(String),
+    /// The log has as many witnesses as it can have.
+    #[error("a log has at most {} witnesses: remove one first", handseal_audit::MAX_WITNESSES)]
+    TooManyWitnesses,
     /// An event does not fit a record.
     #[error(transparent)]
     Unwritable(#[from] Unwritable),
@@ -152,6 +168,7 @@ impl Error {
             Self::Partner(fault) => Code::Refused(fault.code()),
             Self::Handoff(refusal) => refusal.code(),
             Self::NoHandoff(_) => Code::Refused("no-handoff"),
+            Self::NotExtended(..) => Code::Refused("checkpoint-mismatch"),
             Self::NotAllowed(_) => Code::Refused("not-allowed"),
             Self::EventSignature(fault) => Code::Refused(fault.code()),
             Self::Event(_) | Self::Unwritable(_) => Code::Refused("malformed"),

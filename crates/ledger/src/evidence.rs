@@ -32,19 +32,6 @@ use crate::{
 pub struct Evidence(pub(crate) Arc<Index>);
 
 impl Evidence {
-    /// Signs a checkpoint of the log as it stands. Keep a copy where the log's keeper cannot
-    /// reach it, and a later rewrite or rollback will show.
-    pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
-        let ledger = &self.0.ledger;
-        match ledger.begin()?.commit_with_checkpoint()? {
-            Some(checkpoint) => Ok(checkpoint),
-            None => Err(ledger
-                .source
-                .log_key(false)?
-                .map_or(Error::NoLogKey, |key| Error::LogKeyUnendorsed(key.public()))),
-        }
-    }
-
     /// Writes the log, and a checkpoint that covers all of it, into a new or empty folder.
     pub fn export(&self, folder: &Path) -> Result<Checkpoint, Error> {
         if folder.exists() && folder.read_dir().cannot("list", folder)?.next().is_some() {
@@ -68,6 +55,7 @@ impl Evidence {
         let keys = revocations(&self.0.ledger.keys_in_force());
         let (mut proof, registries) =
             self.0.look_up(|lookup| gather(lookup, id, &checkpoint, &keys))?;
+        proof.earlier = self.first_cosigned(&proof, &checkpoint)?;
         proof.signature = Some(key.sign(&proof.signing_input(&checkpoint, &registries)));
         match proof.to_json() {
             text if text.len() as u64 > MAX_BUNDLE_BYTES => Err(Error::ProofTooLarge),
@@ -139,6 +127,7 @@ fn gather(
         interaction_id: id.clone(),
         records,
         checkpoint: Some(checkpoint.to_string()),
+        earlier: Vec::new(),
         registries: registries
             .iter()
             .filter_map(|registry| RawValue::from_string(registry.to_json()).ok())

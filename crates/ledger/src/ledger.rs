@@ -17,6 +17,7 @@ use crate::{
     position::Position,
     summary::LogSummary,
     watermark::{Saved, Standing, Watermark, WatermarkFiles},
+    witnesses::{logged::WitnessLog, transport::WitnessTransport, witness::Witness},
 };
 
 /// A store, with the keys under which it is written.
@@ -32,6 +33,9 @@ pub struct Ledger {
     pub(crate) state: Mutex<Option<WriterState>>,
     /// What the log last said about keys, and what followed from it. Never held over the store.
     pub(crate) keys: Mutex<(LoggedKeys, Option<Arc<KeysInForce>>)>,
+    pub(crate) witness_transport: Mutex<Option<Arc<dyn WitnessTransport>>>,
+    /// The witnesses as they were last read. Never held over the store.
+    pub(crate) last_witnesses: Mutex<Vec<Witness>>,
 }
 
 /// What a log says of our own keys, and of partners.
@@ -62,7 +66,18 @@ impl Ledger {
     pub fn new(store: Arc<dyn Store>, source: Arc<dyn KeySource>) -> Self {
         let watermark_files = source.home().and_then(|home| WatermarkFiles::new(home, &*store));
         let (watermark, has_named_clock, state, keys) = Default::default();
-        Self { store, source, watermark_files, watermark, has_named_clock, state, keys }
+        let (witness_transport, last_witnesses) = Default::default();
+        Self {
+            store,
+            source,
+            watermark_files,
+            watermark,
+            has_named_clock,
+            state,
+            keys,
+            witness_transport,
+            last_witnesses,
+        }
     }
 
     /// Which keys count: those configured now, under the log as this process last read it. This is
@@ -108,6 +123,11 @@ impl Ledger {
 
     pub(crate) fn partners(&self, log: &Arc<PartnerLog>) -> LoggedPartners {
         LoggedPartners { log: log.clone(), store: self.store.clone(), source: self.source.clone() }
+    }
+
+    /// What the log said of witnesses at this process's last transaction.
+    pub(crate) fn logged_witnesses(&self) -> Arc<WitnessLog> {
+        lock(&self.state).as_ref().map(|state| state.summary.witnesses.clone()).unwrap_or_default()
     }
 
     /// The key that signs checkpoints, if there is one.

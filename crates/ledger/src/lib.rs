@@ -36,6 +36,7 @@ mod recovery;
 mod summary;
 mod tail;
 mod watermark;
+mod witnesses;
 mod writer;
 
 pub use checker::{Checker, output::VerdictOutput};
@@ -49,6 +50,10 @@ pub use keys::{
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
 pub use tail::{Filter, Tail};
+pub use witnesses::{
+    transport::WitnessTransport,
+    witness::{Witness, WitnessProblem},
+};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]
 pub use {

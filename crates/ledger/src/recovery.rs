@@ -8,6 +8,7 @@ use handseal_audit::{
         keys::KeyLog,
         partner::Part,
         recovery::{Recovery, Spans},
+        witness::{WitnessEvent, WitnessRecord},
     },
 };
 use handseal_core::{Timestamp, lock};
@@ -20,6 +21,7 @@ use crate::{
     partners::logged::{PartnerLog, Place},
     position::check_supported,
     summary::LogSummary,
+    witnesses::logged::WitnessLog,
     writer::ANOTHER_INSTANCE,
 };
 
@@ -29,6 +31,7 @@ struct Salvage {
     damage: Option<String>,
     keys: Arc<KeyLog>,
     partners: PartnerLog,
+    witnesses: WitnessLog,
     recovery: Recovery,
     /// Those of its messages.
     dates: Spans,
@@ -118,6 +121,10 @@ impl Ledger {
         writer.record_recovery(recovery.clone())?;
         writer.record_keys()?;
         writer.recall_partners(partners)?;
+        // They do not know a new log, and their answer tells the operator what to send them.
+        for known in found.witnesses.all.into_iter().filter(|_| found.damage.is_some()) {
+            writer.append_witness(WitnessEvent::Added { vkey: known.vkey, url: known.url })?;
+        }
         writer.record_instance()?;
         writer.commit_with_checkpoint().map(|_| Some(recovery))
     }
@@ -151,6 +158,8 @@ fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salv
                 found.recovery = recovery;
             } else if let Some((org, part)) = Part::read(&record) {
                 found.partners.note(org, part, Place(line.cursor, 0), None);
+            } else if let Some(Ok(event)) = WitnessRecord::read(&record) {
+                found.witnesses.take(record.seq, record.time, event);
             }
         }
     }

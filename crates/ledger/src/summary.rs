@@ -10,6 +10,7 @@ use handseal_audit::{
         partner::Part,
         policy::{PolicyRecord, Rules},
         recovery::{Recovery, StoreInstance},
+        witness::WitnessRecord,
     },
 };
 use handseal_core::{Digest, Timestamp};
@@ -20,6 +21,7 @@ use crate::{
     Error, cache,
     partners::logged::{PartnerLog, Place},
     position::Position,
+    witnesses::logged::WitnessLog,
 };
 
 /// Room for gateways that share a log and take turns under different configs.
@@ -56,6 +58,8 @@ pub(crate) struct LogSummary {
     /// The last few rules that were logged. Those in force are first.
     #[serde(default)]
     pub(crate) rules: Arc<[Rules]>,
+    #[serde(default, skip_serializing_if = "WitnessLog::is_empty")]
+    pub(crate) witnesses: Arc<WitnessLog>,
 }
 
 impl LogSummary {
@@ -136,6 +140,8 @@ impl LogSummary {
             self.instance = Some(instance.into());
         } else if let Some(Ok(PolicyRecord::InForce(rules, _))) = PolicyRecord::read(record) {
             self.put_in_force(&rules);
+        } else if let Some(Ok(event)) = WitnessRecord::read(record) {
+            Arc::make_mut(&mut self.witnesses).take(record.seq, record.time, event);
         }
     }
 }

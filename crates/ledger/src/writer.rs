@@ -15,6 +15,7 @@ use handseal_audit::{
         partner::PartnerRecord,
         policy::Rules,
         recovery::{Recovery, StoreInstance},
+        witness::{WitnessEvent, WitnessRecord},
     },
 };
 use handseal_core::{Digest, OrgName, Timestamp, lock};
@@ -34,6 +35,7 @@ use crate::{
     position::Position,
     summary::LogSummary,
     watermark::{Standing, WatermarkFiles},
+    witnesses::logged::WitnessLog,
 };
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
@@ -101,6 +103,17 @@ impl Ledger {
         recovery.barred.add(self.homes_watermark().dates.iter(), now);
         recovery.barred.add(lock(&self.watermark).0.dates.iter(), now);
         recovery
+    }
+
+    /// Signs and stores a checkpoint of the log as it stands. No witness is asked.
+    pub(crate) fn checkpoint(&self) -> Result<Checkpoint, Error> {
+        match self.begin()?.commit_with_checkpoint()? {
+            Some(checkpoint) => Ok(checkpoint),
+            None => Err(self
+                .source
+                .log_key(false)?
+                .map_or(Error::NoLogKey, |key| Error::LogKeyUnendorsed(key.public()))),
+        }
     }
 
     /// Covers what this process has appended since its last checkpoint.
@@ -255,6 +268,18 @@ impl<'a> Writer<'a> {
         partners.extend(self.ledger.source.home().into_iter().flat_map(copies::load));
         partners.iter().try_for_each(|partner| self.recall_partner(partner))?;
         self.record_keys()
+    }
+
+    /// The witnesses, with what has been appended.
+    pub(crate) fn witnesses(&self) -> &WitnessLog {
+        &self.staged.witnesses
+    }
+
+    pub(crate) fn append_witness(&mut self, event: WitnessEvent) -> Result<(), Error> {
+        let record = WitnessRecord::new(event);
+        let at = self.append(&record.event())?;
+        Arc::make_mut(&mut self.staged.witnesses).take(at, self.now, record.event);
+        Ok(())
     }
 
     /// Whether there is anything to commit.

@@ -33,6 +33,7 @@ mod outbox;
 mod socket;
 mod tls;
 mod websocket;
+mod witness;
 
 pub use client::WebSocket;
 pub use error::Error;
@@ -41,6 +42,7 @@ pub use fetcher::Fetcher;
 pub use listen::server::{Background, Server};
 pub use options::{Limits, Options, Publisher};
 pub use tls::Tls;
+pub use witness::WitnessHttp;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/gateway.md")]

@@ -50,6 +50,17 @@ impl Checkpoints {
         self.claims.iter().map(|claim| claim.checkpoint.size()).max()
     }
 
+    /// The tree of the records so far.
+    pub(crate) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Those whose records are the log's, whoever signed them.
+    pub(crate) fn extended(&self) -> impl Iterator<Item = &Checkpoint> {
+        let matching = self.claims.iter().filter(|it| it.root == Some(it.checkpoint.root()));
+        matching.map(|claim| &claim.checkpoint)
+    }
+
     pub(crate) fn push(&mut self, leaf: Digest) {
         self.tree.push(leaf);
         for claim in

@@ -29,7 +29,8 @@ impl Judged {
 /// One report on both.
 pub(crate) fn compare(first: Judged, second: Judged) -> Report {
     let outcome = agreement(&first, &second);
-    let mut both = Report { evidence: first.report.evidence.clone(), ..Report::default() };
+    let (evidence, witnesses) = (first.report.evidence.clone(), first.report.witnesses.clone());
+    let mut both = Report { evidence, witnesses, ..Report::default() };
     let (mut records, mut integrity, mut are_valid) = (0, Vec::new(), true);
     for (name, Judged { report, .. }) in [("first", first), ("second", second)] {
         let named = |mut finding: Finding| {

@@ -16,6 +16,7 @@
 mod causes;
 mod checkpoints;
 mod comparison;
+mod earlier;
 mod events;
 mod integrity;
 mod keys;
@@ -27,11 +28,14 @@ mod partners;
 mod passes;
 mod payload_search;
 mod proof;
+mod quorum;
 mod rules;
 mod unreadable;
 mod verifier;
+mod witnesses;
 
 pub use observer::{Observer, Seen};
 pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use quorum::{InvalidQuorum, Quorum};
 pub use unreadable::Unreadable;
 pub use verifier::Verifier;

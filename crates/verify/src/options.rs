@@ -4,6 +4,8 @@ use handseal_audit::{ChainKey, Checkpoint};
 use handseal_core::{OrgName, Timestamp};
 use handseal_identity::{Bundle, Owners, PublicKey, Statement};
 
+use crate::Quorum;
+
 /// What a log is held against.
 #[derive(Clone)]
 pub(crate) struct VerifyOptions {
@@ -15,6 +17,9 @@ pub(crate) struct VerifyOptions {
     pub(crate) known_statements: Vec<Statement>,
     pub(crate) kept: Vec<Checkpoint>,
     pub(crate) new_since: Option<u64>,
+    pub(crate) quorum: Option<Quorum>,
+    /// The log must have one of these origins, if there are any.
+    pub(crate) origins: Vec<String>,
     pub(crate) now: Timestamp,
     pub(crate) partners: GivenPartners,
 }

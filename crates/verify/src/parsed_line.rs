@@ -13,6 +13,7 @@ use handseal_audit::{
         rejections::Rejections,
         undelivered::Undelivered,
         unsupported,
+        witness::{WitnessEvent, WitnessRecord},
     },
 };
 use handseal_core::Timestamp;
@@ -40,6 +41,7 @@ pub(crate) enum Content {
     Unsupported(String),
     Rejections(Result<Rejections, Malformed>),
     Undelivered(Result<Undelivered, Malformed>),
+    Witness(Result<Box<WitnessEvent>, Malformed>),
     Alert(Box<Alert>),
     Other,
 }
@@ -90,6 +92,8 @@ impl Content {
             Self::Policy(policy)
         } else if let Some(recovery) = Recovery::read(&record) {
             Self::Recovery(recovery)
+        } else if let Some(event) = WitnessRecord::read(&record) {
+            Self::Witness(event.map(Box::new))
         } else if record.action == action::REPAIR {
             Self::Repair
         } else if record.action == action::REJECTIONS {

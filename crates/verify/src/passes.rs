@@ -3,11 +3,12 @@
 use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
-    Completeness, Finding, Report,
+    Checkpoint, Completeness, Finding, Report,
     records::{
-        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, reserved_prefix},
+        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, WITNESS, reserved_prefix},
         recovery::Recovery,
         rejections::Rejections,
+        witness::WitnessEvent,
     },
 };
 use handseal_core::{Digest, Timestamp};
@@ -26,6 +27,7 @@ use crate::{
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
     rules::RulesPass,
+    witnesses::WitnessPass,
 };
 
 /// Machines that share a log may differ by this much, which is the default replay window.
@@ -42,6 +44,7 @@ pub(crate) struct Passes {
     messages: Messages,
     events: Events,
     rules: RulesPass,
+    witnesses: WitnessPass,
     /// The keys revoked so far, with those that the verifier was told of.
     revoked: HashSet<Digest>,
     causes: Causes,
@@ -74,6 +77,7 @@ impl Passes {
             messages: Messages::default(),
             events: Events::default(),
             rules: RulesPass::default(),
+            witnesses: WitnessPass::new(options),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
             alerts: 0,
@@ -94,10 +98,16 @@ impl Passes {
         observers: &mut [&mut dyn Observer],
     ) {
         let at = self.chain.records();
+        if let Content::Witness(Ok(event)) = &content
+            && at < self.vouched_until
+        {
+            self.witnesses.take(event, self.checkpoints.tree());
+        }
         self.chain.push(&link);
         self.checkpoints.push(link.hash());
         if at == 0 {
             self.keys.enter_log(link.hash());
+            self.witnesses.origin = Checkpoint::origin_of(link.hash());
             self.causes.first_leaf = Some(link.hash());
         }
         if time != Timestamp::default() {
@@ -202,7 +212,13 @@ impl Passes {
                 self.notes.push(format!("Record {at} names {message}."));
                 show(Seen::Alert { action: UNDELIVERED, agent: None, message: &message });
             }
+            Content::Witness(Ok(event)) => {
+                if let WitnessEvent::Fork { message, .. } = &*event {
+                    show(Seen::Alert { action: WITNESS, agent: None, message });
+                }
+            }
             Content::Recovery(Err(malformed))
+            | Content::Witness(Err(malformed))
             | Content::Policy(Err(malformed))
             | Content::Rejections(Err(malformed))
             | Content::Undelivered(Err(malformed)) => {
@@ -248,8 +264,12 @@ impl Passes {
             ));
         }
         let others = [self.rules.finish(&mut self.notes), self.events.issues].concat();
+        self.checkpoints.extended().for_each(|checkpoint| self.witnesses.count(checkpoint));
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
+        self.chain.findings.extend(findings);
+        let (witnesses, findings) =
+            self.witnesses.finish(options, self.chain.records(), &mut self.notes);
         self.chain.findings.extend(findings);
         self.chain
             .findings
@@ -264,6 +284,7 @@ impl Passes {
             messages: self.messages.finish(others),
             events: self.events.counts,
             evidence: Some(evidence),
+            witnesses,
             new_since: options.new_since,
             notes: self.notes,
             signers: Vec::new(),

@@ -19,6 +19,7 @@ use crate::{
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
+    earlier,
     options::VerifyOptions,
     partners::{PartnersPass, warn_of_silent_partners},
 };
@@ -134,7 +135,6 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let is_own =
         |log: &Digest| checkpoint.iter().any(|it| it.origin() == Checkpoint::origin_of(*log));
     keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
-    findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
 
     let mut show = |at, time, seen: Seen<'_>| {
         observers.iter_mut().for_each(|observer| observer.see(at, time, seen))
@@ -195,6 +195,9 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
             }));
         }
     }
+    let witnesses = checkpoint
+        .as_ref()
+        .and_then(|own| earlier::judge(proof, own, options, &mut findings, &mut notes));
     let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
     let scope = "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were.";
     findings.extend(partners.take_given_bundles(&keys, options.now));
@@ -211,6 +214,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let mut report = Report {
         integrity: IntegrityPass::new(proof.records.len() as u64, findings),
         handoffs,
+        witnesses,
         evidence: Some(Evidence {
             owners: options.owners.keys(),
             checkpoints,
@@ -266,26 +270,6 @@ fn check_signature(
         }
     };
     Err(Finding::fail("proof_invalid", 0, format_args!("{cause}. Ask for a new one")))
-}
-
-fn against_kept(own: &Checkpoint, options: &VerifyOptions) -> Vec<Finding> {
-    let compare = |kept: &Checkpoint| match (
-        kept.origin() == own.origin(),
-        kept.size() == own.size(),
-    ) {
-        (true, true) if kept.root() == own.root() => None,
-        (true, false) => Some(Finding::warn(
-            "checkpoint_unchecked",
-            own.size(),
-            "the checkpoint kept elsewhere has another size than the proof's; only an export can link the two",
-        )),
-        _ => Some(Finding::fail(
-            "checkpoint_mismatch",
-            0,
-            "the proof is from another log than the checkpoint kept elsewhere",
-        )),
-    };
-    options.kept.iter().filter_map(compare).collect()
 }
 
 fn line_of(included: &Included) -> Option<Record<'_>> {

@@ -7,7 +7,7 @@ use handseal_identity::{Bundle, Keyring, Owners, PublicKey, Statement};
 use rayon::prelude::*;
 
 use crate::{
-    Observer,
+    Observer, Quorum,
     options::{GivenPartners, VerifyOptions},
     parsed_line::ParsedLine,
     passes::Passes,
@@ -39,6 +39,8 @@ impl<'a> Verifier<'a> {
             known_statements: Vec::new(),
             kept: Vec::new(),
             new_since: None,
+            quorum: None,
+            origins: Vec::new(),
             now,
             partners: GivenPartners::default(),
         };
@@ -62,6 +64,21 @@ impl<'a> Verifier<'a> {
     pub fn new_since(mut self, kept: Checkpoint) -> Self {
         self.options.new_since = Some(kept.size());
         self.checkpoint(kept)
+    }
+
+    /// Fails evidence that these witnesses have not cosigned, and reports by when its records existed.
+    /// Give the [`origin`](Self::origin) or a [`checkpoint`](Self::checkpoint) too.
+    pub fn witnesses(mut self, quorum: Quorum) -> Self {
+        self.options.quorum = Some(quorum);
+        self
+    }
+
+    /// Fails a log that has none of the origins given. An origin is the first line of a log's
+    /// checkpoints, and the name in its vkey, which may be given whole.
+    pub fn origin(mut self, origin: &str) -> Self {
+        let name = origin.split_once('+').map_or(origin, |(name, _)| name);
+        self.options.origins.push(handseal_core::text::trim(name).into());
+        self
     }
 
     /// Fails whatever claims to be `org`'s and does not lead to `owner`. Without this, the log's

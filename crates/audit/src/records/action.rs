@@ -35,6 +35,10 @@ pub const REPAIR: &str = "log.repair";
 pub const REJECTIONS: &str = "log.rejections";
 /// Verdicts that were logged, and did not reach whoever had asked for them.
 pub const UNDELIVERED: &str = "log.undelivered";
+/// A witness was added or removed, or refused the log as a fork.
+pub const WITNESS: &str = "log.witness";
+/// Witnesses cosigned a checkpoint.
+pub const COSIGNED: &str = "log.cosigned";
 /// A step of a conversation did not happen.
 pub const GATEWAY_SKIP: &str = "gateway.skip";
 /// A message that had been accepted was not seen through.
@@ -81,6 +85,8 @@ pub fn is_unknown(name: &str) -> bool {
         REPAIR,
         REJECTIONS,
         UNDELIVERED,
+        WITNESS,
+        COSIGNED,
         GATEWAY_SKIP,
         GATEWAY_DROP,
         GATEWAY_NOTICE,

@@ -8,16 +8,27 @@ use std::{
 use anyhow::Result;
 use handseal::LedgerError;
 
-use crate::{Exit, Location, output::say};
+use crate::{Exit, Location, input, network::Certificates, output::say};
 
-/// Print a signed checkpoint of the log. A copy kept elsewhere exposes a later rewrite
+/// Print a signed checkpoint of the log, which its witnesses cosign. A copy kept elsewhere exposes a later rewrite
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  handseal checkpoint > kept.checkpoint")]
-pub(crate) struct Checkpoint {}
+pub(crate) struct Checkpoint {
+    /// Print the vkey that a witness's operator needs instead. Its name is the log's origin
+    #[arg(long)]
+    vkey: bool,
+    #[command(flatten)]
+    certificates: Certificates,
+}
 
 impl Checkpoint {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        write!(io::stdout(), "{}", location.open_to_read()?.checkpoint()?)?;
+        let home = self.certificates.open(location)?;
+        if self.vkey {
+            say!("{}", home.vkey()?)?;
+        } else {
+            write!(io::stdout(), "{}", home.checkpoint()?)?;
+        }
         Ok(Exit::Done)
     }
 }
@@ -28,11 +39,13 @@ impl Checkpoint {
 pub(crate) struct Export {
     /// A new or empty folder
     dir: PathBuf,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Export {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let records = location.open_to_read()?.export(&self.dir)?.size();
+        let records = self.certificates.open(location)?.export(&self.dir)?.size();
         say!("Exported {records} records. An auditor who has the owner's public key runs:")?;
         say!("  handseal verify --owner KEY {}", self.dir.display())?;
         Ok(Exit::Done)
@@ -45,12 +58,22 @@ impl Export {
 pub(crate) struct Prove {
     /// The interaction id, or a token, which is recorded first
     id: String,
+    /// A checkpoint that the auditor kept: also prove that the log extends it
+    #[arg(long, value_name = "CHECKPOINT")]
+    since: Option<PathBuf>,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Prove {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
-        let home = location.open_to_read()?;
-        io::stdout().write_all(home.prove(&home.typed_handoff_id(&self.id)?)?.as_bytes())?;
+        let home = self.certificates.open(location)?;
+        let kept = self.since.as_deref().map(input::checkpoint).transpose()?;
+        let mut proof = home.prove(&home.typed_handoff_id(&self.id)?)?;
+        if let Some(kept) = kept {
+            proof = home.link_proof(&proof, &kept)?;
+        }
+        io::stdout().write_all(proof.as_bytes())?;
         Ok(Exit::Done)
     }
 }
@@ -106,6 +129,9 @@ impl Recover {
             say!("The log was broken ({cause}). It is kept as {kept_in}.")?;
             say!("A new log carries the keys, and refuses every message signed until now.")?;
             say!("Open handoffs are not carried over: record their tokens again.")?;
+            say!(
+                "It has a new origin: give any witnesses and auditors `handseal checkpoint --vkey`."
+            )?;
         }
         Ok(Exit::Done)
     }

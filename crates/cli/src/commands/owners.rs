@@ -41,6 +41,9 @@ pub(crate) enum Owners {
         /// Do not endorse this log key again: another home's, or one that was lost. Can repeat
         #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
         drop_log_key: Vec<PublicKey>,
+        /// Keep this home's log key, by which witnesses know the log. Not after a theft
+        #[arg(long)]
+        keep_log_key: bool,
         #[command(flatten)]
         signer: SignerArgs,
         #[command(flatten)]
@@ -95,9 +98,14 @@ impl Owners {
                     if home.pin_owner(key, label)? { "Pinned" } else { "Already pinned:" }
                 )?;
             }
-            Self::Rotate { drop_log_key, remote, .. } => {
+            Self::Rotate { drop_log_key, keep_log_key, remote, .. } => {
                 Change::Ordinary.make(&home, &remote, || {
-                    say!("The new owner key: {}", home.rotate_owner(&drop_log_key)?)?;
+                    let owner = if keep_log_key {
+                        home.rotate_owner_keeping_log_key(&drop_log_key)
+                    } else {
+                        home.rotate_owner(&drop_log_key)
+                    }?;
+                    say!("The new owner key: {owner}")?;
                     say!("Give it to your auditors.")?;
                     Ok(hint_at_others(&remote)?)
                 })?

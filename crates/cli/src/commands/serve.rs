@@ -55,6 +55,7 @@ impl Serve {
         let home = location.open()?;
         let _following = network::Following::start(&home)?;
         let _polling = network::Following::partners(&home, &self.certificates)?;
+        let _witnessing = network::Following::witnesses(&home, &self.certificates)?;
         let publish = self.publish.then(|| {
             let issue = home.publisher(self.life.span());
             Arc::new(move || issue().map_err(|error| error.to_string())) as Publisher

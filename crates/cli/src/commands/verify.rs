@@ -1,6 +1,7 @@
 //! `handseal verify`: prints what each pass found.
 
 mod payload;
+mod witnesses;
 
 use std::{collections::BTreeMap, io, path::PathBuf};
 
@@ -166,6 +167,7 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
         };
         say!("{:<13} {}: owner {owner}, {source}", "signers", agents.join(", "))?;
     }
+    report.witnesses.iter().try_for_each(witnesses::describe)?;
     report.notes.iter().try_for_each(|note| say!("note: {note}"))?;
     report.new_since.iter().try_for_each(|since| {
         say!("note: Findings marked old already held at the checkpoint of {since} records, and do not count.")

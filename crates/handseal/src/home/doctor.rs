@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse, collections::BTreeSet, fmt::Display, os::unix::fs::MetadataExt, path::Path,
+    time::Duration,
 };
 
 use handseal_audit::Severity;
@@ -12,7 +13,10 @@ use handseal_replay::NonceFileReader;
 use serde::Serialize;
 
 use super::{Home, HomeOptions, WEAK_MODE, keys::org::signed_keys, layout::read_key};
-use crate::{Config, Error, LedgerError, Rule, config::MAX_SLIPS};
+use crate::{Config, Error, LedgerError, Rule, Witness, WitnessProblem, config::MAX_SLIPS};
+
+/// `serve` asks the witnesses sixty times in this long.
+const WITNESS_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// Something wrong with a home, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -55,6 +59,7 @@ impl HomeOptions {
             home.examine_clock(&mut found);
             home.examine_gateway(&mut found);
             home.examine_partners(&mut found);
+            home.examine_witnesses(&mut found);
         });
         Ok(found.0)
     }
@@ -276,6 +281,48 @@ impl Home {
                 format_args!("a rule names \"{org}\", which is not a partner"),
                 fix,
             );
+        }
+    }
+
+    fn examine_witnesses(&self, found: &mut Found) {
+        const ASK: &str =
+            "run `handseal checkpoint`, which asks it again; `serve` does so each minute";
+        // A log that cannot be read is a finding of its own.
+        for witness in self.witnesses().unwrap_or_default() {
+            let Witness { name, added_at, cosigned_at, behind, problem, .. } = witness;
+            match &problem {
+                Some(fork @ WitnessProblem::Fork(_)) => found.fail(
+                    "witness.fork",
+                    fork,
+                    "find the log that it cosigned, and tell your auditors: see docs/witnesses.md",
+                ),
+                Some(
+                    it @ (WitnessProblem::UnknownLog(vkey) | WitnessProblem::UnknownKey(vkey)),
+                ) => {
+                    found.warn(
+                        "witness.unenrolled",
+                        format_args!("witness {name} does not cosign: {it}"),
+                        format_args!(
+                            "once its operator has enrolled {vkey}, run `handseal checkpoint`"
+                        ),
+                    );
+                }
+                Some(it) => {
+                    found.warn(
+                        "witness.failing",
+                        format_args!("witness {name} does not cosign: {it}"),
+                        ASK,
+                    );
+                }
+                None => {}
+            }
+            let since = cosigned_at.unwrap_or(added_at);
+            if behind && self.checker.now() > since.after(WITNESS_PATIENCE) {
+                let message = format_args!(
+                    "witness {name} has not cosigned since {since}, and the log has grown"
+                );
+                found.warn("witness.stale", message, ASK);
+            }
         }
     }
 

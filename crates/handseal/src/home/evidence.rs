@@ -44,8 +44,8 @@ impl Home {
             .known_statements(self.files.configured_keys().statements.clone()))
     }
 
-    /// Signs a checkpoint of the log as it stands. Keep a copy where the log's keeper cannot
-    /// reach it, and a later rewrite or rollback will show.
+    /// Signs a checkpoint of the log as it stands, and has any [witnesses](Self::reach_witnesses) cosign
+    /// it. Keep a copy where the log's keeper cannot reach it, and a later rewrite or rollback will show.
     pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
         self.with_log_key(Evidence::checkpoint)
     }
@@ -68,7 +68,7 @@ impl Home {
     }
 
     /// A home that `init` did not make has no endorsed log key until it needs one.
-    fn with_log_key<T>(
+    pub(super) fn with_log_key<T>(
         &self,
         give: impl Fn(&Evidence) -> Result<T, LedgerError>,
     ) -> Result<T, Error> {

@@ -1,4 +1,4 @@
-//! Inclusion proofs, made with the help of the index.
+//! Inclusion and consistency proofs, made with the help of the index.
 
 use std::collections::{HashMap, hash_map::Entry};
 
@@ -30,6 +30,38 @@ impl Lookup<'_> {
             let proof = tree::prove(at, checkpoint.size(), hash)?;
             Ok(tree::is_included(leaf_hash(line), at, &proof, checkpoint.size(), checkpoint.root())
                 .then_some(proof))
+        })
+    }
+
+    /// The size and root of the whole log's tree.
+    pub(crate) fn head(&self) -> (u64, Digest) {
+        (self.index.tree.size(), self.index.tree.root())
+    }
+
+    /// [`prove_consistency`](Self::prove_consistency) up to a checkpoint.
+    pub(crate) fn prove_extends(
+        &mut self,
+        old: u64,
+        checkpoint: &Checkpoint,
+    ) -> Result<Option<Vec<Digest>>, Error> {
+        self.prove_consistency(old, (checkpoint.size(), checkpoint.root()))
+    }
+
+    /// The proof that the log's tree of this size and root begins with its first `old` records, which
+    /// are no more than that. `None` if the hashes that this takes have been pruned.
+    pub(crate) fn prove_consistency(
+        &mut self,
+        old: u64,
+        new: (u64, Digest),
+    ) -> Result<Option<Vec<Digest>>, Error> {
+        self.or_rebuilt(|lookup| {
+            let mut blocks = HashMap::new();
+            let mut hash =
+                |subtree| lookup.subtree(subtree, &mut blocks).map(Option::unwrap_or_default);
+            let proof = tree::prove_consistency(old, new.0, &mut hash)?;
+            // A witness would take a wrong proof for a fork.
+            let holds = tree::is_consistent((old, tree::root_over(0..old, hash)?), &proof, new);
+            Ok(holds.then_some(Some(proof)))
         })
     }
 

@@ -1,5 +1,6 @@
 //! The page for Prometheus. Every label is one of our own words, never a client's.
 
+use handseal_flow::WitnessProblem;
 use prometheus_client::{encoding::text::encode, metrics::gauge::ConstGauge, registry::Registry};
 
 use super::state::{Shared, Tally};
@@ -9,6 +10,9 @@ pub(crate) fn render(shared: &Shared) -> String {
     let (gauges, limits) = (stats.gauges, shared.options.limits);
     let sockets = shared.places.taken();
     let in_flight = limits.in_flight_bytes as usize - shared.in_flight.available_permits();
+    let witnesses = shared.gateway.witnesses();
+    let problems = || witnesses.iter().filter_map(|witness| witness.problem.as_ref());
+    let forks = problems().filter(|problem| matches!(problem, WitnessProblem::Fork(_)));
     for (name, help, value) in [
         ("healthy", "1 while messages can be logged", shared.gateway.health().is_ok().into()),
         ("sockets", "Open sockets", sockets),
@@ -17,6 +21,9 @@ pub(crate) fn render(shared: &Shared) -> String {
         ("runs_queued", "Runs that wait for their session", gauges.queued),
         ("announces_waiting", "Announces that wait for their parent", gauges.announces),
         ("in_flight_bytes", "Frames read and not yet dealt with", in_flight),
+        ("witnesses", "Witnesses of the log", witnesses.len()),
+        ("witnesses_failing", "Witnesses whose last answer was no cosignature", problems().count()),
+        ("witness_forks", "Witnesses that refuse the log as a fork", forks.count()),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }

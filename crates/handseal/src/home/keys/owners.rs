@@ -76,15 +76,34 @@ impl Home {
     ///
     /// This home's log key is replaced too: whoever stole the one probably has the other, and the
     /// two could write a log that the new owner appears to vouch for. Other log keys are endorsed
-    /// again, except for `dropped_log_keys`.
+    /// again, except for `dropped_log_keys`. Witnesses have to be told of the new log key.
     pub fn rotate_owner(&self, dropped_log_keys: &[PublicKey]) -> Result<PublicKey, Error> {
-        self.change_signed_keys(|change| self.rotate_owner_in(change, dropped_log_keys))
+        let rotate = |change: KeyChange<'_>| self.rotate_owner_in(change, dropped_log_keys, false);
+        let owner = self.change_signed_keys(rotate)?;
+        if self.witnesses().is_ok_and(|all| !all.is_empty())
+            && let Ok(vkey) = self.vkey()
+        {
+            tracing::warn!(
+                "the log key was replaced, so no witness cosigns until its operator has enrolled the vkey {vkey}. `owners rotate --keep-log-key` avoids this"
+            );
+        }
+        Ok(owner)
+    }
+
+    /// The same, but the new owner endorses this home's log key again, so that witnesses go on
+    /// cosigning. That is for a planned change, and not for one after a theft.
+    pub fn rotate_owner_keeping_log_key(
+        &self,
+        dropped_log_keys: &[PublicKey],
+    ) -> Result<PublicKey, Error> {
+        self.change_signed_keys(|change| self.rotate_owner_in(change, dropped_log_keys, true))
     }
 
     fn rotate_owner_in(
         &self,
         mut change: KeyChange<'_>,
         dropped_log_keys: &[PublicKey],
+        keeps_log_key: bool,
     ) -> Result<PublicKey, Error> {
         let (registry, layout, now) = (change.registry()?, change.layout, change.signing_time());
         let old = change.old_owner_key()?.ok_or_else(|| self.not_owner())?;
@@ -93,9 +112,17 @@ impl Home {
             return Err(Error::NotALogKey(*unknown));
         }
         let old_log_key = self.files.log_key(false)?.map(|key| key.public());
+        let kept = old_log_key.filter(|_| keeps_log_key);
+        if let Some(key) = kept.filter(|key| dropped_log_keys.contains(key)) {
+            return Err(Error::KeptLogKey(key));
+        }
         let paths = [layout.owner_key(), layout.log_key()];
-        let [next, log_key] = paths.each_ref().map(|path| change.plan_key(&successor_of(path)));
-        let (next, log_key, mut owners) = (next?, log_key?.public(), layout.read_anchors()?);
+        let (next, mut owners) =
+            (change.plan_key(&successor_of(&paths[0]))?, layout.read_anchors()?);
+        let log_key = match kept {
+            Some(kept) => kept,
+            None => change.plan_key(&successor_of(&paths[1]))?.public(),
+        };
         check_successor(&change, old.public(), next.public())?;
 
         let mut restated = change.restated(old.public(), &next)?;

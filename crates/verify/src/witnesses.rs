@@ -1,0 +1,183 @@
+//! Checks the log's origin and its witnesses' cosignatures, and works out by when records existed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use handseal_audit::{
+    Checkpoint, Cosigner, Existed, Finding, Timeline, Tree, WITNESS_CLOCK_TOLERANCE, WitnessKey,
+    Witnessed, records::witness::WitnessEvent,
+};
+use handseal_core::{Timestamp, text};
+use handseal_identity::PublicKey;
+
+use crate::{Quorum, options::VerifyOptions};
+
+/// Gathers the cosignatures on checkpoints that the log is known to extend.
+#[derive(Default)]
+pub(crate) struct WitnessPass {
+    quorum: Option<Quorum>,
+    horizon: Timestamp,
+    /// A witness keeps one history for each origin, so a cosignature under another shows nothing.
+    pub(crate) origin: String,
+    timelines: BTreeMap<PublicKey, Timeline>,
+    /// The witnesses with a false cosignature, and those with one that is dated past the horizon.
+    forged: BTreeSet<PublicKey>,
+    ahead: BTreeSet<PublicKey>,
+    /// The latest run of records that only hold cosignatures, as its start and end.
+    run: (u64, u64),
+    last_fork: Option<u64>,
+    has_mismatch: bool,
+    findings: Vec<Finding>,
+}
+
+impl WitnessPass {
+    pub(crate) fn new(options: &VerifyOptions) -> Self {
+        let horizon = options.now.after(WITNESS_CLOCK_TOLERANCE);
+        Self { quorum: options.quorum.clone(), horizon, ..Self::default() }
+    }
+
+    /// Takes a record, and the tree of all those before it.
+    pub(crate) fn take(&mut self, event: &WitnessEvent, before: &Tree) {
+        let at = before.size();
+        match event {
+            WitnessEvent::Cosigned(earlier) if earlier.leads_to(at, before.root()) => {
+                self.run = (if self.run.1 == at { self.run.0 } else { at }, at + 1);
+                self.count(&earlier.checkpoint);
+            }
+            // Every later one fails for the same cause.
+            WitnessEvent::Cosigned(_) if self.has_mismatch => {}
+            WitnessEvent::Cosigned(_) => {
+                self.has_mismatch = true;
+                let cause = "the records before this one are not those whose cosignatures it holds: they were changed";
+                self.findings.push(Finding::fail("checkpoint_mismatch", at, cause));
+            }
+            WitnessEvent::Fork { message, .. } => {
+                self.last_fork = Some(at);
+                self.findings.push(Finding::warn("witness_fork", at, text::clip(message, 600)));
+            }
+            WitnessEvent::Added { .. } | WitnessEvent::Removed { .. } => {}
+        }
+    }
+
+    /// Counts the cosignatures on a checkpoint that the log extends.
+    pub(crate) fn count(&mut self, checkpoint: &Checkpoint) {
+        let keys = self.quorum.iter().flat_map(|quorum| &quorum.keys);
+        for key in keys.filter(|_| checkpoint.origin() == self.origin) {
+            let records = checkpoint.size();
+            match key.cosigned_at(checkpoint) {
+                Ok(Some(by)) if by > self.horizon => drop(self.ahead.insert(key.public())),
+                Ok(Some(by)) => {
+                    self.timelines.entry(key.public()).or_default().insert(Existed { records, by });
+                }
+                Err(_) if self.forged.insert(key.public()) => {
+                    let cause = format!(
+                        "the checkpoint of {records} records has a cosignature in the name of {}, which that witness did not make",
+                        key.name()
+                    );
+                    let at = records.saturating_sub(1);
+                    self.findings.push(Finding::fail("cosignature_invalid", at, cause));
+                }
+                Ok(None) | Err(_) => {}
+            }
+        }
+    }
+
+    /// The result for evidence whose first `records` records have to be cosigned.
+    pub(crate) fn finish(
+        mut self,
+        options: &VerifyOptions,
+        records: u64,
+        notes: &mut Vec<String>,
+    ) -> (Option<Witnessed>, Vec<Finding>) {
+        let origin_checked = self.check_origin(options, notes);
+        let Some(quorum) = self.quorum.take() else { return (None, self.findings) };
+        let times = self.times(quorum.needed);
+        let mut seen = BTreeSet::new();
+        let distinct = quorum.keys.into_iter().filter(|key| seen.insert(key.public()));
+        let witnessed = Witnessed {
+            origin: self.origin.clone(),
+            origin_checked,
+            quorum: quorum.needed,
+            records: times.steps().last().map_or(0, |step| step.records),
+            cosigners: distinct.map(|vkey| self.cosigner(vkey)).collect(),
+            times,
+        };
+        let is_home = options.chain_key.is_some();
+        // A home's log ends in its latest cosignatures, which cannot cover their own record.
+        let records = if is_home && self.run.1 == records { self.run.0 } else { records };
+        if witnessed.records < records.max(1) {
+            let (covered, cause) = (witnessed.records, self.shortfall(&witnessed, records));
+            // And a home that is in use is always some way ahead of its witnesses.
+            let is_pending = is_home && covered > 0 && self.last_fork < Some(covered);
+            self.findings.push(match is_pending {
+                true => Finding::warn("witness_missing", covered, cause),
+                false => Finding::fail("witness_missing", covered, cause),
+            });
+        }
+        (Some(witnessed), self.findings)
+    }
+
+    /// Returns whether the origin is known to be the right one.
+    fn check_origin(&mut self, options: &VerifyOptions, notes: &mut Vec<String>) -> bool {
+        if self.origin.is_empty() || self.quorum.is_none() && options.origins.is_empty() {
+            return false;
+        }
+        let (origin, given) = (&self.origin, &options.origins);
+        let kept = options.kept.iter().map(Checkpoint::origin).find(|kept| kept != origin);
+        let other = (!given.is_empty() && !given.contains(origin)).then(|| given.join(" or "));
+        if let Some(expected) = other.as_deref().or(kept) {
+            let cause = format!(
+                "the log's origin is {origin}, and not {expected}: it is another log, or was rewritten from its first record"
+            );
+            self.findings.push(Finding::fail("origin_mismatch", 0, cause));
+            return false;
+        }
+        let is_checked = !given.is_empty() || !options.kept.is_empty();
+        notes.push(match is_checked {
+            true => format!("The log's origin is {origin}, as expected."),
+            false => format!(
+                "The log's origin is {origin}, which was not checked. A log that is rewritten from its first record has a new origin, and witnesses may cosign that too: give the one that you were first told of."
+            ),
+        });
+        is_checked
+    }
+
+    /// For each record, the time by which `needed` witnesses had seen it.
+    fn times(&self, needed: usize) -> Timeline {
+        let steps = self.timelines.values().flat_map(Timeline::steps);
+        let mut times = Timeline::default();
+        for records in BTreeSet::from_iter(steps.map(|step| step.records)) {
+            let each = self.timelines.values().filter_map(|one| one.existed_by(records - 1));
+            let mut each = Vec::from_iter(each);
+            each.sort_unstable();
+            if let Some(&by) = each.get(needed - 1) {
+                times.insert(Existed { records, by });
+            }
+        }
+        times
+    }
+
+    fn cosigner(&self, vkey: WitnessKey) -> Cosigner {
+        let latest = self.timelines.get(&vkey.public()).and_then(|it| it.steps().last().copied());
+        Cosigner { vkey, latest }
+    }
+
+    fn shortfall(&self, witnessed: &Witnessed, records: u64) -> String {
+        let lacks = |Cosigner { vkey, latest }: &Cosigner| {
+            let name = vkey.name();
+            match latest.map(|step| step.records) {
+                Some(covered) if covered >= records => None,
+                _ if self.ahead.contains(&vkey.public()) => {
+                    Some(format!("{name} gives a time that this clock has not reached"))
+                }
+                Some(covered) => Some(format!("{name} has cosigned only {covered}")),
+                None => Some(format!("{name} has cosigned none")),
+            }
+        };
+        let lacking = Vec::from_iter(witnessed.cosigners.iter().filter_map(lacks));
+        let (have, needed) = (witnessed.cosigners.len() - lacking.len(), witnessed.quorum);
+        format!(
+            "the {records} records are cosigned by {have} of the witnesses, and the quorum is {needed}: {}",
+            lacking.join(", ")
+        )
+    }
+}
