@@ -120,7 +120,8 @@ impl Session {
 
 fn finding(issue: &'static str, record: u64, session_id: &str, what: &str) -> Finding {
     let id = text::clip(session_id, 200);
-    Finding::warn(issue, record, format_args!("session {id:?} {what}")).in_session(id)
+    Finding::warn(issue, record, format_args!("session {} {what}", text::quoted(&id)))
+        .in_session(id)
 }
 
 #[cfg(test)]

@@ -68,6 +68,15 @@ impl Evidence {
         self.db.as_deref().or(self.path.as_deref())
     }
 
+    /// Every file and folder that the options name.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        let Self { path, bundle, checkpoint, new_since, db, key_file, keys, .. } = self;
+        path.iter()
+            .chain(bundle)
+            .chain(checkpoint)
+            .chain([new_since, db, key_file, keys].into_iter().flatten())
+    }
+
     /// An air-trust store shows `observer` nothing. `other` is a second proof.
     pub(crate) fn verify(
         &self,

@@ -15,6 +15,11 @@ pub fn clip(text: &str, max: usize) -> String {
     }
 }
 
+/// The text in quotation marks, as `{:?}` writes it, except that a letter keeps its marks.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.escape_debug().to_string().replace("\\'", "'"))
+}
+
 /// The one of `known` that `typed` is most likely a slip for, if any is close.
 pub fn near_miss<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
     let typed = typed.to_lowercase();
@@ -70,6 +75,11 @@ mod tests {
     fn clipping_counts_characters() {
         assert_eq!(clip("日本語", 2), "日本…");
         assert_eq!(clip("日本", 2), "日本");
+    }
+
+    #[test]
+    fn a_quoted_name_keeps_its_marks_and_shows_what_is_invisible() {
+        assert_eq!(quoted("सत्र's \"a\"\u{200b}"), r#""सत्र's \"a\"\u{200b}""#);
     }
 
     #[test]

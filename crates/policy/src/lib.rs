@@ -262,7 +262,10 @@ impl NotAllowed {
     fn refusal(&self) -> String {
         let Self { from, to, tool } = self;
         match tool {
-            Some(tool) => format!("agent \"{from}\" may not call the tool {tool:?} of \"{to}\""),
+            Some(tool) => format!(
+                "agent \"{from}\" may not call the tool {} of \"{to}\"",
+                handseal_core::text::quoted(tool)
+            ),
             None => format!("agent \"{from}\" may not message \"{to}\""),
         }
     }

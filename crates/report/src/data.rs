@@ -28,6 +28,8 @@ pub struct ReportData {
     /// Kept apart, so that made-up names cannot crowd out real ones.
     pub(crate) unproven: Tally<Route>,
     pub(crate) refusals: Tally<Refusal>,
+    /// Messages that failed a check, and that warn mode delivered.
+    pub(crate) flagged: Tally<Refusal>,
     pub(crate) alerts: Tally<Alert>,
     /// Those that are their agents' word, and apart from them the others.
     pub(crate) events: [Tally<Event>; 2],
@@ -86,7 +88,6 @@ impl Traffic {
 pub(crate) struct Refusal {
     pub(crate) sender: Option<String>,
     pub(crate) is_proven: bool,
-    pub(crate) was_delivered: bool,
     pub(crate) codes: Vec<String>,
     /// Whether the log has only their number, and so no sender.
     pub(crate) is_counted: bool,
@@ -114,7 +115,7 @@ impl Observer for ReportData {
             Seen::Rejections(rejections) => self.rejections(at, time, rejections),
             Seen::Handoff { record, valid } => {
                 let body = record.body();
-                self.handoffs.see(at, time, body, valid);
+                self.handoffs.see(at, Some(time), body, valid);
                 self.extend_period(time);
                 if body.step.kind() == Kind::Request {
                     let from = valid.then(|| body.author.to_string());
@@ -153,9 +154,9 @@ impl Observer for ReportData {
     }
 
     /// Only a handoff shows such a record, since it would otherwise seem to lack a step.
-    fn see_unvouched(&mut self, at: u64, time: Timestamp, seen: Seen<'_>) {
+    fn see_unvouched(&mut self, at: u64, _: Timestamp, seen: Seen<'_>) {
         if let Seen::Handoff { record, .. } = seen {
-            self.handoffs.see(at, time, record.body(), false);
+            self.handoffs.see(at, None, record.body(), false);
         }
     }
 
@@ -179,11 +180,8 @@ impl ReportData {
         if message.outcome != Outcome::Ok {
             let code = |reason: &String| name(reason.split(':').next().unwrap_or_default());
             let codes = message.reasons.iter().take(MAX_CODES).map(code).collect();
-            self.refusals.add(
-                Refusal { sender, is_proven: valid, was_delivered, codes, is_counted: false },
-                at,
-                time,
-            );
+            let tally = if was_delivered { &mut self.flagged } else { &mut self.refusals };
+            tally.add(Refusal { sender, is_proven: valid, codes, is_counted: false }, at, time);
         }
     }
 
@@ -195,7 +193,6 @@ impl ReportData {
             let refusal = Refusal {
                 sender: None,
                 is_proven: false,
-                was_delivered: false,
                 codes: vec![name(code)],
                 is_counted: true,
             };

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use handseal_audit::{Finding, Report, Severity};
+use handseal_audit::{Finding, RecordSet, Report, Severity, Standing};
 
 use crate::glossary::{self, Explanation};
 
@@ -17,35 +17,43 @@ pub(crate) struct Group<'a> {
     pub(crate) explanation: Explanation,
     pub(crate) listed: Vec<&'a Finding>,
     pub(crate) total: u64,
+    /// The records of those that are not listed.
+    pub(crate) unlisted: RecordSet,
 }
 
 /// What counts comes first, failures before warnings, and then in the order of the passes.
-pub(crate) fn grouped(report: &Report) -> Vec<Group<'_>> {
-    let mut groups: Vec<Group<'_>> = Vec::new();
+pub(crate) fn grouped<'a>(
+    report: &'a Report,
+    advice: fn(&str) -> Option<&'static str>,
+) -> Vec<Group<'a>> {
+    let mut kinds: Vec<(_, Vec<&Finding>)> = Vec::new();
     for finding in report.findings() {
-        let Finding { issue, severity, old: is_old, .. } = *finding;
-        let kind = (issue, severity, is_old);
-        match groups.iter_mut().find(|group| (group.issue, group.severity, group.is_old) == kind) {
-            Some(group) => {
-                group.total += 1;
-                group.listed.extend((group.listed.len() < MAX_LISTED).then_some(finding));
-            }
-            None => {
-                let (explanation, listed) = (glossary::issue(issue), vec![finding]);
-                groups.push(Group { issue, severity, is_old, explanation, listed, total: 1 });
-            }
+        let kind = (finding.issue, finding.severity, finding.old);
+        match kinds.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, findings)) => findings.push(finding),
+            None => kinds.push((kind, vec![finding])),
         }
     }
+    let group = |((issue, severity, is_old), mut listed): (_, Vec<&'a Finding>)| {
+        listed.sort_by_key(|finding| finding.record);
+        let (mut explanation, total) = (glossary::issue(issue), listed.len() as u64);
+        explanation.action = advice(issue).unwrap_or(explanation.action);
+        let unlisted = listed.split_off(listed.len().min(MAX_LISTED));
+        let unlisted = unlisted.into_iter().map(|finding| finding.record).collect();
+        Group { issue, severity, is_old, explanation, listed, total, unlisted }
+    };
+    let mut groups = Vec::from_iter(kinds.into_iter().map(group));
     groups.sort_by_key(|group| (group.is_old, Reverse(group.severity)));
     groups
 }
 
-/// The class and the word that sum up some findings.
-pub(crate) fn outcome(findings: &[Finding]) -> (&'static str, &'static str) {
-    match findings.iter().filter(|finding| !finding.old).map(|finding| finding.severity).max() {
-        None if findings.is_empty() => ("ok", "Passed"),
-        None => ("", "Nothing new"),
-        Some(Severity::Warn) => ("warn", "Warning"),
-        Some(Severity::Fail) => ("fail", "Failed"),
+/// The class and the word that sum up a pass.
+pub(crate) fn outcome(standing: Standing) -> (&'static str, &'static str) {
+    match standing {
+        Standing::Passed => ("ok", "Passed"),
+        Standing::Old => ("", "Nothing new"),
+        Standing::Warned => ("warn", "Warning"),
+        Standing::Unvouched => ("doubt", "Not verified"),
+        Standing::Failed => ("fail", "Failed"),
     }
 }

@@ -1,6 +1,6 @@
-//! Issue names and reason codes in plain words.
+//! Issue names and reason codes in plain words. The advice is for an outsider.
 
-const FORGED: &str = "Treat it as forged, and rely on nothing that it says. Keep the log as evidence, ask the keeper who could write to it, and compare it with any other agent's log.";
+pub(crate) const FORGED: &str = "Treat it as forged, and rely on nothing that it says. Keep the log as evidence, ask the keeper who could write to it, and compare it with any other agent's log.";
 
 pub(crate) struct Explanation {
     pub(crate) title: &'static str,
@@ -12,8 +12,8 @@ pub(crate) fn issue(name: &str) -> Explanation {
     let (title, meaning, action) = match name {
         "chain_broken" => (
             "The log appears altered",
-            "Each record is tied to the one before it, and here that tie is broken. A record was edited, removed, inserted or moved, or the log was checked with the wrong chain key.",
-            "Have the keeper confirm the chain key. Keep the files as they are, and ask for an earlier copy to compare with.",
+            "Each record is tied to the one before it, and here that tie is broken. A record was edited, removed, inserted or moved.",
+            "Keep this copy as it is. Ask the keeper for a new one, and compare the two at the record that is named.",
         ),
         "torn_tail" => (
             "The last write is unfinished",
@@ -58,12 +58,32 @@ pub(crate) fn issue(name: &str) -> Explanation {
         "checkpoint_mismatch" => (
             "The records differ from those that were sealed",
             "A checkpoint was made over other records than these. They were changed since, or it belongs to another log.",
-            "Make sure that the checkpoint is this log's. If so, keep both as evidence and ask the keeper for the original records.",
+            "Keep this copy as evidence, and ask the keeper for the original records. If you gave a checkpoint of your own, make sure that it is this log's.",
         ),
         "checkpoint_unchecked" => (
             "Your checkpoint could not be compared",
-            "The proof was made when the log had another length than in the checkpoint that you kept.",
-            "Ask the keeper for a full export, and check that against your checkpoint.",
+            "This evidence has too little of the log to link the two. It is a proof from another time, or your checkpoint covers records that have since been pruned.",
+            "Ask the keeper for an export, with the archives back to the time of your checkpoint, and check those together.",
+        ),
+        "archive_missing" => (
+            "A part of the log is missing",
+            "The parts that were given do not join up. The records between them were pruned into an archive that is not here, or were discarded.",
+            "Ask the keeper for the archive of those records, and check again with all parts.",
+        ),
+        "gap_unsigned" => (
+            "Records were removed without a signed cut",
+            "When old records are pruned, the keeper logs and signs which ones went. Nothing of the kind accounts for these.",
+            "Keep this copy as evidence, and ask the keeper for the missing records.",
+        ),
+        "carry_incomplete" => (
+            "A prune left out something that still counted",
+            "Records about keys, rules and open handoffs must stay when the others are pruned. The archive has one that the later part lacks, so that part alone misleads.",
+            "Rely only on a check of all parts together, and ask the keeper why it was left out.",
+        ),
+        "stale" => (
+            "A task is older than the log's start",
+            "Its request is dated before the log was pruned, and was not carried over. It may be a finished task that was run again.",
+            "Do not rely on the task. Look for the same request in the archive of that time.",
         ),
         "proof_invalid" => (
             "The proof was changed",

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use handseal_audit::{Report, Severity};
+use handseal_audit::{RecordSet, Report, Severity};
 use handseal_core::{AgentId, Timestamp};
 use handseal_handoff::{Body, HandoffId, Kind, State, Status, Step};
 
@@ -23,29 +23,43 @@ pub(crate) struct Timeline {
     pub(crate) severity: Option<Severity>,
     pub(crate) issues: Vec<&'static str>,
     pub(crate) key_revoked: bool,
+    /// Whether it has a step that nothing vouches for.
+    is_doubted: bool,
     last_record: u64,
 }
 
 pub(crate) struct Moment {
     pub(crate) record: u64,
-    pub(crate) logged: Timestamp,
+    /// `None` if nothing vouches for the record.
+    pub(crate) logged: Option<Timestamp>,
     pub(crate) author: AgentId,
     pub(crate) step: Step,
     pub(crate) valid: bool,
+    /// Whether a finding names it as the record that was changed.
+    is_altered: bool,
 }
 
 impl Handoffs {
-    pub(crate) fn see(&mut self, record: u64, logged: Timestamp, body: &Body, valid: bool) {
+    pub(crate) fn see(&mut self, record: u64, logged: Option<Timestamp>, body: &Body, valid: bool) {
         if self.0.len() >= 2 * FOLLOWED {
             let kept = std::mem::take(self).most_pressing(FOLLOWED);
             self.0.extend(kept.into_iter().map(|timeline| (timeline.id.clone(), timeline)));
         }
         let timeline = self.0.entry(body.id.clone()).or_insert_with(|| Timeline::new(body));
         timeline.last_record = record;
-        timeline.severity = timeline.severity.max((!valid).then_some(Severity::Fail));
+        timeline.severity =
+            timeline.severity.max(logged.filter(|_| !valid).map(|_| Severity::Fail));
+        timeline.is_doubted |= logged.is_none();
         if timeline.moments.len() < MAX_STEPS {
             let (author, step) = (body.author.clone(), body.step.clone());
-            timeline.moments.push(Moment { record, logged, author, step, valid });
+            timeline.moments.push(Moment {
+                record,
+                logged,
+                author,
+                step,
+                valid,
+                is_altered: false,
+            });
         } else {
             timeline.later_steps += 1;
         }
@@ -62,7 +76,16 @@ impl Handoffs {
                 }
             }
         }
+        let breaks = report.integrity.issues.iter().filter(|it| it.issue == "chain_broken");
+        let altered = RecordSet::from_iter(breaks.map(|finding| finding.record));
         for timeline in self.0.values_mut() {
+            for moment in &mut timeline.moments {
+                moment.is_altered = moment.logged.is_none() && altered.contains(moment.record);
+            }
+            if timeline.moments.iter().any(|moment| moment.is_altered) {
+                timeline.severity = Some(Severity::Fail);
+                timeline.issues.insert(0, "chain_broken");
+            }
             timeline.key_revoked = report.handoffs.key_revoked.contains(timeline.id.as_str());
         }
         self.most_pressing(count)
@@ -71,7 +94,7 @@ impl Handoffs {
     fn most_pressing(self, count: usize) -> Vec<Timeline> {
         let mut all = Vec::from_iter(self.0.into_values());
         all.sort_by_cached_key(|one| {
-            Reverse((one.severity, one.is_open(), one.key_revoked, one.last_record))
+            Reverse((one.severity, one.is_doubted, one.is_open(), one.key_revoked, one.last_record))
         });
         all.truncate(count);
         all
@@ -94,6 +117,7 @@ impl Timeline {
             severity: None,
             issues: Vec::new(),
             key_revoked: false,
+            is_doubted: false,
             last_record: 0,
         }
     }
@@ -111,9 +135,19 @@ impl Timeline {
         self.moments.first().is_some_and(|first| first.step.kind() != Kind::Request)
     }
 
+    /// The class of its card and its state, if it needs attention.
+    pub(crate) fn tone(&self) -> Option<&'static str> {
+        match self.severity {
+            Some(Severity::Fail) => Some("fail"),
+            _ if self.is_doubted => Some("doubt"),
+            Some(Severity::Warn) => Some("warn"),
+            None => self.key_revoked.then_some("warn"),
+        }
+    }
+
     pub(crate) fn state(&self) -> &'static str {
         let failed = self.moments.iter().any(|one| one.step.status() == Some(Status::Failed));
-        match self.latest().filter(|_| self.severity != Some(Severity::Fail)) {
+        match self.latest().filter(|_| self.severity != Some(Severity::Fail) && !self.is_doubted) {
             Some(state) if state.is_open() && self.key_revoked => "Open: cannot go on",
             Some(State::Requested) => "Open: awaits an answer",
             Some(State::Acknowledged) => "Open: awaits a result",
@@ -128,6 +162,16 @@ impl Timeline {
 }
 
 impl Moment {
+    /// Its class, and what is wrong with it.
+    pub(crate) fn standing(&self) -> (&'static str, &'static str) {
+        match (self.valid, self.logged) {
+            (true, _) => ("ok", ""),
+            (false, Some(_)) => ("fail", ": not valid"),
+            (false, None) if self.is_altered => ("fail", ": altered"),
+            (false, None) => ("doubt", ": not verified"),
+        }
+    }
+
     pub(crate) fn label(&self) -> &'static str {
         match self.step {
             Step::Request { .. } => "Requested",
@@ -165,7 +209,7 @@ mod tests {
                 nonce: Nonce::random().unwrap(),
                 time: Timestamp(at),
             };
-            handoffs.see(at, body.time, &body, at != 0);
+            handoffs.see(at, Some(body.time), &body, at != 0);
             assert!(handoffs.0.len() <= 2 * FOLLOWED);
         }
         let shown = handoffs.foremost(3, &Report::default());

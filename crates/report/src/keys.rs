@@ -23,6 +23,14 @@ pub(crate) struct Change {
     pub(crate) is_revocation: bool,
 }
 
+impl Change {
+    /// The key as the commands and the findings name it: an agent's by its id, and any other, which
+    /// an auditor may have been given, by the public key.
+    pub(crate) fn key_name(&self) -> String {
+        if self.agent.is_some() { self.key.id().to_string() } else { self.key.to_string() }
+    }
+}
+
 impl KeyHistory {
     pub(crate) fn registry(&mut self, time: Timestamp, registry: &SignedRegistry) {
         let now: BTreeMap<_, _> = registry.entries().iter().filter_map(|one| one.key()).collect();

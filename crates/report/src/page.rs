@@ -2,12 +2,12 @@
 
 use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::{Report, Severity, Vouched};
+use handseal_audit::{MessagesPass, Report, Severity, Standing, Vouched};
 use handseal_core::Timestamp;
-use handseal_identity::sha256;
+use handseal_identity::{PublicKey, sha256};
 
 use crate::{
-    ReportData,
+    ReportData, advice,
     data::{Alert, Event, Refusal, Route},
     findings::{self, Group},
     glossary,
@@ -16,7 +16,7 @@ use crate::{
     picture::Picture,
     rules::RulesHistory,
     tally::Ranked,
-    text::{self, Count, MAX_ROWS, Time, counted},
+    text::{self, Count, MAX_ROWS, Records, Time, counted},
 };
 
 /// How every report begins, by which a later one knows that it may replace it.
@@ -58,6 +58,7 @@ pub struct Page<'a> {
     routes: Ranked<Route>,
     handoffs: Vec<Timeline>,
     refusals: Ranked<Refusal>,
+    flagged: Ranked<Refusal>,
     alerts: Ranked<Alert>,
     events: Ranked<Event>,
     keys: KeyHistory,
@@ -72,6 +73,7 @@ impl<'a> Page<'a> {
             proven,
             unproven,
             refusals,
+            flagged,
             alerts,
             events: [signed, named],
             handoffs,
@@ -79,6 +81,11 @@ impl<'a> Page<'a> {
             rules,
         } = data;
         let routes = proven.merged(unproven).ranked();
+        let advice = match &report.evidence {
+            Some(evidence) if evidence.chain_key => advice::for_keeper,
+            _ if source == Source::AirTrust => advice::for_air_trust,
+            _ => |_: &str| None,
+        };
         Self {
             report,
             source,
@@ -86,11 +93,12 @@ impl<'a> Page<'a> {
             is_readers_own: false,
             severity: report.severity(),
             period,
-            findings: findings::grouped(report),
+            findings: findings::grouped(report, advice),
             picture: Picture::new(&routes),
             routes: routes.top(MAX_ROWS),
             handoffs: handoffs.foremost(MAX_ROWS, report),
             refusals: refusals.ranked().top(MAX_ROWS),
+            flagged: flagged.ranked().top(MAX_ROWS),
             alerts: alerts.ranked().top(MAX_ROWS),
             events: signed.merged(named).ranked().top(MAX_ROWS),
             keys,
@@ -116,9 +124,66 @@ impl<'a> Page<'a> {
             Some(Severity::Warn) => "passes, with warnings",
             None if !self.findings.is_empty() => "has no new findings",
             None if self.report.integrity.records == 0 => "is empty",
+            None if self.report.messages.delivered_unverified > 0 => {
+                "is intact, but shows unverified deliveries"
+            }
             None => "passes every check",
         };
         format!("This {subject} {verdict}")
+    }
+
+    /// The class of the verdict.
+    fn tone(&self) -> &'static str {
+        match self.severity {
+            Some(Severity::Fail) => "fail",
+            None if !self.report.is_unpinned()
+                && self.report.messages.delivered_unverified == 0 =>
+            {
+                "ok"
+            }
+            _ => "warn",
+        }
+    }
+
+    fn messages_standing(&self) -> Standing {
+        let MessagesPass { issues, delivered_unverified, .. } = &self.report.messages;
+        let least = if *delivered_unverified > 0 { Standing::Warned } else { Standing::Passed };
+        self.report.standing(issues).max(least)
+    }
+
+    fn messages_counts(&self) -> String {
+        let messages = &self.report.messages;
+        let [valid, checked] =
+            [&messages.messages_valid, &messages.messages_checked].map(Count::of);
+        // The signature of a record that nothing vouches for may well be genuine.
+        let sound = if self.report.vouches_for_all() { "signatures valid" } else { "verified" };
+        match &messages.delivered_unverified {
+            0 => format!("{valid} of {checked} {sound}"),
+            more => {
+                format!("{valid} of {checked} {sound}, {} delivered unverified", Count::of(more))
+            }
+        }
+    }
+
+    fn unvouched(&self) -> Option<Records> {
+        let unvouched = &self.report.evidence.as_ref()?.unvouched;
+        (!unvouched.is_empty()).then(|| Records::of(unvouched))
+    }
+
+    /// Whether any record is vouched for, so that there can be something to sum up.
+    fn has_summaries(&self) -> bool {
+        let Report { evidence, integrity, .. } = self.report;
+        evidence.as_ref().is_some_and(|it| it.unvouched.count() < integrity.records.max(1))
+    }
+
+    /// Where the reader finds a record that the page does not list.
+    fn look_up(&self) -> &'static str {
+        match self.source {
+            _ if self.is_readers_own => "The look-up beside this report finds any record.",
+            Source::Home => "“handseal audit tail” finds any record.",
+            Source::Export => "verify.html and “handseal audit tail --log” find any record.",
+            Source::Proof | Source::AirTrust => "“handseal verify” prints every finding.",
+        }
     }
 
     /// Whether the records can be traced to an owner, with no failure on the way.
@@ -126,6 +191,11 @@ impl<'a> Page<'a> {
         self.report.evidence.is_some()
             && !self.report.is_unpinned()
             && self.report.findings().all(|finding| finding.severity != Severity::Fail)
+    }
+
+    /// Whether the top of the page already names `key`, and no other, as the owner's.
+    fn is_only_owner(&self, key: &PublicKey) -> bool {
+        self.report.evidence.as_ref().is_some_and(|evidence| evidence.owners == [*key])
     }
 
     fn signers(&self) -> Vec<&Vouched> {

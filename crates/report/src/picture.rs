@@ -2,16 +2,15 @@
 //!
 //! It stays legible for any number of agents because only the busiest routes are drawn.
 
-use handseal_core::text::clip;
-
 use crate::{
     data::{Route, Traffic},
     tally::Ranked,
 };
 
 const MAX_LINES: usize = 18;
-/// What fits in a box.
-const LABEL_CHARS: usize = 14;
+/// How many characters fit across a box, and how high each row of them is.
+const LABEL_COLUMNS: usize = 14;
+const LABEL_ROW: usize = 15;
 /// Each line has a place of its own on its two boxes, this high.
 const PORT: usize = 17;
 const PADDING: usize = 8;
@@ -83,18 +82,18 @@ impl Picture {
     }
 }
 
-impl Node {
-    /// The name, less its middle if it is long: the agents of a fleet differ at the end.
-    pub(crate) fn label(&self) -> String {
-        let name = self.name.as_deref().unwrap_or("Not proven");
-        match name.chars().count() {
-            ..=LABEL_CHARS => name.into(),
-            chars => {
-                let end: String = name.chars().skip(chars - LABEL_CHARS / 2).collect();
-                clip(name, LABEL_CHARS / 2 - 1) + &end
-            }
+/// The most rows into which a browser wraps a name. It is shown whole, as two may differ anywhere.
+fn rows(name: &str) -> usize {
+    let (mut rows, mut filled) = (1, 0);
+    for word in name.split_inclusive(['-', ' ']) {
+        let width: usize = word.chars().map(|c| if c.is_ascii() { 1 } else { 2 }).sum();
+        if filled > 0 && filled + width > LABEL_COLUMNS {
+            (rows, filled) = (rows + 1, 0);
         }
+        rows += (filled + width - 1) / LABEL_COLUMNS;
+        filled = (filled + width - 1) % LABEL_COLUMNS + 1;
     }
+    rows
 }
 
 /// Stacks a box for each name as it first comes. Also gives the height at which each line meets it.
@@ -102,13 +101,15 @@ fn column<'a>(ends: impl Iterator<Item = Option<&'a str>>) -> (Vec<Node>, Vec<us
     let ends = Vec::from_iter(ends);
     let (mut nodes, mut ports, mut top) = (Vec::new(), vec![0; ends.len()], TOP);
     for (_, name) in ends.iter().enumerate().filter(|(at, name)| !ends[..*at].contains(name)) {
-        let mut height = PADDING;
+        let lines = ends.iter().filter(|end| *end == name).count() * PORT;
+        let margin = PADDING + (name.map_or(1, rows) * LABEL_ROW).saturating_sub(lines) / 2;
+        let mut height = margin;
         for (port, _) in ports.iter_mut().zip(&ends).filter(|(_, end)| *end == name) {
             *port = top + height + PORT / 2;
             height += PORT;
         }
-        nodes.push(Node { name: name.map(String::from), top, height: height + PADDING });
-        top += height + PADDING + GAP;
+        nodes.push(Node { name: name.map(String::from), top, height: height + margin });
+        top += height + margin + GAP;
     }
     (nodes, ports)
 }

@@ -1,11 +1,15 @@
 //! Counting by a key that a stranger can choose, in bounded memory.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use handseal_core::Timestamp;
 
+use crate::text::Records;
+
 /// Enough for every pair among a hundred agents, in both kinds of traffic.
 const MAX_KEYS: usize = 20_000;
+/// The most runs of records that are kept for one key.
+const MAX_RUNS: usize = 12;
 
 pub(crate) struct Tally<K> {
     rows: BTreeMap<K, Sum>,
@@ -13,10 +17,29 @@ pub(crate) struct Tally<K> {
     total: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Sum {
     pub(crate) count: u64,
     pub(crate) last_record: u64,
     pub(crate) last_time: Timestamp,
+    first_runs: Vec<Range<u64>>,
+    later_records: u64,
+}
+
+impl Sum {
+    fn add(&mut self, count: u64, record: u64, time: Timestamp) {
+        (self.count, self.last_record, self.last_time) = (self.count + count, record, time);
+        let has_room = self.first_runs.len() < MAX_RUNS;
+        match self.first_runs.last_mut() {
+            Some(run) if run.end == record => run.end += 1,
+            _ if has_room => self.first_runs.push(record..record.saturating_add(1)),
+            _ => self.later_records += 1,
+        }
+    }
+
+    pub(crate) fn records(&self) -> Records {
+        Records { shown: self.first_runs.iter().cloned().collect(), left_out: self.later_records }
+    }
 }
 
 /// Rows, the most frequent first.
@@ -39,9 +62,9 @@ impl<K: Ord> Tally<K> {
     pub(crate) fn add_many(&mut self, key: K, count: u64, last_record: u64, last_time: Timestamp) {
         self.total += count;
         if let Some(sum) = self.rows.get_mut(&key) {
-            *sum = Sum { count: sum.count + count, last_record, last_time };
+            sum.add(count, last_record, last_time);
         } else if count > 0 && self.rows.len() < MAX_KEYS {
-            self.rows.insert(key, Sum { count, last_record, last_time });
+            self.rows.entry(key).or_default().add(count, last_record, last_time);
         }
     }
 

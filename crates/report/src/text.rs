@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Write};
 
 use askama::filters::{Escaper, Html};
+use handseal_audit::RecordSet;
 use handseal_core::{
     Timestamp,
     text::{Printable, clip},
@@ -50,6 +51,30 @@ impl Display for Count {
 pub(crate) fn counted(number: &u64, noun: &str) -> String {
     let count = Count::of(number);
     format!("{count} {noun}{}", if count.0 == 1 { "" } else { "s" })
+}
+
+/// As many ranges of records as a page has room for.
+pub(crate) struct Records {
+    pub(crate) shown: RecordSet,
+    pub(crate) left_out: u64,
+}
+
+impl Records {
+    pub(crate) fn of(records: &RecordSet) -> Self {
+        let shown = RecordSet::from_iter(records.ranges().take(MAX_ROWS));
+        Self { left_out: records.count() - shown.count(), shown }
+    }
+}
+
+/// "record 4", "records 4-6, 9 and 20 more".
+impl Display for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "record{} {}", if self.shown.count() == 1 { "" } else { "s" }, self.shown)?;
+        match self.left_out {
+            0 => Ok(()),
+            more => write!(f, " and {} more", Count(more)),
+        }
+    }
 }
 
 /// A time in UTC, to the second.

@@ -1,6 +1,7 @@
 //! Holds two proofs of one handoff against each other.
 
 use handseal_audit::{Finding, IntegrityPass, Report};
+use handseal_core::text::quoted;
 use handseal_handoff::{Kind, Record, Step, Terms};
 
 /// The steps that exclude each other, in the order of a handoff.
@@ -126,7 +127,7 @@ fn story(record: &Record) -> String {
     let mut story =
         format!("the {} by \"{}\" to \"{}\"", step.kind(), body.author, body.counterparty);
     if let Step::Request { terms: Terms { parent, deadline, hops, tool }, .. } = step {
-        story.extend(tool.as_ref().map(|tool| format!(" for the tool {:?}", tool.as_str())));
+        story.extend(tool.as_ref().map(|tool| format!(" for the tool {}", quoted(tool.as_str()))));
         story.extend(parent.as_ref().map(|id| format!(" under {id}")));
         story.extend(deadline.map(|time| format!(" due {time}")));
         story.extend(hops.map(|hops| format!(" with {hops} hops")));

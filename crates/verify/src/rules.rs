@@ -133,7 +133,9 @@ impl RulesPass {
         let rules = self.judging()?;
         let tool = step.tool().map(ToolName::as_str);
         rules.policy.check_request(author, counterparty, tool).err()?;
-        let what = tool.map(|tool| format!(" for the tool {tool:?}")).unwrap_or_default();
+        let what = tool
+            .map(|tool| format!(" for the tool {}", handseal_core::text::quoted(tool)))
+            .unwrap_or_default();
         Some(format!(
             "the rules of record {} do not let \"{author}\" ask \"{counterparty}\"{what}",
             rules.at

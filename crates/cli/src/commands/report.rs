@@ -57,8 +57,11 @@ impl Report {
         );
         let Ok(existing) = out.symlink_metadata() else { return Ok(()) };
         ensure!(existing.is_file(), "it is not a plain file");
-        let verified = self.evidence.path().and_then(|path| fs::canonicalize(path).ok());
-        ensure!(verified != Some(out.canonicalize()?), "it is the evidence itself");
+        let (real, mut inputs) = (out.canonicalize()?, self.evidence.inputs());
+        ensure!(
+            !inputs.any(|input| fs::canonicalize(input).is_ok_and(|input| real.starts_with(input))),
+            "it is the evidence itself, or a file that it is checked with: choose another name"
+        );
         ensure!(
             self.force || is_report(&out)?,
             "it exists and is not an earlier report: choose another name, or give --force"

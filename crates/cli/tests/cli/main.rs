@@ -15,6 +15,7 @@ mod local_time;
 mod manual;
 mod mcp;
 mod messages;
+mod one_byte;
 mod ordinary_input;
 mod partners;
 mod places;

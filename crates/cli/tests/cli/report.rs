@@ -1,5 +1,7 @@
 //! What `report` reads, writes and refuses. The `outside` suite opens the page in a browser.
 
+use handseal_report::{Page, ReportData, Source};
+
 use crate::support::*;
 
 #[track_caller]
@@ -85,7 +87,7 @@ fn a_sender_is_only_claimed_unless_its_signature_holds() {
     site.pipe("check", &site.hello().replace("hello", "other")).exits(1);
     let page = page(&site, "", 0);
     says(&page, &["It was changed after signing", "warn\">claimed<", "<i>Not proven</i>"]);
-    assert!(!page.contains("<title>researcher</title>"), "the picture blames the claimed sender");
+    assert!(!page.contains("<p><bdi>researcher</bdi>"), "the picture blames the claimed sender");
 }
 
 #[test]
@@ -109,4 +111,103 @@ fn nothing_is_written_into_the_folder_of_a_log() {
         site.run(&format!("report --force --out {out}")).exits(3).warns("holds a log");
     }
     assert!(site.files("") == before);
+}
+
+#[test]
+fn no_file_that_the_check_reads_is_replaced() {
+    let site = Site::new();
+    let kept = site.run("checkpoint").exits(0).out;
+    site.write("k", &kept);
+    std::os::unix::fs::symlink("k", site.path("link")).unwrap();
+    for input in ["--checkpoint k", "--checkpoint link", "--new-since ./k", "--bundle k"] {
+        site.run(&format!("report {input} --out k --force")).exits(3).warns("checked with");
+    }
+    assert_eq!(site.read("k"), kept);
+}
+
+#[test]
+fn a_changed_date_is_named_and_not_shown_and_the_advice_fits_the_reader() {
+    let site = Site::new();
+    site.pipe("handoff request --from researcher --to writer --id notes", "task").exits(0);
+    site.run("handoff decline --as writer notes").exits(0);
+    site.run("export export").exits(0);
+    site.write("task", "task");
+    let outsider =
+        format!("--owner {} export", site.run("keys public --owner").exits(0).out.trim());
+    for (file, source, advice, absent) in [
+        (
+            "export/0000000000000000.jsonl",
+            &*outsider,
+            "Ask the keeper for a new one",
+            "own chain key",
+        ),
+        (LOG, "", "handseal recover", "sk the keeper"),
+    ] {
+        let log = site.read(file);
+        site.write(file, &log.replace("\"seq\":4,\"time\":\"20", "\"seq\":4,\"time\":\"21"));
+        let verified = site.run(format!("verify --payload task {source}").trim()).exits(1);
+        verified
+            .prints("chain_broken at record 4")
+            .prints("handoffs      doubt 0 of 1 valid")
+            .prints("were not searched.\nNo valid record signed");
+        let page = page(&site, source, 1);
+        says(&page, &["Requested: altered", "Cannot be relied on", "Not verified", advice]);
+        let false_date = format!("21{}", &log.split("\"time\":\"20").nth(5).unwrap()[..8]);
+        for claim in [">Passed<", absent, &false_date] {
+            assert!(!page.contains(claim), "{claim} in {page}");
+        }
+    }
+}
+
+#[test]
+fn the_top_counts_the_unverified_messages_that_warn_mode_delivered() {
+    let site = Site::new();
+    site.set_mode("warn");
+    let changed = [site.hello(), site.hello()].concat().replace("hello", "other");
+    site.pipe("check", &changed).exits(2);
+    site.run("verify").exits(0).prints("Unverified messages that warn mode delivered: 2");
+    assert_eq!(site.run("verify --json").exits(0).json()["messages"]["delivered_unverified"], 2);
+    let page = page(&site, "", 0);
+    let (top, rest) = page.split_once("</header>").unwrap();
+    says(top, &["verdict warn", "2 unverified messages were delivered"]);
+    assert!(!top.contains("No sign of tampering") && !top.contains("rejected</a>"));
+    let (flagged, rejected) = rest.split_once("<section id=\"rejected\">").unwrap();
+    assert!(flagged.contains("Delivered at records 4-5") && !rejected.contains("payload-mismatch"));
+}
+
+#[test]
+fn findings_that_are_not_listed_are_given_as_ranges_and_a_key_has_one_name() {
+    let site = Site::new();
+    let home = handseal::Home::open(site.path("home")).unwrap();
+    let researcher = home.agent("researcher").unwrap();
+    for _ in 0..119 {
+        assert!(home.check(researcher.sign("writer", "hello").unwrap()).delivery().is_some());
+    }
+    let key = home.public_key(&"researcher".parse().unwrap()).unwrap();
+    drop((researcher, home));
+    site.run("keys revoke researcher --since 2020-01-01").exits(0).prints(&key.id().to_string());
+    let page = page(&site, "", 1);
+    says(&page, &["94 more findings", "at records 29-122", "119 in all", "“handseal verify”"]);
+    says(&page, &[&format!("key {} of", key.id().short()), &format!(">{}</code>", key.id())]);
+    assert!(!page.contains(&format!(">{key}<")));
+}
+
+#[test]
+fn a_hindi_name_keeps_its_marks() {
+    let site = Site::new();
+    site.run("audit append --action step --session सत्र-समीक्षा").exits(0);
+    site.run("verify").exits(2).prints("session \"सत्र-समीक्षा\" has no start");
+    says(&page(&site, "", 2), &["सत्र-समीक्षा"]);
+}
+
+#[test]
+fn a_page_points_to_the_browsers_verifier_unless_that_made_it() {
+    let site = Site::new();
+    let written = page(&site, "", 0);
+    says(&written, &["It is not signed", "verify.html"]);
+    assert!(!written.contains("://"));
+    let report = handseal::Home::open(site.path("home")).unwrap().verify().unwrap();
+    let own = Page::new(&report, Source::Export, ReportData::default(), handseal::Timestamp(0));
+    let own = own.in_readers_browser().to_string();
+    assert!(!own.contains("It is not signed") && !own.contains("verify.html"));
 }

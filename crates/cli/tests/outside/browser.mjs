@@ -1,7 +1,9 @@
 // Opens a page in headless Chromium, evaluates standard input in it, and prints as JSON the value,
 // the URLs requested and the errors logged.
 //
-//   node browser.mjs PAGE WIDTH [screen|print|no-script] [OUT.png|OUT.pdf] < expression
+//   node browser.mjs PAGE WIDTH [screen|dark|print|no-script|back] [OUT.png|OUT.pdf] < expression
+//
+// With `back`, it evaluates once, leaves the page, goes back to it, and evaluates again.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -13,6 +15,7 @@ const [page, width, mode = "screen", out] = process.argv.slice(2);
 const profile = mkdtempSync(join(tmpdir(), "handseal-browser-"));
 const flags = [
   ...["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"],
+  "--disable-back-forward-cache",
   ...["--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe"],
   `--user-data-dir=${profile}`,
   ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
@@ -47,13 +50,21 @@ for (const domain of ["Page", "Network", "Log", "Runtime"]) await call(`${domain
 const screen = { width: Number(width), height: 800, deviceScaleFactor: 1, mobile: false };
 await call("Emulation.setDeviceMetricsOverride", screen);
 await call("Emulation.setScrollbarsHidden", { hidden: true });
-await call("Emulation.setEmulatedMedia", { media: mode === "print" ? "print" : "screen" });
+await call("Emulation.setEmulatedMedia", {
+  media: mode === "print" ? "print" : "screen",
+  features: [{ name: "prefers-color-scheme", value: ["dark", "print"].includes(mode) ? "dark" : "light" }],
+});
 await call("Emulation.setScriptExecutionDisabled", { value: mode === "no-script" });
-const loaded = next("Page.loadEventFired");
-await call("Page.navigate", { url: pathToFileURL(page).href });
-await loaded;
+const load = (method, params) => Promise.all([next("Page.loadEventFired"), call(method, params)]);
+await load("Page.navigate", { url: pathToFileURL(page).href });
 
 const expression = readFileSync(0, "utf8");
+if (mode === "back") {
+  await call("Runtime.evaluate", { expression });
+  const { entries } = await call("Page.getNavigationHistory");
+  await load("Page.navigate", { url: "about:blank" });
+  await load("Page.navigateToHistoryEntry", { entryId: entries.at(-1).id });
+}
 const { result, exceptionDetails } = await call("Runtime.evaluate", { expression, returnByValue: true });
 if (exceptionDetails) errors.push(result.description);
 if (out) {

@@ -109,7 +109,7 @@ fn a_strangers_strings_stay_text_and_fit_a_phone() {
     site.run("report --out r.html").exits(1);
 
     let script = "({ added: $$('img').length + $$('script').length - 1, overflow: overflow(),
-        places: ['q', '#rejected .agent', 'svg title', '#traffic .agent', '#findings li']
+        places: ['q', '#rejected .agent', '.node', '#traffic .agent', '#findings li']
             .map((place) => $$(place).map((one) => one.textContent).join()) })";
     let seen = browse(&site, PHONE, "screen", script);
     assert_eq!([&seen["added"], &seen["overflow"]], [0, 0]);
@@ -141,8 +141,10 @@ fn hundreds_of_agents_are_summarised_and_fit_a_phone() {
     }
     drop(home);
     site.run("report --out r.html").exits(0);
-    let script = "const fits = (node) => node.querySelector('text').getBBox().width <= 112;
-        [overflow(), $$('figure > svg .line').length, $$('.node').every(fits),
+    let script = "const fits = (label) => label.scrollHeight <= label.clientHeight && label.scrollWidth <= 112;
+        const labels = $$('.node p');
+        [overflow(), $$('figure > svg .line').length,
+         labels.every((label) => fits(label) && /^a-long-fleet-name-\\d+$/.test(label.textContent)),
          $$('#traffic .row').length, $$('#keys .row').length, texts('.summarised').join()]";
     let seen = browse(&site, PHONE, "screen", script);
     assert_eq!(
@@ -152,4 +154,70 @@ fn hundreds_of_agents_are_summarised_and_fit_a_phone() {
     for said in ["231 of 249 messages", "49 messages and handoffs took others", "older changes"] {
         assert!(seen[5].as_str().unwrap().contains(said), "{seen}");
     }
+}
+
+#[test]
+fn a_search_finds_a_record_that_is_not_listed_and_says_what_it_did_not_cover() {
+    let site = Site::new();
+    let hellos: Vec<_> = (0..30).map(|_| site.hello()).collect();
+    site.pipe("check", &[hellos.concat(), hellos[0].repeat(3)].concat()).exits(1);
+    site.run("keys revoke researcher --since 2020-01-01").exits(0);
+    let id = site.run("keys list --json").exits(0).out;
+    let id = id.lines().flat_map(|line| line.split('"')).filter(|word| word.len() == 64);
+    site.run("report --out r.html").exits(1);
+    let script = format!(
+        "const find = (text) => (set('#search', text), shown('.row').map((row) => row.closest('section').id));
+        [find('record 32'), find('record 35'), {:?}.some((id) => find(id.slice(0, 16)).includes('findings')
+            && find(id.slice(0, 16)).includes('keys') && find(id).includes('keys')),
+         find('absent'), $$('#matches')[0].value]",
+        Vec::from_iter(id)
+    );
+    let seen = browse(&site, DESKTOP, "screen", &script);
+    let found = json!([["findings"], ["rejected"], true, []]);
+    assert_eq!(seen.as_array().unwrap()[..4], found.as_array().unwrap()[..]);
+    for said in ["0 of the", "5 more findings", "single messages", "handseal audit tail"] {
+        assert!(seen[4].as_str().unwrap().contains(said), "{seen}");
+    }
+}
+
+#[test]
+fn after_going_back_the_filter_that_is_shown_is_the_one_applied() {
+    let script = "const state = [$$('#search')[0].value !== '', shown('.row').length === 0];
+        set('#search', 'absent');
+        state";
+    let seen = open(&busy_site(), DESKTOP, "back", script);
+    assert_eq!((&seen["errors"], &seen["value"][0]), (&json!([]), &seen["value"][1]));
+}
+
+#[test]
+fn the_theme_follows_the_reader_on_screen_and_paper_stays_white() {
+    let site = busy_site();
+    let script = "getComputedStyle(document.body).backgroundColor";
+    let paper = ["screen", "dark", "print"].map(|mode| browse(&site, DESKTOP, mode, script));
+    assert_eq!(paper, ["rgb(255, 255, 255)", "rgb(20, 24, 30)", "rgb(255, 255, 255)"]);
+}
+
+#[test]
+fn on_paper_no_word_breaks_and_no_long_list_is_kept_whole_or_in_a_column() {
+    let site = Site::empty();
+    let names = ["a-very-long-name-of-an-agent-that-reviews-contracts", "writer"];
+    site.run(&format!("init --agents {}", names.join(","))).exits(0);
+    let request = site.run(&format!("sign --from {} --to writer hello", names[0])).exits(0).out;
+    site.pipe("check", &request.repeat(2)).exits(1);
+    site.run(&format!("keys revoke {} --since 2020-01-01", names[0])).exits(0);
+    site.run("report --out r.html").exits(1);
+    let script = "const broken = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+        for (let node; (node = walker.nextNode()); ) {
+            if (node.parentElement.closest('.key, dd code')) continue;
+            for (const word of node.data.matchAll(/\\p{L}+/gu)) {
+                const range = new Range();
+                range.setStart(node, word.index);
+                range.setEnd(node, word.index + word[0].length);
+                if (range.getClientRects().length > 1 && word[0].length < 20) broken.push(word[0]);
+            }
+        }
+        const style = (selector) => getComputedStyle($$(selector)[0]);
+        [broken.filter((word) => !texts('.notes').join().includes(word)),
+         style('#findings .card').breakInside, style('.split').display]";
+    assert_eq!(browse(&site, "680", "print", script), json!([[], "auto", "block"]));
 }

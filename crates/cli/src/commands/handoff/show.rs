@@ -109,7 +109,10 @@ fn headline(handoff: &Summary) -> String {
     ];
     let remarks: String =
         remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect();
-    let tool = tool.as_ref().map(|tool| format!("  tool {:?}", tool.as_str())).unwrap_or_default();
+    let tool = tool
+        .as_ref()
+        .map(|tool| format!("  tool {}", handseal_core::text::quoted(tool.as_str())))
+        .unwrap_or_default();
     format!("{interaction_id}  {from} -> {to}{tool}  {state}{remarks}")
 }
 
