@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use handseal_audit::{ChainKey, Event, Head, InSession, Record};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -43,6 +44,25 @@ fn busy_site() -> Site {
     site.pipe("handoff request --from writer --to editor --id draft", "task").exits(0);
     site.run("report --out r.html").exits(2);
     site
+}
+
+/// The same records, with links and MACs that hold.
+fn resealed(site: &Site, log: &str) -> String {
+    let key = ChainKey::from_file(&site.read("home/secrets/audit-chain.key")).unwrap();
+    let mut head = Head::default();
+    let seal = |line: &str| {
+        let record = Record::parse(line.as_bytes()).unwrap();
+        let session = record.session_id.as_deref().zip(record.session_seq);
+        let event = Event {
+            outcome: record.outcome,
+            identity: record.identity.as_deref(),
+            scope: record.scope.as_deref(),
+            session: session.map(|(session_id, session_seq)| InSession { session_id, session_seq }),
+            ..Event::new(&record.action, &record.detail)
+        };
+        String::from_utf8(head.append(&key, record.time, &event).unwrap()).unwrap() + "\n"
+    };
+    log.lines().map(seal).collect()
 }
 
 #[test]
@@ -96,7 +116,7 @@ fn a_strangers_strings_stay_text_and_fit_a_phone() {
     site.run(&format!("handoff decline --as writer notes --reason {reason}")).exits(0);
     site.pipe("check", &site.hello().replace("hello", "other")).exits(1);
     site.run("audit append --action step --session SESSION").exits(0);
-    // The checker would have tidied these, but a forger need not.
+    // The checker would have tidied these, but a forger with the chain key need not.
     let quoted = json!(hostile).to_string();
     let log = site.read(LOG);
     let forge = |line: &str| match line.contains("handoff.") || line.contains("registry.") {
@@ -105,7 +125,8 @@ fn a_strangers_strings_stay_text_and_fit_a_phone() {
             .iter()
             .fold(format!("{line}\n"), |line, honest| line.replace(honest, &quoted)),
     };
-    site.write(LOG, &log.lines().map(forge).collect::<String>());
+    site.write(LOG, &resealed(&site, &log.lines().map(forge).collect::<String>()));
+    site.remove("home/chain/checkpoint");
     site.run("report --out r.html").exits(1);
 
     let script = "({ added: $$('img').length + $$('script').length - 1, overflow: overflow(),
