@@ -82,6 +82,13 @@ impl Completeness {
         );
     }
 
+    /// Keeps a session from counting as complete, since nothing vouches for one of its events.
+    pub fn doubt(&mut self, session_id: &str) {
+        if let Some(session) = self.sessions.get_mut(session_id) {
+            session.flawed = true;
+        }
+    }
+
     /// The result, once the log has ended.
     pub fn finish(self) -> CompletenessPass {
         let Self { sessions, findings: mut issues } = self;
@@ -113,7 +120,8 @@ impl Session {
 
 fn finding(issue: &'static str, record: u64, session_id: &str, what: &str) -> Finding {
     let id = text::clip(session_id, 200);
-    Finding::warn(issue, record, format_args!("session {id:?} {what}")).in_session(id)
+    Finding::warn(issue, record, format_args!("session {} {what}", text::quoted(&id)))
+        .in_session(id)
 }
 
 #[cfg(test)]

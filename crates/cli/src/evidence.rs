@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use handseal::{
-    Bundle, Clock, Observer, OrgName, PublicKey, Quorum, Report, SystemClock, Verifier, WitnessKey,
+    Bundle, Clock, Observer, PartnerKey, PublicKey, Quorum, Report, SystemClock, Verifier,
+    WitnessKey,
 };
 use handseal_airtrust as airtrust;
 use serde::Serialize;
@@ -21,8 +22,8 @@ pub(crate) struct Evidence {
     #[arg(index = 1, requires = "owner")]
     path: Option<PathBuf>,
     /// Fail whatever claims to be this organisation's, and does not lead to this owner's key. Can repeat
-    #[arg(long, value_name = "NAME=KEY", value_parser = partner)]
-    partner: Vec<(OrgName, PublicKey)>,
+    #[arg(long, value_name = "NAME=KEY")]
+    partner: Vec<PartnerKey>,
     /// A later bundle of either side, whose revocations count too. Can repeat
     #[arg(long, value_name = "FILE")]
     bundle: Vec<PathBuf>,
@@ -77,6 +78,15 @@ impl Evidence {
         self.db.as_deref().or(self.path.as_deref())
     }
 
+    /// Every file and folder that the options name.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        let Self { path, bundle, checkpoint, new_since, db, key_file, keys, .. } = self;
+        path.iter()
+            .chain(bundle)
+            .chain(checkpoint)
+            .chain([new_since, db, key_file, keys].into_iter().flatten())
+    }
+
     /// An air-trust store shows `observer` nothing. `other` is a second proof.
     pub(crate) fn verify(
         &self,
@@ -114,7 +124,7 @@ impl Evidence {
         for file in &self.checkpoint {
             verifier = verifier.checkpoint(input::checkpoint(file)?);
         }
-        for (org, owner) in &self.partner {
+        for PartnerKey { org, owner } in &self.partner {
             verifier = verifier.partner(org.clone(), *owner);
         }
         for file in &self.bundle {
@@ -139,9 +149,4 @@ impl Evidence {
         }
         Ok(Verified::AirTrust(verifier.verify(db)?))
     }
-}
-
-fn partner(typed: &str) -> Result<(OrgName, PublicKey)> {
-    let (name, key) = typed.split_once('=').context("write NAME=KEY, such as globex=\"$KEY\"")?;
-    Ok((name.parse()?, PublicKey::from_pasted(key)?))
 }

@@ -35,8 +35,8 @@ mod verify;
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
 pub use handseal_audit::{
-    ChainKey, Checkpoint, Cosigner, Existed, Finding, Outcome, Report, Severity, Timeline, Vouched,
-    WitnessKey, Witnessed,
+    ChainKey, Checkpoint, Cosigner, Existed, Finding, Outcome, RecordSet, Report, Severity,
+    Standing, Timeline, Vouched, WitnessKey, Witnessed,
 };
 pub use handseal_core::{
     AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
@@ -61,7 +61,8 @@ pub use handseal_signers::{
 };
 pub use handseal_store as store;
 pub use handseal_verify::{
-    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Quorum, Seen, Unreadable, Verifier,
+    InvalidPartnerKey, InvalidQuorum, Observer, PartnerKey, PayloadMatch, PayloadMatches,
+    PayloadSearch, Quorum, Seen, Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

@@ -13,6 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod advice;
 mod data;
 mod findings;
 mod glossary;
@@ -25,4 +26,4 @@ mod tally;
 mod text;
 
 pub use data::ReportData;
-pub use page::{OPENING, Page, Source};
+pub use page::{OPENING, Page, Source, THEME};

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
-    Checkpoint, Completeness, Finding, Report,
+    Checkpoint, Completeness, Finding, RecordSet, Report,
     records::{
         action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, WITNESS, reserved_prefix},
         recovery::Recovery,
@@ -23,6 +23,7 @@ use crate::{
     integrity::Chain,
     keys::KeysPass,
     messages::Messages,
+    observer::show_to,
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
@@ -50,6 +51,8 @@ pub(crate) struct Passes {
     causes: Causes,
     /// From this record on, nothing vouches for the log, and only its links are checked.
     vouched_until: u64,
+    /// The records that are judged, and of which none counts as valid.
+    unvouched: RecordSet,
     alerts: u64,
     /// Events that an application flagged, as an adapter does in warn mode.
     flagged_events: u64,
@@ -80,6 +83,7 @@ impl Passes {
             witnesses: WitnessPass::new(options),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
+            unvouched: options.unvouched.clone(),
             alerts: 0,
             flagged_events: 0,
             clock: Default::default(),
@@ -110,7 +114,8 @@ impl Passes {
             self.witnesses.origin = Checkpoint::origin_of(link.hash());
             self.causes.first_leaf = Some(link.hash());
         }
-        if time != Timestamp::default() {
+        let is_vouched = !self.unvouched.contains(at);
+        if is_vouched && time != Timestamp::default() {
             self.follow_clock(at, time);
         }
         self.causes.pass_time(at, time);
@@ -121,7 +126,7 @@ impl Passes {
                 self.revoked.insert(said.key().id());
             }
             self.causes.see(at, time, seen);
-            observers.iter_mut().for_each(|observer| observer.see(at, time, seen));
+            show_to(observers, (at, time), seen, is_vouched);
         };
         if let Some(event) = event.filter(|_| at < self.vouched_until) {
             self.keys.pass_signed(event.signed.is_some(), time);
@@ -134,7 +139,9 @@ impl Passes {
                     &self.keys.trusted,
                 )
             };
-            show(Seen::Event { event: &event, valid: self.events.judge(at, &event, keys, vouch) });
+            let valid = self.events.judge(at, &event, keys, vouch);
+            self.events.counts.valid += u64::from(valid && is_vouched);
+            show(Seen::Event { event: &event, valid });
         }
         match content {
             _ if at >= self.vouched_until => {}
@@ -157,7 +164,12 @@ impl Passes {
                     self.messages.fail_last(Finding::fail("unknown_key", at, cause));
                     valid = false;
                 }
-                message.iter().for_each(|message| show(Seen::Message { message, valid }));
+                if let Ok(message) = &*message {
+                    if is_vouched {
+                        self.messages.count(message, valid);
+                    }
+                    show(Seen::Message { message, valid });
+                }
             }
             Content::Handoff(logged) => {
                 let mut valid = self.handoffs.push(at, &logged, self.keys.at(time));
@@ -175,6 +187,9 @@ impl Passes {
                             &self.keys.trusted,
                             &mut self.handoffs,
                         );
+                    if !is_vouched {
+                        self.handoffs.doubt(record.id());
+                    }
                     show(Seen::Handoff { record, valid });
                 }
             }
@@ -189,7 +204,10 @@ impl Passes {
                 self.chain.findings.extend(self.rules.take((at, time), record, show).err())
             }
             Content::Session(id, phase, seq) => {
-                self.sessions.push(at, &id, phase, seq.map(i128::from))
+                self.sessions.push(at, &id, phase, seq.map(i128::from));
+                if !is_vouched {
+                    self.sessions.doubt(&id);
+                }
             }
             Content::Recovery(Ok(was)) => {
                 self.messages.has_gap = true;
@@ -247,7 +265,28 @@ impl Passes {
         *last = time;
     }
 
+    /// Takes the cosignatures on the checkpoints, once the whole log has been read.
+    pub(crate) fn end(&mut self) {
+        self.checkpoints.extended().for_each(|checkpoint| self.witnesses.count(checkpoint));
+    }
+
+    /// The records that nothing vouches for, which only the end of the log can tell.
+    fn unvouched(&self, options: &VerifyOptions) -> RecordSet {
+        let damaged = options.chain_key.is_some().then(|| self.chain.broken().collect());
+        let found = self.checkpoints.unvouched(&self.keys.log_keys(options), damaged);
+        let unwitnessed = self.witnesses.unvouched(options, self.chain.records());
+        found.ranges().chain(self.unvouched.ranges()).chain([unwitnessed]).collect()
+    }
+
+    /// Those records, if any was judged as though it were sound, and the log has to be read again.
+    pub(crate) fn late_doubts(&self, options: &VerifyOptions) -> Option<RecordSet> {
+        let unvouched = self.unvouched(options);
+        let were_judged = unvouched.ranges().any(|run| run.start < self.vouched_until);
+        (were_judged && unvouched != self.unvouched).then_some(unvouched)
+    }
+
     pub(crate) fn finish(mut self, options: &VerifyOptions, torn_bytes: u64) -> Report {
+        let unvouched = self.unvouched(options);
         if self.alerts > 0 {
             self.notes.push(format!("Handoff steps refused over their content: {}. `handseal audit tail --action {HANDOFF_ALERT}` lists them.", self.alerts));
         }
@@ -264,9 +303,9 @@ impl Passes {
             ));
         }
         let others = [self.rules.finish(&mut self.notes), self.events.issues].concat();
-        self.checkpoints.extended().for_each(|checkpoint| self.witnesses.count(checkpoint));
-        let (evidence, findings) =
+        let (mut evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
+        evidence.unvouched = unvouched;
         self.chain.findings.extend(findings);
         let (witnesses, findings) =
             self.witnesses.finish(options, self.chain.records(), &mut self.notes);

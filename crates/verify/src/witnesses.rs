@@ -1,6 +1,9 @@
 //! Checks the log's origin and its witnesses' cosignatures, and works out by when records existed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use handseal_audit::{
     Checkpoint, Cosigner, Existed, Finding, Timeline, Tree, WITNESS_CLOCK_TOLERANCE, WitnessKey,
@@ -81,6 +84,16 @@ impl WitnessPass {
         }
     }
 
+    /// Those of `records` that lack the cosignatures or the origin which the auditor asked for.
+    pub(crate) fn unvouched(&self, options: &VerifyOptions, records: u64) -> Range<u64> {
+        let covered = self.quorum.as_ref().map(|quorum| covered(&self.times(quorum.needed)));
+        match covered {
+            _ if self.other_origin(options).is_some() => 0..records,
+            Some(covered) if !self.is_pending(options, covered) => covered..records,
+            _ => 0..0,
+        }
+    }
+
     /// The result for evidence whose first `records` records have to be cosigned.
     pub(crate) fn finish(
         mut self,
@@ -91,53 +104,65 @@ impl WitnessPass {
         let origin_checked = self.check_origin(options, notes);
         let Some(quorum) = self.quorum.take() else { return (None, self.findings) };
         let times = self.times(quorum.needed);
-        let mut seen = BTreeSet::new();
+        let (covered, mut seen) = (covered(&times), BTreeSet::new());
         let distinct = quorum.keys.into_iter().filter(|key| seen.insert(key.public()));
         let witnessed = Witnessed {
             origin: self.origin.clone(),
             origin_checked,
             quorum: quorum.needed,
-            records: times.steps().last().map_or(0, |step| step.records),
+            records: covered,
             cosigners: distinct.map(|vkey| self.cosigner(vkey)).collect(),
             times,
         };
-        let is_home = options.chain_key.is_some();
+        let is_pending = self.is_pending(options, covered);
         // A home's log ends in its latest cosignatures, which cannot cover their own record.
-        let records = if is_home && self.run.1 == records { self.run.0 } else { records };
-        if witnessed.records < records.max(1) {
-            let (covered, cause) = (witnessed.records, self.shortfall(&witnessed, records));
-            // And a home that is in use is always some way ahead of its witnesses.
-            let is_pending = is_home && covered > 0 && self.last_fork < Some(covered);
-            self.findings.push(match is_pending {
-                true => Finding::warn("witness_missing", covered, cause),
-                false => Finding::fail("witness_missing", covered, cause),
+        let records = if is_pending && self.run.1 == records { self.run.0 } else { records };
+        if covered < records.max(1) {
+            let cause = self.shortfall(&witnessed, records);
+            self.findings.push(if is_pending {
+                Finding::warn("witness_missing", covered, cause)
+            } else {
+                Finding::fail("witness_missing", covered, cause)
             });
         }
         (Some(witnessed), self.findings)
     }
 
-    /// Returns whether the origin is known to be the right one.
-    fn check_origin(&mut self, options: &VerifyOptions, notes: &mut Vec<String>) -> bool {
-        if self.origin.is_empty() || self.quorum.is_none() && options.origins.is_empty() {
-            return false;
-        }
+    /// Whether this is the keeper's own log, which is always some way ahead of its witnesses.
+    fn is_pending(&self, options: &VerifyOptions, covered: u64) -> bool {
+        options.chain_key.is_some() && covered > 0 && self.last_fork < Some(covered)
+    }
+
+    fn checks_origin(&self, options: &VerifyOptions) -> bool {
+        !self.origin.is_empty() && (options.quorum.is_some() || !options.origins.is_empty())
+    }
+
+    /// The origin that the auditor expects, if the log has another.
+    fn other_origin(&self, options: &VerifyOptions) -> Option<String> {
         let (origin, given) = (&self.origin, &options.origins);
         let kept = options.kept.iter().map(Checkpoint::origin).find(|kept| kept != origin);
         let other = (!given.is_empty() && !given.contains(origin)).then(|| given.join(" or "));
-        if let Some(expected) = other.as_deref().or(kept) {
+        other.or(kept.map(str::to_owned)).filter(|_| self.checks_origin(options))
+    }
+
+    /// Returns whether the origin is known to be the right one.
+    fn check_origin(&mut self, options: &VerifyOptions, notes: &mut Vec<String>) -> bool {
+        let origin = &self.origin;
+        if let Some(expected) = self.other_origin(options) {
             let cause = format!(
                 "the log's origin is {origin}, and not {expected}: it is another log, or was rewritten from its first record"
             );
             self.findings.push(Finding::fail("origin_mismatch", 0, cause));
             return false;
         }
-        let is_checked = !given.is_empty() || !options.kept.is_empty();
-        notes.push(match is_checked {
-            true => format!("The log's origin is {origin}, as expected."),
-            false => format!(
-                "The log's origin is {origin}, which was not checked. A log that is rewritten from its first record has a new origin, and witnesses may cosign that too: give the one that you were first told of."
-            ),
-        });
+        let is_checked = !options.origins.is_empty() || !options.kept.is_empty();
+        notes.extend(self.checks_origin(options).then(|| if is_checked {
+            format!("The log's origin is {origin}, as expected.")
+        } else {
+            format!(
+                "The log's origin is {origin}, which was not checked. A log that is rewritten from its first record has a new origin, and witnesses may cosign that too: give the one that you were first told of, with --origin."
+            )
+        }));
         is_checked
     }
 
@@ -180,4 +205,8 @@ impl WitnessPass {
             lacking.join(", ")
         )
     }
+}
+
+fn covered(times: &Timeline) -> u64 {
+    times.steps().last().map_or(0, |step| step.records)
 }

@@ -90,7 +90,7 @@ impl Evidence {
             };
             match &answer.problem {
                 Some(WitnessProblem::Fork(message)) => tracing::warn!("{message}"),
-                Some(problem) => tracing::warn!("witness {name} has not cosigned: {problem}"),
+                Some(problem) => tracing::warn!("witness {name} failed: {problem}"),
                 None => {}
             }
             answers.extend(added.map(|added| (added, answer)));
@@ -108,7 +108,7 @@ impl Evidence {
             &Exchange { index: &self.0, transport: transport.as_deref(), checkpoint, log_vkey };
         thread::scope(|scope| {
             let start =
-                |witness| thread::Builder::new().spawn_scoped(scope, || exchange.ask(witness));
+                |witness| thread::Builder::new().spawn_scoped(scope, move || exchange.ask(witness));
             let threads: Result<Vec<_>, _> = witnesses.iter().map(start).collect();
             let threads = threads.map_err(StoreError::new)?.into_iter();
             threads
