@@ -22,6 +22,7 @@
 mod chain;
 mod checkpoint;
 mod completeness;
+mod earlier;
 #[doc(hidden)]
 pub mod files;
 mod finding;
@@ -33,10 +34,13 @@ mod record_set;
 pub mod records;
 mod report;
 pub mod tree;
+mod witness;
+mod witnessed;
 
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
+pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
@@ -48,3 +52,8 @@ pub use report::{
     Standing, Vouched,
 };
 pub use tree::Tree;
+pub use witness::{
+    FalseCosignature, InvalidWitnessKey, MAX_WITNESSES, WITNESS_CLOCK_TOLERANCE, WitnessKey,
+    log_vkey,
+};
+pub use witnessed::{Cosigner, Existed, Timeline, Witnessed};

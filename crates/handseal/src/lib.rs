@@ -35,7 +35,8 @@ mod verify;
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
 pub use handseal_audit::{
-    ChainKey, Checkpoint, Finding, Outcome, RecordSet, Report, Severity, Standing, Vouched,
+    ChainKey, Checkpoint, Cosigner, Existed, Finding, Outcome, RecordSet, Report, Severity,
+    Standing, Timeline, Vouched, WitnessKey, Witnessed,
 };
 pub use handseal_core::{
     AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
@@ -51,7 +52,7 @@ pub use handseal_identity::{
 };
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Imported,
-    Keys, Partners, StreamError, Tail, VerdictOutput,
+    Keys, Partners, StreamError, Tail, VerdictOutput, Witness, WitnessProblem,
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};
@@ -60,8 +61,8 @@ pub use handseal_signers::{
 };
 pub use handseal_store as store;
 pub use handseal_verify::{
-    InvalidPartnerKey, Observer, PartnerKey, PayloadMatch, PayloadMatches, PayloadSearch, Seen,
-    SeenLine, SignedContent, Unreadable, Verifier,
+    InvalidPartnerKey, InvalidQuorum, Observer, PartnerKey, PayloadMatch, PayloadMatches,
+    PayloadSearch, Quorum, Seen, SeenLine, SignedContent, Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

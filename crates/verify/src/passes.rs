@@ -3,11 +3,12 @@
 use std::{collections::HashSet, time::Duration};
 
 use handseal_audit::{
-    Completeness, Finding, RecordSet, Report,
+    Checkpoint, Completeness, Finding, RecordSet, Report,
     records::{
-        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, reserved_prefix},
+        action::{HANDOFF_ALERT, REJECTIONS, UNDELIVERED, WITNESS, reserved_prefix},
         recovery::Recovery,
         rejections::Rejections,
+        witness::WitnessEvent,
     },
 };
 use handseal_core::{Digest, Timestamp};
@@ -27,6 +28,7 @@ use crate::{
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
     rules::RulesPass,
+    witnesses::WitnessPass,
 };
 
 /// Machines that share a log may differ by this much, which is the default replay window.
@@ -43,6 +45,7 @@ pub(crate) struct Passes {
     messages: Messages,
     events: Events,
     rules: RulesPass,
+    witnesses: WitnessPass,
     /// The keys revoked so far, with those that the verifier was told of.
     revoked: HashSet<Digest>,
     causes: Causes,
@@ -77,6 +80,7 @@ impl Passes {
             messages: Messages::default(),
             events: Events::default(),
             rules: RulesPass::default(),
+            witnesses: WitnessPass::new(options),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
             unvouched: options.unvouched.clone(),
@@ -98,10 +102,16 @@ impl Passes {
         observers: &mut [&mut dyn Observer],
     ) {
         let at = self.chain.records();
+        if let Content::Witness(Ok(event)) = &content
+            && at < self.vouched_until
+        {
+            self.witnesses.take(event, self.checkpoints.tree());
+        }
         self.chain.push(&link);
         self.checkpoints.push(link.hash());
         if at == 0 {
             self.keys.enter_log(link.hash());
+            self.witnesses.origin = Checkpoint::origin_of(link.hash());
             self.causes.first_leaf = Some(link.hash());
         }
         let is_vouched = !self.unvouched.contains(at);
@@ -224,7 +234,13 @@ impl Passes {
                 self.notes.push(format!("Record {at} names {message}."));
                 show(Seen::Alert { action: UNDELIVERED, agent: None, message: &message });
             }
+            Content::Witness(Ok(event)) => {
+                if let WitnessEvent::Fork { message, .. } = &*event {
+                    show(Seen::Alert { action: WITNESS, agent: None, message });
+                }
+            }
             Content::Recovery(Err(malformed))
+            | Content::Witness(Err(malformed))
             | Content::Policy(Err(malformed))
             | Content::Rejections(Err(malformed))
             | Content::Undelivered(Err(malformed)) => {
@@ -253,11 +269,17 @@ impl Passes {
         *last = time;
     }
 
+    /// Takes the cosignatures on the checkpoints, once the whole log has been read.
+    pub(crate) fn end(&mut self) {
+        self.checkpoints.extended().for_each(|checkpoint| self.witnesses.count(checkpoint));
+    }
+
     /// The records that nothing vouches for, which only the end of the log can tell.
     fn unvouched(&self, options: &VerifyOptions) -> RecordSet {
         let damaged = options.chain_key.is_some().then(|| self.chain.broken().collect());
         let found = self.checkpoints.unvouched(&self.keys.log_keys(options), damaged);
-        found.ranges().chain(self.unvouched.ranges()).collect()
+        let unwitnessed = self.witnesses.unvouched(options, self.chain.records());
+        found.ranges().chain(self.unvouched.ranges()).chain([unwitnessed]).collect()
     }
 
     /// Those records, if any was judged as though it were sound, and the log has to be read again.
@@ -289,6 +311,9 @@ impl Passes {
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         evidence.unvouched = unvouched;
         self.chain.findings.extend(findings);
+        let (witnesses, findings) =
+            self.witnesses.finish(options, self.chain.records(), &mut self.notes);
+        self.chain.findings.extend(findings);
         self.chain
             .findings
             .extend(self.partners.take_given_bundles(&self.keys.trusted, options.now));
@@ -302,6 +327,7 @@ impl Passes {
             messages: self.messages.finish(others),
             events: self.events.counts,
             evidence: Some(evidence),
+            witnesses,
             new_since: options.new_since,
             notes: self.notes,
             signers: Vec::new(),
