@@ -8,6 +8,8 @@ use crate::{
 };
 
 const MAX_LINES: usize = 18;
+/// What is still legible on one sheet of paper. With long names, fewer lines fit.
+const MAX_HEIGHT: usize = 1050;
 /// How many characters fit across a box, and how high each row of them is.
 const LABEL_COLUMNS: usize = 14;
 const LABEL_ROW: usize = 15;
@@ -44,6 +46,11 @@ pub(crate) struct Line {
 
 impl Picture {
     pub(crate) fn new(routes: &Ranked<Route>) -> Self {
+        let mut pictures = (2..=MAX_LINES).rev().map(|lines| Self::with(routes, lines));
+        pictures.find(|it| it.height <= MAX_HEIGHT).unwrap_or_else(|| Self::with(routes, 1))
+    }
+
+    fn with(routes: &Ranked<Route>, lines: usize) -> Self {
         // The kinds take turns, or a flood of messages would hide the one handoff.
         let of_kind = |kind| routes.rows.iter().filter(move |(route, _)| route.traffic == kind);
         let mut turns: Vec<_> = Traffic::ALL
@@ -51,7 +58,7 @@ impl Picture {
             .flat_map(|kind| of_kind(kind).take(MAX_LINES).enumerate())
             .collect();
         turns.sort_by_key(|(turn, _)| *turn);
-        let mut drawn: Vec<_> = turns.into_iter().take(MAX_LINES).map(|(_, row)| row).collect();
+        let mut drawn: Vec<_> = turns.into_iter().take(lines).map(|(_, row)| row).collect();
         drawn.sort_by_key(|(route, _)| (route.from.is_none(), route));
 
         let (senders, starts) = column(drawn.iter().map(|(route, _)| route.from.as_deref()));
