@@ -94,11 +94,11 @@ impl Report {
         self.evidence.as_ref().map_or(self.integrity.valid, |it| !it.unvouched.contains(record))
     }
 
-    /// How a pass after integrity stands with these findings. While any record is unvouched, none
-    /// has passed: that record may have been one of its own.
+    /// How a pass after integrity stands with these findings. While a record is unvouched or
+    /// integrity fails, none has passed: what was changed or taken out may have been its own.
     pub fn standing(&self, findings: &[Finding]) -> Standing {
         match Standing::of(findings) {
-            standing if self.vouches_for_all() => standing,
+            standing if self.integrity.valid && self.vouches_for_all() => standing,
             standing => standing.max(Standing::Unvouched),
         }
     }
@@ -123,7 +123,7 @@ pub enum Standing {
     Old,
     /// It has a warning.
     Warned,
-    /// It has no failure, but nothing vouches for some records.
+    /// It has no failure, but some records are in doubt or missing.
     Unvouched,
     /// It has a failure.
     Failed,

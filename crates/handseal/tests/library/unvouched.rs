@@ -85,6 +85,16 @@ fn no_mac_outweighs_a_kept_checkpoint_that_shows_a_rewrite() {
 }
 
 #[test]
+fn no_pass_has_passed_where_records_are_missing() {
+    let (site, home, _) = two_handoffs();
+    finish(&home, "third");
+    let verifier = auditor().checkpoint(home.checkpoint().unwrap());
+    let report = handseal::verify_path(verifier, &site.path("out")).unwrap();
+    assert_eq!((issues(&report), sound(&report)), (vec!["log_truncated"], json!(["", 2, 1])));
+    assert_eq!(report.standing(&report.handoffs.issues), Standing::Unvouched);
+}
+
+#[test]
 fn a_proof_that_lost_a_step_vouches_for_none() {
     let (_site, home, _) = two_handoffs();
     let whole = home.prove(&"first".parse().unwrap()).unwrap();
