@@ -19,6 +19,7 @@ use crate::{
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
+    earlier,
     observer::show_to,
     options::VerifyOptions,
     partners::{PartnersPass, warn_of_silent_partners},
@@ -135,7 +136,10 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let is_own =
         |log: &Digest| checkpoint.iter().any(|it| it.origin() == Checkpoint::origin_of(*log));
     keys.enter_log(stated.iter().filter_map(Statement::log).find(is_own));
-    findings.extend(checkpoint.iter().flat_map(|own| against_kept(own, options)));
+    let mut dating = Vec::new();
+    let witnesses = checkpoint
+        .as_ref()
+        .and_then(|own| earlier::judge(proof, own, options, &mut findings, &mut dating));
 
     // A record in the log is not enough: a revocation of its key may have been taken out.
     let is_whole = findings[about_keys..].iter().all(|it| it.severity < Severity::Fail);
@@ -223,13 +227,18 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let mut report = Report {
         integrity: IntegrityPass::new(proof.records.len() as u64, findings),
         handoffs,
+        witnesses,
         evidence: Some(Evidence {
             owners: options.owners.keys(),
             checkpoints,
             unvouched,
             ..Evidence::default()
         }),
-        notes: notes.into_iter().chain([scope.into(), checked_with(options)]).collect(),
+        notes: notes
+            .into_iter()
+            .chain(dating)
+            .chain([scope.into(), checked_with(options)])
+            .collect(),
         ..Report::default()
     };
     partners.finish(&keys, &mut report);
@@ -279,26 +288,6 @@ fn check_signature(
         }
     };
     Err(Finding::fail("proof_invalid", 0, format_args!("{cause}. Ask for a new one")))
-}
-
-fn against_kept(own: &Checkpoint, options: &VerifyOptions) -> Vec<Finding> {
-    let compare = |kept: &Checkpoint| match (
-        kept.origin() == own.origin(),
-        kept.size() == own.size(),
-    ) {
-        (true, true) if kept.root() == own.root() => None,
-        (true, false) => Some(Finding::warn(
-            "checkpoint_unchecked",
-            own.size(),
-            "the checkpoint kept elsewhere has another size than the proof's; only an export can link the two",
-        )),
-        _ => Some(Finding::fail(
-            "checkpoint_mismatch",
-            0,
-            "the proof is from another log than the checkpoint kept elsewhere",
-        )),
-    };
-    options.kept.iter().filter_map(compare).collect()
 }
 
 fn line_of(included: &Included) -> Option<Record<'_>> {
