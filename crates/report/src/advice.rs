@@ -25,11 +25,24 @@ pub(crate) fn for_keeper(issue: &str) -> Option<&'static str> {
         "gap_unsigned" => {
             "No prune removed them. Keep the files as evidence, and put the missing part back from a copy, or run “handseal recover”."
         }
+        "carry_incomplete" => {
+            "Keep the archive, and always verify it together with the log. Find out which program pruned it."
+        }
         "not_allowed" => {
             "If it was delivered flagged, change the rules or enforce them. Otherwise no honest checker wrote the record: keep the log as evidence, and find out who had its chain key."
         }
         "unchecked_period" => {
             "Find out who set the mode to off. Do not take the log for complete over that period."
+        }
+        "witness_missing" => {
+            "Run “handseal checkpoint” to gather cosignatures, and “handseal doctor” to see why a witness gives none."
+        }
+        "witness_fork" => {
+            "Find out whether the log was restored, or is written in two places. If neither, somebody else has its log key."
+        }
+        "cosignature_invalid" => FORGED,
+        "origin_mismatch" => {
+            "Make sure of the origin or checkpoint that you gave. A log that “handseal recover” began has a new origin."
         }
         "log_restored" => "Compare the log with the latest checkpoint that you gave to anybody.",
         "log_recovered" => "Keep the log that was set aside: an auditor will ask for it.",
@@ -43,4 +56,20 @@ pub(crate) fn for_air_trust(issue: &str) -> Option<&'static str> {
     (issue == "chain_broken").then_some(
         "If every record fails, make sure that this is the store's own chain key. Otherwise keep the store as evidence, and compare it with an earlier copy.",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keeper_is_never_told_to_ask_the_keeper() {
+        // No log of one's own has these.
+        let outsiders =
+            ["checkpoint_missing", "proof_invalid", "proof_unsigned", "beyond_checkpoint"];
+        for issue in crate::glossary::documented().filter(|issue| !outsiders.contains(issue)) {
+            let advice = for_keeper(issue).unwrap_or(crate::glossary::issue(issue).action);
+            assert!(!advice.contains("keeper"), "{issue}: {advice}");
+        }
+    }
 }

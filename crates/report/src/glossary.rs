@@ -63,7 +63,7 @@ pub(crate) fn issue(name: &str) -> Explanation {
         "checkpoint_unchecked" => (
             "Your checkpoint could not be compared",
             "This evidence has too little of the log to link the two. It is a proof from another time, or your checkpoint covers records that have since been pruned.",
-            "Ask the keeper for an export, with the archives back to the time of your checkpoint, and check those together.",
+            "Give the keeper your checkpoint, and ask for a proof that is linked to it, or for an export with the archives back to its time.",
         ),
         "archive_missing" => (
             "A part of the log is missing",
@@ -84,6 +84,26 @@ pub(crate) fn issue(name: &str) -> Explanation {
             "A task is older than the log's start",
             "Its request is dated before the log was pruned, and was not carried over. It may be a finished task that was run again.",
             "Do not rely on the task. Look for the same request in the archive of that time.",
+        ),
+        "witness_missing" => (
+            "Too few witnesses have cosigned",
+            "The witnesses that were given for this check have not signed these records. They may have been unreachable, or have refused a log that was rewritten.",
+            "Make sure of the witnesses' keys, and ask the keeper for a new export or proof. If that lacks them too, ask the witnesses what they last signed.",
+        ),
+        "witness_fork" => (
+            "A witness has seen another history",
+            "It refused to sign, since the log does not continue what it had signed before. The log was rewritten, or an older copy was put back.",
+            "Ask the keeper what happened, and ask the witness what it last signed.",
+        ),
+        "cosignature_invalid" => (
+            "A witness's signature is false",
+            "A checkpoint bears a signature in a witness's name, which that witness did not make.",
+            "Keep this copy as evidence, and tell the witness. Ask the keeper for a new export or proof.",
+        ),
+        "origin_mismatch" => (
+            "This is not the log that you expected",
+            "A log is named after its first record, and this one has another name. It is another log, or was rewritten from its start.",
+            "Make sure of the origin or checkpoint that you gave. If it is right, ask the keeper what became of that log.",
         ),
         "proof_invalid" => (
             "The proof was changed",
@@ -297,17 +317,21 @@ pub(crate) fn reason(code: &str) -> &'static str {
     }
 }
 
+/// The issues that the manual lists.
+#[cfg(test)]
+pub(crate) fn documented() -> impl Iterator<Item = &'static str> {
+    let rows = include_str!("../../../docs/verifying.md").lines();
+    rows.filter(|row| row.contains("| fail") || row.contains("| warn"))
+        .filter_map(|row| row.split('`').nth(1))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_documented_issue_is_explained() {
-        let rows = include_str!("../../../docs/verifying.md").lines();
-        let issues: Vec<_> = rows
-            .filter(|row| row.contains("| fail") || row.contains("| warn"))
-            .filter_map(|row| row.split('`').nth(1))
-            .collect();
+        let issues = Vec::from_iter(documented());
         assert!(issues.len() > 20, "{issues:?}");
         for name in issues {
             assert_ne!(issue(name).title, issue("").title, "{name}");

@@ -15,6 +15,7 @@
 
 mod advice;
 mod data;
+mod dating;
 mod findings;
 mod glossary;
 mod handoffs;

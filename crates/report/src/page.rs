@@ -9,6 +9,7 @@ use handseal_identity::{PublicKey, sha256};
 use crate::{
     ReportData, advice,
     data::{Alert, Event, Refusal, Route},
+    dating,
     findings::{self, Group},
     glossary,
     handoffs::Timeline,
@@ -163,6 +164,16 @@ impl<'a> Page<'a> {
                 format!("{valid} of {checked} {sound}, {} delivered unverified", Count::of(more))
             }
         }
+    }
+
+    /// By when the witnesses had seen a record.
+    fn witnessed_by(&self, record: &u64) -> Option<Timestamp> {
+        self.report.witnesses.as_ref()?.times.existed_by(*record)
+    }
+
+    /// Whether witnesses have cosigned the very log that the reader expects.
+    fn is_witnessed(&self) -> bool {
+        self.report.witnesses.as_ref().is_some_and(|it| it.origin_checked && it.records > 0)
     }
 
     fn unvouched(&self) -> Option<Records> {

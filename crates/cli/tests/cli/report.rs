@@ -1,5 +1,6 @@
 //! What `report` reads, writes and refuses. The `outside` suite opens the page in a browser.
 
+use handseal_audit::{Cosigner, Existed, WitnessKey, Witnessed};
 use handseal_report::{Page, ReportData, Source};
 
 use crate::support::*;
@@ -210,4 +211,30 @@ fn a_page_points_to_the_browsers_verifier_unless_that_made_it() {
     let own = Page::new(&report, Source::Export, ReportData::default(), handseal::Timestamp(0));
     let own = own.in_readers_browser().to_string();
     assert!(!own.contains("It is not signed") && !own.contains("verify.html"));
+}
+
+#[test]
+fn the_page_names_the_origin_and_the_witnesses_and_dates_each_step() {
+    let site = Site::new();
+    site.pipe("handoff request --from researcher --to writer --id notes", "task").exits(0);
+    site.run("handoff decline --as writer notes").exits(0);
+    let (home, mut data) =
+        (handseal::Home::open(site.path("home")).unwrap(), ReportData::default());
+    let mut report = home.verify_with(home.verifier().unwrap().observe(&mut data)).unwrap();
+    let steps = [(5, 86_400_000), (6, 172_800_000)]
+        .map(|(records, by)| Existed { records, by: handseal::Timestamp(by) });
+    let vkey = WitnessKey::new("witness.example", home.log_key().unwrap()).unwrap();
+    let witnessed = report.witnesses.insert(Witnessed {
+        origin: "handseal/0123".into(),
+        quorum: 1,
+        records: 6,
+        cosigners: vec![Cosigner { vkey, latest: Some(steps[1]) }],
+        ..Witnessed::default()
+    });
+    steps.into_iter().for_each(|step| witnessed.times.insert(step));
+    let page = Page::new(&report, Source::Home, data, handseal::Timestamp(0)).to_string();
+    says(&page, &["handseal/0123", "Compare it with the name", "<bdi>witness.example</bdi>"]);
+    says(&page, &["the first 6 records by 1970-01-03", "Records 0-4</td><td><time>1970-01-02"]);
+    says(&page, &["Witnessed by <time>1970-01-02", "Witnessed by <time>1970-01-03"]);
+    assert!(!page.contains("has not been rewritten,</b>"), "its origin was not checked");
 }
