@@ -38,7 +38,7 @@ pub(crate) fn issue(name: &str) -> Explanation {
         "partner_unverified" => (
             "A partner's key is on the keeper's word",
             "None of the keys that you gave vouches for this organisation's agents, so the keeper could have made them up.",
-            "Check again, and name the organisation and its key with --partner.",
+            "Check again with that organisation's name and key: --partner for the command, or “Partners’ keys” in verify.html.",
         ),
         "partner_key_unlisted" => (
             "A later bundle does not know a signer's key",

@@ -204,6 +204,9 @@ impl Verified {
             Ok(record) => add_facts(&mut card, record, entry),
             Err(damage) => card.fact("Damage", Some(damage)),
         }
+        let witnessed = self.report.witnesses.as_ref().filter(|_| card.tone != Tone::Fail);
+        let existed_by = witnessed.and_then(|witnessed| witnessed.times.existed_by(entry.at));
+        card.fact("Existed by", existed_by.map(|by| format!("{by}, as witnesses say")));
         let line = text::clip(&String::from_utf8_lossy(&line), MAX_LINE_CHARS);
         card.line = Some(Printable(line).to_string());
         card

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use handseal_audit::Checkpoint;
 use handseal_core::{Digest, Timestamp, text};
 use handseal_identity::{Bundle, PublicKey};
-use handseal_verify::{PartnerKey, Verifier};
+use handseal_verify::{PartnerKey, Quorum, Verifier};
 use serde::Deserialize;
 
 use crate::{host::Picked, problem::Problem};
@@ -15,6 +15,9 @@ pub(crate) struct Given {
     pub(crate) evidence: Field,
     owners: Field,
     checkpoints: Field,
+    witnesses: Field,
+    quorum: Field,
+    origin: Field,
     partners: Field,
     bundles: Field,
 }
@@ -37,6 +40,16 @@ impl Given {
         for kept in self.checkpoints.read("checkpoints", notes, Checkpoint::parse)? {
             verifier = verifier.checkpoint(kept);
         }
+        let witnesses = self.witnesses.read("witnesses", lines, str::parse)?;
+        let number = |typed: &str| typed.parse().map_err(|_| "expected a number, such as 2");
+        let needed = self.quorum.read("quorum", lines, number)?.pop();
+        if !witnesses.is_empty() || needed.is_some() {
+            let quorum = Quorum::new(witnesses, needed).map_err(|cause| {
+                Problem::new("quorum", format_args!("This cannot be used: {cause}"))
+            })?;
+            verifier = verifier.witnesses(quorum);
+        }
+        verifier = self.origin.text.split_whitespace().fold(verifier, Verifier::origin);
         for PartnerKey { org, owner } in self.partners.read("partners", lines, str::parse)? {
             verifier = verifier.partner(org, owner);
         }

@@ -6,6 +6,7 @@ import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
+export const STORED = join(import.meta.dirname, "../../../fixtures/stored");
 export const LOG = "0000000000000000.jsonl";
 export const MARKUP = "</q></pre>\"'><img/src=x/onerror=alert(1)><script>alert(1)</script>\u202e";
 export const site = fs.mkdtempSync(join(tmpdir(), "handseal-web-"));
@@ -33,7 +34,7 @@ export function handseal(args, input) {
 export function keeper() {
   handseal("init --agents researcher,writer,editor");
   write("task.txt", "Summarise the interviews\n");
-  write("context.txt", "For the board");
+  write("context.txt", "background");
   write("message.txt", "Hello");
   const hello = handseal("sign --from researcher --to writer --context background Hello");
   assert.equal(run(["check"], hello + hello).status, 1);
@@ -117,14 +118,34 @@ export function long(records) {
 
 /** Every stored log and proof, with the first owner that it names. */
 export function stored() {
-  const top = join(import.meta.dirname, "../../../fixtures/stored");
-  return fs.readdirSync(top, { recursive: true }).sort().flatMap((name) => {
-    const file = join(top, name);
+  return fs.readdirSync(STORED, { recursive: true }).sort().flatMap((name) => {
+    const file = join(STORED, name);
     if (!/(^|[/.])proof$|\/checkpoint$/.test(name) || !fs.statSync(file).isFile()) return [];
     const evidence = name.endsWith("proof") ? file : join(file, "..");
     const files = evidence === file ? [file] : fs.readdirSync(evidence).sort().map((it) => join(evidence, it));
     const text = files.filter((it) => fs.statSync(it).isFile()).map((it) => fs.readFileSync(it, "utf8")).join("");
-    const owner = /"(?:owner|ownerPublicKey|signedBy)": ?"([\w-]{43})"/.exec(text)?.[1];
-    return owner ? [{ name, evidence: [evidence], owners: [owner] }] : assert.fail(`${name} names no owner`);
+    const owner = /"owner": ?"([\w-]{43})"/.exec(text)?.[1];
+    return owner ? [{ name, given: { evidence: [evidence], owners: [owner] } }] : assert.fail(`${name} names no owner`);
   });
+}
+
+/** A witness, with its key as it would publish it, and its cosignature of a checkpoint. */
+export function witness(name) {
+  const { publicKey, privateKey } = crypto.generateKeyPairSync("ed25519");
+  const typed = Buffer.concat([Buffer.of(4), Buffer.from(publicKey.export({ format: "jwk" }).x, "base64url")]);
+  const id = sha256(`${name}\n`, typed).subarray(0, 4);
+  const cosign = (note) => {
+    const time = Buffer.alloc(8);
+    time.writeBigUInt64BE(BigInt(Math.ceil(Date.now() / 1000)));
+    const signed = `cosignature/v1\ntime ${time.readBigUInt64BE()}\n${note.split("\n\n")[0]}\n`;
+    const signature = Buffer.concat([id, time, crypto.sign(null, Buffer.from(signed), privateKey)]);
+    return `${note}— ${name} ${signature.toString("base64")}\n`;
+  };
+  return { vkey: `${name}+${id.toString("hex")}+${typed.toString("base64")}`, cosign };
+}
+
+/** The public key of a fixture's signer. */
+export function fixtureKey(name) {
+  const der = Buffer.concat([Buffer.from("302e020100300506032b657004220420", "hex"), sha256(`fixture key ${name}`)]);
+  return crypto.createPrivateKey({ key: der, format: "der", type: "pkcs8" }).export({ format: "jwk" }).x;
 }
