@@ -39,11 +39,12 @@ impl Verified {
         let folders = open_folders(&parts)?;
         let (mut index, mut data) = (Index::default(), ReportData::default());
         let bar = Bar { folders: &folders, is_rereading: AtomicBool::new(false) };
+        let mut restarts = &bar;
         let report = given
             .verifier(now)?
             .observe(&mut index)
             .observe(&mut data)
-            .observe(&mut &bar)
+            .observe(&mut restarts)
             .progress(|records| bar.show(records))
             .verify_inputs(&inputs(&parts, &folders)?)
             .map_err(|error| match error {
