@@ -38,7 +38,7 @@ pub enum Source {
     Home,
     /// An export.
     Export,
-    /// The proof of one handoff.
+    /// The proof of one handoff, or of one other record.
     Proof,
     /// A store of air-trust.
     AirTrust,
@@ -174,6 +174,21 @@ impl<'a> Page<'a> {
     /// Whether witnesses have cosigned the very log that the reader expects.
     fn is_witnessed(&self) -> bool {
         self.report.witnesses.as_ref().is_some_and(|it| it.origin_checked && it.records > 0)
+    }
+
+    /// Whether this is the proof of one record that is no step of a handoff.
+    fn is_lone_record(&self) -> bool {
+        let Report { handoffs, evidence, .. } = self.report;
+        self.source == Source::Proof && evidence.is_some() && handoffs.handoffs_checked == 0
+    }
+
+    fn has_handoffs(&self) -> bool {
+        !self.handoffs.is_empty() || self.has_summaries() && !self.is_lone_record()
+    }
+
+    /// A proof says nothing of the log's rejections, unless its record is one.
+    fn has_refusals(&self) -> bool {
+        self.source != Source::Proof || self.refusals.total + self.flagged.total > 0
     }
 
     fn unvouched(&self) -> Option<Records> {
