@@ -69,23 +69,34 @@ impl Owners {
     /// A name for this attempt to run the message. `None` if another has it and has not let go.
     pub(crate) fn claim_message(&self, task: &str, id: &str) -> Result<Option<String>> {
         let attempt = base16ct::lower::encode_string(&random::<16>()?);
-        let mut holder = self.claim(&["message", task, id], &attempt)?;
+        let mut holder = self.claim_until_pruned(&["message", task, id], &attempt)?;
         while holder != attempt {
             if self.holder(&["released", &holder])?.is_none() {
                 return Ok(None);
             }
-            holder = self.claim(&["retry", &holder], &attempt)?;
+            holder = self.claim_until_pruned(&["retry", &holder], &attempt)?;
         }
         Ok(Some(attempt))
     }
 
     /// Lets one retry claim the message.
     pub(crate) fn release(&self, attempt: &str) -> Result<()> {
-        self.claim(&["released", attempt], attempt).map(drop)
+        self.claim_until_pruned(&["released", attempt], attempt).map(drop)
     }
 
     fn claim(&self, facts: &[&str], contender: &str) -> Result<String> {
         Ok(self.party.home()?.claim(&self.action(facts), contender)?)
+    }
+
+    /// A message is stale long before a prune, so only tasks and contexts need their claims for good.
+    fn claim_until_pruned(&self, facts: &[&str], contender: &str) -> Result<String> {
+        let claimed = self
+            .party
+            .home()?
+            .checker()
+            .events()
+            .claim_until_pruned(&self.action(facts), contender);
+        Ok(claimed.map_err(handseal::Error::from)?)
     }
 
     fn holder(&self, facts: &[&str]) -> Result<Option<String>> {

@@ -14,6 +14,10 @@ use crate::{CompletenessPass, Finding, records::action};
 pub struct Completeness {
     sessions: HashMap<String, Session>,
     findings: Vec<Finding>,
+    /// The records before this position were pruned, and so may their sessions' ids be used again.
+    pruned: u64,
+    /// The sessions whose ids were: how many, and how many of those were complete.
+    replaced: (u64, u64),
 }
 
 /// An event's part in its session.
@@ -51,6 +55,13 @@ struct Session {
 impl Completeness {
     /// Takes the event at position `record` of the log. `seq` is its number in the session.
     pub fn push(&mut self, record: u64, session_id: &str, phase: Phase, seq: Option<i128>) {
+        let is_forgotten = |old: &Session| old.ended && old.last_record < self.pruned;
+        if seq == Some(0)
+            && self.sessions.get(session_id).is_some_and(is_forgotten)
+            && let Some(old) = self.sessions.remove(session_id)
+        {
+            self.replaced = (self.replaced.0 + 1, self.replaced.1 + u64::from(!old.flawed));
+        }
         let mut found = Vec::new();
         let session = self.sessions.entry(session_id.into()).or_insert_with(|| {
             found.extend(
@@ -82,9 +93,22 @@ impl Completeness {
         );
     }
 
+    /// Takes an event that a prune has carried over, without those before it.
+    pub fn resume(&mut self, record: u64, session_id: &str, phase: Phase, seq: Option<i128>) {
+        let seen = seq.map(|seq| (0, seq)).into_iter().collect();
+        let ended = phase == Phase::End;
+        let session = Session { previous: seq, seen, last_record: record, ended, flawed: false };
+        self.sessions.insert(session_id.into(), session);
+    }
+
+    /// Notes that a prune takes out the records before this position.
+    pub fn prune(&mut self, records: u64) {
+        self.pruned = self.pruned.max(records);
+    }
+
     /// The result, once the log has ended.
     pub fn finish(self) -> CompletenessPass {
-        let Self { sessions, findings: mut issues } = self;
+        let Self { sessions, findings: mut issues, replaced, .. } = self;
         let unended = sessions.iter().filter(|(_, session)| !session.ended);
         issues.extend(unended.map(|(id, session)| {
             finding("missing_session_end", session.last_record, id, "has no end")
@@ -92,8 +116,8 @@ impl Completeness {
         issues.sort_by_key(|finding| finding.record);
         let complete = sessions.values().filter(|session| session.ended && !session.flawed);
         CompletenessPass {
-            sessions_checked: sessions.len() as u64,
-            sessions_complete: complete.count() as u64,
+            sessions_checked: sessions.len() as u64 + replaced.0,
+            sessions_complete: complete.count() as u64 + replaced.1,
             issues,
         }
     }

@@ -2,7 +2,7 @@
 
 use handseal_core::Digest;
 
-use crate::{ChainKey, Head, Malformed, Record, leaf_hash};
+use crate::{ChainKey, Gap, Head, Malformed, Record, leaf_hash};
 
 /// What one line says about its place in the chain. Lines can be read in parallel.
 #[derive(Clone, Debug)]
@@ -11,24 +11,27 @@ pub struct ChainLink {
     follows: Result<Head, Malformed>,
     version: u32,
     authentic: bool,
+    gap: Option<Box<Gap>>,
 }
 
 impl ChainLink {
     /// Reads a line. Without a key, its MAC is not checked.
     pub fn read<'a>(line: &'a [u8], key: Option<&ChainKey>) -> (Self, Option<Record<'a>>) {
-        let record = Record::parse(line);
-        let follows = record.as_ref().map(|record| Head { records: record.seq, hash: record.prev });
+        let (record, gap) = (Record::parse(line), Gap::parse(line).map(Box::new));
+        let follows = match (&record, &gap) {
+            (_, Some(gap)) => Ok(Head { records: gap.records().start, ..Head::default() }),
+            (Ok(record), _) => Ok(Head { records: record.seq, hash: record.prev }),
+            (Err(malformed), _) => Err(malformed.clone()),
+        };
         let version = record.as_ref().map_or(0, |record| record.version);
         let authentic = key.is_none_or(|key| key.wrote(line));
-        (
-            Self {
-                hash: leaf_hash(line),
-                follows: follows.map_err(Clone::clone),
-                version,
-                authentic,
-            },
-            record.ok(),
-        )
+        let record = record.ok().filter(|_| gap.is_none());
+        (Self { hash: leaf_hash(line), follows, version, authentic, gap }, record)
+    }
+
+    /// The gap that the line is, if it is one.
+    pub fn gap(&self) -> Option<&Gap> {
+        self.gap.as_deref()
     }
 
     /// The line's leaf hash.
@@ -43,6 +46,8 @@ pub struct Integrity {
     head: Head,
     /// The last line was damaged, so the next cannot be expected to link to it.
     adrift: bool,
+    /// The last line was a gap. Across one, the tree takes the place of the links.
+    follows_gap: bool,
     /// The highest version among the sound lines so far.
     version: u32,
 }
@@ -60,27 +65,36 @@ impl Integrity {
 
     /// Takes the next line.
     pub fn push(&mut self, link: &ChainLink) -> Result<(), Break> {
-        let Self { head: expected, adrift, version } = *self;
+        let Self { head: expected, adrift, follows_gap, version } = *self;
+        let after = |at: u64| link.gap().map_or(at.saturating_add(1), |gap| gap.records().end);
         let found = match &link.follows {
             Ok(found) if link.authentic => found,
             damaged => {
                 *self = Self {
-                    head: Head { records: expected.records.saturating_add(1), hash: link.hash },
+                    head: Head { records: after(expected.records), hash: link.hash },
                     adrift: true,
+                    follows_gap: false,
                     version,
                 };
                 return Err(damaged.clone().map_or_else(Break::Malformed, |_| Break::Mac));
             }
         };
-        let head = Head { records: found.records.saturating_add(1), hash: link.hash };
-        *self = Self { head, adrift: false, version: version.max(link.version) };
+        let head = Head { records: after(found.records), hash: link.hash };
+        *self = Self {
+            head,
+            adrift: false,
+            follows_gap: link.gap.is_some(),
+            version: version.max(link.version),
+        };
         if found.records > expected.records {
             Err(Break::Missing { first: expected.records, last: found.records - 1 })
         } else if adrift {
             Ok(())
         } else if found.records < expected.records {
             Err(Break::Misplaced { expected: expected.records, found: found.records })
-        } else if found.hash != expected.hash {
+        } else if self.follows_gap {
+            Ok(())
+        } else if found.hash != expected.hash && !follows_gap {
             Err(Break::Link)
         } else if link.version < version {
             Err(Break::Downgraded)

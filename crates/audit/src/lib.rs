@@ -19,10 +19,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod carry;
 mod chain;
 mod checkpoint;
 mod completeness;
 mod finding;
+mod gap;
 mod integrity;
 mod key;
 mod log;
@@ -31,10 +33,12 @@ pub mod records;
 mod report;
 pub mod tree;
 
+pub use carry::{Carry, KNOWN_RULES};
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use finding::{Finding, Severity};
+pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};

@@ -1,11 +1,13 @@
 //! The records that handseal itself writes: their action names, and the shape of their details.
 
 pub mod action;
+pub mod claim;
 pub mod event;
 pub mod keys;
 pub mod message;
 pub mod partner;
 pub mod policy;
+pub mod prune;
 pub mod recovery;
 pub mod rejections;
 pub mod undelivered;
@@ -20,7 +22,9 @@ pub fn unsupported(record: &Record<'_>) -> Option<String> {
         Some(format!("has the action {:?}", name()))
     } else {
         let is_new_kind = keys::KeyEvent::is_of_unknown_kind(record)
-            || record.action == action::PARTNER && partner::Part::read(record).is_none();
+            || record.action == action::PARTNER && partner::Part::read(record).is_none()
+            || record.action == action::PRUNE && prune::Prune::read(record).is_none()
+            || record.action == action::CUT && prune::Cut::read(record).is_none();
         is_new_kind.then(|| format!("is a new kind of {:?}", name()))
     }
 }

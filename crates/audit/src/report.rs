@@ -117,6 +117,12 @@ pub struct Evidence {
     pub checkpoints: Vec<u64>,
     /// How many records no valid checkpoint covers.
     pub records_beyond_checkpoint: u64,
+    /// The position of its first own record. It is 0 unless earlier ones were pruned, and then
+    /// what was carried over from those is complete only on the keeper's word.
+    pub start: u64,
+    /// If it ends with an archive, the position after that archive's last own record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<u64>,
 }
 
 /// The result of the integrity pass.

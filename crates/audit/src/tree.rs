@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::sha256;
 
-fn node_hash(left: Digest, right: Digest) -> Digest {
+pub(crate) fn node_hash(left: Digest, right: Digest) -> Digest {
     sha256(&[&[1], &left.0, &right.0])
 }
 
@@ -21,6 +21,17 @@ pub struct Subtree {
 }
 
 impl Subtree {
+    /// The largest subtrees that cover `leaves`, from left to right.
+    pub fn covering(mut leaves: Range<u64>) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let fits = leaves.end.checked_sub(leaves.start)?.checked_ilog2()?;
+            let level = fits.min(leaves.start.trailing_zeros());
+            let index = leaves.start >> level;
+            leaves.start += 1 << level;
+            Some(Self { level, index })
+        })
+    }
+
     /// The leaves under it.
     pub fn leaves(self) -> Range<u64> {
         self.index << self.level..(self.index + 1) << self.level
@@ -43,18 +54,23 @@ impl Tree {
 
     /// Adds a leaf.
     pub fn push(&mut self, leaf: Digest) {
-        self.push_and_tell(leaf, |_, _| {});
+        self.push_subtree(0, leaf, |_, _| {});
     }
 
-    /// Adds a leaf, and tells `completed` of each larger subtree that this fills.
-    pub fn push_and_tell(&mut self, leaf: Digest, mut completed: impl FnMut(Subtree, Digest)) {
-        let mut hash = leaf;
-        for level in 1..=self.size.trailing_ones() {
+    /// Adds a subtree of this height, whose number of leaves must divide the tree's. Tells
+    /// `completed` of each larger subtree that this fills.
+    pub fn push_subtree(
+        &mut self,
+        level: u32,
+        mut hash: Digest,
+        mut completed: impl FnMut(Subtree, Digest),
+    ) {
+        for level in level + 1..=level + (self.size >> level).trailing_ones() {
             hash = node_hash(self.edge.pop().unwrap_or_default(), hash);
             completed(Subtree { level, index: self.size >> level }, hash);
         }
         self.edge.push(hash);
-        self.size += 1;
+        self.size += 1 << level;
     }
 
     /// The root hash.

@@ -15,6 +15,7 @@ mod mcp;
 mod org;
 mod owners;
 mod partners;
+mod prune;
 mod report;
 mod rules;
 mod send;
@@ -78,6 +79,7 @@ pub(crate) enum Command {
     Checkpoint(evidence::Checkpoint),
     Export(evidence::Export),
     Prove(evidence::Prove),
+    Prune(prune::Prune),
     Recover(evidence::Recover),
     #[command(subcommand)]
     Store(store::Store),
@@ -111,6 +113,7 @@ impl Command {
             Self::Checkpoint(checkpoint) => checkpoint.run(location),
             Self::Export(export) => export.run(location),
             Self::Prove(prove) => prove.run(location),
+            Self::Prune(prune) => prune.run(location),
             Self::Recover(recover) => recover.run(location),
             Self::Store(store) => store.run(location),
             Self::Completions(completions) => completions.run(Cli::command()),

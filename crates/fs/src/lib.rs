@@ -35,6 +35,6 @@ pub use read::{
 };
 pub use version::FileVersion;
 pub use write::{
-    copy, create, create_own_folder, move_file, overwrite_unsynced, replace, replace_unsynced,
-    sync_name,
+    copy, create, create_folder, create_own_folder, is_staged, move_file, overwrite_unsynced,
+    remove, replace, replace_unsynced, sync_name,
 };

@@ -23,7 +23,8 @@ pub fn create_own_folder(path: &Path) -> Result<(), Error> {
     make_folders(path, &|_| Ok(()))
 }
 
-fn create_folder(path: &Path) -> Result<(), Error> {
+/// The same, but what root makes in a user's folder is that user's.
+pub fn create_folder(path: &Path) -> Result<(), Error> {
     make_folders(path, &|made| {
         // The folder above is somebody else's, who could have put a link in its place.
         let flags = OFlags::NOFOLLOW | OFlags::DIRECTORY;
@@ -103,6 +104,22 @@ pub fn move_file(from: &Path, to: &Path) -> Result<(), Error> {
     DiskOp::Rename(to).run(|| std::fs::rename(from, to)).cannot("move", from)?;
     sync_folder(folder_of(to))?;
     sync_folder(folder_of(from))
+}
+
+/// Removes a file, if it is there. A power cut may bring it back.
+pub fn remove(path: &Path) -> Result<(), Error> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.cannot("remove", path),
+    }
+}
+
+/// Whether it is named like a file that is being written, or whose writer was killed.
+pub fn is_staged(path: &Path) -> bool {
+    let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(".tmp"));
+    rest.is_some_and(|rest| {
+        rest.len() == 6 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
 }
 
 /// Makes durable the name of a file whose writer may have failed, or died, just before that step.

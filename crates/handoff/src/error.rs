@@ -41,6 +41,21 @@ pub enum Error {
         None => "tool mismatch: the request calls no tool".into(),
     })]
     Tool(Option<String>),
+    /// The request is from a time that was pruned from the log, so it may have been run before.
+    #[error(
+        "stale: the request is dated {date}, and the log is pruned up to {until}, so it may have been run before: open a new handoff"
+    )]
+    Stale {
+        /// The request's date.
+        date: Timestamp,
+        /// The time up to which the log is pruned.
+        until: Timestamp,
+    },
+    /// The handoff was finished in records that a prune takes out.
+    #[error(
+        "stale: the handoff's result is being pruned from the log, so it can no longer be accepted"
+    )]
+    Pruned,
     /// A call was about to be taken on twice.
     #[error("replay: this call has been taken on before")]
     Replay,
@@ -62,6 +77,7 @@ impl Error {
             Self::KeyRevoked(_) => "key_revoked",
             Self::KeyRetired { .. } => "key_retired",
             Self::Tool(_) => "tool_mismatch",
+            Self::Stale { .. } | Self::Pruned => "stale",
             Self::Replay => "replay",
             Self::Violation(violation) => violation.issue(),
             Self::NoRandomness(_) => return Code::Unavailable,

@@ -30,6 +30,7 @@
 //! ```
 
 mod body;
+mod carry;
 mod error;
 mod handoff;
 mod id;
@@ -49,6 +50,7 @@ mod summary;
 mod tool;
 
 pub use body::{Body, Remark, Status, Step, Terms};
+pub use carry::Carry;
 pub use error::{Error, Violation};
 pub use handoff::{Handoff, Next, Reply};
 pub use id::HandoffId;

@@ -7,7 +7,7 @@ use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Keyring, PublicKey, scoped_key_id, sha256};
 
 use crate::{
-    Error, HandoffId, Logged, Record, RevokedStep, State, Violation, mark_descendants,
+    Error, HandoffId, Kind, Logged, Record, RevokedStep, State, Violation, mark_descendants,
     rules::{Progress, admit},
     signers::{SignerList, Signers},
 };
@@ -23,6 +23,11 @@ pub struct Pass {
     signers: Signers,
     nonces: HashSet<[u8; 12]>,
     findings: Vec<Finding>,
+    /// The records before this position were pruned, so the writer may not know their handoffs.
+    pruned: u64,
+    /// The handoffs whose ids were then used again: how many, and how many of those were valid.
+    replaced: (u64, u64),
+    goes_on: bool,
 }
 
 /// How things stood at an earlier checkpoint. A warning that was due then is an old one.
@@ -42,6 +47,8 @@ struct Tracked {
     progress: Option<Progress>,
     /// The position of its last record.
     at: u64,
+    /// The date of its request.
+    dated: Timestamp,
     signers: SignerList,
     flawed: bool,
 }
@@ -80,8 +87,20 @@ impl Pass {
             .insert(std::array::from_fn(|at| nonce.0[at]))
             .then_some(())
             .ok_or(Violation::Nonce);
+        // Only a later date tells a new request from a replay.
+        if body.step.kind() == Kind::Request
+            && self.pruned > 0
+            && self
+                .handoffs
+                .get(&body.id)
+                .is_some_and(|old| self.is_pruned(old) && old.dated < body.time)
+            && let Some(old) = self.handoffs.remove(&body.id)
+        {
+            self.replaced = (self.replaced.0 + 1, self.replaced.1 + u64::from(!old.flawed));
+        }
         let progress = |id| self.handoffs.get(id).and_then(|tracked| tracked.progress.as_ref());
-        let parent = record.parent().and_then(progress);
+        let parent = record.parent().and_then(|id| self.handoffs.get(id));
+        let parent = parent.filter(|it| !self.is_pruned(it)).and_then(|it| it.progress.as_ref());
         let admitted = admit(body, progress(&body.id), parent);
         found.extend(
             [&fresh, &admitted]
@@ -103,6 +122,7 @@ impl Pass {
             unopened => {
                 *unopened = Progress::open(record);
                 if unopened.is_some() {
+                    tracked.dated = body.time;
                     tracked.signers = self.signers.with(tracked.signers, record);
                     self.parents.extend(record.parent().map(|id| (body.id.clone(), id.clone())));
                 }
@@ -117,6 +137,21 @@ impl Pass {
         self.findings.extend(
             found.into_iter().map(|(issue, what)| about(&body.id, Finding::fail, issue, at, &what)),
         );
+    }
+
+    fn is_pruned(&self, tracked: &Tracked) -> bool {
+        tracked.at < self.pruned && tracked.progress.as_ref().is_some_and(|it| !it.state.is_open())
+    }
+
+    /// Notes that a prune takes out the records before this position.
+    pub fn prune(&mut self, records: u64) {
+        self.pruned = self.pruned.max(records);
+        self.nonces.clear();
+    }
+
+    /// Says that the log goes on elsewhere, so that an open handoff is no finding.
+    pub fn goes_on(&mut self) {
+        self.goes_on = true;
     }
 
     /// Adds a failure that another pass has found in the record at `at`, which this one has taken.
@@ -134,7 +169,8 @@ impl Pass {
         earlier: Option<&Earlier>,
     ) -> HandoffsPass {
         let mut pass = HandoffsPass {
-            handoffs_checked: self.handoffs.len() as u64,
+            handoffs_checked: self.handoffs.len() as u64 + self.replaced.0,
+            handoffs_valid: self.replaced.1,
             issues: std::mem::take(&mut self.findings),
             ..Default::default()
         };
@@ -154,7 +190,7 @@ impl Pass {
                 }));
                 due
             };
-            let due = warnings(now, &resting);
+            let due = if self.goes_on { Vec::new() } else { warnings(now, &resting) };
             let old = earlier.filter(|then| tracked.at < then.records);
             let old = old.map(|then| warnings(then.time, &rested)).unwrap_or_default();
             pass.handoffs_open += 1;

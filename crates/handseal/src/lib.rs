@@ -49,7 +49,7 @@ pub use handseal_identity::{
 };
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Imported,
-    Keys, Partners, StreamError, Tail, VerdictOutput,
+    Keys, Partners, Pruned, StreamError, Tail, VerdictOutput,
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};

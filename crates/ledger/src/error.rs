@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf};
 
 use handseal_audit::{Break, StoreError, Unwritable};
-use handseal_core::Code;
+use handseal_core::{Code, Timestamp};
 use handseal_gateway::InvalidSettings;
 use handseal_identity::{
     BundleFault, Fault, NoRandomness, PartnerFault, PublicKey, RegistryFault, SignError,
@@ -91,6 +91,11 @@ pub enum Error {
     /// An export would be mixed with other files.
     #[error("{} is not empty, and nothing was written", .0.display())]
     NotEmpty(PathBuf),
+    /// A prune was asked to take out records that are less than a day old.
+    #[error(
+        "a prune keeps at least the last 24 hours, and nothing was taken out: give a time up to {0}"
+    )]
+    TooRecent(Timestamp),
     /// No verifier would read the proof.
     #[error("the proof would be over the limit of 100 MiB: give the auditor a `handseal export`")]
     ProofTooLarge,

@@ -9,13 +9,14 @@ use handseal_audit::{
     Event, InSession, Outcome, Phase, Record,
     records::{
         action::{SESSION_END, SESSION_START, reserved_prefix},
+        claim::Claim,
         event::{EventBody, EventSignature},
     },
 };
 use handseal_core::{AgentId, Timestamp, lock, text};
 use handseal_gateway::flow::protocol::log::SignedEvent;
 use handseal_identity::{Fault, Nonce, Signer};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
@@ -228,8 +229,17 @@ impl Events {
 
     /// Settles who came first to `action`, among all the processes that share the log, and returns
     /// that holder. If the log has no event of no agent with this action, in any letter case, `contender` wins
-    /// and is logged as `{"holder": contender}`. Otherwise the claim logs nothing.
+    /// and is logged as `{"holder": contender}`. Otherwise the claim logs nothing. A prune carries it over.
     pub fn claim(&self, action: &str, contender: &str) -> Result<String, Error> {
+        self.settle(action, Claim { holder: contender.into(), until_pruned: false })
+    }
+
+    /// The same, but a prune forgets it.
+    pub fn claim_until_pruned(&self, action: &str, contender: &str) -> Result<String, Error> {
+        self.settle(action, Claim { holder: contender.into(), until_pruned: true })
+    }
+
+    fn settle(&self, action: &str, claim: Claim) -> Result<String, Error> {
         AppEvent::new(action).validate().map_err(Error::Event)?;
         self.0.look_up_and_write(
             |lookup| first_holder(lookup, action),
@@ -237,7 +247,6 @@ impl Events {
                 if let Some(holder) = holder {
                     return Ok(holder);
                 }
-                let claim = Claim { holder: contender.into() };
                 writer.append(&Event::new(action, &claim))?;
                 Ok(claim.holder)
             },
@@ -255,11 +264,6 @@ impl Events {
         session.event(SESSION_START, &serde_json::Map::new())?;
         Ok(session)
     }
-}
-
-#[derive(Deserialize, Serialize)]
-struct Claim {
-    holder: String,
 }
 
 fn first_holder(lookup: &mut Lookup<'_>, action: &str) -> Result<Option<String>, Error> {

@@ -50,9 +50,14 @@ impl Evidence {
         if folder.exists() && folder.read_dir().cannot("list", folder)?.next().is_some() {
             return Err(Error::NotEmpty(folder.into()));
         }
+        let start = self.0.ledger.own_log()?.own().start;
         let checkpoint = self.checkpoint()?;
-        // A writer reads only what its cache does not cover, and an export must be sound throughout.
         let (log, key) = self.0.ledger.snapshot()?;
+        // The checkpoint has to cover the record of the cut.
+        if log.own().start != start {
+            return self.export(folder);
+        }
+        // A writer reads only what its cache does not cover, and an export must be sound throughout.
         LogSummary::default().caught_up(&*log, &key)?;
         FileStore::export(&*log, &checkpoint, folder)?;
         Ok(checkpoint)

@@ -2,7 +2,7 @@
 
 pub(crate) mod query;
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{cell::Cell, ops::ControlFlow, sync::Arc};
 
 use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::{AgentId, OrgName};
@@ -99,13 +99,19 @@ impl Handoffs {
         reply: Reply,
         then: Option<&FollowUp<'_>>,
     ) -> Result<Taken, Error> {
-        let read =
-            |lookup: &mut Lookup<'_>| Ok((find_any(lookup, Some(id), &self.revocations())?, None));
-        self.take(key, then, read, move |handoff, _, writer| {
+        let (kind, last) = (reply.kind(), Cell::new(0));
+        let read = |lookup: &mut Lookup<'_>| {
+            let found = find(lookup, id, &self.revocations())?;
+            Ok((found.inspect(|found| last.set(found.last)).map(|found| found.handoff), None))
+        };
+        self.take(key, then, read, |handoff, _, writer| {
             let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;
             handoff.check_keys(reply.kind())?;
             let next = handoff.prepare(author, reply.clone(), writer.now());
-            alert_on(next, writer, Some(handoff), author, reply.kind())
+            if let Ok(Next::New(_)) = next {
+                check_not_pruned(kind, last.get(), writer)?;
+            }
+            alert_on(next, writer, Some(handoff), author, kind)
         })
     }
 
@@ -146,12 +152,13 @@ impl Handoffs {
             let nonce_is_used = !lookup.lines(Term::Nonce(&body.nonce_key()), 1)?.is_empty();
             let keys = self.revocations();
             Ok((
-                find_any(lookup, Some(&body.id), &keys)?,
+                find(lookup, &body.id, &keys)?,
                 find_any(lookup, record.parent(), &keys)?,
                 nonce_is_used,
             ))
         };
-        self.0.look_up_and_write(read, |(so_far, parent, nonce_is_used), writer| {
+        self.0.look_up_and_write(read, |(found, parent, nonce_is_used), writer| {
+            let (so_far, last) = found.map(|found| (found.handoff, found.last)).unzip();
             self.0.ledger.source.check_expiry()?;
             check_own_key(record, writer)?;
             so_far.iter().chain(&parent).try_for_each(|it| it.check_keys(body.step.kind()))?;
@@ -170,6 +177,7 @@ impl Handoffs {
                 &body.author,
                 body.step.kind(),
             )?;
+            last.map_or(Ok(()), |last| check_not_pruned(body.step.kind(), last, writer))?;
             self.append(writer, record.clone(), Note::turned_away).map(|_| true)
         })
     }
@@ -329,6 +337,10 @@ impl Handoffs {
         self.verify(&record, writer)?;
         let body @ Body { author: from, counterparty: to, .. } = record.body();
         if body.step.kind() == Kind::Request {
+            let pruned = writer.pruned();
+            if pruned.bars(body.time, writer.now()) {
+                return Err(Refusal::Stale { date: body.time, until: pruned.before }.into());
+            }
             let settings = self.0.ledger.source.settings();
             writer.record_rules(&settings)?;
             let tool = body.step.tool().map(ToolName::as_str);
@@ -362,6 +374,15 @@ fn check_words(body: &Body) -> Result<(), Refusal> {
         None => Ok(()),
     };
     checked.map_err(|fault| Refusal::Malformed(fault.to_string()))
+}
+
+/// A prune does not carry a finished handoff over, so an accept that came now would be left alone.
+fn check_not_pruned(kind: Kind, last: u64, writer: &Writer<'_>) -> Result<(), Refusal> {
+    if kind == Kind::Accept && last < writer.pruned().records {
+        Err(Refusal::Pruned)
+    } else {
+        Ok(())
+    }
 }
 
 /// Not even a decline or a cancel counts under a revoked key.

@@ -19,8 +19,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use handseal_audit::{ChainKey, Log, LogLine, Record, StoreError, Tree};
-use handseal_core::lock;
+use handseal_audit::{ChainKey, Log, LogLine, Record, StoreError, Tree, tree::Subtree};
+use handseal_core::{Digest, lock};
 use saved::Saved;
 use term::{BLOCK_LEVEL, BLOCK_RECORDS, Posting, Postings, Term};
 
@@ -48,6 +48,8 @@ struct State {
     tree: Tree,
     position: Position,
     posted_in_block: HashSet<String>,
+    /// Where the log's own lines start. A prune moves that, and the index is then built anew.
+    start: u64,
 }
 
 impl Index {
@@ -89,13 +91,20 @@ impl Index {
         read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
         write: impl FnOnce(Found, &mut Writer<'_>) -> Result<ControlFlow<T, Later>, Error>,
     ) -> Result<ControlFlow<T, Later>, Error> {
-        if lock(&self.state).position == Position::default() {
-            // A first catch-up can be long, and must not keep checkers waiting for the lock.
-            self.look_up(|_| Ok(()))?;
-        }
-        let mut index = lock(&self.state);
-        index.open();
-        let mut writer = self.ledger.begin()?;
+        let mut is_far_behind = lock(&self.state).position == Position::default();
+        let (mut index, mut writer) = loop {
+            if is_far_behind {
+                // A first catch-up can be long, and must not keep checkers waiting for the lock.
+                self.look_up(|_| Ok(()))?;
+            }
+            let mut index = lock(&self.state);
+            index.open();
+            let writer = self.ledger.begin()?;
+            is_far_behind = writer.log().own().start != index.start;
+            if !is_far_behind {
+                break (index, writer);
+            }
+        };
         let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
         let result = write(found, &mut writer);
         if matches!(result, Ok(ControlFlow::Continue(_))) && !writer.has_appended() {
@@ -113,14 +122,26 @@ impl State {
     }
 
     fn lookup<'a>(&'a mut self, log: &'a dyn Log, key: &'a ChainKey) -> Result<Lookup<'a>, Error> {
-        let saved = self.saved.as_ref().and_then(|saved| saved.end(key));
+        if log.own().start != self.start {
+            let (path, saved) = (self.path.take(), self.saved.take());
+            *self = Self { path, saved, start: log.own().start, ..Self::default() };
+        }
+        let saved = self.saved.as_ref().and_then(|saved| saved.end(&self.file_key(key)));
         if saved.is_none() {
             self.saved = None;
         }
         let (end, tree) = saved.unwrap_or_default();
         if end != self.saved_to {
             let (path, saved) = (self.path.take(), self.saved.take());
-            *self = Self { path, saved, saved_to: end, position: end, tree, ..Self::default() };
+            *self = Self {
+                path,
+                saved,
+                saved_to: end,
+                position: end,
+                tree,
+                start: self.start,
+                ..Self::default()
+            };
         }
         if !self.position.is_in(log)? {
             self.discard();
@@ -129,22 +150,34 @@ impl State {
         Ok(Lookup { index: self, log, key })
     }
 
+    /// Under this key, a file from before a prune is taken for a damaged one, and removed.
+    fn file_key(&self, key: &ChainKey) -> ChainKey {
+        if self.start == 0 {
+            key.clone()
+        } else {
+            key.derive(&format!("index from {}", self.start))
+        }
+    }
+
     fn catch_up(&mut self, log: &dyn Log, key: &ChainKey) -> Result<(), Error> {
         let mut save_at = self.recent.len() + MAX_RECENT;
-        self.position.follow(log, key, |record, at| {
-            if record.seq % BLOCK_RECORDS == 0 {
+        self.position.follow_until(log, key, u64::MAX, |line, record, at| {
+            let Some(record) = record else {
+                self.posted_in_block.clear();
+                for (subtree, hash) in line.subtrees(self.tree.size()) {
+                    self.push_subtree(subtree, hash, at.cursor);
+                }
+                self.position = at;
+                return Ok(());
+            };
+            if record.seq % BLOCK_RECORDS == 0 || at.cursor == self.start {
                 self.posted_in_block.clear();
             }
             let shared =
                 term::shared(record).filter(|term| self.posted_in_block.insert(term.clone()));
             let terms = shared.chain(term::own(record));
             self.recent.extend(terms.map(|term| Posting::new(&term, at.cursor, &[])));
-            self.tree.push_and_tell(at.head.hash, |subtree, hash| {
-                if subtree.level >= BLOCK_LEVEL {
-                    let term = Term::Subtree(subtree).to_string();
-                    self.recent.insert(Posting::new(&term, at.cursor, &hash.0));
-                }
-            });
+            self.push_subtree(Subtree { level: 0, index: record.seq }, at.head.hash, at.cursor);
             self.position = at;
             if self.recent.len() >= save_at {
                 // Another process may be reading the same log into the same file.
@@ -155,6 +188,21 @@ impl State {
             Ok(())
         })?;
         Ok(())
+    }
+
+    /// Adds to the tree what the line at `cursor` brings, and posts the nodes that are kept.
+    fn push_subtree(&mut self, subtree: Subtree, hash: Digest, cursor: u64) {
+        let mut post = |subtree: Subtree, hash: Digest| {
+            if subtree.level >= BLOCK_LEVEL {
+                self.recent.insert(Posting::new(
+                    &Term::Subtree(subtree).to_string(),
+                    cursor,
+                    &hash.0,
+                ));
+            }
+        };
+        post(subtree, hash);
+        self.tree.push_subtree(subtree.level, hash, post);
     }
 
     fn save_if_due(&mut self, key: &ChainKey) {
@@ -168,7 +216,11 @@ impl State {
         let Some(path) = &self.path else { return };
         self.saved = self.saved.take().or_else(|| Saved::create(path));
         let to = (self.position, &self.tree);
-        if self.saved.as_ref().is_some_and(|saved| saved.add(key, &self.recent, to, continues)) {
+        if self
+            .saved
+            .as_ref()
+            .is_some_and(|saved| saved.add(&self.file_key(key), &self.recent, to, continues))
+        {
             self.saved_to = self.position;
             self.recent.clear();
         }
@@ -178,7 +230,7 @@ impl State {
         if let Some(saved) = &self.saved {
             saved.remove();
         }
-        *self = Self { path: self.path.take(), ..Self::default() };
+        *self = Self { path: self.path.take(), start: self.start, ..Self::default() };
     }
 }
 
@@ -263,7 +315,12 @@ impl Lookup<'_> {
             recent.range(term.range(u64::MAX)).rev().take(limit).cloned().collect();
         if saved_to.head.records > 0 && found.len() < limit {
             let (range, wanted) = (term.range(saved_to.cursor), limit - found.len());
-            found.extend(saved.as_ref()?.postings(self.key, *saved_to, &range, wanted)?);
+            found.extend(saved.as_ref()?.postings(
+                &self.index.file_key(self.key),
+                *saved_to,
+                &range,
+                wanted,
+            )?);
         }
         Some(found)
     }

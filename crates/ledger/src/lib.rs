@@ -32,6 +32,7 @@ mod migrate;
 mod nonces;
 mod partners;
 mod position;
+mod prune;
 mod recovery;
 mod summary;
 mod tail;
@@ -48,6 +49,7 @@ pub use keys::{
     source::{ConfiguredKeys, KeySource, Keys},
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
+pub use prune::Pruned;
 pub use tail::{Filter, Tail};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use handseal_audit::leaf_hash;
+use handseal_audit::{LogLine, leaf_hash, numbered};
 use handseal_store::{FileStore, GatewayState, Log, Store, Transaction};
 
 use crate::{Error, Ledger, nonces::Nonces, position::Position};
@@ -81,12 +81,22 @@ impl Ledger {
 /// Stages the lines. Returns the cursor that the last one will have.
 fn copy(log: &dyn Log, records: u64, target: &mut dyn Transaction) -> Result<u64, Error> {
     let (mut batch, mut bytes, mut cursor) = (Vec::new(), 0, 0);
-    for (number, line) in (1..=records).zip(log.read(0)) {
-        let line = line?.bytes;
-        bytes += line.len();
-        batch.push(line);
-        if bytes >= BATCH_BYTES || number == records {
+    let mut carried = Vec::new();
+    for line in numbered(log.read(0), 0) {
+        let (at, line) = line?;
+        if line.cursor < log.own().start {
+            carried.push(LogLine { cursor: at.start, ..line });
+            continue;
+        } else if !carried.is_empty() {
+            target.stage_carried(&std::mem::take(&mut carried), at.start)?;
+        }
+        bytes += line.bytes.len();
+        batch.push(line.bytes);
+        if bytes >= BATCH_BYTES || at.end == records {
             (cursor, bytes) = (target.stage(&std::mem::take(&mut batch))?, 0);
+        }
+        if at.end == records {
+            break;
         }
     }
     Ok(cursor)

@@ -109,9 +109,9 @@ impl Nonces {
     ) -> Result<(), Error> {
         let Recovery { floors, barred, .. } = &**writer.recovery();
         let floors = floors.iter().map(|(key_id, floor)| (*key_id, Timestamp(0)..=*floor));
-        self.guard.set_bars(
-            floors.chain(barred.iter().map(|(first, last)| (Guard::EVERY_KEY, first..=last))),
-        );
+        let spans =
+            barred.iter().map(|(first, last)| first..=last).chain(writer.pruned().forgotten());
+        self.guard.set_bars(floors.chain(spans.map(|dates| (Guard::EVERY_KEY, dates))));
         if self.position == Some(writer.tip()) && !self.guard.is_ahead_of(writer.now()) {
             Ok(())
         } else {

@@ -1,8 +1,8 @@
 //! Follows a log from a known place, authenticating each record.
 
 use handseal_audit::{
-    Break, ChainKey, ChainLink, Head, Integrity, Lines, Log, Malformed, Record, is_torn, leaf_hash,
-    records::unsupported,
+    Break, ChainKey, ChainLink, Head, Integrity, Lines, Log, LogLine, Malformed, Record, is_torn,
+    leaf_hash, records::unsupported,
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,24 +34,35 @@ impl Position {
 
     /// Authenticates each later record and hands it over, with the position after it. Returns the end of the log.
     pub(crate) fn follow(
-        mut self,
+        self,
         log: &dyn Log,
         key: &ChainKey,
         mut each: impl FnMut(&Record<'_>, Self) -> Result<(), Error>,
     ) -> Result<Self, Error> {
+        self.follow_until(log, key, u64::MAX, |_, record, at| {
+            record.map_or(Ok(()), |it| each(it, at))
+        })
+    }
+
+    /// The same for each line, up to so many `records`. A line that comes with no record is a gap.
+    pub(crate) fn follow_until(
+        mut self,
+        log: &dyn Log,
+        key: &ChainKey,
+        records: u64,
+        mut each: impl FnMut(&LogLine, Option<&Record<'_>>, Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         let mut chain = Integrity::after(self.head);
         for line in self.lines_after(log)?.ok_or(Error::LogCut(self.head.records))? {
             let line = line?;
-            if is_torn(log, self.head.records, &line) {
+            if self.head.records >= records || is_torn(log, self.head.records, &line) {
                 break;
             }
             let (link, record) = ChainLink::read(&line.bytes, Some(key));
             check_supported(self.head.records, &line.bytes, record.as_ref(), key)?;
             chain.push(&link).map_err(|cause| diagnose(log, key, self.head.records, cause))?;
             self = Self { head: chain.head(), cursor: line.cursor };
-            if let Some(record) = record {
-                each(&record, self)?;
-            }
+            each(&line, record.as_ref(), self)?;
         }
         Ok(self)
     }

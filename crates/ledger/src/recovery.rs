@@ -1,9 +1,9 @@
 //! Lets a log go on after damage, a restore or a wrong clock, without letting a replay in.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use handseal_audit::{
-    ChainKey, ChainLink, Integrity, Log, is_torn,
+    ChainKey, ChainLink, Integrity, Log, is_torn, numbered,
     records::{
         keys::KeyLog,
         partner::Part,
@@ -126,8 +126,8 @@ impl Ledger {
 fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salvage, Error> {
     let mut found = Salvage::default();
     let (mut chain, mut any_authentic) = (Integrity::default(), false);
-    for (at, line) in (0..).zip(log.read(0)) {
-        let line = line?;
+    for line in numbered(log.read(0), 0) {
+        let (Range { start: at, .. }, line) = line?;
         if is_torn(log, at, &line) {
             break;
         }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use handseal_audit::{
-    ChainKey, Checkpoint, Record, Tree,
+    ChainKey, Checkpoint, Gap, KNOWN_RULES, Record, Tree,
     records::{
         action,
         keys::{KeyEvent, KeyLog},
         partner::Part,
         policy::{PolicyRecord, Rules},
+        prune::Prune,
         recovery::{Recovery, StoreInstance},
     },
 };
@@ -22,8 +23,6 @@ use crate::{
     position::Position,
 };
 
-/// Room for gateways that share a log and take turns under different configs.
-const KNOWN_RULES: usize = 8;
 const CACHE_FILE: &str = "cache/head.json";
 
 /// What a writer has to know of the log before it adds to it.
@@ -56,6 +55,9 @@ pub(crate) struct LogSummary {
     /// The last few rules that were logged. Those in force are first.
     #[serde(default)]
     pub(crate) rules: Arc<[Rules]>,
+    /// What follows from all prunes so far.
+    #[serde(default)]
+    pub(crate) pruned: Prune,
 }
 
 impl LogSummary {
@@ -105,10 +107,14 @@ impl LogSummary {
         let root_if_due =
             |tree: &Tree| unchecked.filter(|(size, _)| *size == tree.size()).map(|_| tree.root());
         let mut root = root_if_due(&next.tree);
-        next.position = next.position.follow(log, key, |record, at| {
-            next.push(at.head.hash, record.time);
+        next.position = next.position.follow_until(log, key, u64::MAX, |line, record, at| {
+            if let Some(record) = record {
+                next.push(at.head.hash, record.time);
+                next.take(record, at.cursor);
+            } else if let Some(gap) = Gap::parse(&line.bytes) {
+                next.tree.push_gap(&gap);
+            }
             root = root.or_else(|| root_if_due(&next.tree));
-            next.take(record, at.cursor);
             Ok(())
         })?;
         match unchecked {
@@ -130,6 +136,8 @@ impl LogSummary {
             self.recovery = recovery.into();
         } else if let Some((org, part)) = Part::read(record) {
             Arc::make_mut(&mut self.partners).note(org, part, Place(cursor, 0), None);
+        } else if let Some(prune) = Prune::read(record) {
+            self.pruned = self.pruned.and(prune);
         } else if record.action == action::STORE
             && let Ok(StoreInstance { instance }) = record.detail()
         {

@@ -52,7 +52,8 @@ impl Filter {
         ];
         let candidates = terms.into_iter().flatten().map(|term| lookup.cursors(term));
         let fewest = candidates.collect::<Result<Vec<_>, _>>()?.into_iter().min_by_key(Vec::len);
-        Ok(fewest.unwrap_or(vec![0]))
+        let start = lookup.log.own().start;
+        Ok(fewest.unwrap_or(vec![start]).into_iter().filter(|block| *block >= start).collect())
     }
 
     fn last_by_index(&self, lookup: &mut Lookup<'_>, count: usize) -> Result<Newest, Error> {
@@ -128,7 +129,7 @@ impl Tail {
         self.seen = last_line(&*log)?;
         let blocks = index.look_up(|lookup| self.filter.blocks(lookup));
         // Without an index, as in `last`, the whole log is read.
-        match blocks.map_or(Some(0), |mut blocks| blocks.pop()) {
+        match blocks.map_or(Some(log.own().start), |mut blocks| blocks.pop()) {
             Some(first) => self.show(log.read(first), show),
             None => Ok(()),
         }
@@ -138,7 +139,7 @@ impl Tail {
     pub fn more(&mut self) -> Result<Vec<LogLine>, Error> {
         let (index, mut lines) = (self.index.clone(), Vec::new());
         let log = index.ledger.own_log()?;
-        let mut rest = log.read(self.seen.as_ref().map_or(0, |seen| seen.cursor));
+        let mut rest = log.read(self.seen.as_ref().map_or(log.own().start, |seen| seen.cursor));
         if let Some(seen) = &self.seen
             && rest.next().transpose()?.as_ref() != Some(seen)
         {

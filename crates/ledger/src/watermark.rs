@@ -8,6 +8,7 @@
 use std::{
     collections::HashSet,
     fs::OpenOptions,
+    ops::Range,
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
@@ -16,7 +17,7 @@ use std::{
 };
 
 use handseal_audit::{
-    Log, leaf_hash,
+    Log, leaf_hash, numbered,
     records::{keys::KeyLog, recovery::Spans},
 };
 use handseal_core::{Digest, Timestamp, lock};
@@ -109,7 +110,10 @@ impl Watermark {
         log: &dyn Log,
         summary: &LogSummary,
     ) -> Result<Standing, Error> {
-        if self.position == summary.position || self.is_in(store, log)? {
+        // A home that has been idle for long may have seen only records that are now pruned.
+        let is_pruned = self.position.head.records <= summary.pruned.records
+            && self.log.first_leaf == summary.first_leaf;
+        if self.position == summary.position || is_pruned || self.is_in(store, log)? {
             Ok(Standing::Whole)
         } else if self.is_elsewhere(store, log)? {
             self.check_store(store, log).map(|()| Standing::Whole)
@@ -130,8 +134,11 @@ impl Watermark {
             return Ok(false);
         }
         // The log has moved, and another kind of store has other cursors.
-        let line = log.read(0).nth(head.records as usize - 1).transpose()?;
-        Ok(line.is_some_and(|line| leaf_hash(&line.bytes) == head.hash))
+        let is_earlier = |line: &Result<(Range<u64>, _), _>| {
+            line.as_ref().is_ok_and(|(at, _)| at.end < head.records)
+        };
+        let line = numbered(log.read(0), 0).find(|line| !is_earlier(line)).transpose()?;
+        Ok(line.is_some_and(|(_, line)| leaf_hash(&line.bytes) == head.hash))
     }
 }
 

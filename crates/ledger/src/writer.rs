@@ -14,6 +14,7 @@ use handseal_audit::{
         keys::KeyLog,
         partner::PartnerRecord,
         policy::Rules,
+        prune::Prune,
         recovery::{Recovery, StoreInstance},
     },
 };
@@ -189,6 +190,21 @@ impl<'a> Writer<'a> {
     /// The log's latest recovery.
     pub(crate) fn recovery(&self) -> &Arc<Recovery> {
         &self.staged.recovery
+    }
+
+    /// What follows from the log's prunes.
+    pub(crate) fn pruned(&self) -> Prune {
+        self.staged.pruned
+    }
+
+    pub(crate) fn record_prune(&mut self, prune: Prune) -> Result<u64, Error> {
+        self.staged.pruned = self.staged.pruned.and(prune);
+        self.append(&prune.event())
+    }
+
+    /// The lines that have been appended, and are yet to be committed.
+    pub(crate) fn appended(&self) -> &[Vec<u8>] {
+        &self.lines
     }
 
     /// Notes the dates of messages that are about to be accepted, to be barred if the log goes back.
@@ -387,9 +403,14 @@ impl<'a> Writer<'a> {
     }
 
     /// The same, with a checkpoint whether or not one is due. `None` with no endorsed log key.
-    pub fn commit_with_checkpoint(mut self) -> Result<Option<Checkpoint>, Error> {
+    pub fn commit_with_checkpoint(self) -> Result<Option<Checkpoint>, Error> {
+        Ok(self.commit_and_sign()?.0)
+    }
+
+    /// The same, and also returns the end of the log.
+    pub(crate) fn commit_and_sign(mut self) -> Result<(Option<Checkpoint>, Position), Error> {
         let checkpoint = self.sign_checkpoint()?;
-        self.finish(true, checkpoint.as_ref()).map(|()| checkpoint)
+        self.finish(true, checkpoint.as_ref()).map(|()| (checkpoint, self.tip()))
     }
 
     fn finish(

@@ -41,7 +41,7 @@ use std::{
 };
 
 use address::Address;
-use handseal_store::{Bus, GatewayState, Log, Receiver, Store, StoreError, Transaction};
+use handseal_store::{Bus, GatewayState, Log, NewStart, Receiver, Store, StoreError, Transaction};
 use pool::Pool;
 use tokio_postgres::types::Type;
 
@@ -95,6 +95,10 @@ impl Store for PostgresStore {
 
     fn bus(&self, names: &[&str], receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
         Ok(Box::new(bus::Channels::join(self.pool.clone(), names, receive)?))
+    }
+
+    fn cut(&self, start: &NewStart<'_>) -> Result<(), StoreError> {
+        log::cut(&self.pool, start)
     }
 
     fn load_cache(&self, name: &str) -> Option<Vec<u8>> {

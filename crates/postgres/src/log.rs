@@ -1,10 +1,11 @@
 //! The log as the rows of `handseal_log`. A cursor is a row's `seq`, and the one row of
-//! `handseal_head` is the lock.
+//! `handseal_head` is the lock. A prune puts what it carries over in the rows that those records had.
 
-use std::{collections::VecDeque, sync::Mutex, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Mutex, time::Duration};
 
+use handseal_audit::Gap;
 use handseal_core::lock;
-use handseal_store::{Lines, Log, LogLine, StoreError, Transaction};
+use handseal_store::{Lines, Log, LogLine, NewStart, StoreError, Transaction};
 use tokio::try_join;
 use tokio_postgres::{Row, error::SqlState, types::Type};
 
@@ -16,8 +17,10 @@ use crate::{
 };
 
 /// Lines are cut to one byte more than a record can have, whatever somebody has put in a row.
+/// Tables of version 1 have no `start`.
 const HEAD: &str = "
-    SELECT version, substring(checkpoint FOR 1048577), seq, substring(line FOR 1048577)
+    SELECT version, substring(checkpoint FOR 1048577), seq, substring(line FOR 1048577),
+        (to_jsonb(handseal_head) ->> 'start')::bigint
     FROM handseal_head LEFT JOIN (SELECT * FROM handseal_log WHERE seq >= 0 ORDER BY seq DESC LIMIT 1) last ON true";
 
 /// Settings can change while the server runs, so this is asked with every transaction.
@@ -41,9 +44,10 @@ const HOLDER: &str = "
 
 const INSERT: &str = "INSERT INTO handseal_log SELECT $1 + number - 1, line FROM unnest($2) WITH ORDINALITY AS new (line, number)";
 
+const CARRY: &str = "INSERT INTO handseal_log SELECT * FROM unnest($1, $2)";
 /// Most reads want a line or two, so pages start small.
 const PAGE_ROWS: [i64; 3] = [4, 256, 2048];
-const SET_ASIDE_PATIENCE: Duration = Duration::from_secs(3600);
+const BULK_PATIENCE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct View<'a> {
     pool: &'a Pool,
@@ -51,15 +55,23 @@ pub(crate) struct View<'a> {
     open: Option<Mutex<Pooled<'a>>>,
     checkpoint: Option<Vec<u8>>,
     last: Option<LogLine>,
+    start: u64,
     staged: u64,
     instance: Option<String>,
 }
 
 impl<'a> View<'a> {
-    /// Rows are only ever added, so remembering the last one is snapshot enough.
+    /// Only a prune changes old rows, so remembering the start and the last row is snapshot enough.
     pub(crate) fn snapshot(pool: &'a Pool) -> Result<Self, StoreError> {
-        let empty =
-            Self { pool, open: None, checkpoint: None, last: None, staged: 0, instance: None };
+        let empty = Self {
+            pool,
+            open: None,
+            checkpoint: None,
+            last: None,
+            start: 0,
+            staged: 0,
+            instance: None,
+        };
         let head = async |db: &tokio_postgres::Client| db.query_typed_one(HEAD, &[]).await;
         match pool.try_first(head) {
             // A database that has lost one of its tables must not pass for a new one.
@@ -95,6 +107,7 @@ impl<'a> View<'a> {
             open: Some(session.into()),
             checkpoint: None,
             last: None,
+            start: 0,
             staged: 0,
             instance,
         }
@@ -114,13 +127,14 @@ impl<'a> View<'a> {
         let (checkpoint, last) = read().map_err(Failure::Driver)?;
         (self.checkpoint, self.last) =
             (checkpoint, last.map(|(seq, bytes)| LogLine { cursor: seq as u64, bytes }));
+        self.start = start_in(head, 4).map_err(Failure::Driver)?;
         Ok(self)
     }
 
     /// Up to `rows` lines and about 4 MiB, from one end of the range.
     fn page(
         &self,
-        range: &std::ops::Range<u64>,
+        range: &Range<u64>,
         order: &str,
         rows: i64,
     ) -> Result<VecDeque<LogLine>, StoreError> {
@@ -130,7 +144,7 @@ impl<'a> View<'a> {
             return Ok([last.clone()].into());
         }
         let sql = format!(
-            "SELECT seq, substring(line FOR 1048577) FROM (
+            "SELECT seq, substring(line FOR 1048577), (SELECT (to_jsonb(handseal_head) ->> 'start')::bigint FROM handseal_head) FROM (
                 SELECT *, sum(length(line)) OVER (ORDER BY seq {order}) - length(line) AS before
                 FROM (SELECT * FROM handseal_log WHERE seq >= $1 AND seq <= $2 ORDER BY seq {order} LIMIT $3) page
             ) sized WHERE before < 4194304 ORDER BY seq {order}"
@@ -143,16 +157,30 @@ impl<'a> View<'a> {
                     &[(&first, Type::INT8), (&last, Type::INT8), (&rows, Type::INT8)],
                 )
                 .await?;
-            rows.iter()
-                .map(|row| {
-                    Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
-                })
-                .collect()
+            let line = |row: &Row| {
+                Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
+            };
+            let start = rows.first().map(|row| start_in(row, 2)).transpose()?;
+            Ok((rows.iter().map(line).collect::<Result<VecDeque<_>, _>>()?, start))
         };
-        match &self.open {
-            Some(session) => Ok(lock(session).run(PATIENCE, fetch)?),
-            None => Ok(self.pool.first(fetch)?.1),
+        let (mut lines, start) = match &self.open {
+            Some(session) => lock(session).run(PATIENCE, fetch)?,
+            None => self.pool.first(fetch)?.1,
+        };
+        // A prune has come between. The records that it has left are as they were, up to its first gap.
+        if start.is_some_and(|start| start != self.start) {
+            let next = if order == "ASC" { range.start } else { range.end - 1 };
+            let is_whole = |(at, line): &(u64, &LogLine)| {
+                line.cursor.abs_diff(next) == *at && Gap::parse(&line.bytes).is_none()
+            };
+            lines.truncate((0..).zip(&lines).take_while(is_whole).count());
+            if lines.is_empty() {
+                return Err(StoreError::new(
+                    "the log was pruned while it was being read: try again",
+                ));
+            }
         }
+        Ok(lines)
     }
 
     fn lines(&self, from: u64, backwards: bool) -> Lines<'_> {
@@ -180,7 +208,7 @@ impl<'a> View<'a> {
     }
 
     fn end(&self) -> u64 {
-        self.last.as_ref().map_or(0, |last| last.cursor + 1)
+        self.last.as_ref().map_or(self.start, |last| last.cursor + 1)
     }
 
     fn session(&self) -> Result<std::sync::MutexGuard<'_, Pooled<'a>>, StoreError> {
@@ -193,6 +221,46 @@ impl<'a> View<'a> {
         self.staged += lines.len() as u64;
         (first as i64, (first + lines.len() as u64).saturating_sub(1))
     }
+}
+
+fn start_in(row: &Row, column: usize) -> Result<u64, tokio_postgres::Error> {
+    Ok(row.try_get::<_, Option<i64>>(column)?.unwrap_or_default() as u64)
+}
+
+/// Makes the cut in one transaction, which takes the log's lock only for its last statement.
+pub(crate) fn cut(pool: &Pool, start: &NewStart<'_>) -> Result<(), StoreError> {
+    let moved = "
+        UPDATE handseal_head SET version = 2, start = $1
+        WHERE start = $2 AND EXISTS (SELECT FROM handseal_log WHERE seq = $3 AND line = $4)";
+    let [cursor, was, record] = [start.cursor, start.was, start.record.cursor].map(|it| it as i64);
+    let (mut session, ()) = pool.first(schema::add_start)?;
+    let is_cut = session.run(BULK_PATIENCE, async |db| {
+        db.batch_execute(&format!("{BEGIN}; SET LOCAL statement_timeout = 0")).await?;
+        db.execute_typed("DELETE FROM handseal_log WHERE seq < $1", &[(&cursor, Type::INT8)])
+            .await?;
+        carry(db, start.carried).await?;
+        let values = [
+            (&cursor as _, Type::INT8),
+            (&was as _, Type::INT8),
+            (&record as _, Type::INT8),
+            (&start.record.bytes as _, Type::BYTEA),
+        ];
+        let is_cut = db.execute_typed(moved, &values).await? == 1;
+        db.batch_execute(if is_cut { "COMMIT" } else { "ROLLBACK" }).await.map(|()| is_cut)
+    })?;
+    is_cut.then_some(()).ok_or_else(NewStart::overtaken)
+}
+
+async fn carry(
+    db: &tokio_postgres::Client,
+    lines: &[LogLine],
+) -> Result<(), tokio_postgres::Error> {
+    for lines in lines.chunks(256) {
+        let (rows, lines): (Vec<_>, Vec<_>) =
+            lines.iter().map(|line| (line.cursor as i64, &line.bytes)).unzip();
+        db.execute_typed(CARRY, &[(&rows, Type::INT8_ARRAY), (&lines, Type::BYTEA_ARRAY)]).await?;
+    }
+    Ok(())
 }
 
 /// Says who has the lock, if `failure` is a wait for it that ran out.
@@ -219,7 +287,11 @@ impl Log for View<'_> {
     }
 
     fn read_back(&self) -> Lines<'_> {
-        self.lines(0, true)
+        self.lines(self.start, true)
+    }
+
+    fn own(&self) -> Range<u64> {
+        self.start..u64::MAX
     }
 
     fn checkpoint(&self) -> Option<&[u8]> {
@@ -261,15 +333,30 @@ impl Transaction for View<'_> {
         Ok(last)
     }
 
+    fn stage_carried(&mut self, carried: &[LogLine], start: u64) -> Result<(), StoreError> {
+        self.session()?.run(BULK_PATIENCE, async |db| {
+            schema::add_start(db).await?;
+            carry(db, carried).await?;
+            db.batch_execute(&format!("UPDATE handseal_head SET version = 2, start = {start}"))
+                .await
+        })?;
+        self.start = start;
+        Ok(())
+    }
+
     fn set_all_aside(&mut self, name: &str) -> Result<(), StoreError> {
         let sql = "
             WITH moved AS (DELETE FROM handseal_log RETURNING seq, line), cleared AS (UPDATE handseal_head SET checkpoint = NULL)
             INSERT INTO handseal_set_aside
             SELECT $1, seq, line FROM moved UNION ALL SELECT $1, -1, checkpoint FROM handseal_head WHERE checkpoint IS NOT NULL";
-        self.session()?.run(SET_ASIDE_PATIENCE, async |db| {
-            db.execute_typed(sql, &[(&name, Type::TEXT)]).await
+        self.session()?.run(BULK_PATIENCE, async |db| {
+            db.execute_typed(sql, &[(&name, Type::TEXT)]).await?;
+            if self.start > 0 {
+                db.batch_execute("UPDATE handseal_head SET start = 0").await?;
+            }
+            Ok(())
         })?;
-        (self.checkpoint, self.last) = (None, None);
+        (self.checkpoint, self.last, self.start) = (None, None, 0);
         Ok(())
     }
 }

@@ -10,7 +10,8 @@ use crate::{
     session::BEGIN,
 };
 
-const VERSION: i32 = 1;
+/// The tables are made in version 1, which an older handseal can share. A prune makes them version 2.
+const VERSION: i32 = 2;
 
 /// Makes those who start at once take turns; `IF NOT EXISTS` alone would race.
 const CREATOR: Lock = Lock {
@@ -66,6 +67,19 @@ fn create(pool: &Pool) -> Result<(), StoreError> {
     other.map_or(Ok(()), |schema| Err(elsewhere(&schema)))
 }
 
+/// Adds the column that says where a pruned log's own rows start.
+pub(crate) async fn add_start(db: &Client) -> Result<(), tokio_postgres::Error> {
+    // Even an `ALTER` that changes nothing would hold up every writer, and needs the tables' owner.
+    let has_it = "SELECT to_jsonb(handseal_head) ? 'start' FROM handseal_head";
+    if db.query_typed_one(has_it, &[]).await?.try_get(0)? {
+        return Ok(());
+    }
+    db.batch_execute(
+        "ALTER TABLE handseal_head ADD COLUMN IF NOT EXISTS start bigint NOT NULL DEFAULT 0",
+    )
+    .await
+}
+
 /// Whether there are no tables yet. It is an error if they are in a schema that is out of sight.
 pub(crate) fn is_absent(pool: &Pool) -> Result<bool, StoreError> {
     let sql = "SELECT to_regclass('handseal_head') IS NULL AND to_regclass('handseal_log') IS NULL";
@@ -91,8 +105,8 @@ fn elsewhere(schema: &str) -> StoreError {
 pub(crate) fn check_version(found: i32) -> Result<(), StoreError> {
     let unknown = || {
         format!(
-            "the database has schema version {found}, and this handseal reads version {VERSION}: use a newer handseal"
+            "the database has schema version {found}, and this handseal reads versions up to {VERSION}: use a newer handseal"
         )
     };
-    (found == VERSION).then_some(()).ok_or_else(|| StoreError::permanent(unknown()))
+    (1..=VERSION).contains(&found).then_some(()).ok_or_else(|| StoreError::permanent(unknown()))
 }

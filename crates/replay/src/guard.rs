@@ -54,7 +54,7 @@ pub enum Refusal {
     },
     /// The record of what was accepted at that time is lost.
     #[error(
-        "the message is dated {timestamp}, and the log's recovery bars those up to {until}: {}",
+        "the message is dated {timestamp}, and a recovery or a prune of the log bars those up to {until}: {}",
         if *is_far_ahead {
             "that is in the future, so a clock was wrong; put it right, and run `handseal recover` again"
         } else {

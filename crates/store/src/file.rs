@@ -1,28 +1,30 @@
 //! A store in a folder of files.
 
+mod export;
 mod journal;
+mod prune;
 mod segments;
 
 use std::{
+    ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
+pub use export::Archive;
 use handseal_audit::Checkpoint;
 use handseal_core::lock;
 use handseal_fs::{AppendFile, Error, FileVersion, Lock};
 use handseal_identity::sha256;
 use journal::Journal;
-use segments::{CHECKPOINT, Segment, Segments};
+use segments::{CARRIED, CHECKPOINT, OWN, Places, Segments, file_name, numbered_files};
 
-use crate::{GatewayState, Lines, Log, Store, StoreError, Transaction};
+use crate::{GatewayState, Lines, Log, NewStart, Store, StoreError, Transaction};
 
 const MOVED: &str = "moved";
 const MOVING_NOTE: &str = "This log is moving to a database: run `handseal store import` again.\n";
 const MOVED_NOTE: &str = "This log has moved to a database, and takes no more records here.\n";
 const FILE_BYTES: u64 = 32 << 20;
-/// An export's files are about this large, which bounds the memory that writing it takes.
-const EXPORT_FILE_BYTES: usize = 16 << 20;
 /// No batch is this large, so a longer tail is damage, not a torn write.
 const MAX_TORN_BYTES: u64 = 64 << 20;
 
@@ -36,7 +38,8 @@ pub struct FileStore {
     file_bytes: u64,
     heeds_move: bool,
     /// Saves a long log's writer from looking at every file for every batch.
-    listed: Arc<Mutex<(FileVersion, Vec<Segment>)>>,
+    listed: Arc<Mutex<(FileVersion, Segments)>>,
+    places: Places,
 }
 
 impl FileStore {
@@ -49,6 +52,7 @@ impl FileStore {
             file_bytes: FILE_BYTES,
             heeds_move: true,
             listed: Arc::default(),
+            places: Arc::default(),
         }
     }
 
@@ -59,20 +63,7 @@ impl FileStore {
 
     /// Writes the lines that `checkpoint` covers into `folder`, as [`exported`](Self::exported) reads them.
     pub fn export(log: &dyn Log, checkpoint: &Checkpoint, folder: &Path) -> Result<(), StoreError> {
-        let create = |name: &str, bytes: &[u8]| {
-            handseal_fs::create(&folder.join(name), bytes).map_err(StoreError::new)
-        };
-        let (mut start, mut bytes) = (0, Vec::new());
-        for (number, line) in (1..=checkpoint.size()).zip(log.read(0)) {
-            bytes.extend(line?.bytes);
-            bytes.push(b'\n');
-            if bytes.len() >= EXPORT_FILE_BYTES || number == checkpoint.size() {
-                create(&file_name(start), &bytes)?;
-                start += std::mem::take(&mut bytes).len() as u64;
-            }
-        }
-        // Last, so that an export that was cut short does not verify.
-        create(CHECKPOINT, checkpoint.to_string().as_bytes()).map(drop)
+        export::write(log, checkpoint, folder)
     }
 
     /// Whether a file is named as those of a log or an export are.
@@ -119,10 +110,14 @@ impl FileStore {
         self.chain.join("lock")
     }
 
+    fn list(&self) -> Result<Segments, Error> {
+        Segments::list(&self.chain, &self.places)
+    }
+
     /// A write that is under way must not look like one that was torn.
     fn list_without_lock(&self) -> Result<Segments, Error> {
         // A writer may cut or move a file between the listing and the look at its end.
-        let list = || Segments::list(&self.chain).or_else(|_| Segments::list(&self.chain));
+        let list = || self.list().or_else(|_| self.list());
         let mut log = list()?;
         while log.bytes_from(None) > 0 {
             if Lock::is_held(&self.lock_path())? {
@@ -137,19 +132,30 @@ impl FileStore {
     }
 
     fn list_under_lock(&self) -> Result<Segments, Error> {
-        let (version, files) = &mut *lock(&self.listed);
+        let (version, listed) = &mut *lock(&self.listed);
         if version.is_current(&self.chain) {
-            return Segments::relist(&self.chain, files.clone());
+            return listed.relist();
         }
-        let (taken, log) = (FileVersion::of(&self.chain), Segments::list(&self.chain)?);
-        (*version, *files) = (taken, log.files().to_vec());
-        Ok(log)
+        (*version, *listed) = (FileVersion::of(&self.chain), self.list()?);
+        Ok(listed.clone())
     }
-}
 
-/// Files are named by the offset at which they start, so that they sort in log order.
-fn file_name(start: u64) -> String {
-    format!("{start:016}.jsonl")
+    fn locked(&self) -> Result<Locked<'_>, StoreError> {
+        self.writable()?;
+        let lock = Lock::exclusive(&self.lock_path()).map_err(StoreError::new)?;
+        let refused =
+            |what| StoreError::permanent(format!("the log in {} {what}", self.chain.display()));
+        if self.heeds_move && self.has_moved() {
+            return Err(refused("has moved to a database: give --store or HANDSEAL_STORE"));
+        }
+        let log = self.list_under_lock().map_err(StoreError::new)?;
+        if log.own().end != u64::MAX {
+            return Err(refused(
+                "is an archive, to which nothing can be added: restore the log from a back-up",
+            ));
+        }
+        Ok(Locked { store: self, log, lock, restarted: None })
+    }
 }
 
 impl Store for FileStore {
@@ -158,17 +164,16 @@ impl Store for FileStore {
     }
 
     fn lock(&self) -> Result<Box<dyn Transaction + '_>, StoreError> {
-        self.writable()?;
-        let lock = Lock::exclusive(&self.lock_path()).map_err(StoreError::new)?;
-        if self.heeds_move && self.has_moved() {
-            let moved = format!(
-                "the log in {} has moved to a database: give --store or HANDSEAL_STORE",
-                self.chain.display()
-            );
-            return Err(StoreError::permanent(moved));
-        }
-        let log = self.list_under_lock().map_err(StoreError::new)?;
-        Ok(Box::new(Locked { store: self, log, lock, restarted: None }))
+        Ok(Box::new(self.locked()?))
+    }
+
+    fn cut(&self, start: &NewStart<'_>) -> Result<(), StoreError> {
+        prune::cut(&self.chain, &self.locked()?.log, start)
+    }
+
+    fn free_space(&self) -> Result<(), StoreError> {
+        let unused = prune::split(&self.chain, &self.locked()?.log);
+        unused.and_then(|files| prune::remove(&files)).map_err(StoreError::new)
     }
 
     fn claim_gateway_state(&self) -> Result<Option<Box<dyn GatewayState>>, StoreError> {
@@ -195,6 +200,10 @@ impl Log for Locked<'_> {
 
     fn read_back(&self) -> Lines<'_> {
         self.log.read_back()
+    }
+
+    fn own(&self) -> Range<u64> {
+        self.log.own()
     }
 
     fn checkpoint(&self) -> Option<&[u8]> {
@@ -269,20 +278,20 @@ impl Locked<'_> {
         }
         // No writer goes on under a checkpoint that it cannot read, so a crash here lets nothing in.
         handseal_fs::replace(&checkpoint, b"`handseal recover` was interrupted; run it again\n")?;
-        for file in self.log.files() {
-            handseal_fs::move_file(
-                &file.path,
-                &aside.join(file.path.file_name().unwrap_or_default()),
-            )?;
+        for file in
+            [numbered_files(&self.store.chain, OWN)?, numbered_files(&self.store.chain, CARRIED)?]
+                .concat()
+        {
+            handseal_fs::move_file(&file, &aside.join(file.file_name().unwrap_or_default()))?;
         }
-        (self.log, self.restarted) = (Segments::list(&self.store.chain)?, Some(aside));
+        (self.log, self.restarted) = (self.store.list()?, Some(aside));
         Ok(())
     }
 
     /// The file to append to: the last, or a new one if `may_roll` and the last is full.
     fn open_last(&self, may_roll: bool) -> Result<AppendFile<'_>, Error> {
         let (end, open) = (self.log.end(), |path: &Path| AppendFile::open(path, &self.lock));
-        let next = || self.store.chain.join(file_name(end));
+        let next = || self.store.chain.join(file_name(end, OWN));
         let Some(last) = self.log.files().last() else { return open(&next()) };
         // A file that somebody renamed could sort after the new one.
         if !(may_roll

@@ -18,8 +18,10 @@ mod gateway_state;
 mod memory;
 mod store;
 
+#[doc(hidden)]
+pub use file::Archive;
 pub use file::FileStore;
 pub use gateway_state::{Bus, Change, GatewayState, Receiver};
 pub use handseal_audit::{Lines, Log, LogLine, StoreError};
 pub use memory::MemoryStore;
-pub use store::{Store, Transaction};
+pub use store::{NewStart, Store, Transaction};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use handseal_audit::{Log, StoreError};
+use handseal_audit::{Log, LogLine, StoreError};
 
 use crate::{Bus, GatewayState, Receiver};
 
@@ -24,6 +24,17 @@ pub trait Store: Send + Sync {
     /// each packet that is sent to one of `names`.
     fn bus(&self, _names: &[&str], _receive: Receiver) -> Result<Box<dyn Bus>, StoreError> {
         Err(StoreError::new("this store cannot pass messages between gateways"))
+    }
+
+    /// Takes out the lines before a [new start](NewStart), all at once or not at all. Writers may
+    /// be held up only for a moment. A reader that misses a line for this must get an error.
+    fn cut(&self, _start: &NewStart<'_>) -> Result<(), StoreError> {
+        Err(StoreError::new("this store cannot be pruned"))
+    }
+
+    /// Gives back the space of the lines that a [`cut`](Self::cut) has taken out, if that has not.
+    fn free_space(&self) -> Result<(), StoreError> {
+        Ok(())
     }
 
     /// A cache that was saved under `name`. It is authenticated by its reader.
@@ -71,6 +82,28 @@ pub trait Store: Send + Sync {
     }
 }
 
+/// How a log is to begin after a prune. Every line that stays keeps its cursor.
+#[derive(Clone, Copy, Debug)]
+pub struct NewStart<'a> {
+    /// The lines that take the place of all before `cursor`.
+    pub carried: &'a [LogLine],
+    /// Where the log's [own](Log::own) lines start from now on.
+    pub cursor: u64,
+    /// Where they started. The cut fails if another has come first.
+    pub was: u64,
+    /// The record of the cut. It fails if that is not there, as after a restore.
+    pub record: &'a LogLine,
+}
+
+impl NewStart<'_> {
+    /// The error of a cut that finds the log otherwise than it was.
+    pub fn overtaken() -> StoreError {
+        StoreError::new(
+            "the log was pruned or replaced meanwhile, and nothing was taken out: try again",
+        )
+    }
+}
+
 /// The sole right to add to a log. It ends when dropped.
 pub trait Transaction: Log {
     /// Adds lines, and then replaces the checkpoint. Returns the cursor of the last line added.
@@ -85,6 +118,12 @@ pub trait Transaction: Log {
     /// memory. Returns the cursor of the last.
     fn stage(&mut self, _lines: &[Vec<u8>]) -> Result<u64, StoreError> {
         Err(StoreError::new("this store cannot take in another's log"))
+    }
+
+    /// In an empty log, stages what a pruned one has before its own lines. Here a cursor is the
+    /// position of a record, and `start` that of the next line to be staged.
+    fn stage_carried(&mut self, _carried: &[LogLine], _start: u64) -> Result<(), StoreError> {
+        Err(StoreError::new("this store cannot take in a pruned log"))
     }
 
     /// A text that changes whenever the store may have been restored, copied or failed over.

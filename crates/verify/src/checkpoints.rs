@@ -1,6 +1,8 @@
 //! Checks that checkpoints match the log, and that endorsed keys signed them.
 
-use handseal_audit::{Checkpoint, Evidence, Finding, InvalidCheckpoint, Tree};
+use std::ops::Range;
+
+use handseal_audit::{Checkpoint, Evidence, Finding, Gap, InvalidCheckpoint, Tree};
 use handseal_core::Digest;
 use handseal_identity::PublicKey;
 
@@ -11,6 +13,8 @@ pub(crate) struct Checkpoints {
     claims: Vec<Claim>,
     unreadable: Option<InvalidCheckpoint>,
     tree: Tree,
+    /// The positions of the records that are all there.
+    own: Range<u64>,
 }
 
 /// The keys that trusted owners have endorsed.
@@ -29,7 +33,7 @@ struct Claim {
 }
 
 impl Checkpoints {
-    pub(crate) fn new(own: Option<&[u8]>, kept: &[Checkpoint]) -> Self {
+    pub(crate) fn new(own: Option<&[u8]>, kept: &[Checkpoint], records: Range<u64>) -> Self {
         let own = own.map(|note| Checkpoint::parse(&String::from_utf8_lossy(note))).transpose();
         let all = own
             .iter()
@@ -42,7 +46,7 @@ impl Checkpoints {
             is_kept,
             root: (checkpoint.size() == 0).then(|| tree.root()),
         });
-        Self { claims: claims.collect(), unreadable: own.err(), tree }
+        Self { claims: claims.collect(), unreadable: own.err(), tree, own: records }
     }
 
     /// The most records that any of them claims to cover.
@@ -52,6 +56,15 @@ impl Checkpoints {
 
     pub(crate) fn push(&mut self, leaf: Digest) {
         self.tree.push(leaf);
+        self.note_root();
+    }
+
+    pub(crate) fn push_gap(&mut self, gap: &Gap) {
+        self.tree.push_gap(gap);
+        self.note_root();
+    }
+
+    fn note_root(&mut self) {
         for claim in
             self.claims.iter_mut().filter(|claim| claim.checkpoint.size() == self.tree.size())
         {
@@ -71,7 +84,7 @@ impl Checkpoints {
         );
         let mut checkpoints = Vec::new();
         for claim in &self.claims {
-            match claim.judge(records, log_keys) {
+            match claim.judge(records, &self.own, log_keys) {
                 Ok(true) => checkpoints.push(claim.checkpoint.size()),
                 Ok(false) => {}
                 Err(finding) => findings.push(finding),
@@ -101,6 +114,8 @@ impl Checkpoints {
                 owners: options.pinned(),
                 checkpoints,
                 records_beyond_checkpoint: beyond,
+                start: self.own.start,
+                end: (self.own.end != u64::MAX).then_some(self.own.end),
             },
             findings,
         )
@@ -131,12 +146,28 @@ pub(crate) fn unendorsed(name: &str, at: u64) -> Finding {
 
 impl Claim {
     /// Fails unless the log extends it. Returns whether it also vouches for the records.
-    fn judge(&self, records: u64, log_keys: &LogKeys) -> Result<bool, Finding> {
+    fn judge(&self, records: u64, own: &Range<u64>, log_keys: &LogKeys) -> Result<bool, Finding> {
         let (Self { checkpoint, is_kept, root }, size) = (self, self.checkpoint.size());
         let name = if *is_kept { "the checkpoint kept elsewhere" } else { "the log's checkpoint" };
         let is_signed_by =
             |keys: &[PublicKey]| keys.iter().any(|key| checkpoint.is_signed_by(*key));
         match root {
+            None if *is_kept && size < own.start => Err(Finding::warn(
+                "checkpoint_unchecked",
+                own.start,
+                format_args!(
+                    "{name} covers {size} records, and the log is pruned up to {}: give the archives from there on too",
+                    own.start
+                ),
+            )),
+            None if *is_kept && size > own.end => Err(Finding::warn(
+                "checkpoint_unchecked",
+                own.end,
+                format_args!(
+                    "{name} covers {size} records, and the archive ends at {}: give the later parts too",
+                    own.end
+                ),
+            )),
             None => Err(Finding::fail(
                 "log_truncated",
                 records,

@@ -38,7 +38,9 @@ impl Events {
                 }
                 fault => finding(at, &fault),
             })?;
-            if !self.seen.insert(short_hash(&format!("{agent}:{}", signed.nonce))) {
+            // With the time, because a nonce is free again once its event has been pruned.
+            if !self.seen.insert(short_hash(&format!("{agent}:{}:{}", signed.nonce, signed.time.0)))
+            {
                 return Err(Finding::fail("duplicate_nonce", at, "this event was already logged"));
             }
             vouch(&agent, signed.public_key)

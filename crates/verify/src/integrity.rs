@@ -17,13 +17,14 @@ impl Chain {
         self.records
     }
 
-    pub(crate) fn push(&mut self, link: &ChainLink) {
+    /// Takes the line that ends before position `end`.
+    pub(crate) fn push(&mut self, link: &ChainLink, end: u64) {
         let broken = self.integrity.push(link).err();
         if self.run.as_ref().map(|(_, cause)| cause) != broken.as_ref() {
             self.end_run();
             self.run = broken.map(|cause| (self.records, cause));
         }
-        self.records += 1;
+        self.records = end;
     }
 
     fn end_run(&mut self) {

@@ -16,6 +16,7 @@
 mod causes;
 mod checkpoints;
 mod comparison;
+mod cuts;
 mod events;
 mod integrity;
 mod keys;
@@ -24,6 +25,7 @@ mod observer;
 mod options;
 mod parsed_line;
 mod partners;
+mod parts;
 mod passes;
 mod payload_search;
 mod proof;

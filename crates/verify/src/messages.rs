@@ -25,6 +25,10 @@ pub(crate) struct Messages {
 }
 
 impl Messages {
+    pub(crate) fn after_gap(has_gap: bool) -> Self {
+        Self { has_gap, ..Self::default() }
+    }
+
     /// Returns whether there is an envelope, and it verifies.
     pub(crate) fn judge(
         &mut self,

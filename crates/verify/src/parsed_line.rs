@@ -9,6 +9,7 @@ use handseal_audit::{
         message::{Contradiction, LoggedMessage},
         partner::PartnerRecord,
         policy::PolicyRecord,
+        prune::{Cut, Prune},
         recovery::Recovery,
         rejections::Rejections,
         undelivered::Undelivered,
@@ -36,6 +37,8 @@ pub(crate) enum Content {
     Policy(Result<PolicyRecord, Malformed>),
     Session(String, Phase, Option<u64>),
     Recovery(Result<Recovery, Malformed>),
+    Prune(Prune),
+    Cut(Box<Cut>),
     Repair,
     Unsupported(String),
     Rejections(Result<Rejections, Malformed>),
@@ -90,6 +93,10 @@ impl Content {
             Self::Policy(policy)
         } else if let Some(recovery) = Recovery::read(&record) {
             Self::Recovery(recovery)
+        } else if let Some(prune) = Prune::read(&record) {
+            Self::Prune(prune)
+        } else if let Some(cut) = Cut::read(&record) {
+            Self::Cut(cut.into())
         } else if record.action == action::REPAIR {
             Self::Repair
         } else if record.action == action::REJECTIONS {

@@ -18,6 +18,7 @@ use crate::{
     Observer, Seen,
     causes::{Causes, is_revocation, revoked_by},
     checkpoints::Checkpoints,
+    cuts::Cuts,
     events::Events,
     integrity::Chain,
     keys::KeysPass,
@@ -25,6 +26,7 @@ use crate::{
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
+    parts::Parts,
     rules::RulesPass,
 };
 
@@ -35,6 +37,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
 pub(crate) struct Passes {
     chain: Chain,
     checkpoints: Checkpoints,
+    cuts: Cuts,
     pub(crate) keys: KeysPass,
     pub(crate) partners: PartnersPass,
     sessions: Completeness,
@@ -57,8 +60,9 @@ pub(crate) struct Passes {
 }
 
 impl Passes {
-    pub(crate) fn new(options: &VerifyOptions, own_checkpoint: Option<&[u8]>) -> Self {
-        let checkpoints = Checkpoints::new(own_checkpoint, &options.kept);
+    pub(crate) fn new(options: &VerifyOptions, parts: &Parts<'_>) -> Self {
+        let checkpoints =
+            Checkpoints::new(parts.end().checkpoint(), &options.kept, parts.records());
         let mut keys = KeysPass::new(options);
         Self {
             vouched_until: checkpoints
@@ -67,11 +71,12 @@ impl Passes {
                 .unwrap_or(u64::MAX),
             chain: Chain::default(),
             checkpoints,
+            cuts: Cuts::new(parts),
             partners: PartnersPass::new(options, &mut keys.trusted),
             keys,
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
-            messages: Messages::default(),
+            messages: Messages::after_gap(parts.records().start > 0),
             events: Events::default(),
             rules: RulesPass::default(),
             revoked: revoked_by(options.known_statements.iter()),
@@ -80,7 +85,7 @@ impl Passes {
             flagged_events: 0,
             clock: Default::default(),
             counted: Rejections::default(),
-            notes: Vec::new(),
+            notes: parts.notes(),
         }
     }
 
@@ -94,7 +99,18 @@ impl Passes {
         observers: &mut [&mut dyn Observer],
     ) {
         let at = self.chain.records();
-        self.chain.push(&link);
+        if let Some(gap) = link.gap().filter(|gap| gap.records().start == at) {
+            self.chain.push(&link, gap.records().end);
+            self.checkpoints.push_gap(gap);
+            return self.cuts.push_gap(&gap.records());
+        }
+        // A copy comes without the records around it, with which it was judged in its archive.
+        let is_copy = !self.cuts.own.contains(&at);
+        let mut no_rules = RulesPass::default();
+        if at > 0 && at == self.cuts.own.start {
+            self.rules.begin_here();
+        }
+        self.chain.push(&link, at + 1);
         self.checkpoints.push(link.hash());
         if at == 0 {
             self.keys.enter_log(link.hash());
@@ -131,7 +147,8 @@ impl Passes {
             Content::Message(message) => {
                 self.keys.pass_signed(message.iter().any(|it| it.envelope().is_some()), time);
                 let keys = self.keys.trusted.current();
-                let mut valid = self.messages.judge(at, time, &message, keys, &mut self.rules);
+                let rules = if is_copy { &mut no_rules } else { &mut self.rules };
+                let mut valid = self.messages.judge(at, time, &message, keys, rules);
                 if let Some(envelope) = message
                     .iter()
                     .find_map(|it| it.envelope().filter(|_| valid && keys.org().is_some()))
@@ -153,6 +170,7 @@ impl Passes {
                 let mut valid = self.handoffs.push(at, &logged, self.keys.at(time));
                 if let Logged::Record(record, _) = &logged {
                     if record.body().step.kind() == Kind::Request
+                        && !is_copy
                         && let Some(cause) = self.rules.request(record.body())
                     {
                         self.handoffs.fail(at, record.id(), "not_allowed", &cause);
@@ -178,6 +196,15 @@ impl Passes {
             Content::Policy(Ok(record)) => {
                 self.chain.findings.extend(self.rules.take((at, time), record, show).err())
             }
+            Content::Session(id, phase, seq) if is_copy => {
+                self.sessions.resume(at, &id, phase, seq.map(i128::from))
+            }
+            Content::Prune(prune) => {
+                self.sessions.prune(prune.records);
+                self.handoffs.prune(prune.records);
+            }
+            Content::Cut(cut) => self.cuts.push(&cut),
+            Content::Recovery(_) if is_copy => {}
             Content::Session(id, phase, seq) => {
                 self.sessions.push(at, &id, phase, seq.map(i128::from))
             }
@@ -250,7 +277,11 @@ impl Passes {
         let others = [self.rules.finish(&mut self.notes), self.events.issues].concat();
         let (evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
-        self.chain.findings.extend(findings);
+        let is_archive = evidence.end.is_some();
+        if is_archive {
+            self.handoffs.goes_on();
+        }
+        self.chain.findings.extend([findings, self.cuts.finish()].concat());
         self.chain
             .findings
             .extend(self.partners.take_given_bundles(&self.keys.trusted, options.now));
@@ -268,6 +299,7 @@ impl Passes {
             notes: self.notes,
             signers: Vec::new(),
         };
+        report.completeness.issues.retain(|it| !(is_archive && it.issue == "missing_session_end"));
         self.causes.mark_old(&mut report);
         self.partners.finish(&self.keys.trusted, &mut report);
         warn_of_silent_partners(options, &mut report);

@@ -140,6 +140,11 @@ impl RulesPass {
         ))
     }
 
+    /// Forgets the changes so far, of which a prune has carried over only some.
+    pub(crate) fn begin_here(&mut self) {
+        (self.unchecked, self.changes) = (Default::default(), self.changes.min(1));
+    }
+
     fn judging(&mut self) -> Option<&InForce> {
         self.unjudged += u64::from(self.in_force.is_none());
         self.in_force.as_ref()

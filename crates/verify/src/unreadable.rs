@@ -1,6 +1,8 @@
 //! Tells evidence that was spoilt on its way from evidence that fails.
 
-use handseal_audit::{Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Report, Severity};
+use handseal_audit::{
+    Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Report, Severity, numbered,
+};
 
 /// A copy that cannot be read. That says nothing of the log, for it or against it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +35,8 @@ impl Unreadable {
     /// An edit that comes before it stays a failure.
     pub fn export(log: &dyn Log, report: &Report) -> Option<Self> {
         let first = report.integrity.issues.iter().find(|it| it.severity == Severity::Fail)?;
-        let line = log.read(0).nth(first.record.try_into().ok()?).and_then(Result::ok);
+        let mut lines = numbered(log.read(0), 0).map_while(Result::ok);
+        let line = lines.find(|(at, _)| at.end > first.record).map(|(_, line)| line);
         if let Some(Err(cause @ (Malformed::Converted | Malformed::Blank))) =
             line.map(|line| Record::parse(&line.bytes).map(drop))
         {

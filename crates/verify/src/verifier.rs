@@ -1,6 +1,6 @@
 //! Reads a log as a stream, and gives each record to the passes.
 
-use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn};
+use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn, numbered};
 use handseal_core::{OrgName, Timestamp};
 use handseal_identity::{Bundle, Keyring, Owners, PublicKey, Statement};
 #[cfg(feature = "parallel")]
@@ -10,6 +10,7 @@ use crate::{
     Observer,
     options::{GivenPartners, VerifyOptions},
     parsed_line::ParsedLine,
+    parts::Parts,
     passes::Passes,
 };
 
@@ -105,9 +106,16 @@ impl<'a> Verifier<'a> {
     ///
     /// The log is read once, unless it holds a statement that bears on earlier records and was not
     /// known beforehand.
-    pub fn verify(mut self, log: &dyn Log) -> Result<Report, StoreError> {
+    pub fn verify(self, log: &dyn Log) -> Result<Report, StoreError> {
+        self.verify_parts(&[log])
+    }
+
+    /// Verifies archives, with or without the log that they were pruned from, as one log. They may
+    /// come in any order.
+    pub fn verify_parts(mut self, parts: &[&dyn Log]) -> Result<Report, StoreError> {
+        let parts = Parts::new(parts)?;
         loop {
-            let (passes, torn_bytes) = self.read(log)?;
+            let (passes, torn_bytes) = self.read(&parts)?;
             let late = passes.keys.late_statements(&self.options);
             let bundles = passes.partners.late_bundles();
             if late.is_empty() && bundles.is_empty() {
@@ -119,15 +127,16 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    fn read(&mut self, log: &dyn Log) -> Result<(Passes, u64), StoreError> {
+    fn read(&mut self, parts: &Parts<'_>) -> Result<(Passes, u64), StoreError> {
         let (mut passes, key, mut zeroed) =
-            (Passes::new(&self.options, log.checkpoint()), self.options.chain_key.as_ref(), None);
-        let whole = (0..).zip(log.read(0)).take_while(|(at, line)| {
-            zeroed =
-                line.as_ref().ok().filter(|line| is_torn(log, *at, line)).map(|line| line.cursor);
+            (Passes::new(&self.options, parts), self.options.chain_key.as_ref(), None);
+        let log = parts.end();
+        let whole = numbered(parts.lines(), 0).take_while(|line| {
+            let torn = line.as_ref().ok().filter(|(at, line)| is_torn(log, at.start, line));
+            zeroed = torn.map(|(_, line)| line.cursor);
             zeroed.is_none()
         });
-        let mut lines = whole.map(|(_, line)| line);
+        let mut lines = whole.map(|line| line.map(|(_, line)| line));
         // A log opens with its keys. Knowing them keeps the first signatures off the serial path.
         for line in lines.by_ref().take(OPENING_LINES) {
             passes.judge(

@@ -29,6 +29,10 @@ pub const RECOVER: &str = "log.recover";
 pub const RESTORE: &str = "log.restore";
 /// The log names the database instance that holds it.
 pub const STORE: &str = "log.store";
+/// The records up to some point are about to be taken out.
+pub const PRUNE: &str = "log.prune";
+/// Says exactly which records a prune has left in the log, and which it has put in an archive.
+pub const CUT: &str = "log.cut";
 /// An unfinished write was set aside.
 pub const REPAIR: &str = "log.repair";
 /// Rejections that were counted, and have no records of their own.
@@ -78,6 +82,8 @@ pub fn is_unknown(name: &str) -> bool {
         RECOVER,
         RESTORE,
         STORE,
+        PRUNE,
+        CUT,
         REPAIR,
         REJECTIONS,
         UNDELIVERED,

@@ -5,7 +5,7 @@ use std::path::Path;
 use handseal_handoff::HandoffId;
 use handseal_ledger::{Evidence, KeySource};
 
-use crate::{Checkpoint, Error, Finding, Home, LedgerError, Report, Verifier};
+use crate::{Checkpoint, Error, Finding, Home, LedgerError, Pruned, Report, Timestamp, Verifier};
 
 impl Home {
     /// Verifies the log against the chain key and the pinned owners. Changes nothing.
@@ -65,6 +65,13 @@ impl Home {
     /// public key. It shows the registry, and no other message or handoff.
     pub fn prove(&self, id: &HandoffId) -> Result<String, Error> {
         self.with_log_key(|evidence| evidence.prove(id))
+    }
+
+    /// Takes the records before `before` out of the log, while writers run. They go into the folder
+    /// `archive`, which is new or empty; with none they are discarded. If it is interrupted, call it
+    /// again.
+    pub fn prune(&self, before: Timestamp, archive: Option<&Path>) -> Result<Pruned, Error> {
+        self.with_log_key(|evidence| evidence.prune(before, archive))
     }
 
     /// A home that `init` did not make has no endorsed log key until it needs one.

@@ -128,6 +128,8 @@ pub(crate) struct Found {
     pub(crate) handoff: Handoff,
     /// Where its request stands.
     cursor: u64,
+    /// The position of its last record.
+    pub(crate) last: u64,
 }
 
 /// The handoff, marked if it rests on a key that `keys` has revoked.
@@ -185,8 +187,11 @@ fn revoked_ancestor(
 fn read(lookup: &mut Lookup<'_>, id: &HandoffId) -> Result<Option<Found>, Error> {
     let lines = lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?;
     let mut records = lines.iter().filter_map(|line| Some((record_in(line)?, line.cursor)));
-    let opened = records
-        .find_map(|(record, cursor)| Some(Found { handoff: Handoff::open(record).ok()?, cursor }));
+    let last = lines.last().and_then(|line| handseal_audit::Record::parse(&line.bytes).ok());
+    let last = last.map_or(0, |last| last.seq);
+    let opened = records.find_map(|(record, cursor)| {
+        Some(Found { handoff: Handoff::open(record).ok()?, cursor, last })
+    });
     Ok(opened.map(|mut found| {
         for (record, _) in records {
             let _ = found.handoff.push(record);

@@ -36,31 +36,47 @@ impl Lookup<'_> {
     fn subtree(
         &self,
         subtree: Subtree,
-        blocks: &mut HashMap<u64, Vec<Digest>>,
+        blocks: &mut HashMap<u64, Vec<(Subtree, Digest)>>,
     ) -> Result<Option<Digest>, Error> {
         if subtree.level >= BLOCK_LEVEL {
             return Ok(self.node(subtree.level, subtree.index).map(|(hash, _)| hash));
         }
-        let first = subtree.leaves().start;
-        let leaves = match blocks.entry(first / BLOCK_RECORDS) {
+        let leaves = subtree.leaves();
+        let pieces = match blocks.entry(leaves.start / BLOCK_RECORDS * BLOCK_RECORDS) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let before =
-                    new.key().checked_sub(1).and_then(|before| self.node(BLOCK_LEVEL, before));
-                let lines = self
-                    .log
-                    .read(before.map_or(0, |(_, cursor)| cursor))
-                    .skip(usize::from(before.is_some()));
-                new.insert(
-                    lines
-                        .take(BLOCK_RECORDS as usize)
-                        .map(|line| Ok(leaf_hash(&line?.bytes)))
-                        .collect::<Result<_, Error>>()?,
-                )
+                let pieces = self.block(*new.key())?;
+                new.insert(pieces)
             }
         };
-        let leaves = leaves.iter().skip((first % BLOCK_RECORDS) as usize).take(1 << subtree.level);
-        Ok(Some(leaves.copied().collect::<Tree>().root()))
+        let mut tree = Tree::default();
+        for (piece, hash) in
+            pieces.iter().filter(|(piece, _)| leaves.contains(&piece.leaves().start))
+        {
+            tree.push_subtree(piece.level, *hash, |_, _| {});
+        }
+        Ok((tree.size() == 1 << subtree.level).then(|| tree.root()))
+    }
+
+    /// The leaves of the block that starts at `first`, and the subtrees that stand for pruned ones.
+    fn block(&self, first: u64) -> Result<Vec<(Subtree, Digest)>, Error> {
+        // Reading starts at the line that ends the largest subtree before the block.
+        let (cursor, mut at) = match Subtree::covering(0..first).last() {
+            Some(before) => match self.node(before.level, before.index) {
+                Some((_, cursor)) => (cursor, first - 1),
+                None => return Ok(Vec::new()),
+            },
+            None => (0, 0),
+        };
+        let mut pieces = Vec::new();
+        for line in self.log.read(cursor) {
+            pieces.extend(line?.subtrees(at));
+            at = pieces.last().map_or(at, |(last, _)| last.leaves().end);
+            if at >= first + BLOCK_RECORDS {
+                break;
+            }
+        }
+        Ok(pieces)
     }
 
     fn node(&self, level: u32, index: u64) -> Option<(Digest, u64)> {
