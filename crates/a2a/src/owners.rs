@@ -90,13 +90,7 @@ impl Owners {
 
     /// A message is stale long before a prune, so only tasks and contexts need their claims for good.
     fn claim_until_pruned(&self, facts: &[&str], contender: &str) -> Result<String> {
-        let claimed = self
-            .party
-            .home()?
-            .checker()
-            .events()
-            .claim_until_pruned(&self.action(facts), contender);
-        Ok(claimed.map_err(handseal::Error::from)?)
+        Ok(self.party.home()?.claim_until_pruned(&self.action(facts), contender)?)
     }
 
     fn holder(&self, facts: &[&str]) -> Result<Option<String>> {

@@ -34,7 +34,9 @@ mod verify;
 
 pub use config::{Config, InvalidConfig};
 pub use error::Error;
-pub use handseal_audit::{ChainKey, Checkpoint, Finding, Outcome, Report, Severity, Vouched};
+pub use handseal_audit::{
+    ChainKey, Checkpoint, Finding, Outcome, RecordSet, Report, Severity, Standing, Vouched,
+};
 pub use handseal_core::{
     AgentId, Clock, Code, Digest, ManualClock, OrgName, SessionKey, Sessions, SystemClock,
     Timestamp,
@@ -58,7 +60,8 @@ pub use handseal_signers::{
 };
 pub use handseal_store as store;
 pub use handseal_verify::{
-    Observer, PayloadMatch, PayloadMatches, PayloadSearch, Seen, Unreadable, Verifier,
+    InvalidPartnerKey, Observer, PartnerKey, PayloadMatch, PayloadMatches, PayloadSearch, Seen,
+    Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,
@@ -78,7 +81,7 @@ pub use home::{
     signers::SignerStatus,
 };
 pub use location::Location;
-pub use verify::{verify_path, verify_proofs};
+pub use verify::{verify_path, verify_paths, verify_proofs};
 
 /// The less common parts of a request and its verdict.
 pub mod gateway {

@@ -17,6 +17,8 @@ pub(crate) struct Parts<'a> {
 
 struct Part<'a> {
     log: &'a dyn Log,
+    /// It names the log.
+    first_line: Option<Vec<u8>>,
     /// Its lines before its own, and after them, each with its first position.
     carried: Vec<(u64, LogLine)>,
     later: Vec<LogLine>,
@@ -24,18 +26,19 @@ struct Part<'a> {
 }
 
 impl<'a> Parts<'a> {
-    /// An error means that they could not be read, or are not the parts of one log.
+    /// An error means that they could not be read, or overlap.
     pub(crate) fn new(logs: &[&'a dyn Log]) -> Result<Self, StoreError> {
         let mut parts = logs.iter().map(|log| Part::new(*log)).collect::<Result<Vec<_>, _>>()?;
-        parts.sort_by_key(|part| part.shape.start);
-        let first_lines =
-            logs.iter().map(|log| Ok(log.read(0).next().transpose()?.map(|line| line.bytes)));
-        if first_lines.collect::<Result<HashSet<_>, StoreError>>()?.len() != 1 {
-            return Err(StoreError::new(
-                "these are not the parts of one log, since their first records differ: verify each alone",
-            ));
-        }
-        let (mut findings, mut first) = (Vec::new(), 0);
+        parts.sort_by_key(|part| part.shape.end.unwrap_or(u64::MAX));
+        let last = parts.last().ok_or_else(|| StoreError::new("no part of a log was given"))?;
+        let name = last.first_line.clone();
+        let foreign = |Part { shape, .. }| {
+            let what = "the part that starts here has another first record than the last part, so it was not verified: it is of another log, or one of the two was changed or lacks a file";
+            Finding::fail("chain_broken", shape.start, what)
+        };
+        let mut findings =
+            Vec::from_iter(parts.extract_if(.., |part| part.first_line != name).map(foreign));
+        let mut first = 0;
         for (at, pair) in parts.windows(2).enumerate() {
             let (Shape { start, end, .. }, next) = (pair[0].shape, pair[1].shape.start);
             match end.filter(|end| *end <= next) {
@@ -104,7 +107,7 @@ impl<'a> Parts<'a> {
     }
 
     fn last(&self) -> &Part<'a> {
-        self.parts.last().expect("a first record was found in at least one part")
+        self.parts.last().expect("`new` keeps the last part")
     }
 
     pub(crate) fn lines(&self) -> Lines<'a> {
@@ -149,7 +152,8 @@ impl<'a> Part<'a> {
         };
         let end = is_archive.then(|| later.first().and_then(position).unwrap_or(start));
         let shape = Shape::new(start, end, carried.iter().map(|(_, line)| line).chain(&later));
-        Ok(Self { log, carried, later, shape })
+        let first_line = log.read(0).next().transpose()?.map(|line| line.bytes);
+        Ok(Self { log, first_line, carried, later, shape })
     }
 }
 
@@ -178,8 +182,9 @@ fn recompute(parts: &[Part<'_>]) -> Result<Vec<Finding>, StoreError> {
             findings.push(mismatch(format!("what was carried over at record {cut} does not match the records before it: one of the two was changed")));
         }
         let note = archive.log.checkpoint().map(String::from_utf8_lossy);
-        let root = note.and_then(|note| Checkpoint::parse(&note).ok()).map(|it| it.root());
-        if root != Some(grown(tree.clone(), &archive.later).root()) {
+        let signed = note.and_then(|note| Checkpoint::parse(&note).ok());
+        let whole = grown(tree.clone(), &archive.later);
+        if signed.map(|it| (it.size(), it.root())) != Some((whole.size(), whole.root())) {
             findings.push(mismatch(format!(
                 "the archive that ends before record {cut} does not match its own checkpoint"
             )));

@@ -1,6 +1,8 @@
 //! Reads a log as a stream, and gives each record to the passes.
 
-use handseal_audit::{ChainKey, Checkpoint, Log, LogLine, Report, StoreError, is_torn, numbered};
+use handseal_audit::{
+    ChainKey, Checkpoint, Log, LogLine, RecordSet, Report, StoreError, is_torn, numbered,
+};
 use handseal_core::{OrgName, Timestamp};
 use handseal_identity::{Bundle, Keyring, Owners, PublicKey, Statement};
 #[cfg(feature = "parallel")]
@@ -38,6 +40,7 @@ impl<'a> Verifier<'a> {
             are_pinned: true,
             chain_key: None,
             known_statements: Vec::new(),
+            unvouched: RecordSet::default(),
             kept: Vec::new(),
             new_since: None,
             now,
@@ -105,7 +108,7 @@ impl<'a> Verifier<'a> {
     /// Verifies a log. An error means that it could not be read.
     ///
     /// The log is read once, unless it holds a statement that bears on earlier records and was not
-    /// known beforehand.
+    /// known beforehand, or turns out to have records that nothing vouches for.
     pub fn verify(self, log: &dyn Log) -> Result<Report, StoreError> {
         self.verify_parts(&[log])
     }
@@ -119,7 +122,10 @@ impl<'a> Verifier<'a> {
             let late = passes.keys.late_statements(&self.options);
             let bundles = passes.partners.late_bundles();
             if late.is_empty() && bundles.is_empty() {
-                return Ok(passes.finish(&self.options, torn_bytes));
+                match passes.late_doubts(&self.options) {
+                    Some(unvouched) => self.options.unvouched = unvouched,
+                    None => return Ok(passes.finish(&self.options, torn_bytes)),
+                }
             }
             self.options.known_statements.extend(late);
             self.options.partners.later.extend(bundles);

@@ -35,7 +35,7 @@ impl Report {
         self.check_destination()
             .with_context(|| format!("cannot write the report to {}", self.out.display()))?;
         let mut data = ReportData::default();
-        let verified = self.evidence.verify(location, None, Some(&mut data))?;
+        let verified = self.evidence.verify(location, Some(&mut data))?;
         let source = match (&verified, self.evidence.path()) {
             (Verified::AirTrust(_), _) => Source::AirTrust,
             (_, Some(path)) if path.is_dir() => Source::Export,
@@ -57,8 +57,11 @@ impl Report {
         );
         let Ok(existing) = out.symlink_metadata() else { return Ok(()) };
         ensure!(existing.is_file(), "it is not a plain file");
-        let verified = self.evidence.path().and_then(|path| fs::canonicalize(path).ok());
-        ensure!(verified != Some(out.canonicalize()?), "it is the evidence itself");
+        let (real, mut inputs) = (out.canonicalize()?, self.evidence.inputs());
+        ensure!(
+            !inputs.any(|input| fs::canonicalize(input).is_ok_and(|input| real.starts_with(input))),
+            "it is the evidence itself, or a file that it is checked with: choose another name"
+        );
         ensure!(
             self.force || is_report(&out)?,
             "it exists and is not an earlier report: choose another name, or give --force"
