@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use handseal_core::{Digest, OrgName};
 
 use crate::{
-    Phase, Record,
+    Outcome, Phase, Record,
     records::{
         action, claim::Claim, keys::KeyEvent, partner::Part, policy::PolicyRecord,
         recovery::Recovery,
@@ -43,8 +43,9 @@ impl Carry {
         let is_claim = record.identity.is_none()
             && action::reserved_prefix(&record.action).is_none()
             && record.detail().is_ok_and(|claim: Claim| !claim.until_pruned);
+        let is_witness = record.action == action::WITNESS && record.outcome == Outcome::Ok;
         // The first record names the log.
-        if at == 0 || is_claim || KeyEvent::is_action(&record.action) {
+        if at == 0 || is_claim || is_witness || KeyEvent::is_action(&record.action) {
             self.lasting.push(at);
         }
         match Part::read(record) {

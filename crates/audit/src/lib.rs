@@ -23,6 +23,7 @@ mod carry;
 mod chain;
 mod checkpoint;
 mod completeness;
+mod earlier;
 mod finding;
 mod gap;
 mod integrity;
@@ -33,11 +34,14 @@ mod record_set;
 pub mod records;
 mod report;
 pub mod tree;
+mod witness;
+mod witnessed;
 
 pub use carry::{Carry, KNOWN_RULES};
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
+pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
 pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};
@@ -50,3 +54,8 @@ pub use report::{
     Standing, Vouched,
 };
 pub use tree::Tree;
+pub use witness::{
+    FalseCosignature, InvalidWitnessKey, MAX_WITNESSES, WITNESS_CLOCK_TOLERANCE, WitnessKey,
+    log_vkey,
+};
+pub use witnessed::{Cosigner, Existed, Timeline, Witnessed};

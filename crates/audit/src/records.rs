@@ -11,6 +11,7 @@ pub mod prune;
 pub mod recovery;
 pub mod rejections;
 pub mod undelivered;
+pub mod witness;
 
 use crate::Record;
 

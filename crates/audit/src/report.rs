@@ -6,7 +6,7 @@ use handseal_core::AgentId;
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
-use crate::{Finding, RecordSet, Severity};
+use crate::{Finding, RecordSet, Severity, Witnessed};
 
 /// What a verifier found. It serialises as `handseal verify --json` prints it.
 ///
@@ -31,6 +31,9 @@ pub struct Report {
     /// Who vouched for each signer. It is empty unless the evidence is of a named organisation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub signers: Vec<Vouched>,
+    /// What the witnesses have cosigned, if the verifier was given any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub witnesses: Option<Witnessed>,
     /// The size of an earlier checkpoint. Findings that held then are [old](Finding::old).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_since: Option<u64>,
@@ -94,11 +97,11 @@ impl Report {
         self.evidence.as_ref().map_or(self.integrity.valid, |it| !it.unvouched.contains(record))
     }
 
-    /// How a pass after integrity stands with these findings. While any record is unvouched, none
-    /// has passed: that record may have been one of its own.
+    /// How a pass after integrity stands with these findings. While a record is unvouched or
+    /// integrity fails, none has passed: what was changed or taken out may have been its own.
     pub fn standing(&self, findings: &[Finding]) -> Standing {
         match Standing::of(findings) {
-            standing if self.vouches_for_all() => standing,
+            standing if self.integrity.valid && self.vouches_for_all() => standing,
             standing => standing.max(Standing::Unvouched),
         }
     }
@@ -123,7 +126,7 @@ pub enum Standing {
     Old,
     /// It has a warning.
     Warned,
-    /// It has no failure, but nothing vouches for some records.
+    /// It has no failure, but some records are in doubt or missing.
     Unvouched,
     /// It has a failure.
     Failed,

@@ -24,6 +24,7 @@ mod sign;
 mod spawn;
 mod store;
 mod verify;
+mod witnesses;
 
 use clap::CommandFactory;
 
@@ -80,6 +81,8 @@ pub(crate) enum Command {
     Export(evidence::Export),
     Prove(evidence::Prove),
     Prune(prune::Prune),
+    #[command(subcommand)]
+    Witnesses(witnesses::Witnesses),
     Recover(evidence::Recover),
     #[command(subcommand)]
     Store(store::Store),
@@ -114,6 +117,7 @@ impl Command {
             Self::Export(export) => export.run(location),
             Self::Prove(prove) => prove.run(location),
             Self::Prune(prune) => prune.run(location),
+            Self::Witnesses(witnesses) => witnesses.run(location),
             Self::Recover(recover) => recover.run(location),
             Self::Store(store) => store.run(location),
             Self::Completions(completions) => completions.run(Cli::command()),

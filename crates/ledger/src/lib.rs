@@ -37,6 +37,7 @@ mod recovery;
 mod summary;
 mod tail;
 mod watermark;
+mod witnesses;
 mod writer;
 
 pub use checker::{Checker, output::VerdictOutput};
@@ -51,6 +52,10 @@ pub use keys::{
 pub use partners::{Imported, Partners, logged::LoggedPartners};
 pub use prune::Pruned;
 pub use tail::{Filter, Tail};
+pub use witnesses::{
+    transport::WitnessTransport,
+    witness::{Witness, WitnessProblem},
+};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]
 pub use {

@@ -56,6 +56,13 @@ impl Evidence {
         if plan.records.is_empty() {
             return Ok(plan.outcome(&plan.carried));
         }
+        // A witness takes a new checkpoint only with a proof from the last that it cosigned.
+        if let Some(behind) =
+            self.witnesses()?.into_iter().find(|it| it.size < Some(plan.records.end))
+        {
+            let (cosigned, records) = (behind.size.unwrap_or(0), plan.records.end);
+            return Err(Error::WitnessBehind { name: behind.name, cosigned, records });
+        }
         let open = |folder| {
             Archive::open(folder, &*ledger.store)?.ok_or_else(|| Error::NotEmpty(folder.into()))
         };
@@ -71,6 +78,7 @@ impl Evidence {
         let carried = select::carried(&*log, &key, prune, announced)?;
         let (checkpoint, later) =
             self.record_cut(&*log, &key, &plan, &carried, archive.is_some())?;
+        let checkpoint = self.cosigned(checkpoint);
         if let Some((copy, folder)) = copy.as_ref().zip(archive) {
             copy.finish(&later, &checkpoint)?;
             LogSummary::default().caught_up(&*FileStore::exported(folder).snapshot()?, &key)?;

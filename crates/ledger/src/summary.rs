@@ -11,6 +11,7 @@ use handseal_audit::{
         policy::{PolicyRecord, Rules},
         prune::Prune,
         recovery::{Recovery, StoreInstance},
+        witness::WitnessRecord,
     },
 };
 use handseal_core::{Digest, Timestamp};
@@ -21,6 +22,7 @@ use crate::{
     Error, cache,
     partners::logged::{PartnerLog, Place},
     position::Position,
+    witnesses::logged::WitnessLog,
 };
 
 const CACHE_FILE: &str = "cache/head.json";
@@ -58,6 +60,8 @@ pub(crate) struct LogSummary {
     /// What follows from all prunes so far.
     #[serde(default)]
     pub(crate) pruned: Prune,
+    #[serde(default, skip_serializing_if = "WitnessLog::is_empty")]
+    pub(crate) witnesses: Arc<WitnessLog>,
 }
 
 impl LogSummary {
@@ -144,6 +148,8 @@ impl LogSummary {
             self.instance = Some(instance.into());
         } else if let Some(Ok(PolicyRecord::InForce(rules, _))) = PolicyRecord::read(record) {
             self.put_in_force(&rules);
+        } else if let Some(Ok(event)) = WitnessRecord::read(record) {
+            Arc::make_mut(&mut self.witnesses).take(record.seq, record.time, event);
         }
     }
 }

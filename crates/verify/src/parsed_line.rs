@@ -14,6 +14,7 @@ use handseal_audit::{
         rejections::Rejections,
         undelivered::Undelivered,
         unsupported,
+        witness::{WitnessEvent, WitnessRecord},
     },
 };
 use handseal_core::Timestamp;
@@ -43,6 +44,7 @@ pub(crate) enum Content {
     Unsupported(String),
     Rejections(Result<Rejections, Malformed>),
     Undelivered(Result<Undelivered, Malformed>),
+    Witness(Result<Box<WitnessEvent>, Malformed>),
     Alert(Box<Alert>),
     Other,
 }
@@ -97,6 +99,8 @@ impl Content {
             Self::Prune(prune)
         } else if let Some(cut) = Cut::read(&record) {
             Self::Cut(cut.into())
+        } else if let Some(event) = WitnessRecord::read(&record) {
+            Self::Witness(event.map(Box::new))
         } else if record.action == action::REPAIR {
             Self::Repair
         } else if record.action == action::REJECTIONS {

@@ -1,6 +1,7 @@
 //! `handseal verify`: prints what each pass found.
 
 mod payload;
+mod witnesses;
 
 use std::{collections::BTreeMap, io, path::PathBuf};
 
@@ -169,6 +170,7 @@ fn describe(passes: &[Pass<'_>], report: &Report, worst: Option<Severity>) -> io
         };
         say!("{:<13} {}: owner {owner}, {source}", "signers", agents.join(", "))?;
     }
+    report.witnesses.iter().try_for_each(witnesses::describe)?;
     if let Some(unvouched) = report.evidence.as_ref().map(|evidence| &evidence.unvouched)
         && !unvouched.is_empty()
     {
