@@ -167,6 +167,12 @@ pub struct Evidence {
     pub checkpoints: Vec<u64>,
     /// How many records no valid checkpoint covers.
     pub records_beyond_checkpoint: u64,
+    /// The position of its first own record. It is 0 unless earlier ones were pruned, and then
+    /// what was carried over from those is complete only on the keeper's word.
+    pub start: u64,
+    /// If it ends with an archive, the position after that archive's last own record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<u64>,
     /// The records that neither a valid checkpoint nor their MAC vouches for. Links that hold clear
     /// no record, since anybody can repair those. None of these counts as valid in any pass.
     #[serde(skip_serializing_if = "RecordSet::is_empty")]

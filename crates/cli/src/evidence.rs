@@ -14,13 +14,17 @@ use crate::{Location, input, output};
 
 /// What to verify, if not this home's log.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("given").multiple(true))]
 pub(crate) struct Evidence {
     /// Trust this owner's public key, and verify PATH with no home and no secret. Can repeat
-    #[arg(long, value_name = "KEY", requires = "path", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
+    #[arg(long, value_name = "KEY", requires = "given", allow_hyphen_values = true, value_parser = PublicKey::from_pasted)]
     owner: Vec<PublicKey>,
-    /// A folder that `export` wrote, or a file that `prove` printed
-    #[arg(index = 1, requires = "owner")]
-    path: Option<PathBuf>,
+    /// An export and its archives, or some of those; or a proof, with the other side's to compare
+    #[arg(requires = "owner", group = "given")]
+    path: Vec<PathBuf>,
+    /// A folder that `prune` wrote, to verify as the start of the log. Can repeat
+    #[arg(long, value_name = "DIR", num_args = 1.., group = "given")]
+    archive: Vec<PathBuf>,
     /// Fail whatever claims to be this organisation's, and does not lead to this owner's key. Can repeat
     #[arg(long, value_name = "NAME=KEY")]
     partner: Vec<PartnerKey>,
@@ -43,7 +47,7 @@ pub(crate) struct Evidence {
     #[arg(long, value_name = "ORIGIN")]
     origin: Vec<String>,
     /// Verify an air-trust store, read-only
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "path", "partner", "bundle", "checkpoint", "new_since", "witness", "origin"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["owner", "given", "partner", "bundle", "checkpoint", "new_since", "witness", "origin"])]
     db: Option<PathBuf>,
     /// Its chain key [default: AIR_TRUST_KEY, else ~/.air-trust/signing.key]
     #[arg(long, value_name = "TEXT", requires = "db", allow_hyphen_values = true)]
@@ -75,39 +79,41 @@ impl Verified {
 impl Evidence {
     /// The export, proof or air-trust store. `None` for a home.
     pub(crate) fn path(&self) -> Option<&Path> {
-        self.db.as_deref().or(self.path.as_deref())
+        let archive = self.archive.first().filter(|_| !self.owner.is_empty());
+        self.db.as_ref().or(self.path.first()).or(archive).map(PathBuf::as_path)
     }
 
     /// Every file and folder that the options name.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
-        let Self { path, bundle, checkpoint, new_since, db, key_file, keys, .. } = self;
+        let Self { path, archive, bundle, checkpoint, new_since, db, key_file, keys, .. } = self;
         path.iter()
+            .chain(archive)
             .chain(bundle)
             .chain(checkpoint)
             .chain([new_since, db, key_file, keys].into_iter().flatten())
     }
 
-    /// An air-trust store shows `observer` nothing. `other` is a second proof.
+    /// An air-trust store shows `observer` nothing.
     pub(crate) fn verify(
         &self,
         location: &Location,
-        other: Option<&Path>,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Verified> {
-        match (&self.db, &self.path) {
+        match (&self.db, self.path()) {
             (Some(db), _) => self.air_trust(db),
-            (_, Some(path)) => {
+            (_, Some(_)) => {
                 let verifier =
                     Verifier::new(self.owner.iter().copied().collect(), SystemClock.now());
                 let verifier = self.configure(verifier, observer)?;
-                Ok(Verified::Ours(match other {
-                    Some(other) => handseal::verify_proofs(verifier, [path, other])?,
-                    None => handseal::verify_path(verifier, path)?,
-                }))
+                Ok(Verified::Ours(handseal::verify_paths(
+                    verifier,
+                    &[&self.path[..], &self.archive].concat(),
+                )?))
             }
             (None, None) => {
                 let home = location.open_to_read()?;
-                Ok(Verified::Ours(home.verify_with(self.configure(home.verifier()?, observer)?)?))
+                let verifier = self.configure(home.verifier()?, observer)?;
+                Ok(Verified::Ours(home.verify_with_archives(verifier, &self.archive)?))
             }
         }
     }

@@ -21,13 +21,14 @@ impl Chain {
         self.records
     }
 
-    pub(crate) fn push(&mut self, link: &ChainLink) {
+    /// Takes the line that ends before position `end`.
+    pub(crate) fn push(&mut self, link: &ChainLink, end: u64) {
         let broken = self.integrity.push(link).err();
         if self.run.as_ref().map(|(_, cause)| cause) != broken.as_ref() {
             self.end_run();
             self.run = broken.map(|cause| (self.records, cause));
         }
-        self.records += 1;
+        self.records = end;
     }
 
     /// The lines that break the chain, and both ends of each link that does not hold.

@@ -16,6 +16,7 @@
 mod causes;
 mod checkpoints;
 mod comparison;
+mod cuts;
 mod earlier;
 mod events;
 mod input;
@@ -27,6 +28,7 @@ mod options;
 mod parsed_line;
 mod partner_key;
 mod partners;
+mod parts;
 mod passes;
 mod payload_search;
 mod proof;

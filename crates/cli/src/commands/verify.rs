@@ -33,9 +33,6 @@ pub(crate) struct Verify {
     context: Option<PathBuf>,
     #[command(flatten)]
     evidence: Evidence,
-    /// The other side's proof of the same handoff, to say whether the two agree
-    #[arg(index = 2, value_name = "OTHER_PROOF")]
-    other: Option<PathBuf>,
 }
 
 impl Verify {
@@ -45,11 +42,7 @@ impl Verify {
             .as_deref()
             .map(|file| payload::read(file, self.context.as_deref()))
             .transpose()?;
-        let verified = self.evidence.verify(
-            location,
-            self.other.as_deref(),
-            search.as_mut().map(|search| search as _),
-        )?;
+        let verified = self.evidence.verify(location, search.as_mut().map(|search| search as _))?;
         let found = search.map(PayloadSearch::finish);
         let report = verified.report();
         let Report { integrity, completeness, handoffs, messages, .. } = report;
