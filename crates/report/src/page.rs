@@ -2,7 +2,7 @@
 
 use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::{MessagesPass, Report, Severity, Standing, Vouched};
+use handseal_audit::{Evidence, MessagesPass, Report, Severity, Standing, Vouched};
 use handseal_core::Timestamp;
 use handseal_identity::{PublicKey, sha256};
 
@@ -115,7 +115,11 @@ impl<'a> Page<'a> {
 
     /// The verdict, in a few words.
     pub fn headline(&self) -> String {
-        let subject = if self.source == Source::Proof { "proof" } else { "log" };
+        let subject = match self.source {
+            Source::Proof => "proof",
+            _ if self.is_archive() => "archive",
+            _ => "log",
+        };
         let verdict = match self.severity {
             Some(Severity::Fail) => "fails verification",
             _ if self.report.is_unpinned() => "is consistent, but not shown to be authentic",
@@ -189,6 +193,21 @@ impl<'a> Page<'a> {
     /// A proof says nothing of the log's rejections, unless its record is one.
     fn has_refusals(&self) -> bool {
         self.source != Source::Proof || self.refusals.total + self.flagged.total > 0
+    }
+
+    fn is_archive(&self) -> bool {
+        self.report.evidence.as_ref().is_some_and(|evidence| evidence.end.is_some())
+    }
+
+    /// How many records were read, leaving out those that were pruned or only carried over.
+    fn extent(&self) -> String {
+        let records = self.report.integrity.records;
+        let own =
+            |evidence: &Evidence| evidence.end.unwrap_or(records).saturating_sub(evidence.start);
+        match self.report.evidence.as_ref().map_or(records, own) {
+            all if all == records => counted(&all, "record"),
+            own => format!("{} of the log's {}", Count::of(&own), counted(&records, "record")),
+        }
     }
 
     fn unvouched(&self) -> Option<Records> {

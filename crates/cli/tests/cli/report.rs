@@ -257,3 +257,21 @@ fn the_page_of_one_records_proof_says_what_that_record_is() {
         assert!(![&*what, shown, ">Passed<"].iter().any(|claim| changed.contains(claim)));
     }
 }
+
+#[test]
+fn the_page_says_which_part_of_a_pruned_log_it_covers() {
+    let site = Site::new();
+    let mut report = handseal::Home::open(site.path("home")).unwrap().verify().unwrap();
+    report.integrity.records = 900;
+    let mut page = |start, end| {
+        let evidence = report.evidence.as_mut().unwrap();
+        (evidence.start, evidence.end) = (start, end);
+        Page::new(&report, Source::Export, ReportData::default(), handseal::Timestamp(0))
+            .to_string()
+    };
+    let (first, last, on_trust) =
+        (page(0, Some(300)), page(600, None), "is the keeper's word,</b>");
+    says(&first, &["<h1>This archive passes", "An archive of records 0 to 299", "300 of the log"]);
+    says(&last, &["<h1>This log passes", "starts at record 600", "300 of the log", on_trust]);
+    assert!(!first.contains(on_trust) && !page(0, None).contains("<dt>Extent"));
+}
