@@ -33,15 +33,15 @@ fn archives_verify_alone_and_with_the_log() {
     assert!(running.ask(&site.hello()).contains("\"verified\":true"));
     site.run("prune --before 25d --archive a")
         .exits(0)
-        .prints("Moved 6 records")
-        .prints("starts at record 6");
+        .prints("Moved 5 records")
+        .prints("starts at record 5");
     let pruned: Value =
         site.run("prune --before 15d --archive b --json").exits(0).out.parse().unwrap();
-    assert_eq!([&pruned["records"], &pruned["start"]], [1, 7]);
+    assert_eq!([&pruned["records"], &pruned["start"]], [1, 6]);
     site.run("prune --before 15d --archive c").exits(0).prints("nothing was changed");
     assert!(!site.path("c").exists() && running.ask(&site.hello()).contains("\"verified\":true"));
 
-    site.run("verify").exits(0).prints("starts at record 7").prints("3 of 3 valid");
+    site.run("verify").exits(0).prints("starts at record 6").prints("3 of 3 valid");
     site.run("verify --archive a --archive b").exits(0).prints("5 of 5 valid");
     site.run("verify --archive a").exits(1).prints("archive_missing");
     site.run("verify --archive nowhere").exits(3).warns("nowhere");
@@ -60,6 +60,6 @@ fn it_must_be_told_where_the_records_go_and_leaves_a_day() {
     site.run("prune --before 25d").exits(3).warns("--archive").warns("--discard");
     site.run("prune --before 25d --discard --archive a").exits(3).warns("cannot be used with");
     site.run("prune --before 23h --discard").exits(3).warns("24 hours");
-    site.run("prune --before 24h --discard").exits(0).prints("Discarded 8 records");
+    site.run("prune --before 24h --discard").exits(0).prints("Discarded 7 records");
     site.run("verify").exits(0).prints("0 of 0 valid");
 }

@@ -233,6 +233,7 @@ fn stored_archives_and_a_stored_pruned_log_verify_and_carry_on() {
     }
     site.wait(5 * DAY);
     let home = site.restart();
+    assert!(home.recover().unwrap().registry, "the registry is that of the carried records");
     assert_rejected(&home.check(site.signed_with("qa", "qa")), "revoked");
     traffic(&home, "new");
     assert!(home.verify_with_archives(home.verifier().unwrap(), &parts[..2]).unwrap().is_clean());
