@@ -19,6 +19,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod carry;
 mod chain;
 mod checkpoint;
 mod completeness;
@@ -26,6 +27,7 @@ mod earlier;
 #[doc(hidden)]
 pub mod files;
 mod finding;
+mod gap;
 mod integrity;
 mod key;
 mod log;
@@ -37,11 +39,13 @@ pub mod tree;
 mod witness;
 mod witnessed;
 
+pub use carry::{Carry, KNOWN_RULES};
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
+pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};

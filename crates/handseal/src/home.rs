@@ -206,6 +206,11 @@ impl Home {
         Ok(self.checker.events().claim(action, contender)?)
     }
 
+    /// The same, but a [prune](Self::prune) forgets it.
+    pub fn claim_until_pruned(&self, action: &str, contender: &str) -> Result<String, Error> {
+        Ok(self.checker.events().claim_until_pruned(action, contender)?)
+    }
+
     /// Who won the [`claim`](Self::claim) to `action`, if anybody has yet.
     pub fn holder(&self, action: &str) -> Result<Option<String>, Error> {
         Ok(self.checker.events().holder(action)?)

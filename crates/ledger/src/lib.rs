@@ -32,6 +32,7 @@ mod migrate;
 mod nonces;
 mod partners;
 mod position;
+mod prune;
 mod recovery;
 mod summary;
 mod tail;
@@ -49,6 +50,7 @@ pub use keys::{
     source::{ConfiguredKeys, KeySource, Keys},
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
+pub use prune::Pruned;
 pub use tail::{Filter, Tail};
 pub use witnesses::{
     transport::WitnessTransport,

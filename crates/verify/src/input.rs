@@ -8,7 +8,7 @@ use crate::{Unreadable, Verifier};
 pub enum Input<'a> {
     /// A file's bytes, as UTF-8 without a byte order mark. It should be a proof.
     File(Vec<u8>),
-    /// A folder, which should be an export.
+    /// A folder, which should be an export or an archive.
     Folder {
         /// Its log files and its checkpoint.
         log: Box<dyn Log + 'a>,
@@ -34,9 +34,10 @@ pub enum InputError {
 }
 
 impl Verifier<'_> {
-    /// Verifies an export or a proof, or holds two proofs of one handoff against each other.
+    /// Verifies a proof, or archives and an export as one log, or holds two proofs of one handoff
+    /// against each other.
     pub fn verify_inputs(self, inputs: &[Input<'_>]) -> Result<Report, InputError> {
-        use Input::{File, Folder};
+        use Input::File;
         // A proof with a byte that is not UTF-8 is a damaged one, and fails like any other.
         let text = String::from_utf8_lossy;
         match inputs {
@@ -46,24 +47,31 @@ impl Verifier<'_> {
             [File(first), File(second)] => self
                 .verify_proofs([&text(first), &text(second)])
                 .map_err(|(at, cause)| InputError::Unreadable(at, cause)),
-            [Folder { log, unread }] => self.verify_folder(&**log, unread),
-            _ => Err(InputError::Unreadable(inputs.len().saturating_sub(1), Unreadable::Mixed)),
+            _ => self.verify_folders(inputs),
         }
     }
 
-    fn verify_folder(self, log: &dyn Log, unread: &[String]) -> Result<Report, InputError> {
-        let unreadable = |cause| Err(InputError::Unreadable(0, cause));
-        match (log.read(0).next(), log.checkpoint(), unread.first()) {
-            (None, Some(_), Some(other)) => return unreadable(Unreadable::Renamed(other.clone())),
-            (None, None, _) => return unreadable(Unreadable::NotEvidence),
-            _ => {}
+    fn verify_folders(self, inputs: &[Input<'_>]) -> Result<Report, InputError> {
+        let (mut logs, mut notes) = (Vec::new(), Vec::new());
+        for (at, input) in inputs.iter().enumerate() {
+            let unreadable = |cause| Err(InputError::Unreadable(at, cause));
+            let Input::Folder { log, unread } = input else { return unreadable(Unreadable::Mixed) };
+            match (log.read(0).next(), log.checkpoint(), unread.first()) {
+                (None, Some(_), Some(other)) => {
+                    return unreadable(Unreadable::Renamed(other.clone()));
+                }
+                (None, None, _) => return unreadable(Unreadable::NotEvidence),
+                _ => logs.push(&**log),
+            }
+            let note = |name| format!("{name} is no part of the log, and was not read.");
+            notes.extend(unread.iter().map(note));
         }
-        let mut report = self.verify(log)?;
-        if let Some(cause) = Unreadable::export(log, &report) {
-            return unreadable(cause);
+        let mut report = self.verify_parts(&logs)?;
+        let spoilt = |(at, log): (usize, &&dyn Log)| Some((at, Unreadable::export(*log, &report)?));
+        if let Some((at, cause)) = logs.iter().enumerate().find_map(spoilt) {
+            return Err(InputError::Unreadable(at, cause));
         }
-        let note = |name| format!("{name} is no part of the log, and was not read.");
-        report.notes.extend(unread.iter().map(note));
+        report.notes.extend(notes);
         Ok(report)
     }
 }

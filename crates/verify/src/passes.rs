@@ -19,6 +19,7 @@ use crate::{
     Observer, Seen, SeenLine,
     causes::{Causes, is_revocation, revoked_by},
     checkpoints::Checkpoints,
+    cuts::Cuts,
     events::Events,
     integrity::Chain,
     keys::KeysPass,
@@ -27,6 +28,7 @@ use crate::{
     options::VerifyOptions,
     parsed_line::{Content, ParsedLine},
     partners::{PartnersPass, Signed, warn_of_silent_partners},
+    parts::Parts,
     rules::RulesPass,
     witnesses::WitnessPass,
 };
@@ -38,6 +40,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
 pub(crate) struct Passes {
     chain: Chain,
     checkpoints: Checkpoints,
+    cuts: Cuts,
     pub(crate) keys: KeysPass,
     pub(crate) partners: PartnersPass,
     sessions: Completeness,
@@ -63,8 +66,9 @@ pub(crate) struct Passes {
 }
 
 impl Passes {
-    pub(crate) fn new(options: &VerifyOptions, own_checkpoint: Option<&[u8]>) -> Self {
-        let checkpoints = Checkpoints::new(own_checkpoint, &options.kept);
+    pub(crate) fn new(options: &VerifyOptions, parts: &Parts<'_>) -> Self {
+        let checkpoints =
+            Checkpoints::new(parts.end().checkpoint(), &options.kept, parts.records());
         let mut keys = KeysPass::new(options);
         Self {
             vouched_until: checkpoints
@@ -73,11 +77,12 @@ impl Passes {
                 .unwrap_or(u64::MAX),
             chain: Chain::default(),
             checkpoints,
+            cuts: Cuts::new(parts),
             partners: PartnersPass::new(options, &mut keys.trusted),
             keys,
             sessions: Completeness::default(),
             handoffs: handseal_handoff::Pass::default(),
-            messages: Messages::default(),
+            messages: Messages::after_gap(parts.records().start > 0),
             events: Events::default(),
             rules: RulesPass::default(),
             witnesses: WitnessPass::new(options),
@@ -88,7 +93,7 @@ impl Passes {
             flagged_events: 0,
             clock: Default::default(),
             counted: Rejections::default(),
-            notes: Vec::new(),
+            notes: parts.notes(),
         }
     }
 
@@ -102,12 +107,23 @@ impl Passes {
         observers: &mut [&mut dyn Observer],
     ) {
         let at = self.chain.records();
+        if let Some(gap) = link.gap().filter(|gap| gap.records().start == at) {
+            self.chain.push(&link, gap.records().end);
+            self.checkpoints.push_gap(gap);
+            return self.cuts.push_gap(&gap.records());
+        }
+        // A copy comes without the records around it, with which it was judged in its archive.
+        let is_copy = !self.cuts.own.contains(&at);
+        let mut no_rules = RulesPass::default();
+        if at > 0 && at == self.cuts.own.start {
+            self.rules.begin_here();
+        }
         if let Content::Witness(Ok(event)) = &content
             && at < self.vouched_until
         {
             self.witnesses.take(event, self.checkpoints.tree());
         }
-        self.chain.push(&link);
+        self.chain.push(&link, at + 1);
         self.checkpoints.push(link.hash());
         if at == 0 {
             self.keys.enter_log(link.hash());
@@ -152,7 +168,8 @@ impl Passes {
             Content::Message(message) => {
                 self.keys.pass_signed(message.iter().any(|it| it.envelope().is_some()), time);
                 let keys = self.keys.trusted.current();
-                let mut valid = self.messages.judge(at, time, &message, keys, &mut self.rules);
+                let rules = if is_copy { &mut no_rules } else { &mut self.rules };
+                let mut valid = self.messages.judge(at, time, &message, keys, rules);
                 if let Some(envelope) = message
                     .iter()
                     .find_map(|it| it.envelope().filter(|_| valid && keys.org().is_some()))
@@ -179,6 +196,7 @@ impl Passes {
                 let mut valid = self.handoffs.push(at, &logged, self.keys.at(time));
                 if let Logged::Record(record, _) = &logged {
                     if record.body().step.kind() == Kind::Request
+                        && !is_copy
                         && let Some(cause) = self.rules.request(record.body())
                     {
                         self.handoffs.fail(at, record.id(), "not_allowed", &cause);
@@ -207,6 +225,15 @@ impl Passes {
             Content::Policy(Ok(record)) => {
                 self.chain.findings.extend(self.rules.take((at, time), record, show).err())
             }
+            Content::Session(id, phase, seq) if is_copy => {
+                self.sessions.resume(at, &id, phase, seq.map(i128::from))
+            }
+            Content::Prune(prune) => {
+                self.sessions.prune(prune.records);
+                self.handoffs.prune(prune.records);
+            }
+            Content::Cut(cut) => self.cuts.push(&cut),
+            Content::Recovery(_) if is_copy => {}
             Content::Session(id, phase, seq) => {
                 self.sessions.push(at, &id, phase, seq.map(i128::from));
                 if !is_vouched {
@@ -310,7 +337,11 @@ impl Passes {
         let (mut evidence, findings) =
             self.checkpoints.finish(options, &self.keys.log_keys(options), &mut self.notes);
         evidence.unvouched = unvouched;
-        self.chain.findings.extend(findings);
+        let is_archive = evidence.end.is_some();
+        if is_archive {
+            self.handoffs.goes_on();
+        }
+        self.chain.findings.extend([findings, self.cuts.finish()].concat());
         let (witnesses, findings) =
             self.witnesses.finish(options, self.chain.records(), &mut self.notes);
         self.chain.findings.extend(findings);
@@ -332,6 +363,7 @@ impl Passes {
             notes: self.notes,
             signers: Vec::new(),
         };
+        report.completeness.issues.retain(|it| !(is_archive && it.issue == "missing_session_end"));
         self.causes.mark_old(&mut report);
         self.partners.finish(&self.keys.trusted, &mut report);
         warn_of_silent_partners(options, &mut report);

@@ -20,6 +20,7 @@ mod ordinary_input;
 mod partners;
 mod places;
 mod programs;
+mod prune;
 mod report;
 mod revoked;
 mod rules;

@@ -238,3 +238,21 @@ fn the_page_names_the_origin_and_the_witnesses_and_dates_each_step() {
     says(&page, &["Witnessed by <time>1970-01-02", "Witnessed by <time>1970-01-03"]);
     assert!(!page.contains("has not been rewritten,</b>"), "its origin was not checked");
 }
+
+#[test]
+fn the_page_says_which_part_of_a_pruned_log_it_covers() {
+    let site = Site::new();
+    let mut report = handseal::Home::open(site.path("home")).unwrap().verify().unwrap();
+    report.integrity.records = 900;
+    let mut page = |start, end| {
+        let evidence = report.evidence.as_mut().unwrap();
+        (evidence.start, evidence.end) = (start, end);
+        Page::new(&report, Source::Export, ReportData::default(), handseal::Timestamp(0))
+            .to_string()
+    };
+    let (first, last, on_trust) =
+        (page(0, Some(300)), page(600, None), "is the keeper's word,</b>");
+    says(&first, &["<h1>This archive passes", "An archive of records 0 to 299", "300 of the log"]);
+    says(&last, &["<h1>This log passes", "starts at record 600", "300 of the log", on_trust]);
+    assert!(!first.contains(on_trust) && !page(0, None).contains("<dt>Extent"));
+}

@@ -25,6 +25,8 @@ mod partner_evidence;
 mod partner_gateway;
 mod partners;
 mod proofs;
+mod prune;
+mod pruned_evidence;
 mod recovery;
 mod reload;
 mod replay;

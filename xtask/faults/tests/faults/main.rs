@@ -8,4 +8,5 @@ mod limits;
 mod model;
 mod power;
 mod properties;
+mod prune;
 mod support;
