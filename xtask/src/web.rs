@@ -64,7 +64,11 @@ fn without_paths() -> Result<[Vec<String>; 2]> {
 /// Checks the page's types, and holds it against the command in Chromium and Firefox. `args` go to Node.
 pub(crate) fn test(args: &[&str]) -> Result<()> {
     let page = build()?;
-    let command = cargo::build("--package handseal-cli")?.pop().context("no command was built")?;
+    // With the features that `outside` builds it with, so that it is not built again.
+    let command = cargo::build("--package handseal-cli --test outside")?
+        .into_iter()
+        .find(|it| it.ends_with("handseal"));
+    let command = command.context("no command was built")?;
     let tools = root().join("target/puppeteer");
     let install = "install --silent --no-audit --no-fund --ignore-scripts --prefix".split(' ');
     run(Command::new("npm").args(install).arg(&tools).args([PUPPETEER, javascript::TYPESCRIPT]))?;

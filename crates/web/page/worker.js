@@ -31,7 +31,8 @@ function numbered(_name, value) {
 // The first message is the module in base64, and each later one a call.
 addEventListener("message", (/** @type {MessageEvent<string | Call>} */ { data }) => {
   if (typeof data === "string") {
-    wasm_bindgen.initSync({ module: Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0)) });
+    const text = atob(data);
+    wasm_bindgen.initSync({ module: new Uint8Array(text.length).map((_, at) => text.charCodeAt(at)) });
   } else {
     send(JSON.parse(wasm_bindgen.call(JSON.stringify(data, numbered))));
   }

@@ -228,9 +228,19 @@ impl Verified {
                 "A proof holds only a few of the log's records. An export holds the others.",
             );
         }
-        if let Some(evidence) = &self.report.evidence
-            && !evidence.unvouched.is_empty()
-        {
+        let Some(evidence) = &self.report.evidence else { return };
+        if evidence.start > 0 {
+            card.remark(format_args!(
+                "Records before number {} were pruned, and only some were carried over. Their archives hold the others.",
+                evidence.start
+            ));
+        }
+        if let Some(end) = evidence.end {
+            card.remark(format_args!(
+                "This archive ends before record {end}. The log goes on in its next part."
+            ));
+        }
+        if !evidence.unvouched.is_empty() {
             card.remark(format_args!(
                 "Nothing vouches for these records, so what they held is unknown: {}.",
                 evidence.unvouched

@@ -1,6 +1,9 @@
 //! What the browser provides, through `page/worker.js`: files, a clock and a progress bar.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use handseal_verify::Input;
@@ -36,6 +39,12 @@ impl Picked {
 
     pub(crate) fn name(&self) -> &str {
         self.path.rsplit_once('/').map_or(&self.path, |(_, name)| name)
+    }
+}
+
+impl AsRef<Path> for Picked {
+    fn as_ref(&self) -> &Path {
+        self.name().as_ref()
     }
 }
 

@@ -13,3 +13,5 @@ mod index;
 mod parts;
 mod problem;
 mod verified;
+
+pub use exports::call;

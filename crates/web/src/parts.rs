@@ -78,7 +78,7 @@ fn outer(path: &str) -> impl Iterator<Item = &str> {
 }
 
 fn belongs_to_log(name: &str) -> bool {
-    name == CHECKPOINT || is_log_file(name)
+    name == CHECKPOINT || is_log_file(name.as_ref())
 }
 
 fn part(picked: &[Picked], name: &str, folder: Option<&str>, members: Vec<usize>) -> Part {

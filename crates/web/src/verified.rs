@@ -1,11 +1,11 @@
 //! One verification: from the reader's files to the report.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use handseal_audit::Report;
 use handseal_core::Timestamp;
 use handseal_report::{Page, ReportData, Source};
-use handseal_verify::{Input, InputError, Observer, Seen};
+use handseal_verify::{Input, InputError, Observer, Seen, SeenLine};
 use serde_json::json;
 
 use crate::{
@@ -38,14 +38,14 @@ impl Verified {
         let now = Timestamp(host::now() as u64);
         let folders = open_folders(&parts)?;
         let (mut index, mut data) = (Index::default(), ReportData::default());
-        let bar = Bar { folders: &folders, is_rereading: AtomicBool::new(false) };
-        let mut restarts = &bar;
+        let bar = Bar { folders: &folders, ..Bar::default() };
+        let mut counter = &bar;
         let report = given
             .verifier(now)?
             .observe(&mut index)
             .observe(&mut data)
-            .observe(&mut restarts)
-            .progress(|records| bar.show(records))
+            .observe(&mut counter)
+            .progress(|_| bar.show())
             .verify_inputs(&inputs(&parts, &folders)?)
             .map_err(|error| match error {
                 InputError::Unreadable(at, cause) => Problem::unreadable(&parts[at].name, cause),
@@ -62,7 +62,7 @@ fn open_folders(parts: &[Part]) -> Result<Vec<Folder>, Problem> {
         |part: &Part| Folder::open(&part.files).map_err(|it| Problem::unreadable(&part.name, it));
     let folders: Vec<_> =
         parts.iter().filter(|it| it.is_folder).map(open).collect::<Result<_, _>>()?;
-    if folders.iter().map(|folder| folder.len).sum::<u64>() > MAX_LOG_BYTES {
+    if folders.iter().map(Folder::size).sum::<u64>() > MAX_LOG_BYTES {
         let advice = "Verify fewer archives at once, or use the command `handseal verify`";
         let limit = MAX_LOG_BYTES >> 30;
         let message =
@@ -82,17 +82,19 @@ fn inputs<'a>(parts: &[Part], folders: &'a [Folder]) -> Result<Vec<Input<'a>>, P
     parts.iter().map(input).collect()
 }
 
-/// The progress bar. It observes only to learn when the verifier starts again.
+/// The progress bar.
+#[derive(Default)]
 struct Bar<'a> {
     folders: &'a [Folder],
+    records: AtomicU64,
     is_rereading: AtomicBool,
 }
 
 impl Bar<'_> {
-    fn show(&self, records: u64) {
+    fn show(&self) {
         let sum = |of: fn(&Folder) -> u64| self.folders.iter().map(of).sum::<u64>() as f64;
-        let fraction = sum(Folder::reached) / sum(|folder| folder.len).max(1.0);
-        let is_rereading = self.is_rereading.load(Relaxed);
+        let fraction = sum(Folder::reached) / sum(Folder::size).max(1.0);
+        let (records, is_rereading) = (self.records.load(Relaxed), self.is_rereading.load(Relaxed));
         let progress =
             json!({ "records": records, "fraction": fraction, "is_rereading": is_rereading });
         host::progress(&progress.to_string());
@@ -100,10 +102,17 @@ impl Bar<'_> {
 }
 
 impl Observer for &Bar<'_> {
+    fn see_line(&mut self, _: SeenLine<'_>) {
+        // What was read before the first record was only for putting the parts together.
+        if self.records.fetch_add(1, Relaxed) == 0 {
+            self.folders.iter().for_each(Folder::rewind);
+        }
+    }
+
     fn see(&mut self, _: u64, _: Timestamp, _: Seen<'_>) {}
 
     fn restart(&mut self) {
         self.is_rereading.store(true, Relaxed);
-        self.folders.iter().for_each(Folder::rewind);
+        self.records.store(0, Relaxed);
     }
 }

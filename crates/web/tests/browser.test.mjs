@@ -31,6 +31,10 @@ const cosigned = { evidence: [forge("cosigned", "checkpoint", alice.cosign)], wi
 const edited = forge("edited", LOG, lines(backdate));
 const readdressed = reseal("readdressed", honest.map((line) => line.replaceAll("agent:writer:main", "agent:editor:main")));
 const rewritten = reseal("rewritten", honest.toSpliced(MESSAGE + 1, 1));
+const [FIRST, SECOND, LIVE] = ["first", "second", "chain"].map((part) => join(STORED, "5/pruned", part));
+const [CARRIED, LATER] = [".carried", ".later"].map((kind) => fs.readdirSync(SECOND).find((file) => file.endsWith(kind)));
+const CUT = JSON.parse(fs.readFileSync(join(SECOND, CARRIED.replace("carried", "jsonl")), "utf8").split("\n")[0]).seq;
+const parts = (...folders) => ({ evidence: folders, owners: [fixtureKey("owner")] });
 const folderOf = (name, files) => {
   fs.mkdirSync(path(name));
   for (const [file, text] of Object.entries(files)) write(join(name, file), text);
@@ -47,6 +51,13 @@ const CASES = {
   "a partner's key": [0, { evidence: [partners("export")], ...acme }],
   "a later bundle": [0, { evidence: [partners("export")], bundles: [partners("globex.bundle")], ...acme }],
   "both sides' proofs": [0, { evidence: [partners("acme.proof"), partners("globex.proof")], ...acme }],
+  "the proof of one record": [0, { evidence: [path("message.proof")] }],
+  "archives with their log, in any order": [0, parts(LIVE, FIRST, SECOND), "3 parts"],
+  "a missing archive": [1, parts(FIRST, LIVE), "archive_missing"],
+  "a record taken out of those carried over": [1, parts(forge("uncarried", CARRIED, lines((all) => all.toSpliced(1, 1)), SECOND))],
+  "an archive without its carried file": [1, parts(forge("headless", CARRIED, () => undefined, SECOND), LIVE)],
+  "an archive without its later file": [1, parts(FIRST, forge("endless", LATER, () => undefined, SECOND))],
+  "a changed proof of one record": [1, { evidence: [write("other.proof", read("message.proof").replace(/(\\"time\\":\\")\d{4}/, "$12001"))] }, "checkpoint_mismatch"],
   "a witness and an origin": [0, { ...cosigned, origin }, '"origin_checked":true'],
   "one witness of two": [0, { ...cosigned, witnesses: [alice.vkey, bob.vkey], quorum: "1", origin }],
   "a witness that did not cosign": [1, { ...cosigned, witnesses: [alice.vkey, bob.vkey] }, "witness_missing"],
@@ -130,8 +141,10 @@ test("the file has the hash beside it, and no folder of this machine in it", () 
   for (const folder of [join(STORED, "../../"), `${homedir()}/.`, "registry/src"]) assert(!all.includes(folder), folder);
 });
 
-for (const [name, launch] of Object.entries(BROWSERS)) {
-  describe(name, () => {
+describe("verify.html", { concurrency: true }, () => Object.entries(BROWSERS).forEach(inBrowser));
+
+function inBrowser([name, launch]) {
+  describe(name, { concurrency: false }, () => {
     let browser, reader;
     before(async () => (reader = await Reader.open((browser = await launch()))));
     after(() => browser.close());
@@ -225,6 +238,18 @@ for (const [name, launch] of Object.entries(BROWSERS)) {
       assert.match((await reader.whoSigned(write("bare.txt", read("task.txt").trim())))[0].text, /final newline/);
       assert.equal((await reader.whoSigned(path("message.txt")))[0].badge, "No signature found");
       assert.match((await reader.whoSigned(path("context.txt"), "context-file"))[0].text, /by researcher to agent:writer:main, delivered/);
+
+      await verified(reader, CASES["the proof of one record"][1]);
+      assert.deepEqual(summary(await reader.lookUp(`${MESSAGE}`)), summary([message]));
+    });
+
+    test("finds archives in one folder, looks into each, and says what was pruned", async () => {
+      await verified(reader, parts(join(LIVE, "..")));
+      assert.deepEqual(await reader.texts("#evidence .picked bdi"), ["pruned/chain", "pruned/first", "pruned/second"]);
+      for (const record of [0, CUT - 1, CUT]) assert((await reader.lookUp(`${record}`))[0].text.includes(`"seq":${record},`));
+      await verified(reader, parts(SECOND));
+      assert((await reader.lookUp("0"))[0].text.includes('"seq":0,'));
+      assert.match((await reader.lookUp("absent"))[0].text, new RegExp(`before number ${CUT} were pruned.*This archive ends`));
     });
 
     test("shows nothing as sound that the evidence does not cover", async () => {

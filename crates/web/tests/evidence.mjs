@@ -47,13 +47,14 @@ export function keeper() {
   handseal("audit append --action tool.call --agent writer");
   handseal("export export");
   write("kept.checkpoint", handseal("checkpoint"));
+  write("message.proof", handseal(`prove --record ${JSON.parse(handseal("audit tail --json --action agent.message.verify --outcome ok")).seq}`));
   write("notes.proof", handseal("prove notes-1"));
   return handseal("keys public --owner").trim();
 }
 
-/** A copy of the export in which `change` has been applied to one file. `undefined` removes it. */
-export function forge(name, file, change) {
-  fs.cpSync(path("export"), path(name), { recursive: true });
+/** A copy of a folder in which `change` has been applied to one file. `undefined` removes it. */
+export function forge(name, file, change, folder = path("export")) {
+  fs.cpSync(folder, path(name), { recursive: true });
   const changed = change(read(name, file));
   assert.notEqual(changed, read(name, file));
   if (changed === undefined) fs.rmSync(path(name, file));

@@ -5,43 +5,26 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufReader, Read},
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
-use handseal_audit::MAX_RECORD_BYTES;
+pub(super) use handseal_audit::files::{CARRIED, CHECKPOINT, LATER, OWN, is_log_file, number};
+use handseal_audit::files::{Fill, Layout, MAX_LINE_BYTES, as_carried, next_line};
 use handseal_core::lock;
 use handseal_fs::{Context, Error, FileVersion, Lock};
 
 use crate::{Lines, Log, LogLine, StoreError};
 
-pub(super) const CHECKPOINT: &str = "checkpoint";
-/// The extensions of a log's files, in the order in which those are read.
-pub(super) const CARRIED: &str = "carried";
-pub(super) const OWN: &str = "jsonl";
-pub(super) const LATER: &str = "later";
-
-/// One byte more than a record can have, so that a longer line is still seen to be too long.
-const MAX_LINE_BYTES: u64 = MAX_RECORD_BYTES as u64 + 1;
-
 const GONE: &str = "one of its files is gone. If the log was being pruned, try again";
 const LINES_BETWEEN_PROGRESS: u64 = 64;
-
-pub(super) fn is_log_file(path: &Path) -> bool {
-    number(path).is_some()
-        && path.extension().is_some_and(|it| [CARRIED, OWN, LATER].map(AsRef::as_ref).contains(&it))
-}
 
 /// Files are named by an offset, so that they sort in log order.
 pub(super) fn file_name(offset: u64, extension: &str) -> String {
     format!("{offset:016}.{extension}")
-}
-
-pub(super) fn number(path: &Path) -> Option<u64> {
-    path.file_stem()?.to_str()?.parse().ok().filter(|number| *number < 1 << 62)
 }
 
 /// These lines as a file holds them.
@@ -92,25 +75,19 @@ impl Segments {
     pub(super) fn list(folder: &Path, places: &Places) -> Result<Self, Error> {
         // Before the names and sizes, so that even with no lock it cannot be ahead of them.
         let checkpoint = read_checkpoint(folder)?;
-        let mut log = Self { folder: folder.into(), checkpoint, ..Self::default() };
-        // Before the carried file, which is written first and says which of these count.
-        let mut own = numbered_files(folder, OWN)?;
-        let mut offset = 0;
-        if let Some(path) = numbered_files(folder, CARRIED)?.pop() {
-            log.start = number(&path).unwrap_or_default();
-            let before = own.partition_point(|path| number(path) <= Some(log.start));
-            own.drain(..before.saturating_sub(1));
-            offset = own.first().and_then(|path| number(path)).unwrap_or(log.start).min(log.start);
+        let Layout { carried, start, later, files } = Layout::new(
+            |extension| numbered_files(folder, extension),
+            |path| Ok(path.metadata().cannot("read", path)?.len()),
+        )?;
+        let segment =
+            |(Range { start, end }, path): (_, PathBuf)| Segment { path: path.into(), start, end };
+        let files = files.into_iter().map(segment).collect();
+        let mut log =
+            Self { folder: folder.into(), files, start, later, checkpoint, ..Self::default() };
+        if let Some(path) = carried {
             let mut file = Self { folder: folder.into(), ..Self::default() };
             file.end = file.add(0, &path)?;
             log.carried = Some(Carried { path, file, places: places.clone() }.into());
-        }
-        for path in own {
-            offset = log.add(offset, &path)?.max(log.start);
-        }
-        if let Some(path) = numbered_files(folder, LATER)?.pop() {
-            log.later = Some(offset);
-            log.add(offset, &path)?;
         }
         log.find_end()
     }
@@ -197,14 +174,7 @@ impl Segments {
     fn read_files(&self, mut cursor: u64) -> Lines<'_> {
         let capacity = self.end.saturating_sub(cursor).min(64 << 10) as usize;
         let mut reader = BufReader::with_capacity(capacity, self.reader(cursor, self.end));
-        self.lines(move || {
-            let mut line = LogLine { cursor, bytes: Vec::new() };
-            cursor += (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line.bytes)? as u64;
-            if line.bytes.pop_if(|last| *last == b'\n').is_none() {
-                cursor += reader.skip_until(b'\n')? as u64;
-            }
-            Ok((cursor > line.cursor).then_some(line))
-        })
+        self.lines(move || next_line(&mut reader, &mut cursor))
     }
 }
 
@@ -216,14 +186,10 @@ fn read_checkpoint(folder: &Path) -> Result<Option<Vec<u8>>, Error> {
 }
 
 impl Carried {
-    /// The lines from `cursor` on. However they are damaged, their cursors stay below `start`.
+    /// The lines from `cursor` on.
     fn read(&self, cursor: u64, start: u64) -> Result<Lines<'_>, StoreError> {
-        let (mut next, at) = if cursor == 0 { (0, 0) } else { self.place(cursor)? };
-        Ok(Box::new(self.file.read_files(at).map(move |line| {
-            let line = LogLine { cursor: next.min(start - 1), bytes: line?.bytes };
-            next = next.saturating_add(line.span());
-            Ok(line)
-        })))
+        let (next, at) = if cursor == 0 { (0, 0) } else { self.place(cursor)? };
+        Ok(as_carried(self.file.read_files(at), next, start))
     }
 
     fn place(&self, cursor: u64) -> Result<(u64, u64), StoreError> {
@@ -261,15 +227,7 @@ impl Log for Segments {
     fn read_back(&self) -> Lines<'_> {
         let (mut reader, mut end) =
             (self.reader(self.start, self.end), self.end.min(self.own().end));
-        self.lines(move || {
-            let Some(line_feed) = end.checked_sub(1).filter(|_| end > self.start) else {
-                return Ok(None);
-            };
-            end = reader.line_start(self.start..line_feed)?;
-            let mut bytes = vec![0; (line_feed - end).min(MAX_LINE_BYTES) as usize];
-            reader.fill(end, &mut bytes)?;
-            Ok(Some(LogLine { cursor: end, bytes }))
-        })
+        self.lines(move || reader.line_before(self.start, &mut end))
     }
 
     fn checkpoint(&self) -> Option<&[u8]> {
@@ -289,22 +247,7 @@ struct Reader<'a> {
     end: u64,
 }
 
-impl Reader<'_> {
-    /// The offset after the last line feed `within` these offsets, or else the first of them.
-    fn line_start(&mut self, within: Range<u64>) -> io::Result<u64> {
-        let Range { start, end: mut before } = within;
-        let mut buffer = [0; 2048];
-        while before > start {
-            let chunk = &mut buffer[..(before - start).min(2048) as usize];
-            before -= chunk.len() as u64;
-            self.fill(before, chunk)?;
-            if let Some(at) = memchr::memrchr(b'\n', chunk) {
-                return Ok(before + at as u64 + 1);
-            }
-        }
-        Ok(start)
-    }
-
+impl Fill for Reader<'_> {
     fn fill(&mut self, at: u64, bytes: &mut [u8]) -> io::Result<()> {
         self.at = at;
         self.read_exact(bytes)
