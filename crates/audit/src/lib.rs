@@ -22,6 +22,7 @@
 mod chain;
 mod checkpoint;
 mod completeness;
+mod filter;
 mod finding;
 mod integrity;
 mod key;
@@ -35,6 +36,7 @@ pub mod tree;
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
+pub use filter::{Filter, Matcher, find_record};
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};

@@ -1,5 +1,7 @@
 //! Reading a log, wherever it is kept.
 
+use std::ops::Range;
+
 use crate::Checkpoint;
 
 /// The lines of a log, as of one moment.
@@ -7,8 +9,19 @@ pub trait Log: Send + Sync {
     /// The line at `cursor` and all after it. Cursor 0 is the first line.
     fn read(&self, cursor: u64) -> Lines<'_>;
 
+    /// The lines at these cursors, which rise. A remote store reads many in one round trip.
+    fn read_at(&self, cursors: &[u64]) -> Result<Vec<LogLine>, StoreError> {
+        cursors.iter().filter_map(|cursor| self.read(*cursor).next()).collect()
+    }
+
     /// All lines, from the last to the first.
     fn read_back(&self) -> Lines<'_>;
+
+    /// The cursors of its own records, which are an unbroken run. In a pruned log or an archive, the
+    /// other lines are [gaps](crate::Gap), and the copies of records that stand among those.
+    fn own(&self) -> Range<u64> {
+        0..u64::MAX
+    }
 
     /// The latest checkpoint, as it is stored.
     fn checkpoint(&self) -> Option<&[u8]>;

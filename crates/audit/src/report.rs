@@ -1,8 +1,8 @@
 //! The result of a verification, pass by pass.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use handseal_core::AgentId;
+use handseal_core::{AgentId, Digest};
 use handseal_identity::PublicKey;
 use serde::Serialize;
 
@@ -216,6 +216,10 @@ pub struct HandoffsPass {
     /// The ids of those, open or not, with a step or an ancestor's step under a revoked key.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub key_revoked: BTreeSet<String>,
+    /// The ids of the revoked keys, each scoped by its organisation.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub revoked_keys: HashSet<Digest>,
     /// The findings, in log order.
     pub issues: Vec<Finding>,
 }

@@ -15,6 +15,7 @@ mod dashes;
 mod evidence;
 mod gateway_keys;
 mod input;
+mod log_folder;
 mod network;
 mod output;
 mod signer;

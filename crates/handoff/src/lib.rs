@@ -31,9 +31,11 @@
 
 mod body;
 mod error;
+mod family;
 mod handoff;
 mod id;
 mod kind;
+mod listing;
 mod logged;
 mod opening;
 mod pass;
@@ -41,6 +43,7 @@ mod payload;
 #[doc(hidden)]
 pub mod proof;
 mod record;
+mod revocations;
 mod revoked;
 mod rules;
 mod signers;
@@ -50,14 +53,17 @@ mod tool;
 
 pub use body::{Body, Remark, Status, Step, Terms};
 pub use error::{Error, Violation};
+pub use family::{Family, Reader, ScannedSteps, Steps};
 pub use handoff::{Handoff, Next, Reply};
 pub use id::HandoffId;
 pub use kind::Kind;
+pub use listing::Listing;
 pub use logged::Logged;
 pub use opening::{Deadline, Opening};
 pub use pass::{Earlier, Pass};
 pub use payload::Payload;
 pub use record::Record;
+pub use revocations::Revoked;
 pub use revoked::{RevokedStep, mark_descendants};
 pub use state::State;
 pub use summary::Summary;

@@ -1,6 +1,6 @@
 //! A record in the log: how it is written, and how it is read back.
 
-use handseal_audit::{Event, Outcome};
+use handseal_audit::{Event, LogLine, Outcome};
 use handseal_core::OrgName;
 use serde::Deserialize;
 
@@ -50,6 +50,11 @@ impl Logged {
             Err(_) if is_unsigned(line) => Self::Unsigned,
             Err(error) => Self::Malformed(error.to_string()),
         })
+    }
+
+    /// The step that a stored line holds, if it holds one.
+    pub fn step_in(line: &LogLine) -> Option<Record> {
+        Self::read(&handseal_audit::Record::parse(&line.bytes).ok()?)?.into_record()
     }
 
     /// The record, if there is one.

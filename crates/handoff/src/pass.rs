@@ -141,6 +141,7 @@ impl Pass {
         let mut pass = HandoffsPass {
             handoffs_checked: self.handoffs.len() as u64,
             issues: std::mem::take(&mut self.findings),
+            revoked_keys: revoked.clone(),
             ..Default::default()
         };
         let resting = self.resting_on(revoked);

@@ -1,17 +1,19 @@
-//! The file that proves one handoff.
+//! The file that proves one handoff, or one record of another kind.
 //!
-//! From version 2, the log key signs all that the file lists, so that nothing can be left out of it
-//! afterwards. The signed bytes are `handseal-proof-v2`, a line feed, and the SHA-256 in hex of this
-//! array as compact JSON:
+//! The log key signs all that the file lists, so that nothing can be left out of it afterwards. The
+//! signed bytes are `handseal-proof-v4`, a line feed, and the SHA-256 in hex of this array as
+//! compact JSON:
 //!
 //! ```text
-//! [origin,size,root,interaction_id,[line,…],[registry's `signature` object,…],[statement,…]]
+//! [origin,size,root,interaction_id,[line,…],[registry's `signature` object,…],[statement,…],
+//!  revoked_ancestor,[partner's line,…],[[entry,…],…]]
 //! ```
 //!
 //! The first three are the checkpoint's, with the root in hex. So the file can be laid out anew,
 //! and witnesses can add their signatures to its checkpoint.
 //!
-//! Version 3 has `partners`. It is signed under `handseal-proof-v3`, with their lines at the array's end.
+//! Version 3 has whole registries only, and its array lacks the last member. Version 2 also has no
+//! `partners`, and version 1 no signature.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use handseal_audit::Checkpoint;
@@ -23,23 +25,25 @@ use serde_json::value::RawValue;
 use crate::{HandoffId, RevokedStep};
 
 pub const FORMAT: &str = "handseal-proof";
-pub const VERSION: u32 = 2;
-/// That of a handoff between organisations.
-pub const PARTNER_VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
+/// That of a handoff between organisations, before there was one version for all.
+const PARTNER_VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Proof {
     pub format: String,
     pub version: u32,
-    pub interaction_id: HandoffId,
+    /// `None` in the proof of one record that is no step of a handoff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interaction_id: Option<HandoffId>,
     pub records: Vec<Included>,
     /// The records about the partner by which those were judged, and any that revokes their keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partners: Vec<Included>,
     #[serde(default)]
     pub checkpoint: Option<String>,
-    /// Each version of the registry under which one of the records was logged.
+    /// Each version of the registry under which one of the records was logged, or an excerpt.
     pub registries: Vec<Box<RawValue>>,
     pub statements: Vec<Statement>,
     /// A step under a revoked key in an ancestor, whose own records the proof does not show.
@@ -74,6 +78,18 @@ impl Included {
 }
 
 impl Proof {
+    /// Whether it has the members that its version calls for.
+    pub fn is_well_formed(&self) -> bool {
+        let fits = match (self.version, &self.interaction_id) {
+            (VERSION, None) => self.records.len() == 1 && self.revoked_ancestor.is_none(),
+            (VERSION, Some(_)) => true,
+            (PARTNER_VERSION, Some(_)) => !self.partners.is_empty(),
+            (1 | 2, Some(_)) => self.partners.is_empty(),
+            _ => false,
+        };
+        fits && self.format == FORMAT && !self.records.is_empty()
+    }
+
     /// What the log key signs. `checkpoint` and `registries` are this proof's, parsed.
     pub fn signing_input(&self, checkpoint: &Checkpoint, registries: &[SignedRegistry]) -> Vec<u8> {
         let listed = (
@@ -86,13 +102,17 @@ impl Proof {
             &self.statements,
             &self.revoked_ancestor,
         );
-        let (mut json, mut version) = (to_json(&listed), VERSION);
-        if !self.partners.is_empty() {
-            json.pop();
-            let lines = to_json(&Vec::from_iter(self.partners.iter().map(|record| &record.line)));
-            (json, version) = (format!("{json},{lines}]"), PARTNER_VERSION);
+        let (mut json, version) = (to_json(&listed), self.version);
+        json.pop();
+        if version >= PARTNER_VERSION {
+            let lines = Vec::from_iter(self.partners.iter().map(|record| &record.line));
+            json.extend([",", &to_json(&lines)]);
         }
-        format!("handseal-proof-v{version}\n{}", sha256(json.as_bytes())).into_bytes()
+        if version > PARTNER_VERSION {
+            let entries = Vec::from_iter(registries.iter().map(SignedRegistry::entries));
+            json.extend([",", &to_json(&entries)]);
+        }
+        format!("handseal-proof-v{version}\n{}", sha256((json + "]").as_bytes())).into_bytes()
     }
 
     pub fn to_json(&self) -> String {

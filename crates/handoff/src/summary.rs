@@ -44,6 +44,9 @@ pub struct Summary {
     /// For a child: whether the parent was in this log first, so that its terms were applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_checked: Option<bool>,
+    /// The names of the failures that a verifier found in its steps, if one was run for this.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<&'static str>,
     #[serde(skip)]
     progress: Progress,
 }
@@ -68,6 +71,7 @@ impl Summary {
             hops,
             parent_checked: parent.as_ref().map(|_| parent_checked),
             parent,
+            failures: Vec::new(),
             progress: Progress::open(request)?,
         })
     }

@@ -161,6 +161,22 @@ pub enum Error {
         /// What is the matter with it.
         cause: handseal_verify::Unreadable,
     },
+    /// An export or an archive fails the integrity pass, so none of its records is shown.
+    #[error("{} fails verification, so nothing in it is shown: {} at record {}: {}. `handseal verify` lists every finding", path.display(), finding.issue, finding.record, finding.message)]
+    Unverified {
+        /// The folder.
+        path: PathBuf,
+        /// The first failure.
+        finding: Box<handseal_audit::Finding>,
+    },
+    /// An export or an archive has no handoff with this id.
+    #[error("there is no handoff {id} in {}: `handseal handoff list --log` gives the ids", path.display())]
+    NotInFolder {
+        /// The folder.
+        path: PathBuf,
+        /// The id.
+        id: handseal_handoff::HandoffId,
+    },
     /// A draft was not signed.
     #[error(transparent)]
     Unsendable(#[from] Unsendable),
@@ -291,6 +307,8 @@ impl Error {
     /// Its stable name, which is the same in every language.
     pub fn code(&self) -> Code {
         match self {
+            Self::Unverified { .. } => Code::Refused("unverified"),
+            Self::NotInFolder { .. } => Code::Refused("no-handoff"),
             Self::AgentId(_) | Self::OrgName(_) | Self::WeakKey => Code::Malformed,
             Self::KeysRefused(_) | Self::ImportTakesOver(_) => Code::Refused("registry"),
             Self::Unlisted { .. } | Self::Unregistered { .. } => Code::Refused("unknown-sender"),

@@ -30,6 +30,7 @@ pub mod handoff;
 mod home;
 pub mod local_time;
 mod location;
+mod log_folder;
 mod verify;
 
 pub use config::{Config, InvalidConfig};
@@ -81,6 +82,7 @@ pub use home::{
     signers::SignerStatus,
 };
 pub use location::Location;
+pub use log_folder::LogFolder;
 pub use verify::{verify_path, verify_proofs};
 
 /// The less common parts of a request and its verdict.

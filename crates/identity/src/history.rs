@@ -1,10 +1,10 @@
 //! Writes changes of the registry for the log, and reads them back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Registry, RegistryFault, SignedRegistry, registry::Seal};
+use crate::{Entry, PublicKey, Registry, RegistryFault, SignedRegistry, registry::Seal};
 
 /// Entries in one part of a change. Even at their longest, they fit a log record of 1 MiB.
 const ENTRIES_PER_PART: usize = 1000;
@@ -36,7 +36,39 @@ fn is_first(part: &usize) -> bool {
     *part == 0
 }
 
+impl RegistryChange {
+    /// The owner that it claims to be signed by, if it is the last part of a change.
+    pub fn signer(&self) -> Option<PublicKey> {
+        self.signature.as_ref().map(|seal| seal.public_key)
+    }
+
+    /// Whether it is the last part of the change that led to `registry`.
+    pub fn completes(&self, registry: &SignedRegistry) -> bool {
+        self.signature.as_ref() == Some(&registry.seal)
+    }
+}
+
 impl History {
+    /// The version that these changes lead to. In a sound log, only that one is hashed.
+    pub fn rebuild(changes: Vec<RegistryChange>) -> Option<SignedRegistry> {
+        let (mut entries, mut seal) = (BTreeMap::new(), None);
+        for change in &changes {
+            for entry in &change.removed {
+                entries.remove(&entry.agent_id);
+            }
+            entries.extend(change.added.iter().map(|entry| (&entry.agent_id, entry)));
+            seal = change.signature.as_ref().or(seal);
+        }
+        let entries = entries.into_values().cloned().collect();
+        SignedRegistry::check(entries, seal?.clone()).ok().or_else(|| {
+            let mut history = Self::default();
+            for change in changes {
+                let _ = history.apply(change);
+            }
+            history.registry
+        })
+    }
+
     /// A history that stands at `registry`.
     pub fn at(registry: Option<SignedRegistry>) -> Self {
         Self { registry, unfinished: Vec::new() }
@@ -126,7 +158,7 @@ mod tests {
     use handseal_core::{AgentId, Timestamp};
 
     use super::*;
-    use crate::{PublicKey, SigningKey};
+    use crate::SigningKey;
 
     fn follow(history: &mut History, next: &Registry) -> usize {
         let changes = history.changes_to(next).unwrap();
@@ -146,6 +178,16 @@ mod tests {
         assert_eq!([&first, &second, &second].map(|next| follow(&mut history, next)), [1, 1, 0]);
         let refused = RegistryFault::RolledBack { found: Timestamp(1), logged: Timestamp(2) };
         assert_eq!(history.changes_to(&first).unwrap_err(), refused);
+    }
+
+    #[test]
+    fn a_version_is_rebuilt_past_a_change_that_its_owner_did_not_sign() {
+        let (owner, agent) = (SigningKey::from_seed(&[1; 32]), AgentId::main());
+        let first = Registry::sign([(&agent, PublicKey([2; 32]))], &owner, Timestamp(1));
+        let mut changes = History::default().changes_to(&first).unwrap();
+        let removed = first.entries().to_vec();
+        changes.push(RegistryChange { added: Vec::new(), removed, ..changes[0].clone() });
+        assert_eq!(History::rebuild(changes).as_ref(), Some(&*first));
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! The registry: `{version:1,agents:[{agentId,keyId,publicKey,addedAt}],signature:{…}}`.
 //!
 //! The owner signs `kolo-agent-registry-v1\n<hash>\n<signedAt>`, where the hash is SHA-256 of the
-//! entries as compact JSON, sorted by `agentId`.
+//! entries as compact JSON, sorted by `agentId`. The owner also signs the root of a
+//! [tree](crate::registry_tree) over them, as `signature.treeSignature`.
 
 use std::{ops::Deref, time::Duration};
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Lineage, Owners, PublicKey, RegistryFault, SignError, Signature, Signer, SigningKey, Statement,
     crypto::sha256_json,
+    registry_tree::{self, Tree},
 };
 
 const ALG: &str = "ed25519";
@@ -37,15 +39,38 @@ pub struct Entry {
     added_at: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Seal {
     alg: String,
     key_id: Digest,
-    public_key: PublicKey,
+    pub(crate) public_key: PublicKey,
     sha256: Digest,
-    signed_at: String,
-    signature: Signature,
+    pub(crate) signed_at: String,
+    pub(crate) signature: Signature,
+    /// Only proofs rest on it, so it is checked when one is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tree_signature: Option<Signature>,
+}
+
+impl Seal {
+    pub(crate) fn new(
+        public_key: PublicKey,
+        sha256: Digest,
+        signed_at: String,
+        signature: Signature,
+    ) -> Self {
+        let (alg, key_id) = (ALG.into(), public_key.id());
+        Self { alg, key_id, public_key, sha256, signed_at, signature, tree_signature: None }
+    }
+}
+
+/// A program that knows no tree drops its signature from a copy, which is still the same version.
+impl PartialEq for Seal {
+    fn eq(&self, other: &Self) -> bool {
+        (self.public_key, self.sha256, &self.signed_at, self.signature)
+            == (other.public_key, other.sha256, &other.signed_at, other.signature)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,14 +141,14 @@ impl Registry {
         signed_at: Timestamp,
     ) -> Result<Self, SignError> {
         let (sha256, date) = (sha256_json(&sorted(&entries)), signed_at.to_string());
-        let seal = Seal {
-            alg: ALG.into(),
-            key_id: owner.public().id(),
-            public_key: owner.public(),
-            sha256,
-            signature: owner.sign(signing_input(sha256, &date).as_bytes())?,
-            signed_at: date,
-        };
+        let input = signing_input(sha256, &date);
+        let mut seal = Seal::new(owner.public(), sha256, date, owner.sign(input.as_bytes())?);
+        // Under a lock, a key outside the process first gives a blank, from which no salt may come.
+        if seal.public_key.verifies(input.as_bytes(), &seal.signature) {
+            let root = tree_of(&entries, &seal.signature).root();
+            seal.tree_signature =
+                Some(owner.sign(&registry_tree::signing_input(root, &seal.signed_at))?);
+        }
         Ok(Self(SignedRegistry { entries, seal, signed_at }))
     }
 }
@@ -139,9 +164,8 @@ impl Deref for Registry {
 impl SignedRegistry {
     /// Reads a registry file and checks its signature, but not who made it.
     pub fn from_json(json: &str) -> Result<Self, RegistryFault> {
-        let shape =
-            |error: serde_json::Error| RegistryFault::Shape(text::clip(&error.to_string(), 200));
-        let Object(file): Object<RegistryFile> = serde_json::from_str(json).map_err(shape)?;
+        let Object(file): Object<RegistryFile> =
+            serde_json::from_str(json).map_err(|error| misshapen(&error))?;
         if file.version != 1 {
             return Err(RegistryFault::Version(file.version));
         }
@@ -163,6 +187,11 @@ impl SignedRegistry {
         if let Some(pair) = in_order.windows(2).find(|pair| pair[0].agent_id == pair[1].agent_id) {
             return Err(RegistryFault::Duplicate(text::clip(&pair[0].agent_id, 64)));
         }
+        Self::dated(entries, seal)
+    }
+
+    /// For entries whose seal has been checked.
+    pub(crate) fn dated(entries: Vec<Entry>, seal: Seal) -> Result<Self, RegistryFault> {
         let signed_at = seal.signed_at.parse();
         let signed_at =
             signed_at.map_err(|error| RegistryFault::Shape(format!("signedAt: {error}")))?;
@@ -277,6 +306,14 @@ fn put<'a>(
     entries.retain(|entry| seen.insert(entry.agent_id.clone()));
     entries.reverse();
     entries
+}
+
+pub(crate) fn misshapen(error: &serde_json::Error) -> RegistryFault {
+    RegistryFault::Shape(text::clip(&error.to_string(), 200))
+}
+
+pub(crate) fn tree_of(entries: &[Entry], signature: &Signature) -> Tree {
+    Tree::new(signature, entries.iter().map(|entry| (&*entry.agent_id, entry)))
 }
 
 fn sorted(entries: &[Entry]) -> Vec<&Entry> {

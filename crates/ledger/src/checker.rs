@@ -12,6 +12,7 @@ use std::{
 };
 
 use group_commit::Queue;
+use handseal_audit::Filter;
 use handseal_core::{Clock, SystemClock, Timestamp, lock};
 use handseal_gateway::{
     Caller, Decision, Inspection, Malformed, Mode, Reason, Request, Settings, Verdict, flow::Note,
@@ -23,8 +24,8 @@ use recorder::{Decided, Recorder};
 use zeroize::Zeroizing;
 
 use crate::{
-    Error, Events, Evidence, Filter, Handoffs, KeySource, Keys, KeysInForce, Ledger, Partners,
-    Tail, index::Index, keys::source::Hosted, nonces::Nonces,
+    Error, Events, Evidence, Handoffs, KeySource, Keys, KeysInForce, Ledger, Partners, Tail,
+    index::Index, keys::source::Hosted, nonces::Nonces,
 };
 
 /// After this long without a batch, other processes may have logged a great deal.

@@ -105,6 +105,26 @@ pub enum Error {
         "there is no handoff {0} here: check the id. If it began in another home, give its token; if it is in a gateway's log, give --gateway, or in a program use the agent's `through`"
     )]
     NoHandoff(handseal_handoff::HandoffId),
+    /// The log does not reach to this record.
+    #[error(
+        "the log has {records} records, counted from 0, and so no record {seq}: check the number, and that this is the same log"
+    )]
+    NoRecord {
+        /// The number that was given.
+        seq: u64,
+        /// How many the log has.
+        records: u64,
+    },
+    /// The log had this record, and was pruned since.
+    #[error(
+        "record {0} was pruned from this log: `handseal audit tail --log DIR` reads it from its archive"
+    )]
+    RecordPruned(u64),
+    /// The log that was being read in order no longer has this record as it was.
+    #[error(
+        "the log was recovered or restored, and its numbers no longer go on from record {0}: see `handseal verify`, and choose where to resume"
+    )]
+    Renumbered(u64),
     /// The policy does not let the requester hand work to that agent.
     #[error("not-allowed: {0}")]
     NotAllowed(handseal_policy::NotAllowed),
@@ -152,6 +172,8 @@ impl Error {
             Self::Partner(fault) => Code::Refused(fault.code()),
             Self::Handoff(refusal) => refusal.code(),
             Self::NoHandoff(_) => Code::Refused("no-handoff"),
+            Self::NoRecord { .. } | Self::Renumbered(_) => Code::Refused("no-record"),
+            Self::RecordPruned(_) => Code::Refused("pruned"),
             Self::NotAllowed(_) => Code::Refused("not-allowed"),
             Self::EventSignature(fault) => Code::Refused(fault.code()),
             Self::Event(_) | Self::Unwritable(_) => Code::Refused("malformed"),

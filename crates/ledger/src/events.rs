@@ -265,7 +265,7 @@ struct Claim {
 fn first_holder(lookup: &mut Lookup<'_>, action: &str) -> Result<Option<String>, Error> {
     // Any agent can hand a gateway an event of any action, but only in its own name.
     let is_nobodys = |record: &Record<'_>| record.identity.is_none();
-    let Some(line) = lookup.first_line(Term::Action(action), is_nobodys)? else { return Ok(None) };
+    let Some(line) = lookup.first_line(action, is_nobodys)? else { return Ok(None) };
     match Record::parse(&line.bytes).ok().and_then(|record| record.detail::<Claim>().ok()) {
         Some(claim) => Ok(Some(claim.holder)),
         None => Err(Error::Event(format!("the log's first {action:?} is not a claim"))),

@@ -8,12 +8,12 @@ use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::{AgentId, OrgName};
 use handseal_gateway::flow::Note;
 use handseal_handoff::{
-    Body, Error as Refusal, Handoff, HandoffId, Kind, Next, Opening, Payload, Record, Reply,
-    Summary, ToolName, Violation,
+    Body, Error as Refusal, Family, Handoff, HandoffId, Kind, Next, Opening, Payload, Reader,
+    Record, Reply, Revoked, Summary, ToolName, Violation,
 };
 use handseal_identity::{Keyring, Signer};
 use handseal_payload::{Field, validate_verbatim};
-use query::{Family, find, revocations};
+use query::{find, revocations};
 use serde_json::json;
 
 use crate::{
@@ -129,7 +129,7 @@ impl Handoffs {
         self.0.look_up_and_write(
             |lookup| find(lookup, id, &self.revocations()),
             |found, writer| {
-                let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?.handoff;
+                let handoff = found.ok_or_else(|| Error::NoHandoff(id.clone()))?;
                 handoff.check_open()?;
                 let keys = writer.keys_in_force().keyring.clone()?;
                 Ok(keys.check_partner(&handoff.request().body().author)?)
@@ -224,12 +224,19 @@ impl Handoffs {
     /// The same, with the tree of its children.
     pub fn family(&self, id: &HandoffId) -> Result<Family, Error> {
         let (keys, now) = (self.read_revocations()?, self.0.ledger.source.clock().now());
-        self.0.look_up(|lookup| query::family_of(lookup, id, &keys, now))
+        let family =
+            self.0.look_up(|lookup| Reader::new(lookup, Revoked::In(&keys), now).family(id))?;
+        family.ok_or_else(|| Error::NoHandoff(id.clone()))
     }
 
     /// Every handoff, in the order of the requests. This reads the whole log.
     pub fn list(&self) -> Result<Vec<Summary>, Error> {
         query::list(&self.0.ledger, &*self.read_revocations()?)
+    }
+
+    /// Those that wait for an ack or a result. This reads only what is new since the last call.
+    pub fn list_open(&self) -> Result<Vec<Summary>, Error> {
+        query::list_open(&self.0, &*self.read_revocations()?)
     }
 
     /// For use under the store's lock, where the ledger has caught up with the log.
@@ -378,7 +385,7 @@ fn find_any(
     keys: &Keyring,
 ) -> Result<Option<Handoff>, Error> {
     let Some(id) = id else { return Ok(None) };
-    Ok(find(lookup, id, keys)?.map(|found| found.handoff))
+    find(lookup, id, keys)
 }
 
 /// Passes `judged` on, after logging an alert if it is a disagreement about content.

@@ -6,13 +6,14 @@
 
 #[cfg(feature = "index")]
 mod btree;
+mod registries;
 #[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
 mod saved;
 pub(crate) mod term;
 mod tree;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     convert::Infallible,
     ops::ControlFlow,
     path::PathBuf,
@@ -20,7 +21,8 @@ use std::{
 };
 
 use handseal_audit::{ChainKey, Log, LogLine, Record, StoreError, Tree};
-use handseal_core::lock;
+use handseal_core::{Digest, lock};
+use handseal_identity::Excerpts;
 use saved::Saved;
 use term::{BLOCK_LEVEL, BLOCK_RECORDS, Posting, Postings, Term};
 
@@ -29,7 +31,7 @@ use crate::{Error, Ledger, Writer, position::Position};
 /// Bounds the memory that a rebuild takes.
 const MAX_RECENT: usize = 200_000;
 
-const FILE: &str = "cache/index-2.sqlite";
+const FILE: &str = "cache/index-3.sqlite";
 
 /// A ledger, and the way to look things up in it.
 pub(crate) struct Index {
@@ -48,6 +50,8 @@ struct State {
     tree: Tree,
     position: Position,
     posted_in_block: HashSet<String>,
+    /// The registries of the last proofs, each by the hash of its last record.
+    registries: Vec<(Digest, Arc<Excerpts>)>,
 }
 
 impl Index {
@@ -132,13 +136,7 @@ impl State {
     fn catch_up(&mut self, log: &dyn Log, key: &ChainKey) -> Result<(), Error> {
         let mut save_at = self.recent.len() + MAX_RECENT;
         self.position.follow(log, key, |record, at| {
-            if record.seq % BLOCK_RECORDS == 0 {
-                self.posted_in_block.clear();
-            }
-            let shared =
-                term::shared(record).filter(|term| self.posted_in_block.insert(term.clone()));
-            let terms = shared.chain(term::own(record));
-            self.recent.extend(terms.map(|term| Posting::new(&term, at.cursor, &[])));
+            self.recent.extend(term::postings(record, at.cursor, &mut self.posted_in_block));
             self.tree.push_and_tell(at.head.hash, |subtree, hash| {
                 if subtree.level >= BLOCK_LEVEL {
                     let term = Term::Subtree(subtree).to_string();
@@ -199,6 +197,39 @@ impl Lookup<'_> {
         Ok(cursors)
     }
 
+    /// For each block that has any of these terms, where the first line with one stands.
+    pub(crate) fn blocks(&mut self, terms: &[Term<'_>]) -> Result<BTreeMap<u64, u64>, Error> {
+        let mut blocks = BTreeMap::new();
+        for term in terms {
+            for posting in self.or_rebuilt(|lookup| Ok(lookup.postings(*term, usize::MAX)))? {
+                let first = blocks.entry(posting.block()).or_insert(u64::MAX);
+                *first = posting.cursor().min(*first);
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// The line of the record with this number, if the log has it.
+    pub(crate) fn record(&mut self, seq: u64) -> Result<Option<LogLine>, Error> {
+        let Some(first) = self.cursors(Term::Block(seq / BLOCK_RECORDS))?.pop() else {
+            return Ok(None);
+        };
+        let found =
+            handseal_audit::find_record(self.log.read(first).take(BLOCK_RECORDS as usize), seq)?;
+        Ok(self.lines_at(&Vec::from_iter(found.map(|line| line.cursor)))?.pop())
+    }
+
+    /// The lines at these cursors, oldest first, each authenticated. They are read in batches.
+    pub(crate) fn lines_at(&mut self, cursors: &[u64]) -> Result<Vec<LogLine>, Error> {
+        let mut cursors = cursors.to_vec();
+        cursors.sort_unstable();
+        self.or_rebuilt(|lookup| {
+            let lines = lookup.log.read_at(&cursors)?;
+            let are_sound = lines.iter().all(|line| lookup.key.wrote(&line.bytes));
+            Ok((are_sound && lines.len() == cursors.len()).then_some(lines))
+        })
+    }
+
     /// The last `limit` lines that have `term`, oldest first.
     pub(crate) fn lines(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<LogLine>, Error> {
         self.map_lines(term, limit, |line| line)
@@ -225,19 +256,20 @@ impl Lookup<'_> {
         })
     }
 
-    /// The first line that has `term` and `fits`, of those terms that are posted once in a block.
+    /// The first line that has this action, in any letter case, and `fits`.
     pub(crate) fn first_line(
         &mut self,
-        term: Term<'_>,
+        action: &str,
         fits: fn(&Record<'_>) -> bool,
     ) -> Result<Option<LogLine>, Error> {
+        let term = Term::Action(action);
         let wanted = term.to_string();
         self.or_rebuilt(|lookup| {
             let Some(postings) = lookup.postings(term, usize::MAX) else { return Ok(None) };
             let has_term = |line: &LogLine| {
                 lookup.key.wrote(&line.bytes)
                     && Record::parse(&line.bytes)
-                        .is_ok_and(|record| term::shared(&record).any(|term| term == wanted))
+                        .is_ok_and(|record| Term::Action(&record.action).to_string() == wanted)
             };
             for posting in postings.iter().rev() {
                 for (at, line) in (0..BLOCK_RECORDS).zip(lookup.log.read(posting.cursor())) {

@@ -32,6 +32,7 @@ mod migrate;
 mod nonces;
 mod partners;
 mod position;
+mod proof;
 mod recovery;
 mod summary;
 mod tail;
@@ -42,13 +43,15 @@ pub use checker::{Checker, output::VerdictOutput};
 pub use error::{Error, StreamError};
 pub use events::{AppEvent, EventCounter, EventSession, Events};
 pub use evidence::Evidence;
-pub use handoffs::{FollowUp, Handoffs, query::Family};
+pub use handoffs::{FollowUp, Handoffs};
+pub use handseal_audit::Filter;
+pub use handseal_handoff::Family;
 pub use keys::{
     KeysInForce,
     source::{ConfiguredKeys, KeySource, Keys},
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
-pub use tail::{Filter, Tail};
+pub use tail::Tail;
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]
 pub use {

@@ -3,7 +3,7 @@ import { Checks } from "./checks.js";
 import { StoreError } from "./errors.js";
 import { type Report, type Trusted, readReport, trusted } from "./evidence.js";
 import { remote } from "./keys.js";
-import { type Access, type LogRecord, type Query, readLogRecord } from "./log.js";
+import { type Access, type LogRecord, type Query, readLogRecord, type StoredLine } from "./log.js";
 import { native, settle } from "./native.js";
 import { Partners } from "./partners.js";
 import type { Handoff, HandoffDetails, HandoffRecord, HandoffSummary } from "./records.js";
@@ -154,10 +154,15 @@ export class Home extends Partners {
     return this.handle.call("prove", { handoff: reference(handoff) });
   }
 
-  /** The last records that match, oldest first. */
+  /** The same for the record with this number, such as one message. */
+  async proveRecord(seq: number): Promise<string> {
+    return this.handle.call("proveRecord", { seq });
+  }
+
+  /** The records that match, oldest first. */
   async auditTail(given: Query | number = {}): Promise<LogRecord[]> {
     const { n: count, ...query } = typeof given === "number" ? { n: given } : given;
-    const lines = await this.handle.call<[boolean, Record<string, unknown>][]>("auditTail", { count, query });
+    const lines = await this.handle.call<StoredLine[]>("auditTail", { count, query });
     return lines.map(readLogRecord);
   }
 

@@ -17,16 +17,27 @@ export interface LogRecord {
   sessionSeq: number | null;
   /** Whether it is an application's event that `identity` has signed, with a key that counts. */
   signed: boolean;
+  /** The codes of the reasons for which it was flagged or denied, such as `replay`. */
+  codes: string[];
 }
 
 /** Which records are wanted. */
 export interface Query {
-  /** How many of the last. The default is 20, or all that are `since` then. */
+  /** How many of the last or, with `after`, of the next. The default is 20, or all with `since`, `after` or `run`. */
   n?: number;
   agent?: string;
+  from?: string;
+  to?: string;
   action?: string;
   outcome?: Outcome;
+  /** A reason code. */
+  reason?: string;
   since?: When;
+  until?: When;
+  /** The `runId` that a gateway gave a message or a task. */
+  run?: string;
+  /** The number of the record after which to resume, or -1. */
+  after?: number;
 }
 
 /** What the access rules say of a pair. */
@@ -37,7 +48,10 @@ export interface Access {
 }
 
 /** @internal */
-export function readLogRecord([signed, line]: [boolean, Record<string, unknown>]): LogRecord {
+export type StoredLine = [signed: boolean, codes: string[], line: Record<string, unknown>];
+
+/** @internal */
+export function readLogRecord([signed, codes, line]: StoredLine): LogRecord {
   return {
     seq: line.seq,
     time: new Date(line.time as string),
@@ -49,5 +63,6 @@ export function readLogRecord([signed, line]: [boolean, Record<string, unknown>]
     sessionId: line.session_id ?? null,
     sessionSeq: line.session_seq ?? null,
     signed,
+    codes,
   } as LogRecord;
 }

@@ -70,6 +70,9 @@ pub(crate) enum Call {
     Prove {
         handoff: String,
     },
+    ProveRecord {
+        seq: u64,
+    },
     AuditTail {
         count: Option<usize>,
         query: log::Query,
@@ -230,10 +233,11 @@ impl Call {
                 let home = home()?;
                 json(home.prove(&home.typed_handoff_id(&handoff)?)?)
             }
+            Self::ProveRecord { seq } => json(home()?.prove_record(seq)?),
             Self::AuditTail { count, query } => {
                 let lines = log::tail(&home()?, count, query)?;
-                let records = lines.iter().map(|(signed, line)| {
-                    serde_json::from_slice::<&RawValue>(line).map(|line| (signed, line))
+                let records = lines.iter().map(|(signed, codes, line)| {
+                    serde_json::from_slice::<&RawValue>(line).map(|line| (signed, codes, line))
                 });
                 let records = records.collect::<Result<Vec<_>, _>>();
                 json(records.context("a line of the log is damaged: `verify` says which")?)

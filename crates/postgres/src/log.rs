@@ -6,7 +6,11 @@ use std::{collections::VecDeque, sync::Mutex, time::Duration};
 use handseal_core::lock;
 use handseal_store::{Lines, Log, LogLine, StoreError, Transaction};
 use tokio::try_join;
-use tokio_postgres::{Row, error::SqlState, types::Type};
+use tokio_postgres::{
+    Row,
+    error::SqlState,
+    types::{ToSql, Type},
+};
 
 use crate::{
     failure::Failure,
@@ -38,6 +42,9 @@ const LOCK: &str = "
 const HOLDER: &str = "
     SELECT pid, concat(left(application_name, 64), ', as the role ', usename, ' from ' || host(client_addr))
     FROM handseal_head JOIN pg_stat_activity ON backend_xid = handseal_head.xmax";
+
+const AT: &str =
+    "SELECT seq, substring(line FOR 1048577) FROM handseal_log WHERE seq = ANY($1) ORDER BY seq";
 
 const INSERT: &str = "INSERT INTO handseal_log SELECT $1 + number - 1, line FROM unnest($2) WITH ORDINALITY AS new (line, number)";
 
@@ -136,13 +143,17 @@ impl<'a> View<'a> {
             ) sized WHERE before < 4194304 ORDER BY seq {order}"
         );
         let (first, last) = (range.start as i64, (range.end - 1) as i64);
+        self.select(&sql, &[(&first, Type::INT8), (&last, Type::INT8), (&rows, Type::INT8)])
+    }
+
+    /// Runs a query whose columns are a cursor and a line.
+    fn select(
+        &self,
+        sql: &str,
+        values: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<VecDeque<LogLine>, StoreError> {
         let fetch = async |db: &tokio_postgres::Client| {
-            let rows = db
-                .query_typed(
-                    &sql,
-                    &[(&first, Type::INT8), (&last, Type::INT8), (&rows, Type::INT8)],
-                )
-                .await?;
+            let rows = db.query_typed(sql, values).await?;
             rows.iter()
                 .map(|row| {
                     Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
@@ -216,6 +227,15 @@ fn name_holder(pool: &Pool, failure: Failure) -> StoreError {
 impl Log for View<'_> {
     fn read(&self, cursor: u64) -> Lines<'_> {
         self.lines(cursor, false)
+    }
+
+    fn read_at(&self, cursors: &[u64]) -> Result<Vec<LogLine>, StoreError> {
+        let mut lines = Vec::new();
+        for some in cursors.chunks(PAGE_ROWS[2] as usize) {
+            let seqs = Vec::from_iter(some.iter().map(|cursor| *cursor as i64));
+            lines.extend(self.select(AT, &[(&seqs, Type::INT8_ARRAY)])?);
+        }
+        Ok(lines)
     }
 
     fn read_back(&self) -> Lines<'_> {

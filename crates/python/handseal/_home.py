@@ -156,6 +156,10 @@ class Home(Keys, Log, Partners):
         """The text of a file that proves one handoff, and shows no other."""
         return _native.prove(self._native, reference(handoff))
 
+    def prove_record(self, seq: int) -> str:
+        """The same for the record with this number, such as one message."""
+        return _native.prove_record(self._native, seq)
+
     def close(self) -> None:
         """Refreshes the checkpoint and ends connections, as exit does. A later call reopens."""
         self._native.close()
@@ -168,6 +172,7 @@ class Home(Keys, Log, Partners):
     checkpoint_async = in_thread(checkpoint)
     export_async = in_thread(export)
     prove_async = in_thread(prove)
+    prove_record_async = in_thread(prove_record)
 
 
 @final

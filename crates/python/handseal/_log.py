@@ -31,6 +31,8 @@ class LogRecord:
     session_seq: int | None
     signed: bool = False
     """Whether it is an application's event that `identity` has signed, with a key that counts."""
+    codes: tuple[str, ...] = ()
+    """The codes of the reasons for which it was flagged or denied, such as `replay`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +57,33 @@ class Log:
         n: int | None = None,
         *,
         agent: str | None = None,
+        sender: str | None = None,
+        to: str | None = None,
         action: str | None = None,
         outcome: Outcome | None = None,
+        reason: str | None = None,
         since: When | None = None,
+        until: When | None = None,
+        run: str | None = None,
+        after: int | None = None,
     ) -> list[LogRecord]:
-        """The last `n` matching records, oldest first: by default 20, or all that are `since` then."""
-        names = {"agent": agent, "action": action, "outcome": outcome, "since": when(since)}
+        """The last `n` matching records, or the first `n` that are `after` a record's number.
+
+        They come oldest first. The default is 20, or all with `since`, `after` or `run`.
+        """
+        names = {
+            "agent": agent,
+            "from": sender,
+            "to": to,
+            "action": action,
+            "outcome": outcome,
+            "reason": reason,
+            "since": when(since),
+            "until": when(until),
+            "run": run,
+        }
         query = {name: value and exact(value) for name, value in names.items()}
-        return [_read(*line) for line in _native.audit_tail(self._native, n, query)]
+        return [_read(*line) for line in _native.audit_tail(self._native, n, after, query)]
 
     def rules_check(self, sender: str, to: str, *, tool: str | None = None) -> Access:
         """Whether `sender` may message `to` or, given a `tool`, call that."""
@@ -72,12 +93,13 @@ class Log:
     audit_tail_async = in_thread(audit_tail)
 
 
-def _read(signed: bool, line: bytes) -> LogRecord:
+def _read(signed: bool, codes: list[str], line: bytes) -> LogRecord:
     try:
         members = json.loads(line)
         return LogRecord(
             time=read_time(members["time"]),
             signed=signed,
+            codes=tuple(codes),
             **{name: members[name] for name in ("seq", "action", "outcome", "detail")},
             **{
                 name: members.get(name)

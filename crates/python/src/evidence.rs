@@ -37,3 +37,8 @@ pub(crate) fn export(py: Python<'_>, home: &Home, folder: PathBuf) -> PyResult<S
 pub(crate) fn prove(py: Python<'_>, home: &Home, handoff: &str) -> PyResult<String> {
     home.with(py, |home| Ok(home.prove(&home.typed_handoff_id(handoff)?)?))
 }
+
+#[pyfunction]
+pub(crate) fn prove_record(py: Python<'_>, home: &Home, seq: u64) -> PyResult<String> {
+    home.with(py, |home| Ok(home.prove_record(seq)?))
+}

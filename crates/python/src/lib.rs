@@ -40,7 +40,7 @@ mod _native {
         },
         call::{pause, resume},
         client::{Client, Scope},
-        evidence::{checkpoint, export, prove, verify_home, verify_path},
+        evidence::{checkpoint, export, prove, prove_record, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         keys::{

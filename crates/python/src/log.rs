@@ -9,9 +9,14 @@ use crate::home::Home;
 #[pyo3(from_item_all)]
 pub(crate) struct Query {
     agent: Option<String>,
+    from: Option<String>,
+    to: Option<String>,
     action: Option<String>,
     outcome: Option<String>,
     since: Option<String>,
+    until: Option<String>,
+    reason: Option<String>,
+    run: Option<String>,
 }
 
 #[pyfunction]
@@ -19,10 +24,12 @@ pub(crate) fn audit_tail(
     py: Python<'_>,
     home: &Home,
     count: Option<usize>,
+    after: Option<i64>,
     query: Query,
-) -> PyResult<Vec<(bool, Vec<u8>)>> {
-    let Query { agent, action, outcome, since } = query;
-    home.with(py, |home| log::tail(&home, count, log::Query { agent, action, outcome, since }))
+) -> PyResult<Vec<log::Line>> {
+    let Query { agent, from, to, action, outcome, since, until, reason, run } = query;
+    let query = log::Query { agent, from, to, action, outcome, since, until, reason, run, after };
+    home.with(py, |home| log::tail(&home, count, query))
 }
 
 #[pyfunction]

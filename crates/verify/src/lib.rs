@@ -20,6 +20,7 @@ mod events;
 mod input;
 mod integrity;
 mod keys;
+mod lone_record;
 mod messages;
 mod observer;
 mod options;

@@ -6,16 +6,23 @@ use std::{
 };
 
 use handseal_audit::{
-    Finding, IntegrityPass, Malformed, Report, Vouched, records::partner::PartnerRecord,
+    Finding, IntegrityPass, Malformed, Report, Vouched,
+    records::{
+        message::{Contradiction, LoggedMessage},
+        partner::PartnerRecord,
+    },
 };
 use handseal_core::{AgentId, Digest, OrgName, Timestamp, lock};
 use handseal_handoff::{HandoffId, Pass, Record};
 use handseal_identity::{
-    Bundle, Partner, PartnerChange, PartnerFault, PartnerSource, PublicKey, TrustedKeys,
+    Bundle, Claims, Partner, PartnerChange, PartnerFault, PartnerSource, PublicKey, TrustedKeys,
     scoped_key_id,
 };
 
-use crate::options::{GivenPartners, VerifyOptions};
+use crate::{
+    messages::Messages,
+    options::{GivenPartners, VerifyOptions},
+};
 
 /// The partners as of the record that is being judged.
 #[derive(Debug, Default)]
@@ -198,6 +205,27 @@ impl PartnersPass {
         let signed = Signed { at, time, handoff: Some(step.id().clone()) };
         let vouched = self.vouch(signed, &step.body().author, step.public_key(), keys);
         vouched.map_err(|cause| handoffs.fail(at, step.id(), "unknown_key", &cause)).is_ok()
+    }
+
+    /// The same for a message that `messages` has just found valid.
+    pub(crate) fn vouch_for_message(
+        &mut self,
+        (at, time): (u64, Timestamp),
+        message: &Result<LoggedMessage, Contradiction>,
+        keys: &TrustedKeys,
+        messages: &mut Messages,
+    ) -> bool {
+        let keyring = keys.current();
+        if keyring.org().is_some()
+            && let Some(envelope) = message.iter().find_map(LoggedMessage::envelope)
+            && let Claims { sender, timestamp, .. } = envelope.claims()
+            && let Ok(key) = keyring.key(sender, envelope.key_id(), *timestamp)
+            && let Err(cause) = self.vouch(Signed { at, time, handoff: None }, sender, key, keys)
+        {
+            messages.fail_last(Finding::fail("unknown_key", at, cause));
+            return false;
+        }
+        true
     }
 
     /// The bundles that came too late, and with which the evidence has to be read again.

@@ -12,7 +12,6 @@ use handseal_audit::{
 };
 use handseal_core::{Digest, Timestamp};
 use handseal_handoff::{Kind, Logged};
-use handseal_identity::Claims;
 
 use crate::{
     Observer, Seen,
@@ -138,22 +137,13 @@ impl Passes {
             Content::Message(message) => {
                 self.keys.pass_signed(message.iter().any(|it| it.envelope().is_some()), time);
                 let keys = self.keys.trusted.current();
-                let mut valid = self.messages.judge(at, time, &message, keys, &mut self.rules);
-                if let Some(envelope) = message
-                    .iter()
-                    .find_map(|it| it.envelope().filter(|_| valid && keys.org().is_some()))
-                    && let Claims { sender, timestamp, .. } = envelope.claims()
-                    && let Ok(key) = keys.key(sender, envelope.key_id(), *timestamp)
-                    && let Err(cause) = self.partners.vouch(
-                        Signed { at, time, handoff: None },
-                        sender,
-                        key,
+                let valid = self.messages.judge(at, time, &message, keys, &mut self.rules)
+                    && self.partners.vouch_for_message(
+                        (at, time),
+                        &message,
                         &self.keys.trusted,
-                    )
-                {
-                    self.messages.fail_last(Finding::fail("unknown_key", at, cause));
-                    valid = false;
-                }
+                        &mut self.messages,
+                    );
                 if let Ok(message) = &*message {
                     if is_vouched {
                         self.messages.count(message, valid);

@@ -1,4 +1,4 @@
-//! Verifies the proof of one handoff.
+//! Verifies the proof of one handoff, or of one other record.
 
 use handseal_audit::{
     Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, RecordSet, Report, Severity,
@@ -7,7 +7,7 @@ use handseal_audit::{
 use handseal_core::{Digest, OrgName, Timestamp, text};
 use handseal_handoff::{
     Logged, Pass,
-    proof::{FORMAT, Included, PARTNER_VERSION, Proof, VERSION},
+    proof::{FORMAT, Included, Proof, VERSION},
 };
 use handseal_identity::{
     Fact, Lineage, Owners, PartnerChange, PublicKey, Registry, RegistryFault, SignedRegistry,
@@ -19,6 +19,7 @@ use crate::{
     causes::revoked_by,
     checkpoints::{checked_with, unendorsed},
     comparison::{Judged, compare},
+    lone_record::LoneRecord,
     observer::show_to,
     options::VerifyOptions,
     partners::{PartnersPass, warn_of_silent_partners},
@@ -27,7 +28,7 @@ use crate::{
 impl Verifier<'_> {
     /// Verifies the text of a proof.
     pub fn verify_proof(mut self, text: &str) -> Result<Report, Unreadable> {
-        let mut report = self.read_proof(text)?.report;
+        let mut report = self.read_proof(text, false)?.report;
         warn_of_silent_partners(&self.options, &mut report);
         Ok(report)
     }
@@ -35,13 +36,13 @@ impl Verifier<'_> {
     /// Verifies two proofs of one handoff, such as one from each side, and says whether they agree.
     /// If not, the report names the agent that signed both stories. An error has the proof's place.
     pub fn verify_proofs(mut self, texts: [&str; 2]) -> Result<Report, (usize, Unreadable)> {
-        let mut read = |at: usize| self.read_proof(texts[at]).map_err(|cause| (at, cause));
+        let mut read = |at: usize| self.read_proof(texts[at], true).map_err(|cause| (at, cause));
         let mut report = compare(read(0)?, read(1)?);
         warn_of_silent_partners(&self.options, &mut report);
         Ok(report)
     }
 
-    fn read_proof(&mut self, text: &str) -> Result<Judged, Unreadable> {
+    fn read_proof(&mut self, text: &str, is_compared: bool) -> Result<Judged, Unreadable> {
         let damaged = |cause: &str| {
             let finding =
                 Finding::fail("malformed_record", 0, format_args!("the proof is damaged: {cause}"));
@@ -50,18 +51,16 @@ impl Verifier<'_> {
             Judged { report, steps: Vec::new() }
         };
         Ok(match serde_json::from_str::<Proof>(text) {
-            Ok(proof) => {
-                match (&*proof.format, proof.version, &proof.records[..], &proof.partners[..]) {
-                    (FORMAT, 1..=VERSION, [_, ..], [])
-                    | (FORMAT, PARTNER_VERSION, [_, ..], [_, ..]) => {
-                        judge(&proof, &self.options.for_proof(&proof), &mut self.observers)
-                    }
-                    (FORMAT, later, ..) if later > PARTNER_VERSION => {
-                        return Err(Unreadable::Version(later));
-                    }
-                    _ => damaged("it has no records, or no known format"),
-                }
+            Ok(proof) if proof.format == FORMAT && proof.version > VERSION => {
+                return Err(Unreadable::Version(proof.version));
             }
+            Ok(proof) if !proof.is_well_formed() => {
+                damaged("it has no records, or no known format")
+            }
+            Ok(proof) if is_compared && proof.interaction_id.is_none() => {
+                return Err(Unreadable::NotHandoff);
+            }
+            Ok(proof) => judge(&proof, &self.options.for_proof(&proof), &mut self.observers),
             Err(_) if !text.contains(FORMAT) && !text.contains("\"hashes\"") => {
                 return Err(Unreadable::other_file(text));
             }
@@ -112,7 +111,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     let (mut keys, stated) = trusted(proof, options.owners.clone(), options.now);
     let (mut listed, mut registries) = (Vec::new(), Vec::new());
     for json in &proof.registries {
-        let signed = SignedRegistry::from_json(json.get());
+        let signed = SignedRegistry::from_proof(json.get());
         listed.extend(signed.iter().cloned());
         match signed.and_then(|it| it.trust_at(&keys.lineage, options.now)) {
             Ok(registry) => registries.push(registry),
@@ -147,7 +146,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         show_to(observers, (0, said.at()), Seen::Statement(said), is_whole);
     }
     let (mut pass, mut next, mut notes, mut steps) = (Pass::default(), 0, Vec::new(), Vec::new());
-    let mut lines = Vec::from_iter(&proof.records);
+    let (mut lone, mut lines) = (LoneRecord::default(), Vec::from_iter(&proof.records));
     for line in &proof.partners {
         lines.insert(lines.partition_point(|it| it.index < line.index), line);
     }
@@ -159,12 +158,15 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
                 tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
             })
         };
-        let (partner, step) = (partner_record(included), read(proof, included));
-        if at < next || partner.is_none() && step.is_none() {
+        let is_lone = proof.interaction_id.is_none() && at == proof.records[0].index;
+        let record = line_of(included).filter(|it| is_lone && Logged::read(it).is_none());
+        let partner = partner_record(included).filter(|_| !is_lone);
+        let step = read(proof, included).filter(|_| proof.interaction_id.is_some());
+        if at < next || partner.is_none() && step.is_none() && record.is_none() {
             findings.push(Finding::fail(
                 "malformed_record",
                 at,
-                "the line is not this handoff's next record",
+                "the line is not this proof's next record",
             ));
             continue;
         }
@@ -182,6 +184,11 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         if let Some((time, record)) = partner {
             let is_owner = |key| keys.lineage.was_trusted_at(key, options.now);
             findings.extend(partners.take((at, time), record, is_owner).err());
+        }
+        if let Some(record) = record {
+            registries.last().into_iter().for_each(|registry| keys.set_registry(registry));
+            let show = |seen: Seen<'_>| show_to(observers, (at, record.time), seen, is_vouched);
+            notes.extend(lone.judge(&record, is_vouched, &mut keys, &mut partners, show));
         }
         let Some((time, logged)) = step else { continue };
         if let Some(registry) = registry_for(&logged, &registries) {
@@ -203,7 +210,14 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
         }
     }
     let checkpoints = Vec::from_iter(checkpoint.as_ref().map(Checkpoint::size));
-    let scope = "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were.";
+    let scope = match proof.interaction_id {
+        Some(_) => {
+            "A proof says nothing of what was logged after its checkpoint, what a parent handoff was about, or what the access rules were."
+        }
+        None => {
+            "This proof says nothing of any other record, such as the message that a reply answers, or of what the access rules were."
+        }
+    };
     findings.extend(partners.take_given_bundles(&keys, options.now));
     let mut revoked = revoked_by(stated.iter());
     revoked.extend(partners.revoked(None));
@@ -213,8 +227,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     if !is_whole || !unvouched.is_empty() {
         handoffs.handoffs_valid = 0;
     }
-    if let Some(step) = &proof.revoked_ancestor {
-        let id = &proof.interaction_id;
+    if let (Some(step), Some(id)) = (&proof.revoked_ancestor, &proof.interaction_id) {
         let message = format_args!("handoff {id} rests on a revoked key: {step}");
         handoffs.issues.push(Finding::warn("key_revoked", proof.records[0].index, message));
         handoffs.key_revoked.insert(id.as_str().into());
@@ -230,7 +243,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
             ..Evidence::default()
         }),
         notes: notes.into_iter().chain([scope.into(), checked_with(options)]).collect(),
-        ..Report::default()
+        ..lone.finish()
     };
     partners.finish(&keys, &mut report);
     Judged { report, steps }
@@ -312,7 +325,7 @@ fn partner_record(included: &Included) -> Option<(Timestamp, Result<PartnerRecor
 
 fn read(proof: &Proof, included: &Included) -> Option<(Timestamp, Logged)> {
     let line = line_of(included)?;
-    let is_other = |logged: &Logged| matches!(logged, Logged::Record(record, _) if *record.id() != proof.interaction_id);
+    let is_other = |logged: &Logged| matches!(logged, Logged::Record(record, _) if Some(record.id()) != proof.interaction_id.as_ref());
     Logged::read(&line).filter(|logged| !is_other(logged)).map(|logged| (line.time, logged))
 }
 

@@ -32,6 +32,9 @@ pub enum Unreadable {
         "the proof is not JSON ({0}). It was probably wrapped or cut short, or gained text around it, in an e-mail or a chat: ask for it as an attachment"
     )]
     Proof(String),
+    /// The proof of one record was given to be compared with another.
+    #[error("it proves one record, and only proofs of a handoff are compared: verify it alone")]
+    NotHandoff,
     /// A proof is of a later format.
     #[error("the proof has version {0}, which needs a newer handseal")]
     Version(u32),

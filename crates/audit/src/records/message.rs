@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use handseal_core::{AgentId, Digest, Sessions, Timestamp, json, text};
-use handseal_identity::{Envelope, Fault, Keyring, Nonce};
+use handseal_identity::{Envelope, Fault, Keyring, Nonce, sha256};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -102,6 +102,9 @@ pub struct Detail<Signed> {
     pub claimed_from: Option<Option<AgentId>>,
     /// Each as `code: detail`.
     pub reasons: Vec<String>,
+    /// The code of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub codes: Vec<String>,
     /// Its part in a conversation, if a gateway carried it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
@@ -114,6 +117,9 @@ pub struct Detail<Signed> {
     /// For a message that a gateway accepted, what stands for its idempotency key and content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Digest>,
+    /// The same for one that it rejected, whose key is not spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected_ticket: Option<Digest>,
     /// The number of the gateway's last write to its own state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round: Option<u64>,
@@ -129,6 +135,16 @@ pub struct Detail<Signed> {
     /// The envelope, if it verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Signed>,
+}
+
+/// What stands for a sender's idempotency key, which is its run's id. A ticket has the first half.
+pub fn run_hash(sender: Option<&str>, idempotency_key: &str) -> Digest {
+    sha256([sender.unwrap_or_default(), idempotency_key].join(":").as_bytes())
+}
+
+/// The codes with which these reasons start.
+pub fn codes(reasons: &[String]) -> Vec<String> {
+    reasons.iter().filter_map(|reason| reason.split(':').next()).map(str::to_owned).collect()
 }
 
 /// A decision read back from the log, which agrees with its own envelope.
@@ -184,7 +200,8 @@ impl LoggedMessage {
             Outcome::Flagged => !detail.reasons.is_empty() && detail.mode == Mode::Warn,
             Outcome::Denied => !detail.reasons.is_empty(),
         };
-        possible
+        let has_its_codes = detail.codes.is_empty() || detail.codes == codes(&detail.reasons);
+        (possible && has_its_codes)
             .then_some(Self {
                 outcome: record.outcome,
                 mode: detail.mode,

@@ -39,18 +39,28 @@ impl Export {
     }
 }
 
-/// Print a small file that proves one handoff, and shows no other message or handoff
+/// Print a small file that proves one handoff or one record, and shows no other
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  handseal prove notes-1 > notes-1.proof")]
+#[command(
+    after_help = "Example:\n  handseal prove notes-1 > notes-1.proof\n  handseal prove --record 7 > 7.proof"
+)]
 pub(crate) struct Prove {
     /// The interaction id, or a token, which is recorded first
-    id: String,
+    #[arg(required_unless_present = "record")]
+    id: Option<String>,
+    /// Prove the record with this number, as `audit tail` shows it, such as one message
+    #[arg(long, value_name = "N", conflicts_with = "id")]
+    record: Option<u64>,
 }
 
 impl Prove {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = location.open_to_read()?;
-        io::stdout().write_all(home.prove(&home.typed_handoff_id(&self.id)?)?.as_bytes())?;
+        let proof = match self.record {
+            Some(seq) => home.prove_record(seq),
+            None => home.prove(&home.typed_handoff_id(&self.id.unwrap_or_default())?),
+        }?;
+        io::stdout().write_all(proof.as_bytes())?;
         Ok(Exit::Done)
     }
 }

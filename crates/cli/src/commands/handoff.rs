@@ -171,8 +171,8 @@ impl Action {
                 take(&step, &|agent, id| Ok(agent.cancel(id, reason.as_deref())?))
             }
             Self::Record { tokens, json } => record(location, remote, &tokens, json),
-            Self::List(list) => list.run(location, remote),
-            Self::Show(show) => show.run(location, remote),
+            Self::List(list) => return list.run(location, remote),
+            Self::Show(show) => return show.run(location, remote),
         }?;
         Ok(Exit::Done)
     }

@@ -62,9 +62,14 @@ impl Home {
     }
 
     /// The text of a small file that proves one handoff's records to whoever has the owner's
-    /// public key. It shows the registry, and no other message or handoff.
+    /// public key. It shows no other message or handoff.
     pub fn prove(&self, id: &HandoffId) -> Result<String, Error> {
         self.with_log_key(|evidence| evidence.prove(id))
+    }
+
+    /// The same for the record with this number. For a step of a handoff, it proves the handoff.
+    pub fn prove_record(&self, seq: u64) -> Result<String, Error> {
+        self.with_log_key(|evidence| evidence.prove_record(seq))
     }
 
     /// A home that `init` did not make has no endorsed log key until it needs one.

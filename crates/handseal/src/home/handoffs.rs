@@ -98,6 +98,11 @@ impl Home {
     pub fn handoffs(&self) -> Result<Vec<Summary>> {
         Ok(self.checker.handoffs().list()?)
     }
+
+    /// Those that wait for an ack or a result. This reads only what is new since the last call.
+    pub fn open_handoffs(&self) -> Result<Vec<Summary>> {
+        Ok(self.checker.handoffs().list_open()?)
+    }
 }
 
 impl Agent {

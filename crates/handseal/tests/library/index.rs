@@ -12,7 +12,7 @@ use std::{
 use handseal::{
     AppEvent, Error, Filter, Home, LedgerError, Outcome,
     handoff::Record,
-    store::{FileStore, Log, Store, StoreError, Transaction},
+    store::{FileStore, Log, LogLine, Store, StoreError, Transaction},
 };
 use handseal_audit::{Event, Head, leaf_hash};
 use rusqlite::{Connection, params};
@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 
 use crate::support::{forger::Forger, *};
 
-const INDEX: &str = "cache/index-2.sqlite";
+const INDEX: &str = "cache/index-3.sqlite";
+const OPEN: &str = "cache/open-handoffs.json";
 
 /// Adds `count` events in one commit. Their times go back and forth, as clocks do.
 fn pad(home: &Home, count: u64) {
@@ -31,9 +32,11 @@ fn pad(home: &Home, count: u64) {
         let event = Event {
             outcome: if n % 301 == 7 { Outcome::Denied } else { Outcome::Ok },
             identity: Some(if n % 97 == 7 { "qa" } else { "main" }),
+            scope: Some(["agent:ops:main", "qa", "sibling:main"][(n % 89 % 3) as usize]),
             ..Event::new(if n % 700 == 255 { "rare" } else { "common" }, &n)
         };
-        let time = START.after(Duration::from_millis(n * 100 + n % 13 * 700));
+        let time =
+            START.after(Duration::from_millis(n * 100 + n % 13 * 700 + n / 1000 * 3_000_000));
         head.append(&key, time, &event).unwrap()
     };
     log.commit(&(0..count).map(line).collect::<Vec<_>>(), None).unwrap();
@@ -284,26 +287,104 @@ fn a_filtered_tail_equals_a_plain_scan() {
     }
     let all = records(home.store());
     let late = START.after(Duration::from_millis(80_500));
-    for choice in 1..16 {
+    let end = START.after(Duration::from_millis(3_120_500));
+    for choice in (1..128).filter(|choice: &u32| choice.count_ones() < 4) {
         let filter = Filter {
             agent: (choice & 1 != 0).then(|| id("qa")),
             action: (choice & 2 != 0)
                 .then(|| if choice & 5 == 0 { "rare" } else { "common" }.into()),
             outcome: (choice & 4 != 0).then_some(Outcome::Denied),
             since: (choice & 8 != 0).then_some(late),
+            until: (choice & 16 != 0).then_some(end),
+            from: (choice & 32 != 0).then(|| id("main")),
+            to: (choice & 64 != 0).then(|| id("ops")),
+            ..Filter::default()
         };
         let matches = |record: &&Value| {
-            filter.agent.as_ref().is_none_or(|_| record["identity"] == "qa")
+            let (from, to, time) = (&record["identity"], &record["scope"], record["time"].as_str());
+            (filter.agent.is_none() || from == "qa" || to == "qa")
+                && (filter.from.is_none() || from == "main")
+                && (filter.to.is_none() || to == "ops" || to == "agent:ops:main")
                 && filter.action.as_ref().is_none_or(|action| record["action"] == **action)
                 && filter.outcome.is_none_or(|outcome| record["outcome"] == json!(outcome))
-                && filter.since.is_none_or(|since| record["time"].as_str() >= json!(since).as_str())
+                && filter.since.is_none_or(|since| time >= json!(since).as_str())
+                && filter.until.is_none_or(|until| time < json!(until).as_str())
         };
-        let scanned: Vec<_> = all.iter().filter(matches).cloned().collect();
-        for count in [1, 20, 5000] {
-            let lines = home.tail(filter.clone()).last(count).unwrap();
-            let found = lines.iter().map(|line| serde_json::from_slice(&line.bytes).unwrap());
-            let expected = &scanned[scanned.len().saturating_sub(count)..];
-            assert!(found.collect::<Vec<Value>>() == expected, "{filter:?}, {count}");
+        let scanned =
+            Vec::from_iter(all.iter().filter(matches).map(|it| it["seq"].as_u64().unwrap()));
+        for count in [1, 20] {
+            let found =
+                Vec::from_iter(home.tail(filter.clone()).last(count).unwrap().iter().map(seq));
+            assert!(found == scanned[scanned.len().saturating_sub(count)..], "{filter:?}, {count}");
         }
+        let mut found = Vec::new();
+        home.tail(filter.clone()).all(into(&mut found)).unwrap();
+        assert!(found == scanned, "{filter:?}");
     }
+}
+
+fn seq(line: &LogLine) -> u64 {
+    handseal_audit::Record::parse(&line.bytes).unwrap().seq
+}
+
+fn into(seqs: &mut Vec<u64>) -> impl FnMut(&LogLine) -> Result<(), LedgerError> {
+    |line| {
+        seqs.push(seq(line));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_collector_resumes_anywhere_and_is_told_of_a_shorter_log() {
+    let (site, home) = Site::new();
+    pad(&home, 4500);
+    let records = records(home.store()).len() as u64;
+    for after in
+        [None, Some(0), Some(255), Some(256), Some(4000), Some(records - 2), Some(records - 1)]
+    {
+        let (mut tail, mut found) = (home.tail(Filter::default()), Vec::new());
+        tail.after(after, 3, into(&mut found)).unwrap();
+        let first = after.map_or(0, |seq| seq + 1);
+        assert_eq!(found, Vec::from_iter(first..records.min(first + 3)));
+        found.extend(tail.more().unwrap().iter().map(seq));
+        assert_eq!(found, Vec::from_iter(first..records));
+    }
+    let mut tail = home.tail(Filter::default());
+    let refused = tail.after(Some(records), 1, into(&mut Vec::new())).unwrap_err();
+    assert!(matches!(refused, LedgerError::NoRecord { seq, .. } if seq == records), "{refused:?}");
+
+    tail.after(Some(records - 1), 1, into(&mut Vec::new())).unwrap();
+    site.write(LOG, site.read(LOG).replacen("common", "edited", 1));
+    site.restart().recover().unwrap();
+    assert!(matches!(tail.more(), Err(LedgerError::Renumbered(seq)) if seq == records - 1));
+}
+
+#[test]
+fn the_open_handoffs_are_those_of_the_whole_list_whatever_is_cached() {
+    let (site, home) = Site::new();
+    let assert_open = |expected: &[&str]| {
+        let (open, mut all) = (site.restart().open_handoffs().unwrap(), home.handoffs().unwrap());
+        all.retain(|it| it.state.is_open());
+        assert_eq!(open, all);
+        assert_eq!(Vec::from_iter(open.iter().map(|it| it.interaction_id.as_str())), expected);
+    };
+    let [main, ops, _] = agents(&home);
+    finish(&home, "done");
+    buried(&home, "b");
+    buried(&home, "a");
+    assert_open(&["b", "a"]);
+    let stale = site.read(OPEN);
+    main.cancel("b", None).unwrap();
+    let mut child = opening("child", "qa");
+    child.parent = Some(ops.ack("a", TASK).unwrap().ack().id().clone());
+    ops.request_with(&child).unwrap();
+    home.revoke_key(&id("main"), None, None).unwrap();
+    pad(&home, 300);
+    for cache in [&*stale, &stale.replace("\"a\"", "\"x\""), "{"] {
+        site.write(OPEN, cache);
+        assert_open(&["a", "child"]);
+    }
+    // With its cache, it does not read this line.
+    site.write(LOG, site.read(LOG).replacen("common", "edited", 1));
+    assert!(site.restart().open_handoffs().unwrap()[1].key_revoked.is_some());
 }

@@ -25,6 +25,7 @@ mod partner_evidence;
 mod partner_gateway;
 mod partners;
 mod proofs;
+mod questions;
 mod recovery;
 mod reload;
 mod replay;

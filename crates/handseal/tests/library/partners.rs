@@ -50,7 +50,7 @@ fn inside_an_organisation_every_signed_byte_is_as_before() {
             && !json.to_string().contains("acme")
     );
     let proof = acme.home.prove(step.id()).unwrap();
-    assert!(proof.parse::<Value>().unwrap()["version"] == 2 && !proof.contains("acme"));
+    assert!(proof.parse::<Value>().unwrap()["version"] == 4 && !proof.contains("acme"));
     assert!(!acme.site.read(REGISTRY).contains('@'));
 }
 

@@ -62,11 +62,16 @@ fn statements_have_no_limit_that_could_stop_a_revocation() {
 fn a_proof_under_several_large_registries_can_be_read() {
     let (site, home) = Site::new();
     let [main, ops, _] = agents(&home);
-    site.write(REGISTRY, with(&site, &home, &crowd(20_000)).to_json());
+    // As Kurahi signs them, with no tree.
+    let add = |agents: &[_]| {
+        let json = with(&site, &home, agents).to_json();
+        site.write(REGISTRY, json.replace("treeSignature", "unknown"));
+    };
+    add(&crowd(20_000));
     main.request_with(&opening("job", "ops")).unwrap();
-    home.add_key(&id("one"), None).unwrap();
+    add(&[id("one")]);
     let work = ops.ack("job", TASK).unwrap();
-    home.add_key(&id("two"), None).unwrap();
+    add(&[id("two")]);
     work.result("done").unwrap();
     let proof = home.prove(&"job".parse().unwrap()).unwrap();
     assert!(proof.len() > LIMIT);

@@ -4,20 +4,23 @@
 use std::{fs, path::Path};
 
 use handseal::{
-    ChainKey, Home, Request,
+    ChainKey, Filter, Home, LogFolder, Request,
     flow::{Answer, Client, Gateway, Message, Run},
 };
 
 use crate::support::*;
 
 #[cfg(feature = "index")]
-const INDEX: &str = "cache/index-2.sqlite";
+const INDEX: &str = "cache/index-3.sqlite";
+
+fn fixture(file: &str) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored").join(file)
+}
 
 /// That of the log in `fixtures/stored/1/used`.
 #[cfg(feature = "index")]
 fn stored_index() -> Vec<u8> {
-    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/stored/2").join(INDEX))
-        .unwrap()
+    fs::read(fixture("5").join(INDEX)).unwrap()
 }
 
 #[test]
@@ -85,10 +88,13 @@ fn stored_caches_spare_reading_the_log() {
 
 #[test]
 #[cfg(feature = "index")]
-fn an_index_of_version_1_is_replaced_by_the_stored_one_of_version_2() {
+fn an_older_index_is_replaced_by_the_stored_one_of_version_3() {
     let site = Site::stored("used");
+    site.write("cache/index-2.sqlite", fs::read(fixture("2/cache/index-2.sqlite")).unwrap());
     site.restart().handoff(&"open".parse().unwrap()).unwrap();
-    assert!(!site.path("cache/index-1.sqlite").exists());
+    assert!(
+        !site.path("cache/index-1.sqlite").exists() && !site.path("cache/index-2.sqlite").exists()
+    );
 
     // A term that is spelled otherwise would only find nothing. The root's hash covers them all.
     site.write("stored.sqlite", stored_index());
@@ -168,4 +174,68 @@ fn waiting_runs_and_a_clients_record_carry_on() {
     assert!(verified && first.contains("waiting"), "{first}");
     assert!(retry(&home, &gateway).reply.unwrap().contains("did it"));
     assert_eq!(issues(&home.verify().unwrap()), ["missing_result"]);
+}
+
+#[test]
+fn proofs_of_version_4_and_a_registry_with_a_tree_verify() {
+    let verify =
+        |file| handseal::verify_path(outsider(key("owner").public()), &fixture(file)).unwrap();
+    let (handoff, message) =
+        (verify("5/questions/handoff.proof"), verify("5/questions/message.proof"));
+    assert!(handoff.is_clean() && handoff.handoffs.handoffs_valid == 1, "{handoff:?}");
+    assert!(message.is_clean() && message.messages.messages_valid == 1, "{message:?}");
+    assert!(verify("5/questions/export").is_clean());
+    let registry = fs::read_to_string(fixture("5/questions/agent-keys.json")).unwrap();
+    assert_eq!(Site::new().0.read(REGISTRY), registry, "the same keys give the same tree");
+}
+
+#[test]
+fn stored_records_of_each_age_answer_for_a_run_and_give_codes() {
+    let actions = |folder: &Path, filter: Filter| {
+        let folder = LogFolder::open(folder, &[key("owner").public()], START).unwrap();
+        let lines = folder.tail(filter).last(100).unwrap();
+        let records = lines.iter().map(|line| handseal_audit::Record::parse(&line.bytes).unwrap());
+        Vec::from_iter(records.map(|it| format!("{} {:?}", it.outcome, it.codes())))
+    };
+    let run = |id: &str| Filter { run: Some(id.into()), ..Filter::default() };
+    assert_eq!(actions(&fixture("2/waiting/chain"), run("hi")), ["ok []", "ok []"]);
+    let counted = Filter { reason: Some("unsigned".into()), ..Filter::default() };
+    assert_eq!(
+        actions(&fixture("2/restored/chain"), counted).last().unwrap(),
+        r#"denied ["unsigned"]"#
+    );
+    assert_eq!(actions(&fixture("5/questions/export"), run("lost")), [r#"denied ["away"]"#]);
+}
+
+#[test]
+fn a_stored_cache_of_open_handoffs_spares_reading_the_log() {
+    let site = Site::stored("used");
+    site.restart().handoff(&"open".parse().unwrap()).unwrap();
+    let file = "cache/open-handoffs.json";
+    site.write(file, fs::read(fixture("5").join(file)).unwrap());
+    site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
+    assert_eq!(site.restart().open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
+}
+#[test]
+fn zz_make() {
+    let site = Site::stored("used");
+    site.restart().open_handoffs().unwrap();
+    fs::create_dir_all(fixture("5/cache")).unwrap();
+    fs::create_dir_all(fixture("5/questions")).unwrap();
+    for file in [INDEX, "cache/open-handoffs.json"] {
+        fs::write(fixture("5").join(file), fs::read(site.path(file)).unwrap()).unwrap();
+    }
+    let (site, home) = Site::new();
+    fs::write(fixture("5/questions/agent-keys.json"), site.read(REGISTRY)).unwrap();
+    finish(&home, "job");
+    home.check(hello(&home));
+    let seq = records(home.store()).len() as u64 - 1;
+    let gateway = Gateway::start(&home).unwrap();
+    let message = Message { idempotency_key: Some("lost".into()), ..Message::new("ops", "hi") };
+    Client::new(home.agent("main").unwrap(), gateway.clone()).send_with(message).unwrap();
+    fs::write(fixture("5/questions/handoff.proof"), home.prove(&"job".parse().unwrap()).unwrap())
+        .unwrap();
+    fs::write(fixture("5/questions/message.proof"), home.prove_record(seq).unwrap()).unwrap();
+    let _ = fs::remove_dir_all(fixture("5/questions/export"));
+    home.export(&fixture("5/questions/export")).unwrap();
 }

@@ -27,8 +27,9 @@ const SCHEMA: &str = "
     CREATE TABLE covered (id INTEGER PRIMARY KEY, root BLOB NOT NULL);";
 
 /// What the key for the MAC is derived for. It changes with the format.
-const PURPOSE: &str = "cache/index-2.sqlite";
-const FORMER_FILES: [&str; 2] = ["index-1.sqlite", "index-1.sqlite-journal"];
+const PURPOSE: &str = "cache/index-3.sqlite";
+const FORMER_FILES: [&str; 4] =
+    ["index-1.sqlite", "index-1.sqlite-journal", "index-2.sqlite", "index-2.sqlite-journal"];
 
 /// How long to wait for another process. One that is stuck is then left with a file that has no name.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,13 +1,17 @@
 //! What the index holds: the terms under which records are posted, and the tree's upper nodes.
 
-use std::{collections::BTreeSet, fmt, ops::Range};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    ops::Range,
+};
 
 use handseal_audit::{
     Outcome, Record,
-    records::{event::EventSignature, keys::KeyEvent, message::SIBLING_PREFIX, partner::Part},
+    records::{action, event::EventSignature, keys::KeyEvent, partner::Part},
     tree::Subtree,
 };
-use handseal_core::{AgentId, SessionKey, Timestamp};
+use handseal_core::{AgentId, Timestamp};
 use handseal_handoff::{Kind, Logged};
 use handseal_identity::Nonce;
 use serde::Deserialize;
@@ -17,6 +21,9 @@ pub(crate) const BLOCK_RECORDS: u64 = 256;
 
 /// Subtrees from this height up are kept. Lower ones are worked out from one block of the log.
 pub(super) const BLOCK_LEVEL: u32 = BLOCK_RECORDS.ilog2();
+
+/// A time is posted by its second and by its period of this many, so a long span has few terms.
+const PERIOD_SECONDS: u64 = 1024;
 
 /// Ends a term. UTF-8 has no such byte, so no term's postings fall among another's.
 const TERM_END: u8 = 0xff;
@@ -45,6 +52,11 @@ impl Posting {
         self.after_term().map_or(&[], |(_, value)| value)
     }
 
+    /// The number of its block, for a term that is posted once in each.
+    pub(super) fn block(&self) -> u64 {
+        self.value().try_into().map_or(0, u64::from_be_bytes)
+    }
+
     fn after_term(&self) -> Option<(&[u8; 8], &[u8])> {
         self.0[memchr::memchr(TERM_END, &self.0)? + 1..].split_first_chunk()
     }
@@ -59,23 +71,49 @@ pub(crate) enum Term<'a> {
     Nonce(&'a str),
     Session(&'a str),
     Keys,
+    Registry,
+    Org,
     Partner(&'a str),
     // Not posted: the handoffs with this id at any partner.
     PartnersHandoff(&'a str),
-    // Of the records with one of these, only the first in each block is posted.
-    Agent(&'a AgentId),
+    // Of the records with one of these, only the first in each block is posted, with the block's
+    // number as the value.
+    Block(u64),
     Action(&'a str),
-    Outcome(Outcome),
-    Since(Timestamp),
+    // `None` stands for any. Names that often occur, but seldom together, then cost no reading.
+    Kind {
+        from: Option<&'a AgentId>,
+        to: Option<&'a AgentId>,
+        action: Option<&'a str>,
+        outcome: Outcome,
+    },
+    // From the first to the last.
+    Seconds(u64, u64),
+    Periods(u64, u64),
     // Posted at its last line, with its hash as the value.
     Subtree(Subtree),
 }
 
 impl Term<'_> {
+    /// The terms of which each record between these times has one.
+    pub(crate) fn between(first: Timestamp, last: Timestamp) -> Vec<Self> {
+        let (first, last) = (first.0 / 1000, last.0 / 1000);
+        let (early, late) = (first / PERIOD_SECONDS + 1, last / PERIOD_SECONDS);
+        if early >= late {
+            return vec![Self::Seconds(first.min(last), last)];
+        }
+        vec![
+            Self::Seconds(first, early * PERIOD_SECONDS - 1),
+            Self::Periods(early, late - 1),
+            Self::Seconds(late * PERIOD_SECONDS, last),
+        ]
+    }
+
     /// The postings that match. Those of its last term end at the cursor `newest`.
     pub(super) fn range(self, newest: u64) -> Range<Posting> {
         let last = match self {
-            Self::Since(_) => Self::Since(Timestamp(u64::MAX)).to_string(),
+            Self::Seconds(_, last) => Self::Seconds(last, last).to_string(),
+            Self::Periods(_, last) => Self::Periods(last, last).to_string(),
             Self::PartnersHandoff(id) => format!("h{id}@~"),
             _ => self.to_string(),
         };
@@ -91,13 +129,20 @@ impl fmt::Display for Term<'_> {
             Self::Nonce(nonce) => write!(f, "n{nonce}"),
             Self::Session(id) => write!(f, "s{id}"),
             Self::Keys => write!(f, "k"),
+            Self::Registry => write!(f, "r"),
+            Self::Org => write!(f, "o"),
             Self::Partner(org) => write!(f, "g{org}"),
             // Every organisation's name sorts between `-` and `~`.
             Self::PartnersHandoff(id) => write!(f, "h{id}@-"),
-            Self::Agent(agent) => write!(f, "a{agent}"),
+            Self::Block(number) => write!(f, "b{number:017}"),
             Self::Action(action) => write!(f, "x{}", action.to_ascii_lowercase()),
-            Self::Outcome(outcome) => write!(f, "o{outcome}"),
-            Self::Since(time) => write!(f, "t{:017}", time.0 / 1000),
+            Self::Kind { from, to, action, outcome } => {
+                let [from, to] = [from, to].map(|agent| agent.map_or("", AgentId::as_str));
+                write!(f, "a{from} {to} {outcome}")?;
+                action.map_or(Ok(()), |action| write!(f, " {}", action.to_ascii_lowercase()))
+            }
+            Self::Seconds(first, _) => write!(f, "t{first:017}"),
+            Self::Periods(first, _) => write!(f, "u{first:017}"),
             Self::Subtree(Subtree { level, index }) => write!(f, "m{level}.{index}"),
         }
     }
@@ -134,8 +179,19 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
         partner.as_ref().map(|(org, _)| Term::Partner(org.as_str())),
         record.session_id.as_deref().map(Term::Session),
         KeyEvent::is_action(&record.action).then_some(Term::Keys),
+        (record.action == action::REGISTRY).then_some(Term::Registry),
+        names_org(record).then_some(Term::Org),
     ];
     terms.map(|term| term.map(|term| term.to_string())).into_iter().flatten()
+}
+
+fn names_org(record: &Record<'_>) -> bool {
+    #[derive(Deserialize)]
+    struct Stated<'a> {
+        r#type: &'a str,
+    }
+    record.action == action::STATEMENT
+        && record.detail().is_ok_and(|it: Stated<'_>| it.r#type == "org")
 }
 
 /// The nonce of an agent's event, apart from all others: no nonce has a space.
@@ -143,25 +199,40 @@ pub(crate) fn event_nonce(agent: &str, nonce: &Nonce) -> String {
     format!("{agent} {nonce}")
 }
 
-/// The keys under which its block is posted.
-pub(super) fn shared(record: &Record<'_>) -> impl Iterator<Item = String> {
-    let terms =
-        [Term::Action(&record.action), Term::Outcome(record.outcome), Term::Since(record.time)];
-    terms
-        .map(|term| term.to_string())
-        .into_iter()
-        .chain(parties(record).map(|agent| Term::Agent(&agent).to_string()))
-}
-
-/// The agents that a record's `identity` and `scope` name.
-pub(crate) fn parties(record: &Record<'_>) -> impl Iterator<Item = AgentId> + use<> {
-    let named = |name: &str| {
-        SessionKey::named_agent(name).or_else(|| {
-            AgentId::exact_in_any_org(name.strip_prefix(SIBLING_PREFIX).unwrap_or(name)).ok()
-        })
+/// A record's postings, less the shared terms that its block has `posted` already.
+pub(super) fn postings(
+    record: &Record<'_>,
+    cursor: u64,
+    posted: &mut HashSet<String>,
+) -> Vec<Posting> {
+    let (block, second) = (record.seq / BLOCK_RECORDS, record.time.0 / 1000);
+    if !posted.contains(&Term::Block(block).to_string()) {
+        posted.clear();
+    }
+    let mut postings = Vec::from_iter(own(record).map(|term| Posting::new(&term, cursor, &[])));
+    let mut share = |term: Term<'_>| {
+        let term = term.to_string();
+        let is_new = !posted.contains(&term);
+        if is_new {
+            postings.push(Posting::new(&term, cursor, &block.to_be_bytes()));
+            posted.insert(term);
+        }
+        is_new
     };
-    [&record.identity, &record.scope]
-        .map(|name| name.as_deref().and_then(named))
-        .into_iter()
-        .flatten()
+    share(Term::Block(block));
+    if share(Term::Seconds(second, second)) {
+        share(Term::Periods(second / PERIOD_SECONDS, second / PERIOD_SECONDS));
+    }
+    let (from, to) = (record.sender(), record.recipient());
+    let (from, to, action) = (from.as_ref(), to.as_ref(), &*record.action);
+    let kind = |from, to, action| Term::Kind { from, to, action, outcome: record.outcome };
+    // A term that the block has came with all that are wider.
+    if share(kind(from, to, Some(action))) {
+        share(Term::Action(action));
+        for (from, to) in [(from, to), (from, None), (None, to), (None, None)] {
+            share(kind(from, to, Some(action)));
+            share(kind(from, to, None));
+        }
+    }
+    postings
 }

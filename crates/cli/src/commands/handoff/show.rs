@@ -10,7 +10,8 @@ use handseal::{
 use serde_json::json;
 
 use crate::{
-    Location,
+    Exit, Location,
+    log_folder::{self, Folder},
     network::Remote,
     output::{self, say},
 };
@@ -25,24 +26,34 @@ pub(crate) struct List {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    folder: Folder,
 }
 
 impl List {
-    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<()> {
+    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<Exit> {
+        let folder = self.folder.open()?;
+        let mut handoffs = match &folder {
+            Some(folder) => folder.handoffs()?,
+            None => self.in_home(location, remote)?,
+        };
+        handoffs.retain(|handoff| !self.open || handoff.state.is_open());
+        if self.json {
+            output::json(&json!({ "handoffs": handoffs }))?;
+        } else {
+            handoffs.iter().try_for_each(|it| say!("{}  {}", it.requested_at, headline(it)))?;
+        }
+        Ok(log_folder::exit(folder.as_ref()))
+    }
+
+    fn in_home(&self, location: &Location, remote: &Remote) -> Result<Vec<Summary>> {
         let home = location.open_to_read()?;
         if remote.is_known(&home)? {
             output::remark(
                 "These are the handoffs in this home's own log. List the gateway's in its home.",
             );
         }
-        let mut handoffs = home.handoffs()?;
-        handoffs.retain(|handoff| !self.open || handoff.state.is_open());
-        if self.json {
-            return Ok(output::json(&json!({ "handoffs": handoffs }))?);
-        }
-        Ok(handoffs
-            .iter()
-            .try_for_each(|handoff| say!("{}  {}", handoff.requested_at, headline(handoff)))?)
+        Ok(if self.open { home.open_handoffs() } else { home.handoffs() }?)
     }
 }
 
@@ -55,27 +66,43 @@ pub(crate) struct Show {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    folder: Folder,
 }
 
 impl Show {
-    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<()> {
+    pub(super) fn run(self, location: &Location, remote: &Remote) -> Result<Exit> {
+        let folder = self.folder.open()?;
+        let family = match &folder {
+            Some(folder) if Record::is_token(&self.id) => {
+                folder.handoff_family(Record::from_token(&self.id)?.id())?
+            }
+            Some(folder) => {
+                folder.handoff_family(&self.id.parse().map_err(handseal::Error::from)?)?
+            }
+            None => self.in_home(location, remote)?,
+        };
+        if self.json { output::json(&family) } else { describe(&family) }?;
+        Ok(log_folder::exit(folder.as_ref()))
+    }
+
+    fn in_home(&self, location: &Location, remote: &Remote) -> Result<Family> {
         let home = location.open_to_read()?;
         let own = || Ok(home.handoff_family(&home.typed_handoff_id(&self.id)?)?);
         let at_gateway = remote.is_known(&home)?.then(|| at_gateway(&home, remote, &self.id));
-        let family: Family =
-            at_gateway.transpose()?.flatten().map_or_else::<Result<_>, _, _>(own, Ok)?;
-        if self.json {
-            return Ok(output::json(&family)?);
-        }
-        let summary = &family.summary;
-        say!("{}", headline(summary))?;
-        summary.key_revoked.iter().try_for_each(|step| say!("  revoked   {step}"))?;
-        summary.parent.iter().try_for_each(|parent| say!("  parent    {parent}"))?;
-        summary.deadline.iter().try_for_each(|deadline| say!("  deadline  {deadline}"))?;
-        summary.hops.iter().try_for_each(|hops| say!("  hops      {hops}"))?;
-        family.records.iter().try_for_each(step)?;
-        Ok(tree(&family, "")?)
+        at_gateway.transpose()?.flatten().map_or_else(own, Ok)
     }
+}
+
+fn describe(family: &Family) -> io::Result<()> {
+    let summary = &family.summary;
+    say!("{}", headline(summary))?;
+    summary.key_revoked.iter().try_for_each(|step| say!("  revoked   {step}"))?;
+    summary.parent.iter().try_for_each(|parent| say!("  parent    {parent}"))?;
+    summary.deadline.iter().try_for_each(|deadline| say!("  deadline  {deadline}"))?;
+    summary.hops.iter().try_for_each(|hops| say!("  hops      {hops}"))?;
+    family.records.iter().try_for_each(step)?;
+    tree(family, "")
 }
 
 /// A gateway shows a handoff only to its two agents, so each that has a key here asks.
@@ -113,7 +140,8 @@ fn headline(handoff: &Summary) -> String {
         .as_ref()
         .map(|tool| format!("  tool {}", handseal_core::text::quoted(tool.as_str())))
         .unwrap_or_default();
-    format!("{interaction_id}  {from} -> {to}{tool}  {state}{remarks}")
+    let failures = log_folder::mark(&handoff.failures);
+    format!("{interaction_id}  {from} -> {to}{tool}  {state}{remarks}{failures}")
 }
 
 fn step(record: &Record) -> io::Result<()> {

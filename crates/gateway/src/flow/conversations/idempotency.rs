@@ -5,8 +5,9 @@ use std::{
     time::Duration,
 };
 
+use handseal_audit::records::message::run_hash;
 use handseal_core::{AgentId, Digest, Timestamp};
-use handseal_identity::{Envelope, sha256};
+use handseal_identity::Envelope;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -107,7 +108,7 @@ pub(super) struct IdempotencyRecords {
 
 impl IdempotencyRecords {
     pub(super) fn key(sender: Option<&AgentId>, idempotency_key: &str) -> Digest {
-        sha256([sender.map_or("", AgentId::as_str), idempotency_key].join(":").as_bytes())
+        run_hash(sender.map(AgentId::as_str), idempotency_key)
     }
 
     pub(super) fn has_changes(&self) -> bool {

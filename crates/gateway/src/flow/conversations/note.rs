@@ -28,6 +28,8 @@ pub struct Note {
 #[serde(rename_all = "camelCase")]
 struct Detail {
     message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    codes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,8 +71,11 @@ impl Note {
     fn refusal(place: &str, agent: &AgentId, to: &str, codes: &[impl AsRef<str>]) -> Self {
         let codes =
             codes.iter().take(MAX_CODES).map(|code| Cause::new(code.as_ref(), "").cleaned().code);
-        let what = format!("refused {place}: {}", Vec::from_iter(codes).join(", "));
-        Self::new(action::GATEWAY_REFUSAL, Outcome::Denied, Some(agent), to, what)
+        let codes = Vec::from_iter(codes);
+        let what = format!("refused {place}: {}", codes.join(", "));
+        let mut note = Self::new(action::GATEWAY_REFUSAL, Outcome::Denied, Some(agent), to, what);
+        note.detail.codes = codes;
+        note
     }
 
     /// Names the tool, if what was refused is a call of one.
@@ -133,6 +138,7 @@ impl Note {
             session,
             detail: Detail {
                 message,
+                codes: Vec::new(),
                 payload_sha256: None,
                 nonce: None,
                 ticket: None,
