@@ -23,6 +23,7 @@ mod chain;
 mod checkpoint;
 mod completeness;
 mod filter;
+mod earlier;
 mod finding;
 mod integrity;
 mod key;
@@ -32,11 +33,14 @@ mod record_set;
 pub mod records;
 mod report;
 pub mod tree;
+mod witness;
+mod witnessed;
 
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use filter::{Filter, Matcher, find_record};
+pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
@@ -48,3 +52,8 @@ pub use report::{
     Standing, Vouched,
 };
 pub use tree::Tree;
+pub use witness::{
+    FalseCosignature, InvalidWitnessKey, MAX_WITNESSES, WITNESS_CLOCK_TOLERANCE, WitnessKey,
+    log_vkey,
+};
+pub use witnessed::{Cosigner, Existed, Timeline, Witnessed};

@@ -15,8 +15,7 @@
 //! Version 3 has whole registries only, and its array lacks the last member. Version 2 also has no
 //! `partners`, and version 1 no signature.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::Checkpoint;
+use handseal_audit::{Checkpoint, Earlier, tree};
 use handseal_core::Digest;
 use handseal_identity::{Signature, SignedRegistry, Statement, sha256};
 use serde::{Deserialize, Serialize};
@@ -43,6 +42,9 @@ pub struct Proof {
     pub partners: Vec<Included>,
     #[serde(default)]
     pub checkpoint: Option<String>,
+    /// Checkpoints that this one extends. Each proves itself, so the log key does not sign the list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Earlier>,
     /// Each version of the registry under which one of the records was logged, or an excerpt.
     pub registries: Vec<Box<RawValue>>,
     pub statements: Vec<Statement>,
@@ -65,15 +67,11 @@ pub struct Included {
 
 impl Included {
     pub fn new(index: u64, line: &[u8], hashes: &[Digest]) -> Self {
-        let hashes = hashes.iter().map(|hash| STANDARD.encode(hash.0)).collect();
-        Self { index, line: String::from_utf8_lossy(line).into(), hashes }
+        Self { index, line: String::from_utf8_lossy(line).into(), hashes: tree::encode(hashes) }
     }
 
     pub fn hashes(&self) -> Option<Vec<Digest>> {
-        self.hashes
-            .iter()
-            .map(|hash| Some(Digest(STANDARD.decode(hash).ok()?.try_into().ok()?)))
-            .collect()
+        tree::decode(&self.hashes)
     }
 }
 

@@ -37,6 +37,7 @@ mod recovery;
 mod summary;
 mod tail;
 mod watermark;
+mod witnesses;
 mod writer;
 
 pub use checker::{Checker, output::VerdictOutput};
@@ -52,6 +53,10 @@ pub use keys::{
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
 pub use tail::Tail;
+pub use witnesses::{
+    transport::WitnessTransport,
+    witness::{Witness, WitnessProblem},
+};
 // What a home needs in order to change keys and repair a log. These are outside semver.
 #[doc(hidden)]
 pub use {

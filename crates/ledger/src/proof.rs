@@ -124,6 +124,7 @@ pub(crate) fn gather(
         records,
         partners,
         checkpoint: Some(checkpoint.to_string()),
+        earlier: Vec::new(),
         registries: registries.into_iter().flat_map(RawValue::from_string).collect(),
         statements,
         revoked_ancestor,

@@ -30,7 +30,8 @@ impl Judged {
 /// One report on both.
 pub(crate) fn compare(first: Judged, second: Judged) -> Report {
     let outcome = agreement(&first, &second);
-    let mut both = Report { evidence: first.report.evidence.clone(), ..Report::default() };
+    let (evidence, witnesses) = (first.report.evidence.clone(), first.report.witnesses.clone());
+    let mut both = Report { evidence, witnesses, ..Report::default() };
     if let (Some(both), Some(other)) = (&mut both.evidence, &second.report.evidence) {
         both.unvouched = both.unvouched.ranges().chain(other.unvouched.ranges()).collect();
     }

@@ -16,6 +16,7 @@
 mod causes;
 mod checkpoints;
 mod comparison;
+mod earlier;
 mod events;
 mod input;
 mod integrity;
@@ -30,13 +31,16 @@ mod partners;
 mod passes;
 mod payload_search;
 mod proof;
+mod quorum;
 mod rules;
 mod unreadable;
 mod verifier;
+mod witnesses;
 
 pub use input::{Input, InputError};
 pub use observer::{Observer, Seen};
 pub use partner_key::{InvalidPartnerKey, PartnerKey};
 pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use quorum::{InvalidQuorum, Quorum};
 pub use unreadable::Unreadable;
 pub use verifier::Verifier;

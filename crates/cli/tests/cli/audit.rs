@@ -73,7 +73,7 @@ fn a_collector_resumes_after_a_number_and_gets_codes() {
     assert_eq!(seqs("--from researcher --to writer --outcome ok --until 2999-01-01"), [4]);
     assert_eq!(seqs("--reason replay --after 31"), [32, 33]);
     assert!(seqs("--after 33").is_empty() && seqs("--from writer").is_empty());
-    site.run("audit tail --after 34").exits(1).complains("the log has 34 records");
+    site.run("audit tail --after 34").exits(1).warns("the log has 34 records");
     let last = site.run("audit tail --with-codes -n 1").exits(0).json();
     assert!(last["codes"][0] == "replay" && last["detail"]["codes"] == last["codes"]);
 
@@ -107,17 +107,17 @@ fn an_export_is_read_with_no_home_and_one_message_is_proved() {
         site.run(&format!("{question} --log audit"))
             .exits(0)
             .prints(says)
-            .complains("give --owner");
+            .warns("give --owner");
         site.run(&format!("{question} --log audit --owner={owner}"))
             .exits(0)
-            .complains("against the owner key");
+            .warns("against the owner key");
         site.run(&format!("{question} --log revoked")).exits(1).prints("FAILS (key_revoked)");
     }
     assert!(site.files("") == before);
     let file = "audit/0000000000000000.jsonl";
     site.write(file, &site.read(file).replacen("agent:writer:main", "agent:writer:mail", 1));
     assert_eq!(
-        site.run("audit tail --log audit").exits(1).complains("nothing in it is shown").out,
+        site.run("audit tail --log audit").exits(1).warns("nothing in it is shown").out,
         ""
     );
 }

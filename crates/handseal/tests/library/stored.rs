@@ -216,26 +216,3 @@ fn a_stored_cache_of_open_handoffs_spares_reading_the_log() {
     site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
     assert_eq!(site.restart().open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
 }
-#[test]
-fn zz_make() {
-    let site = Site::stored("used");
-    site.restart().open_handoffs().unwrap();
-    fs::create_dir_all(fixture("5/cache")).unwrap();
-    fs::create_dir_all(fixture("5/questions")).unwrap();
-    for file in [INDEX, "cache/open-handoffs.json"] {
-        fs::write(fixture("5").join(file), fs::read(site.path(file)).unwrap()).unwrap();
-    }
-    let (site, home) = Site::new();
-    fs::write(fixture("5/questions/agent-keys.json"), site.read(REGISTRY)).unwrap();
-    finish(&home, "job");
-    home.check(hello(&home));
-    let seq = records(home.store()).len() as u64 - 1;
-    let gateway = Gateway::start(&home).unwrap();
-    let message = Message { idempotency_key: Some("lost".into()), ..Message::new("ops", "hi") };
-    Client::new(home.agent("main").unwrap(), gateway.clone()).send_with(message).unwrap();
-    fs::write(fixture("5/questions/handoff.proof"), home.prove(&"job".parse().unwrap()).unwrap())
-        .unwrap();
-    fs::write(fixture("5/questions/message.proof"), home.prove_record(seq).unwrap()).unwrap();
-    let _ = fs::remove_dir_all(fixture("5/questions/export"));
-    home.export(&fixture("5/questions/export")).unwrap();
-}
