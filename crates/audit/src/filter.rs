@@ -9,7 +9,7 @@ use crate::{
     LogLine, Outcome, Record, StoreError,
     records::{
         action::{self, reserved_prefix},
-        message::{SIBLING_PREFIX, Step, codes, run_hash},
+        message::{SIBLING_PREFIX, Step, run_hash},
         rejections::Rejections,
     },
 };
@@ -130,6 +130,7 @@ impl Record<'_> {
     }
 
     /// The codes of the reasons for which something was flagged or refused, such as `replay`.
+    /// They are read from the text, since older records have no member `codes`.
     pub fn codes(&self) -> Vec<String> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -140,7 +141,10 @@ impl Record<'_> {
         }
         let said = || self.detail::<Said>().unwrap_or_default();
         match &*self.action {
-            action::AGENT_MESSAGE | action::SIBLING_MESSAGE => codes(&said().reasons),
+            action::AGENT_MESSAGE | action::SIBLING_MESSAGE => {
+                let code = |reason: String| reason.split(':').next().map(str::to_owned);
+                said().reasons.into_iter().filter_map(code).collect()
+            }
             // As in `refused at the sender: not-allowed, too-large, for the tool search`.
             action::GATEWAY_REFUSAL => {
                 let message = said().message;

@@ -197,6 +197,8 @@ def test_the_log_answers_questions(home, researcher):
     [refusal] = home.audit_tail(outcome="denied")
     assert (refusal.action, refusal.identity) == ("gateway.refusal", "researcher")
     assert home.audit_tail()[-1] == refusal and len(home.audit_tail()) == 20
+    assert home.audit_tail(after=refusal.seq - 1, reason=refusal.codes[0]) == [refusal]
+    assert json.loads(home.prove_record(refusal.seq))["records"][0]["index"] == refusal.seq
     everything = home.audit_tail(since="yesterday")
     assert [record.seq for record in everything] == list(range(refusal.seq + 1))
     assert home.audit_tail(2, action="agent.message.verify") == everything[-3:-1]

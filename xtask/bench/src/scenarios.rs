@@ -8,6 +8,7 @@ mod mcp;
 mod one_shot;
 mod partners;
 mod postgres;
+mod questions;
 mod rules;
 mod serve;
 mod single;
@@ -27,6 +28,9 @@ pub(crate) const ALL: &[Scenario] = &[
     ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
+    ("questions", questions::logs),
+    ("family", questions::family),
+    ("proofs", questions::proofs),
     ("serve", serve::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),

@@ -102,7 +102,7 @@ pub struct Detail<Signed> {
     pub claimed_from: Option<Option<AgentId>>,
     /// Each as `code: detail`.
     pub reasons: Vec<String>,
-    /// The code of each.
+    /// The code of each, for those who read the lines themselves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub codes: Vec<String>,
     /// Its part in a conversation, if a gateway carried it.
@@ -140,11 +140,6 @@ pub struct Detail<Signed> {
 /// What stands for a sender's idempotency key, which is its run's id. A ticket has the first half.
 pub fn run_hash(sender: Option<&str>, idempotency_key: &str) -> Digest {
     sha256([sender.unwrap_or_default(), idempotency_key].join(":").as_bytes())
-}
-
-/// The codes with which these reasons start.
-pub fn codes(reasons: &[String]) -> Vec<String> {
-    reasons.iter().filter_map(|reason| reason.split(':').next()).map(str::to_owned).collect()
 }
 
 /// A decision read back from the log, which agrees with its own envelope.
@@ -200,8 +195,7 @@ impl LoggedMessage {
             Outcome::Flagged => !detail.reasons.is_empty() && detail.mode == Mode::Warn,
             Outcome::Denied => !detail.reasons.is_empty(),
         };
-        let has_its_codes = detail.codes.is_empty() || detail.codes == codes(&detail.reasons);
-        (possible && has_its_codes)
+        possible
             .then_some(Self {
                 outcome: record.outcome,
                 mode: detail.mode,

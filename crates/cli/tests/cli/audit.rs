@@ -104,10 +104,7 @@ fn an_export_is_read_with_no_home_and_one_message_is_proved() {
         ("handoff list --open", "job"),
         ("handoff show job", "requested"),
     ] {
-        site.run(&format!("{question} --log audit"))
-            .exits(0)
-            .prints(says)
-            .warns("give --owner");
+        site.run(&format!("{question} --log audit")).exits(0).prints(says).warns("give --owner");
         site.run(&format!("{question} --log audit --owner={owner}"))
             .exits(0)
             .warns("against the owner key");
@@ -116,8 +113,5 @@ fn an_export_is_read_with_no_home_and_one_message_is_proved() {
     assert!(site.files("") == before);
     let file = "audit/0000000000000000.jsonl";
     site.write(file, &site.read(file).replacen("agent:writer:main", "agent:writer:mail", 1));
-    assert_eq!(
-        site.run("audit tail --log audit").exits(1).warns("nothing in it is shown").out,
-        ""
-    );
+    assert_eq!(site.run("audit tail --log audit").exits(1).warns("nothing in it is shown").out, "");
 }

@@ -337,6 +337,7 @@ fn into(seqs: &mut Vec<u64>) -> impl FnMut(&LogLine) -> Result<(), LedgerError> 
 #[test]
 fn a_collector_resumes_anywhere_and_is_told_of_a_shorter_log() {
     let (site, home) = Site::new();
+    finish(&home, "job");
     pad(&home, 4500);
     let records = records(home.store()).len() as u64;
     for after in

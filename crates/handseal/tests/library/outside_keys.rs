@@ -153,15 +153,15 @@ fn assert_all_or_nothing<T>(
 #[test]
 fn a_signer_that_fails_or_lies_at_any_call_leaves_no_half_made_change() {
     let empty = Outside::empty();
-    assert_all_or_nothing(&empty.site, &empty.owner, 2, || empty.options().init(AGENTS, None));
+    assert_all_or_nothing(&empty.site, &empty.owner, 3, || empty.options().init(AGENTS, None));
 
     let (outside, home) = Outside::new();
     let Outside { site, owner, main } = &outside;
     assert_all_or_nothing(site, main, 1, || home.agent("main")?.request_with(&opening("a", "ops")));
     assert_all_or_nothing(site, main, 1, || home.agent("main")?.cancel("a", None));
-    assert_all_or_nothing(site, owner, 1, || home.add_key(&id("new"), None));
-    assert_all_or_nothing(site, owner, 2, || home.rotate_key(&id("ops"), None));
-    assert_all_or_nothing(site, owner, 2, || home.revoke_key(&id("qa"), None, None));
+    assert_all_or_nothing(site, owner, 2, || home.add_key(&id("new"), None));
+    assert_all_or_nothing(site, owner, 3, || home.rotate_key(&id("ops"), None));
+    assert_all_or_nothing(site, owner, 3, || home.revoke_key(&id("qa"), None, None));
     assert_all_or_nothing(site, owner, 1, || home.add_log_key(Some(key("log").public())));
 
     let (second, third) = (Service::new("second"), Service::new("third"));
@@ -169,7 +169,7 @@ fn a_signer_that_fails_or_lies_at_any_call_leaves_no_half_made_change() {
     assert_all_or_nothing(site, owner, 1, || home.rotate_owner(&[]));
     let options = outside.options().owner_signer(second.signer());
     let home = options.owner_signer(third.signer()).open().unwrap();
-    assert_all_or_nothing(site, &third, 7, || home.rotate_owner(&[]));
+    assert_all_or_nothing(site, &third, 8, || home.rotate_owner(&[]));
     assert_eq!(home.local_owner().unwrap(), Some(third.public()));
     assert_eq!(issues(&exported(site, &home, owner.public())), [""; 0]);
 
@@ -195,7 +195,7 @@ fn a_hosts_signer_that_cannot_sign_gets_no_key_registered() {
 fn an_approval_that_fails_does_not_retire_the_old_key() {
     let (Outside { site, owner, main }, home) = Outside::new();
     let code = JoinCode::sign(id("main"), &key("second"), owner.public(), Some(&main)).unwrap();
-    assert_all_or_nothing(&site, &owner, 2, || home.approve(&code, false));
+    assert_all_or_nothing(&site, &owner, 3, || home.approve(&code, false));
 }
 
 #[test]
@@ -412,7 +412,7 @@ fn a_code_is_approved_whole_and_under_the_keys_that_it_changes() {
         home.add_key(&id(name), Some(key(name).public())).unwrap();
         code(name, if name == "first" { "next" } else { "thief's" })
     });
-    assert_all_or_nothing(&site, &owner, 2, || home.approve(&first, false));
+    assert_all_or_nothing(&site, &owner, 3, || home.approve(&first, false));
 
     // The key that signed the code is revoked while the owner's signer is at work.
     let revoke = || assert!(home.revoke_key(&id("second"), None, None).is_ok());

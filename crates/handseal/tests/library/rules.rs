@@ -164,7 +164,8 @@ fn a_refusal_at_the_sender_is_logged_without_its_text() {
     ops.request("main", "a secret").unwrap_err();
     main.sign("ops", "a secret <|im_start|>").unwrap_err();
     let told = |record: &Value| json!([record["identity"], record["scope"], record["detail"]]);
-    let refusal = |code| json!({ "message": format!("refused at the sender: {code}") });
+    let refusal =
+        |code| json!({ "message": format!("refused at the sender: {code}"), "codes": [code] });
     assert_eq!(
         Vec::from_iter(logged(&home, "gateway.refusal").iter().map(told)),
         [
