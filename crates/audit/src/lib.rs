@@ -19,12 +19,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod carry;
 mod chain;
 mod checkpoint;
 mod completeness;
 mod earlier;
 mod filter;
 mod finding;
+mod gap;
 mod integrity;
 mod key;
 mod log;
@@ -36,12 +38,14 @@ pub mod tree;
 mod witness;
 mod witnessed;
 
+pub use carry::{Carry, KNOWN_RULES};
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use earlier::Earlier;
 pub use filter::{Filter, Matcher, find_record};
 pub use finding::{Finding, Severity};
+pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};

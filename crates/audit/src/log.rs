@@ -14,7 +14,7 @@ pub trait Log: Send + Sync {
         cursors.iter().filter_map(|cursor| self.read(*cursor).next()).collect()
     }
 
-    /// All lines, from the last to the first.
+    /// Its [own](Self::own) lines, from the last to the first.
     fn read_back(&self) -> Lines<'_>;
 
     /// The cursors of its own records, which are an unbroken run. In a pruned log or an archive, the

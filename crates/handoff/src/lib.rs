@@ -30,6 +30,7 @@
 //! ```
 
 mod body;
+mod carry;
 mod error;
 mod family;
 mod handoff;
@@ -52,6 +53,7 @@ mod summary;
 mod tool;
 
 pub use body::{Body, Remark, Status, Step, Terms};
+pub use carry::Carry;
 pub use error::{Error, Violation};
 pub use family::{Family, Reader, ScannedSteps, Steps};
 pub use handoff::{Handoff, Next, Reply};

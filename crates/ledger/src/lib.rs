@@ -33,6 +33,7 @@ mod nonces;
 mod partners;
 mod position;
 mod proof;
+mod prune;
 mod recovery;
 mod summary;
 mod tail;
@@ -52,6 +53,7 @@ pub use keys::{
     source::{ConfiguredKeys, KeySource, Keys},
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
+pub use prune::Pruned;
 pub use tail::Tail;
 pub use witnesses::{
     transport::WitnessTransport,

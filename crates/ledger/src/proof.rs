@@ -89,7 +89,7 @@ pub(crate) fn gather(
     let revoked_ancestor = match id {
         Some(id) if records.is_empty() => return Err(Error::NoHandoff(id.clone())),
         Some(id) => find(lookup, id, &revocations(keys))?
-            .and_then(|found| found.key_revoked().cloned())
+            .and_then(|found| found.handoff.key_revoked().cloned())
             .filter(|step| step.interaction_id != *id),
         None => None,
     };

@@ -224,8 +224,7 @@ impl View<'_> {
     }
 
     fn read_back(&self) -> Lines<'_> {
-        let lines = self.log.read_back().skip_while(|line| !stands(line, |at| at < self.own.end));
-        Box::new(lines.take_while(|line| stands(line, |at| at >= self.own.start)))
+        Box::new(self.log.read_back().skip_while(|line| !stands(line, |at| at < self.own.end)))
     }
 
     fn last_line(&self) -> Result<Option<LogLine>, Error> {

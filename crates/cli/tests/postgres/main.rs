@@ -36,6 +36,7 @@ mod outages;
 mod partners;
 mod pgbouncer;
 mod proxy;
+mod prune;
 mod revoked;
 mod rollback;
 mod setup;

@@ -4,8 +4,11 @@ use std::path::Path;
 
 use handseal_handoff::HandoffId;
 use handseal_ledger::{Evidence, KeySource};
+use handseal_store::{FileStore, Store};
 
-use crate::{Checkpoint, Error, Finding, Home, LedgerError, Report, Verifier};
+use crate::{
+    Checkpoint, Error, Finding, Home, LedgerError, Pruned, Report, Timestamp, Unreadable, Verifier,
+};
 
 impl Home {
     /// Verifies the log against the chain key and the pinned owners. Changes nothing.
@@ -16,11 +19,33 @@ impl Home {
     /// The same with a [`verifier`](Self::verifier) that you have told more. It also holds the log
     /// against all that this home has seen of it.
     pub fn verify_with(&self, verifier: Verifier<'_>) -> Result<Report, Error> {
+        self.verify_with_archives(verifier, &[] as &[&Path])
+    }
+
+    /// The same, with the [archives](Self::prune) in these folders as the start of the log.
+    pub fn verify_with_archives(
+        &self,
+        verifier: Verifier<'_>,
+        archives: &[impl AsRef<Path>],
+    ) -> Result<Report, Error> {
         let store = self.store();
         if !store.exists()? {
             return Err(Error::NoLog(store.name().unwrap_or_default()));
         }
-        let mut report = verifier.verify(&*store.snapshot()?)?;
+        let stores =
+            Vec::from_iter(archives.iter().map(|folder| FileStore::exported(folder.as_ref())));
+        let mut parts = vec![store.snapshot()?];
+        for (folder, archive) in archives.iter().zip(&stores) {
+            let part = archive.snapshot()?;
+            if part.read(0).next().is_none() {
+                return Err(Error::Unreadable {
+                    path: folder.as_ref().into(),
+                    cause: Unreadable::NotEvidence,
+                });
+            }
+            parts.push(part);
+        }
+        let mut report = verifier.verify_parts(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
         match report.integrity.valid.then(|| self.checker.ledger().check_watermark()) {
             Some(Err(cut @ (LedgerError::LogCut(_) | LedgerError::OlderCopy(..)))) => {
                 report.integrity.valid = false;
@@ -70,6 +95,13 @@ impl Home {
     /// The same for the record with this number. For a step of a handoff, it proves the handoff.
     pub fn prove_record(&self, seq: u64) -> Result<String, Error> {
         self.with_log_key(|evidence| evidence.prove_record(seq))
+    }
+
+    /// Takes the records before `before` out of the log, while writers run. They go into the folder
+    /// `archive`, which is new or empty; with none they are discarded. If it is interrupted, call it
+    /// again.
+    pub fn prune(&self, before: Timestamp, archive: Option<&Path>) -> Result<Pruned, Error> {
+        self.with_log_key(|evidence| evidence.prune(before, archive))
     }
 
     /// A home that `init` did not make has no endorsed log key until it needs one.

@@ -1,14 +1,15 @@
 //! Questions to a log: about a gateway's run, and to an export.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use handseal::{
-    Error, Filter, Home, LogFolder, PublicKey,
+    Error, Filter, Home, LedgerError, LogFolder, PublicKey, Tail, store::LogLine,
     flow::{Client, Gateway, Message, Run, Task},
 };
+use handseal_audit::records::message::Step;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{prune::{prune, traffic}, support::*};
 
 fn steps(home: &Home, run: &str) -> Vec<Value> {
     let lines = home.tail(Filter { run: Some(run.into()), ..Filter::default() }).last(100).unwrap();
@@ -29,17 +30,19 @@ fn a_run_has_its_message_its_reply_and_its_result_and_nothing_else() {
     send("away");
     let (tell, told) = std::sync::mpsc::channel();
     let _ops = client("ops").serve(|_: &Run| Ok(Some("did it".into()))).unwrap();
-    let _main = client("main").serve(move |_: &Run| Ok(tell.send(()).map(|()| None)?)).unwrap();
+    let listen = move |run: &Run| Ok(tell.send(run.step).map(|()| Some("3".into()))?);
+    let _main = client("main").serve(listen).unwrap();
     let (first, _) = (send("first"), send("second"));
     let task = client("main").spawn(Task::new("main", "count")).unwrap();
-    told.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+    while told.recv_timeout(Duration::from_secs(60)).unwrap() != Step::Announce {}
 
     assert_eq!(steps(&home, "away"), [json!(["main", "message", ["away"]])]);
     assert_eq!(
         steps(&home, &first.run_id),
         [json!(["main", "message", null]), json!(["ops", "reply", null])]
     );
-    assert_eq!(steps(&home, &task.run_id)[0], json!(["main", "spawn", null]));
+    let spawned = [json!(["main", "spawn", null]), json!(["main", "announce", null])];
+    assert_eq!(steps(&home, &task.run_id), spawned);
     assert!(steps(&home, "other").is_empty());
 }
 
@@ -98,4 +101,44 @@ fn no_question_is_answered_from_an_export_with_a_changed_byte() {
         site.write(file, sound);
     }
     open(&[]).unwrap();
+}
+
+#[test]
+fn a_collector_is_sent_to_the_archive_and_misses_nothing_across_a_prune() {
+    let (site, home) = Site::new();
+    let after = |mut tail: Tail, seq| {
+        let mut seqs = Vec::new();
+        let take = |line: &LogLine| {
+            seqs.push(handseal_audit::Record::parse(&line.bytes).unwrap().seq);
+            Ok::<_, LedgerError>(())
+        };
+        tail.after(seq, usize::MAX, take).map(|()| (seqs, tail))
+    };
+    let live = |seq| after(home.tail(Filter::default()), seq);
+    agents(&home)[0].request_with(&opening("open", "ops")).unwrap();
+    let (_, mut behind) = live(None).unwrap();
+    traffic(&home, "old");
+    let (old, mut abreast) = live(None).unwrap();
+    let archive = prune(&site, &home, "archive");
+    traffic(&home, "new");
+
+    let last = *old.last().unwrap();
+    assert!(matches!(live(Some(last - 1)), Err(LedgerError::RecordPruned(seq)) if seq == last));
+    assert!(matches!(behind.more(), Err(LedgerError::RecordPruned(_))));
+    assert!(matches!(home.prove_record(last), Err(Error::Ledger(LedgerError::RecordPruned(_)))));
+    let (new, _) = live(Some(last)).unwrap();
+    assert!(new[0] == last + 1 && abreast.more().unwrap().len() == new.len());
+    let message = home.prove_record(new[new.len() - 7]).unwrap();
+    assert_eq!(outsider(key("owner").public()).verify_proof(&message).unwrap().messages.messages_valid, 1);
+    assert_eq!(home.open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
+
+    home.export(&site.path("audit")).unwrap();
+    for (path, seq, seqs, done) in [(archive, None, old, "old"), (site.path("audit"), Some(last), new, "new")] {
+        let folder = LogFolder::open(&path, &[], site.clock.now()).unwrap();
+        assert_eq!(after(folder.tail(Filter::default()), seq).unwrap().0, seqs);
+        assert_eq!(folder.tail(Filter::default()).last(99).unwrap().len(), seqs.len());
+        let handoffs = folder.handoffs().unwrap();
+        assert_eq!(Vec::from_iter(handoffs.iter().map(|it| it.interaction_id.as_str())), ["open", done]);
+        assert_eq!(folder.handoff_family(&done.parse().unwrap()).unwrap().records.len(), 3);
+    }
 }

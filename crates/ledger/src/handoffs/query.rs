@@ -94,16 +94,22 @@ pub(super) fn list_open(index: &Index, keys: &Keyring) -> Result<Vec<Summary>, E
     Ok(open)
 }
 
+pub(crate) struct Found {
+    pub(crate) handoff: Handoff,
+    /// The position of its last record.
+    pub(crate) last: u64,
+}
+
 /// The handoff, marked if it rests on a key that `keys` has revoked.
 pub(crate) fn find(
     lookup: &mut Lookup<'_>,
     id: &HandoffId,
     keys: &Keyring,
-) -> Result<Option<Handoff>, Error> {
+) -> Result<Option<Found>, Error> {
     let Some(mut found) = read(lookup, id)? else { return Ok(None) };
     if keys.has_revocations() {
-        let inherited = revoked_ancestor(lookup, &found, keys)?;
-        found.apply_revocations(keys, inherited);
+        let inherited = revoked_ancestor(lookup, &found.handoff, keys)?;
+        found.handoff.apply_revocations(keys, inherited);
     }
     Ok(Some(found))
 }
@@ -136,7 +142,7 @@ fn revoked_ancestor(
     // Two handoffs can name each other, if the first was opened before its parent was known.
     let (mut next, mut seen) = (handoff.request().parent().cloned(), HashSet::new());
     while let Some(id) = next.filter(|id| seen.insert(id.clone())) {
-        let Some(ancestor) = read(lookup, &id)? else { break };
+        let Some(Found { handoff: ancestor, .. }) = read(lookup, &id)? else { break };
         if let Some(step) = ancestor.records().iter().find_map(|record| record.revoked(keys)) {
             return Ok(Some(step));
         }
@@ -146,13 +152,15 @@ fn revoked_ancestor(
 }
 
 /// The handoff as the rules admit it. A record that they do not is left for `verify` to report.
-fn read(lookup: &mut Lookup<'_>, id: &HandoffId) -> Result<Option<Handoff>, Error> {
+fn read(lookup: &mut Lookup<'_>, id: &HandoffId) -> Result<Option<Found>, Error> {
     let lines = lookup.lines(Term::Handoff(id.as_str()), usize::MAX)?;
     let mut records = lines.iter().filter_map(Logged::step_in);
+    let last = lines.last().and_then(|line| handseal_audit::Record::parse(&line.bytes).ok());
+    let last = last.map_or(0, |last| last.seq);
     Ok(records.find_map(|record| Handoff::open(record).ok()).map(|mut handoff| {
         for record in records {
             let _ = handoff.push(record);
         }
-        handoff
+        Found { handoff, last }
     }))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use handseal_audit::{
     Outcome, Record,
-    records::{action, event::EventSignature, keys::KeyEvent, partner::Part},
+    records::{action, event::EventSignature, partner::Part},
     tree::Subtree,
 };
 use handseal_core::{AgentId, Timestamp};
@@ -70,7 +70,6 @@ pub(crate) enum Term<'a> {
     ChildOf(&'a str),
     Nonce(&'a str),
     Session(&'a str),
-    Keys,
     Registry,
     Org,
     Partner(&'a str),
@@ -128,7 +127,6 @@ impl fmt::Display for Term<'_> {
             Self::ChildOf(id) => write!(f, "p{id}"),
             Self::Nonce(nonce) => write!(f, "n{nonce}"),
             Self::Session(id) => write!(f, "s{id}"),
-            Self::Keys => write!(f, "k"),
             Self::Registry => write!(f, "r"),
             Self::Org => write!(f, "o"),
             Self::Partner(org) => write!(f, "g{org}"),
@@ -178,7 +176,6 @@ pub(super) fn own(record: &Record<'_>) -> impl Iterator<Item = String> + use<> {
         names.map(|names| Term::Nonce(&names.nonce)),
         partner.as_ref().map(|(org, _)| Term::Partner(org.as_str())),
         record.session_id.as_deref().map(Term::Session),
-        KeyEvent::is_action(&record.action).then_some(Term::Keys),
         (record.action == action::REGISTRY).then_some(Term::Registry),
         names_org(record).then_some(Term::Org),
     ];
