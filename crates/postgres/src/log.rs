@@ -7,11 +7,7 @@ use handseal_audit::Gap;
 use handseal_core::lock;
 use handseal_store::{Lines, Log, LogLine, NewStart, StoreError, Transaction};
 use tokio::try_join;
-use tokio_postgres::{
-    Row,
-    error::SqlState,
-    types::Type,
-};
+use tokio_postgres::{Row, error::SqlState, types::Type};
 
 use crate::{
     failure::Failure,
@@ -185,7 +181,10 @@ impl<'a> View<'a> {
     }
 
     /// Asks in the open transaction, if there is one.
-    fn query<T>(&self, fetch: impl AsyncFn(&tokio_postgres::Client) -> Result<T, tokio_postgres::Error>) -> Result<T, StoreError> {
+    fn query<T: Send>(
+        &self,
+        fetch: impl AsyncFn(&tokio_postgres::Client) -> Result<T, tokio_postgres::Error> + Send + Sync,
+    ) -> Result<T, StoreError> {
         Ok(match &self.open {
             Some(session) => lock(session).run(PATIENCE, fetch)?,
             None => self.pool.first(fetch)?.1,

@@ -3,13 +3,17 @@
 use std::{fs, time::Duration};
 
 use handseal::{
-    Error, Filter, Home, LedgerError, LogFolder, PublicKey, Tail, store::LogLine,
+    Clock, Error, Filter, Home, LedgerError, LogFolder, PublicKey, Tail,
     flow::{Client, Gateway, Message, Run, Task},
+    store::LogLine,
 };
 use handseal_audit::records::message::Step;
 use serde_json::{Value, json};
 
-use crate::{prune::{prune, traffic}, support::*};
+use crate::{
+    prune::{prune, traffic},
+    support::*,
+};
 
 fn steps(home: &Home, run: &str) -> Vec<Value> {
     let lines = home.tail(Filter { run: Some(run.into()), ..Filter::default() }).last(100).unwrap();
@@ -129,16 +133,24 @@ fn a_collector_is_sent_to_the_archive_and_misses_nothing_across_a_prune() {
     let (new, _) = live(Some(last)).unwrap();
     assert!(new[0] == last + 1 && abreast.more().unwrap().len() == new.len());
     let message = home.prove_record(new[new.len() - 7]).unwrap();
-    assert_eq!(outsider(key("owner").public()).verify_proof(&message).unwrap().messages.messages_valid, 1);
+    assert_eq!(
+        outsider(key("owner").public()).verify_proof(&message).unwrap().messages.messages_valid,
+        1
+    );
     assert_eq!(home.open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
 
     home.export(&site.path("audit")).unwrap();
-    for (path, seq, seqs, done) in [(archive, None, old, "old"), (site.path("audit"), Some(last), new, "new")] {
+    for (path, seq, seqs, done) in
+        [(archive, None, old, "old"), (site.path("audit"), Some(last), new, "new")]
+    {
         let folder = LogFolder::open(&path, &[], site.clock.now()).unwrap();
         assert_eq!(after(folder.tail(Filter::default()), seq).unwrap().0, seqs);
         assert_eq!(folder.tail(Filter::default()).last(99).unwrap().len(), seqs.len());
         let handoffs = folder.handoffs().unwrap();
-        assert_eq!(Vec::from_iter(handoffs.iter().map(|it| it.interaction_id.as_str())), ["open", done]);
+        assert_eq!(
+            Vec::from_iter(handoffs.iter().map(|it| it.interaction_id.as_str())),
+            ["open", done]
+        );
         assert_eq!(folder.handoff_family(&done.parse().unwrap()).unwrap().records.len(), 3);
     }
 }

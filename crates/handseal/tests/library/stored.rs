@@ -216,9 +216,3 @@ fn a_stored_cache_of_open_handoffs_spares_reading_the_log() {
     site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
     assert_eq!(site.restart().open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
 }
-#[test]
-fn zz_make() {
-    let site = Site::stored("used");
-    site.restart().open_handoffs().unwrap();
-    fs::write(fixture("5").join(INDEX), fs::read(site.path(INDEX)).unwrap()).unwrap();
-}
