@@ -26,6 +26,7 @@ mod completeness;
 mod earlier;
 #[doc(hidden)]
 pub mod files;
+mod filter;
 mod finding;
 mod gap;
 mod integrity;
@@ -44,6 +45,7 @@ pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use earlier::Earlier;
+pub use filter::{Filter, Matcher, find_record};
 pub use finding::{Finding, Severity};
 pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};

@@ -9,6 +9,11 @@ pub trait Log: Send + Sync {
     /// The line at `cursor` and all after it. Cursor 0 is the first line.
     fn read(&self, cursor: u64) -> Lines<'_>;
 
+    /// The lines at these cursors, which rise. A remote store reads many in one round trip.
+    fn read_at(&self, cursors: &[u64]) -> Result<Vec<LogLine>, StoreError> {
+        cursors.iter().filter_map(|cursor| self.read(*cursor).next()).collect()
+    }
+
     /// Its [own](Self::own) lines, from the last to the first.
     fn read_back(&self) -> Lines<'_>;
 

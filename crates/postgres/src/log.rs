@@ -42,6 +42,9 @@ const HOLDER: &str = "
     SELECT pid, concat(left(application_name, 64), ', as the role ', usename, ' from ' || host(client_addr))
     FROM handseal_head JOIN pg_stat_activity ON backend_xid = handseal_head.xmax";
 
+const AT: &str =
+    "SELECT seq, substring(line FOR 1048577) FROM handseal_log WHERE seq = ANY($1) ORDER BY seq";
+
 const INSERT: &str = "INSERT INTO handseal_log SELECT $1 + number - 1, line FROM unnest($2) WITH ORDINALITY AS new (line, number)";
 
 const CARRY: &str = "INSERT INTO handseal_log SELECT * FROM unnest($1, $2)";
@@ -157,16 +160,10 @@ impl<'a> View<'a> {
                     &[(&first, Type::INT8), (&last, Type::INT8), (&rows, Type::INT8)],
                 )
                 .await?;
-            let line = |row: &Row| {
-                Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
-            };
             let start = rows.first().map(|row| start_in(row, 2)).transpose()?;
             Ok((rows.iter().map(line).collect::<Result<VecDeque<_>, _>>()?, start))
         };
-        let (mut lines, start) = match &self.open {
-            Some(session) => lock(session).run(PATIENCE, fetch)?,
-            None => self.pool.first(fetch)?.1,
-        };
+        let (mut lines, start) = self.query(fetch)?;
         // A prune has come between. The records that it has left are as they were, up to its first gap.
         if start.is_some_and(|start| start != self.start) {
             let next = if order == "ASC" { range.start } else { range.end - 1 };
@@ -181,6 +178,17 @@ impl<'a> View<'a> {
             }
         }
         Ok(lines)
+    }
+
+    /// Asks in the open transaction, if there is one.
+    fn query<T: Send>(
+        &self,
+        fetch: impl AsyncFn(&tokio_postgres::Client) -> Result<T, tokio_postgres::Error> + Send + Sync,
+    ) -> Result<T, StoreError> {
+        Ok(match &self.open {
+            Some(session) => lock(session).run(PATIENCE, fetch)?,
+            None => self.pool.first(fetch)?.1,
+        })
     }
 
     fn lines(&self, from: u64, backwards: bool) -> Lines<'_> {
@@ -263,6 +271,10 @@ async fn carry(
     Ok(())
 }
 
+fn line(row: &Row) -> Result<LogLine, tokio_postgres::Error> {
+    Ok(LogLine { cursor: row.try_get::<_, i64>(0)? as u64, bytes: row.try_get(1)? })
+}
+
 /// Says who has the lock, if `failure` is a wait for it that ran out.
 fn name_holder(pool: &Pool, failure: Failure) -> StoreError {
     let ran_out = [SqlState::QUERY_CANCELED, SqlState::LOCK_NOT_AVAILABLE];
@@ -284,6 +296,18 @@ fn name_holder(pool: &Pool, failure: Failure) -> StoreError {
 impl Log for View<'_> {
     fn read(&self, cursor: u64) -> Lines<'_> {
         self.lines(cursor, false)
+    }
+
+    fn read_at(&self, cursors: &[u64]) -> Result<Vec<LogLine>, StoreError> {
+        let mut lines = Vec::new();
+        for some in cursors.chunks(PAGE_ROWS[2] as usize) {
+            let seqs = Vec::from_iter(some.iter().map(|cursor| *cursor as i64));
+            lines.extend(self.query(async |db| {
+                let rows = db.query_typed(AT, &[(&seqs, Type::INT8_ARRAY)]).await?;
+                rows.iter().map(line).collect::<Result<Vec<_>, _>>()
+            })?);
+        }
+        Ok(lines)
     }
 
     fn read_back(&self) -> Lines<'_> {
