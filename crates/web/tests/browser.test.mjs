@@ -176,6 +176,15 @@ function inBrowser([name, launch]) {
       assert.deepEqual([tone, JSON.parse(json).evidence.checkpoints.length], ["ok", 3]);
     });
 
+    if (name === "chromium") {
+      test("takes several folders that are dragged in", async () => {
+        await fill(reader, parts());
+        await reader.drag(".zone", [FIRST, SECOND, LIVE]);
+        assert.deepEqual(await reader.texts("#evidence .problem, #evidence bdi"), ["first", "second", "chain", ""]);
+        assert.equal((await reader.verify()).tone, "ok");
+      });
+    }
+
     test("trusts no key that came with the evidence", async () => {
       await reader.start();
       await reader.drop(".zone", { [LOG]: read("export", LOG), checkpoint: read("export/checkpoint"), "owner.txt": owner });

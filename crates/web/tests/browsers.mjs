@@ -1,8 +1,9 @@
 // Drives verify.html in Debian's Chromium and Firefox, as a reader would.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { statSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
+import { dirname, join, relative } from "node:path";
 import { pathToFileURL } from "node:url";
 
 const puppeteer = createRequire(import.meta.url)("puppeteer-core");
@@ -40,7 +41,7 @@ export class Reader {
   errors = [];
 
   static async open(browser) {
-    const reader = Object.assign(new Reader(), { tab: await browser.newPage() });
+    const reader = Object.assign(new Reader(), { tab: await browser.newPage(), isFirefox: /firefox/i.test(await browser.version()) });
     reader.tab.setDefaultTimeout(180_000);
     reader.tab.on("request", (request) => reader.requests.push(request.url()));
     reader.tab.on("pageerror", (error) => reader.errors.push(error.message));
@@ -70,10 +71,33 @@ export class Reader {
     await (await this.tab.$(`#${input}`)).uploadFile(...paths);
   }
 
-  /** Adds a folder or some files to a field, and waits until they are listed. */
-  async add(field, ...paths) {
+  /** Firefox's driver cannot pick a folder, so there the input gets its files with the paths that a pick gives. */
+  async chooseFolder(input, folder) {
+    if (!this.isFirefox) return this.choose(input, folder);
+    const files = readdirSync(folder, { recursive: true }).map((name) => join(folder, name)).filter((it) => statSync(it).isFile());
+    const spare = await this.tab.evaluateHandle("Object.assign(document.createElement('input'), { type: 'file', multiple: true })");
+    await spare.uploadFile(...files);
+    const pick = (target, spare, paths) => {
+      const value = [...spare.files].map((file, at) => Object.defineProperty(file, "webkitRelativePath", { value: paths[at] }));
+      Object.defineProperty(target, "files", { value, configurable: true }).dispatchEvent(new Event("change", { bubbles: true }));
+    };
+    await this.tab.$eval(`#${input}`, pick, spare, files.map((file) => relative(dirname(folder), file)));
+  }
+
+  /** Drags real files and folders onto an element, which only Chromium's driver can. */
+  async drag(selector, files) {
+    const { x, y } = await (await this.tab.$(selector)).clickablePoint();
+    const session = await this.tab.createCDPSession();
+    for (const type of ["dragEnter", "dragOver", "drop"]) {
+      await session.send("Input.dispatchDragEvent", { type, x, y, data: { items: [], files, dragOperationsMask: 1 } });
+    }
+    await this.tab.waitForSelector("#evidence .picked li, #evidence .problem:not(:empty)");
+  }
+
+  /** Adds a folder or a file to a field, and waits until it is listed. */
+  async add(field, path) {
     const listed = await this.tab.$(`#${field} .picked li`);
-    await this.choose(`${field}-${statSync(paths[0]).isDirectory() ? "folder" : "files"}`, ...paths);
+    await (statSync(path).isDirectory() ? this.chooseFolder(`${field}-folder`, path) : this.choose(`${field}-files`, path));
     const isNew = (id, old) => ![null, old].includes(globalThis.document.querySelector(`#${id} .picked li`));
     await this.tab.waitForFunction(isNew, { polling: "mutation" }, field, listed);
   }
