@@ -19,6 +19,7 @@ mod signers;
 mod sources;
 mod usage;
 mod wheel;
+mod witness;
 
 use std::process::{Command, ExitCode};
 
@@ -43,6 +44,7 @@ fn task() -> Result<()> {
         ["postgres", "--newest", ref filter @ ..] => newest_postgres::test(filter),
         ["postgres", ref filter @ ..] => postgres(filter),
         ["signers", ref filter @ ..] => signers::test(filter),
+        ["witness", ref filter @ ..] => witness::test(filter),
         ["python", ref args @ ..] => wheel::test(args),
         ["node"] => node::test(),
         ["installs"] => installs::check(),
@@ -89,6 +91,7 @@ fn ci() -> Result<()> {
     postgres(&[])?;
     newest_postgres::test(&[])?;
     signers::test(&[])?;
+    witness::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
     installs::check()?;

@@ -11,6 +11,7 @@ usage: cargo xtask TASK
   postgres --newest [NAME]
                    the same against the newest PostgreSQL of conda-forge, if micromamba is here
   signers [NAME]   the tests that need OpenSSH, SoftHSM and Vault, which micromamba can fetch
+  witness [NAME]   the tests against an independent witness, which Cargo installs
   python [ARG...]  the Python package's tests, from its wheel, with these arguments for pytest
   node             the Node package on Node 20 and 24: ESLint, tsc, its tests, and installs from a
                    tarball and from git

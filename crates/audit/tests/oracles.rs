@@ -126,3 +126,30 @@ fn a_checkpoint_survives_copying_and_cosigning_but_no_edit() {
         assert!(Checkpoint::parse(&note.replace(from, to)).unwrap_err().to_string().contains(says));
     }
 }
+
+#[test]
+fn every_consistency_proof_of_a_small_tree_is_the_oracles_and_no_other_holds() {
+    let (both, other) = (Both::of(40), leaf_hash(b"other"));
+    let root = |leaves: std::ops::Range<u64>| {
+        Tree::from_iter(leaves.map(|at| both.leaves[at as usize])).root()
+    };
+    for (old, size) in (1..=40).flat_map(|size| (1..=size).map(move |old| (old, size))) {
+        let hash = |subtree: tree::Subtree| Ok::<_, Infallible>(root(subtree.leaves()));
+        let proof = tree::prove_consistency(old, size, hash).unwrap();
+        let theirs = tlog_tiles::prove_tree(size, old, &both).unwrap();
+        assert_eq!(proof, Vec::from_iter(theirs.iter().map(|hash| Digest(hash.0))));
+
+        let (before, after) = ((old, root(0..old)), (size, root(0..size)));
+        assert!(tree::is_consistent(before, &proof, after));
+        assert!(!tree::is_consistent((old, other), &proof, after));
+        assert!(!tree::is_consistent(before, &proof, (size, other)));
+        assert!(!tree::is_consistent(before, &[&proof[..], &[other]].concat(), after));
+        assert!(!tree::is_consistent((size + 1, after.1), &[], after));
+        assert!(!tree::is_consistent((0, other), &[], after));
+        for at in 0..proof.len() {
+            let mut changed = proof.clone();
+            changed[at] = other;
+            assert!(!tree::is_consistent(before, &changed, after));
+        }
+    }
+}

@@ -29,5 +29,6 @@ mod sockets;
 mod stuck;
 mod support;
 mod tested_store;
+mod witnesses;
 
 use support as command;

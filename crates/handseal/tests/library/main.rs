@@ -46,3 +46,4 @@ mod tool_calls;
 mod unsupported;
 mod unvouched;
 mod vectors;
+mod witnesses;

@@ -4,6 +4,7 @@ pub(crate) mod forger;
 pub(crate) mod orgs;
 mod stored;
 pub(crate) mod tapped;
+pub(crate) mod witness;
 
 use std::{
     fs,

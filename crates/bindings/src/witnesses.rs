@@ -1,0 +1,16 @@
+//! The log's witnesses.
+
+use anyhow::Result;
+use handseal::{Checkpoint, Home, flow::WitnessUrl};
+
+/// Adds a witness, and asks it to cosign. Returns false if the log had it already.
+pub fn add(home: &Home, vkey: &str, url: &str) -> Result<bool> {
+    let url = url.parse::<WitnessUrl>().map_err(anyhow::Error::msg)?;
+    Ok(home.add_witness(&vkey.parse()?, &url)?)
+}
+
+/// `proof`, linked to the text of a checkpoint that the auditor kept, if there is one.
+pub fn since(home: &Home, proof: String, kept: Option<&str>) -> Result<String> {
+    let Some(kept) = kept else { return Ok(proof) };
+    Ok(home.link_proof(&proof, &Checkpoint::parse(kept)?)?)
+}

@@ -1,0 +1,21 @@
+//! Runs the tests against an independent witness, which they start themselves.
+
+use std::env;
+
+use anyhow::Result;
+
+use crate::cargo::{cargo, root, run};
+
+/// A debug build is quicker to make. Cargo builds nothing if this version is there.
+const INSTALL: &str =
+    "install witness-log-cli --version 0.6.1 --locked --debug --no-default-features --root";
+
+pub(crate) fn test(filter: &[&str]) -> Result<()> {
+    let prefix = root().join("target/witness");
+    run(cargo(INSTALL).arg(&prefix))?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = [prefix.join("bin")].into_iter().chain(env::split_paths(&path));
+    run(cargo("test --workspace --test witness --")
+        .args(filter)
+        .env("PATH", env::join_paths(path)?))
+}
