@@ -96,7 +96,7 @@ fn a_fork_is_an_alarm_in_the_log_in_doctor_and_in_the_metrics() {
         site.run("audit tail --outcome flagged --json").exits(0).json()["action"],
         "log.witness"
     );
-    site.run("doctor").exits(1).prints("witness.fork");
+    site.run("doctor").exits(2).prints("fail witness.fork");
     site.run("verify").exits(2).prints("witness_fork");
     site.run(&format!("verify --witness {key}")).exits(1).prints("ahead has cosigned none");
     site.run(&format!("verify --witness {key} --witness {key} --quorum 2"))

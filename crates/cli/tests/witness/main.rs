@@ -116,7 +116,7 @@ fn a_log_rewritten_with_every_secret_gets_no_cosignature_and_fails() {
         site.run(&format!("export {name}-audit")).exits(0);
         lab.verify(&format!("{name}-audit")).exits(1).prints("fail witness_missing");
         site.run(&format!("verify --witness {}", lab.vkey)).exits(1).prints("witness_fork");
-        site.run("doctor").exits(1).prints("witness.fork");
+        site.run("doctor").exits(2).prints("fail witness.fork");
     }
 
     // From record 0, it is a log that neither the witness nor the auditor knows.
