@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use handseal::{
-    Bundle, Checkpoint, Clock, Error, Home, LedgerError, PublicKey, Report, SystemClock, Verifier,
+    Bundle, Checkpoint, Clock, Error, Home, LedgerError, PublicKey, Quorum, Report, SystemClock,
+    Verifier,
 };
 use handseal_core::text;
 use rayon::ThreadPoolBuilder;
@@ -12,8 +13,11 @@ use rayon::ThreadPoolBuilder;
 /// The report as JSON, and the severity of its worst finding.
 pub type Verified = (String, Option<String>);
 
-/// The texts of checkpoints, partners' names with their keys, and the texts of bundles.
-pub type Given = (Vec<String>, Vec<(String, String)>, Vec<String>);
+/// The texts of checkpoints, partners' names with their keys, the texts of bundles, and the witnesses.
+pub type Given = (Vec<String>, Vec<(String, String)>, Vec<String>, Witnesses);
+
+/// Their vkeys, the quorum, and the origins that the log may have.
+pub type Witnesses = (Vec<String>, Option<usize>, Vec<String>);
 
 /// Verifies a home's log.
 pub fn verify_home(home: &Home, given: &Given) -> Result<Verified> {
@@ -40,7 +44,7 @@ pub fn verify_path(
 
 fn verify(
     mut verifier: Verifier<'static>,
-    (kept, partners, bundles): &Given,
+    (kept, partners, bundles, (witnesses, quorum, origins)): &Given,
     read: impl FnOnce(Verifier<'_>) -> Result<Report, Error> + Send,
 ) -> Result<Verified> {
     for text in kept {
@@ -52,6 +56,11 @@ fn verify(
     for text in bundles {
         verifier = verifier.bundle(Bundle::from_json(text::trim(text)).map_err(LedgerError::from)?);
     }
+    if !witnesses.is_empty() || quorum.is_some() {
+        let keys = witnesses.iter().map(|vkey| vkey.parse()).collect::<Result<_, _>>()?;
+        verifier = verifier.witnesses(Quorum::new(keys, *quorum)?);
+    }
+    verifier = origins.iter().fold(verifier, |verifier, origin| verifier.origin(origin));
     // Rayon's global pool would have no threads after a fork, and checks would wait for it.
     let report = ThreadPoolBuilder::new().build()?.install(|| read(verifier))?;
     Ok((serde_json::to_string(&report)?, report.severity().map(|worst| worst.to_string())))

@@ -105,12 +105,15 @@ pub fn unpin_owner(home: &Home, key: &str, remote: &Remote) -> Result<()> {
 pub fn rotate_owner(
     slot: &Slot,
     dropped: &[String],
+    keeps_log_key: bool,
     place: Place,
     remote: &Remote,
 ) -> Result<String> {
     let dropped =
         dropped.iter().map(|key| PublicKey::from_pasted(key)).collect::<Result<Vec<_>, _>>()?;
-    let rotate = |home: &Home| remote.make(home, false, || home.rotate_owner(&dropped));
+    let rotate =
+        if keeps_log_key { Home::rotate_owner_keeping_log_key } else { Home::rotate_owner };
+    let rotate = |home: &Home| remote.make(home, false, || rotate(home, &dropped));
     Ok(slot.with_new_key(None, place, rotate)?.to_string())
 }
 

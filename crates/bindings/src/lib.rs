@@ -13,6 +13,7 @@ pub mod partners;
 mod remote;
 pub mod slot;
 pub mod warnings;
+pub mod witnesses;
 
 use handseal::{AgentId, Code, Error};
 pub use remote::Remote;

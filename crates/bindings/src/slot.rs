@@ -12,7 +12,7 @@ use handseal::{
     flow::{Credentials, Polling},
 };
 use handseal_core::lock;
-use handseal_server::{Fetcher, WebSocket};
+use handseal_server::{Fetcher, WebSocket, WitnessHttp};
 
 use crate::agent_id;
 
@@ -53,7 +53,7 @@ impl Slot {
         let slot = Arc::new(Self {
             location,
             signers: signers.into(),
-            home: Some(home).into(),
+            home: Some(witnessed(home)).into(),
             checker: None.into(),
             polling: None.into(),
             fetching: None.into(),
@@ -68,8 +68,9 @@ impl Slot {
 
     /// The home, open and polling.
     pub fn home(&self) -> Result<Home> {
-        let home =
-            kept(&self.home, || Ok(lock(&self.signers).give(self.location.options()?).open()?))?;
+        let home = kept(&self.home, || {
+            Ok(witnessed(lock(&self.signers).give(self.location.options()?).open()?))
+        })?;
         kept(&self.polling, || {
             let Some(gateway) = home.gateway()? else { return Ok(None) };
             Ok(home.poll(WebSocket::with_ca(&gateway.url, gateway.ca.as_deref())?)?.map(Arc::new))
@@ -185,7 +186,14 @@ fn kept<T: Clone>(cell: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> 
 
 /// With no file given, the one that the command would take.
 pub(crate) fn fetcher(ca: Option<PathBuf>) -> Result<Fetcher> {
-    let ca = ca
-        .or_else(|| std::env::var_os("HANDSEAL_CA").filter(|it| !it.is_empty()).map(PathBuf::from));
-    Ok(Fetcher::with_ca(ca.as_deref())?)
+    Ok(Fetcher::with_ca(ca.or_else(default_ca).as_deref())?)
+}
+
+fn witnessed(home: Home) -> Home {
+    home.reach_witnesses(WitnessHttp::with_ca(default_ca()));
+    home
+}
+
+fn default_ca() -> Option<PathBuf> {
+    std::env::var_os("HANDSEAL_CA").filter(|it| !it.is_empty()).map(PathBuf::from)
 }

@@ -9,8 +9,7 @@ pub fn add(home: &Home, vkey: &str, url: &str) -> Result<bool> {
     Ok(home.add_witness(&vkey.parse()?, &url)?)
 }
 
-/// `proof`, linked to the text of a checkpoint that the auditor kept, if there is one.
-pub fn since(home: &Home, proof: String, kept: Option<&str>) -> Result<String> {
-    let Some(kept) = kept else { return Ok(proof) };
-    Ok(home.link_proof(&proof, &Checkpoint::parse(kept)?)?)
+/// `proof`, linked to the text of a checkpoint that the auditor kept.
+pub fn since(home: &Home, proof: &str, kept: &str) -> Result<String> {
+    Ok(home.link_proof(proof, &Checkpoint::parse(kept)?)?)
 }

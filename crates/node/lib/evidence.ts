@@ -11,6 +11,12 @@ export interface Finding {
   interaction_id?: string;
 }
 
+/** Witnesses had seen the first `records` records by that time. */
+export interface Existed {
+  records: number;
+  by: string;
+}
+
 /** What `handseal verify --json` prints, with `ok` and `severity`. */
 export interface Report {
   /** False if verification failed. */
@@ -41,6 +47,14 @@ export interface Report {
     unvouched?: [number, number][];
   };
   signers?: { agent: string; owner: string; given: boolean }[];
+  witnesses?: {
+    origin: string;
+    origin_checked: boolean;
+    quorum: number;
+    records: number;
+    cosigners: { vkey: string; latest: Existed | null }[];
+    times: Existed[];
+  };
   notes?: string[];
   [member: string]: unknown;
 }
@@ -53,6 +67,12 @@ export interface Trusted {
   partners?: Record<string, string>;
   /** The texts of their later bundles. */
   bundle?: string | Iterable<string>;
+  /** The vkeys of witnesses that must have cosigned. */
+  witness?: string | Iterable<string>;
+  /** How many of them are enough. The default is all. */
+  quorum?: number;
+  /** The origin that the log must have. */
+  origin?: string | Iterable<string>;
 }
 
 export interface VerifyOptions extends Trusted {
@@ -71,9 +91,10 @@ export async function verify(path: Place, options: VerifyOptions): Promise<Repor
 }
 
 /** @internal */
-export function trusted({ checkpoint, partners = {}, bundle, ...others }: Trusted): unknown {
+export function trusted({ checkpoint, partners = {}, bundle, witness, quorum, origin, ...others }: Trusted): unknown {
   noOthers(others);
-  return [oneOrMore(checkpoint), Object.entries(partners), oneOrMore(bundle)];
+  const witnesses = [oneOrMore(witness), quorum ?? null, oneOrMore(origin)];
+  return [oneOrMore(checkpoint), Object.entries(partners), oneOrMore(bundle), witnesses];
 }
 
 /** @internal */

@@ -5,7 +5,6 @@ import { type Report, type Trusted, readReport, trusted } from "./evidence.js";
 import { remote } from "./keys.js";
 import { type Access, type LogRecord, type Query, readLogRecord } from "./log.js";
 import { native, settle } from "./native.js";
-import { Partners } from "./partners.js";
 import type { Handoff, HandoffDetails, HandoffRecord, HandoffSummary } from "./records.js";
 import { readRecord, reference } from "./records.js";
 import { Session } from "./session.js";
@@ -13,6 +12,7 @@ import { type HomeOptions, type Places, open, setUp } from "./setup.js";
 import type { Signer } from "./signer.js";
 import { type Place, encode, encodeDetail, noOthers, oneOrMore, pathOf } from "./text.js";
 import type { Request, Verdict } from "./verdict.js";
+import { Witnesses } from "./witnesses.js";
 
 /** Between two waits, a signal is heeded and the process can end. */
 const WAIT = 1000;
@@ -47,7 +47,7 @@ export interface Joining {
 type Body<T> = (session: Session) => T | Promise<T>;
 
 /** A folder of config, keys and log. Any number of threads and processes may use it at once. */
-export class Home extends Partners {
+export class Home extends Witnesses {
   #checks?: Checks;
 
   /** Opens the home at `path`, or else at `HANDSEAL_HOME` or `~/.handseal`. */

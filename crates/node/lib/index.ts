@@ -23,3 +23,4 @@ export type { HomeOptions, Places } from "./setup.js";
 export { type Sign, Signer, type SignerOptions } from "./signer.js";
 export { type Place, type When, clean } from "./text.js";
 export type { Delivered, Reason, Rejected, Request, Verdict } from "./verdict.js";
+export type { Witness } from "./witnesses.js";

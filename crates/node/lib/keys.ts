@@ -154,9 +154,9 @@ export class Keys {
     await this.change("ownersUnpin", { ...options, key });
   }
 
-  /** Replaces the owner key, and this home's log key. Gives the new owner's public key. */
+  /** Replaces the owner key, and unless it is kept this home's log key. Gives the new owner's public key. */
   async ownersRotate(
-    options: Omit<KeyPlace, "public"> & { dropLogKeys?: string | Iterable<string> } & Remote = {},
+    options: Omit<KeyPlace, "public"> & { dropLogKeys?: string | Iterable<string>; keepLogKey?: boolean } & Remote = {},
   ): Promise<string> {
     return this.#newKey("ownersRotate", { ...options, dropLogKeys: oneOrMore(options.dropLogKeys) });
   }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use handseal::{Agent, AppEvent, Home, OutsideSigner, PublicKey, handoff::Payload};
 use handseal_bindings::{
-    Remote, agent_id, evidence, handoff, keys, log, message, partners, slot::Slot,
+    Remote, agent_id, evidence, handoff, keys, log, message, partners, slot::Slot, witnesses,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -62,6 +62,19 @@ pub(crate) enum Call {
 
     Verify {
         given: evidence::Given,
+    },
+    Vkey {},
+    WitnessesAdd {
+        vkey: String,
+        url: String,
+    },
+    WitnessesList {},
+    WitnessesRemove {
+        witness: String,
+    },
+    ProveSince {
+        proof: String,
+        since: String,
     },
     Checkpoint {},
     Export {
@@ -126,6 +139,7 @@ pub(crate) enum Call {
     },
     OwnersRotate {
         drop_log_keys: Vec<String>,
+        keep_log_key: Option<bool>,
         on_disk: Option<bool>,
         remote: Remote,
     },
@@ -224,6 +238,11 @@ impl Call {
             Self::HandoffList {} => json(home()?.handoffs()?),
 
             Self::Verify { given } => json(evidence::verify_home(&home()?, &given)?),
+            Self::Vkey {} => json(home()?.vkey()?),
+            Self::WitnessesAdd { vkey, url } => json(witnesses::add(&home()?, &vkey, &url)?),
+            Self::WitnessesList {} => json(home()?.witnesses()?),
+            Self::WitnessesRemove { witness } => json(home()?.remove_witness(&witness)?),
+            Self::ProveSince { proof, since } => json(witnesses::since(&home()?, &proof, &since)?),
             Self::Checkpoint {} => json(home()?.checkpoint()?.to_string()),
             Self::Export { folder } => json(home()?.export(&folder)?.to_string()),
             Self::Prove { handoff } => {
@@ -278,8 +297,14 @@ impl Call {
                 json(home()?.pin_owner(PublicKey::from_pasted(&key)?, label)?)
             }
             Self::OwnersUnpin { key, remote } => json(keys::unpin_owner(&home()?, &key, &remote)?),
-            Self::OwnersRotate { drop_log_keys, on_disk, remote } => {
-                json(keys::rotate_owner(slot, &drop_log_keys, (signer, is_set(on_disk)), &remote)?)
+            Self::OwnersRotate { drop_log_keys, keep_log_key, on_disk, remote } => {
+                json(keys::rotate_owner(
+                    slot,
+                    &drop_log_keys,
+                    is_set(keep_log_key),
+                    (signer, is_set(on_disk)),
+                    &remote,
+                )?)
             }
             Self::OwnersMove {} => {
                 json(keys::move_owner(slot, &signer.context("name the signer")?)?)

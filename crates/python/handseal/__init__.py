@@ -31,6 +31,7 @@ from ._signer import Signer
 from ._summaries import HandoffDetails, HandoffFamily, HandoffSummary, RevokedStep
 from ._text import clean
 from ._verdict import Delivered, Reason, Rejected, Verdict
+from ._witnesses import Witness
 
 __version__ = _native.VERSION
 __all__ = [
@@ -68,6 +69,7 @@ __all__ = [
     "Signer",
     "StoreError",
     "Verdict",
+    "Witness",
     "Work",
     "clean",
     "verify",

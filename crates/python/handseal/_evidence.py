@@ -15,21 +15,31 @@ def verify(
     checkpoint: str | Iterable[str] = (),
     partners: Mapping[str, str] | None = None,
     bundle: str | Iterable[str] = (),
+    witness: str | Iterable[str] = (),
+    quorum: int | None = None,
+    origin: str | Iterable[str] = (),
 ) -> Report:
     """Verifies an export or a proof against owners' public keys, with no home and no secret.
 
     The log must also extend each `checkpoint`, given as its text. `partners` gives other
     organisations' keys by their names, and `bundle` the text of their later bundles. `other` is the
-    other side's proof of the same handoff, which has to agree.
+    other side's proof of the same handoff, which has to agree. Each `witness`, given as its vkey,
+    must have cosigned, or a `quorum` of them, and the log must have this `origin`.
     """
-    given = trusted(checkpoint, partners, bundle)
+    given = trusted(checkpoint, partners, bundle, witness, quorum, origin)
     return Report(*_native.verify_path(path, other, one_or_more(owner), given))
 
 
 def trusted(
-    checkpoint: str | Iterable[str], partners: Mapping[str, str] | None, bundle: str | Iterable[str]
-) -> tuple[list[str], list[tuple[str, str]], list[str]]:
-    return one_or_more(checkpoint), list((partners or {}).items()), one_or_more(bundle)
+    checkpoint: str | Iterable[str],
+    partners: Mapping[str, str] | None,
+    bundle: str | Iterable[str],
+    witness: str | Iterable[str],
+    quorum: int | None,
+    origin: str | Iterable[str],
+) -> "_native._Given":
+    witnesses = one_or_more(witness), quorum, one_or_more(origin)
+    return one_or_more(checkpoint), list((partners or {}).items()), one_or_more(bundle), witnesses
 
 
 def one_or_more(texts: str | Iterable[str]) -> list[str]:

@@ -23,12 +23,13 @@ from ._signer import Signer, given
 from ._summaries import HandoffDetails, HandoffSummary
 from ._threads import in_thread
 from ._verdict import Delivered, Rejected, read_verdict
+from ._witnesses import Witnesses
 
 # Between two waits, Python sees Ctrl-C and can fork.
 _WAIT_SECONDS = 2.0
 
 
-class Home(Keys, Log, Partners):
+class Home(Keys, Log, Partners, Witnesses):
     """A folder of config, keys and log. Any number of threads and processes may use it at once.
 
     `store` is another folder for the log, or a `postgres://` URL. What is not given comes from
@@ -140,9 +141,13 @@ class Home(Keys, Log, Partners):
         checkpoint: str | Iterable[str] = (),
         partners: Mapping[str, str] | None = None,
         bundle: str | Iterable[str] = (),
+        witness: str | Iterable[str] = (),
+        quorum: int | None = None,
+        origin: str | Iterable[str] = (),
     ) -> Report:
         """Verifies the log. The arguments are those of `handseal.verify`."""
-        return Report(*_native.verify_home(self._native, trusted(checkpoint, partners, bundle)))
+        known = trusted(checkpoint, partners, bundle, witness, quorum, origin)
+        return Report(*_native.verify_home(self._native, known))
 
     def checkpoint(self) -> str:
         """Signs a checkpoint of the log as it stands."""

@@ -191,12 +191,13 @@ class Keys:
         signer: Signer | str | None = None,
         on_disk: bool = False,
         drop_log_keys: str | Iterable[str] = (),
+        keep_log_key: bool = False,
         gateway: str | None = None,
         ca: Place = None,
     ) -> str:
-        """Replaces the owner key, and this home's log key. Returns the new owner's public key."""
+        """Replaces the owner key, and unless it is kept the log key. Returns the new owner's."""
         dropped, key = one_or_more(drop_log_keys), _new_key(None, signer, on_disk)
-        return _native.owners_rotate(self._native, dropped, key, remote(gateway, ca))
+        return _native.owners_rotate(self._native, dropped, keep_log_key, key, remote(gateway, ca))
 
     def owners_move(self, *, signer: Signer | str) -> None:
         """Keeps the owner key, and stores that it is now at `signer`."""

@@ -68,6 +68,25 @@ class Vouched(TypedDict):
     given: bool
 
 
+class Existed(TypedDict):
+    records: int
+    by: str
+
+
+class Cosigner(TypedDict):
+    vkey: str
+    latest: Existed | None
+
+
+class Witnessed(TypedDict):
+    origin: str
+    origin_checked: bool
+    quorum: int
+    records: int
+    cosigners: list[Cosigner]
+    times: list[Existed]
+
+
 class Report(dict[str, Any]):
     """What `handseal verify --json` prints. It is false if verification failed."""
 
@@ -93,6 +112,8 @@ class Report(dict[str, Any]):
         def __getitem__(self, key: Literal["evidence"], /) -> Evidence: ...
         @overload
         def __getitem__(self, key: Literal["signers"], /) -> list[Vouched]: ...
+        @overload
+        def __getitem__(self, key: Literal["witnesses"], /) -> Witnessed: ...
         @overload
         def __getitem__(self, key: Literal["notes"], /) -> list[str]: ...
         @overload

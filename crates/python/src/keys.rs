@@ -138,10 +138,13 @@ pub(crate) fn owners_rotate(
     py: Python<'_>,
     home: &Home,
     dropped: Vec<String>,
+    keeps_log_key: bool,
     key: NewKey,
     remote: Remote,
 ) -> PyResult<String> {
-    call(py, move || keys::rotate_owner(&home.0, &dropped, key.place(), &remote.get()))
+    call(py, move || {
+        keys::rotate_owner(&home.0, &dropped, keeps_log_key, key.place(), &remote.get())
+    })
 }
 
 #[pyfunction]

@@ -14,6 +14,7 @@ mod partners;
 mod signer;
 mod text;
 mod verdict;
+mod witnesses;
 
 use std::{ffi::OsString, io::Write};
 
@@ -56,6 +57,7 @@ mod _native {
         run,
         signer::Signer,
         text::{agent_id, check_role_tokens, clean},
+        witnesses::{prove_since, vkey, witnesses_add, witnesses_list, witnesses_remove},
     };
 
     #[pymodule_export]

@@ -24,3 +24,13 @@ pub(crate) fn witnesses_list(py: Python<'_>, home: &Home) -> PyResult<String> {
 pub(crate) fn witnesses_remove(py: Python<'_>, home: &Home, witness: &str) -> PyResult<()> {
     home.with(py, |home| Ok(home.remove_witness(witness).map(drop)?))
 }
+
+#[pyfunction]
+pub(crate) fn prove_since(
+    py: Python<'_>,
+    home: &Home,
+    proof: &str,
+    kept: &str,
+) -> PyResult<String> {
+    home.with(py, |home| witnesses::since(&home, proof, kept))
+}
