@@ -10,6 +10,6 @@ pub fn add(home: &Home, vkey: &str, url: &str) -> Result<bool> {
 }
 
 /// `proof`, linked to the text of a checkpoint that the auditor kept.
-pub fn since(home: &Home, proof: &str, kept: &str) -> Result<String> {
+pub fn link_proof(home: &Home, proof: &str, kept: &str) -> Result<String> {
     Ok(home.link_proof(proof, &Checkpoint::parse(kept)?)?)
 }

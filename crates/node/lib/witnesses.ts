@@ -34,4 +34,9 @@ export class Witnesses extends Partners {
   async witnessesRemove(witness: string): Promise<void> {
     await this.handle.call("witnessesRemove", { witness });
   }
+
+  /** `proof`, with what shows that the log extends the checkpoint that an auditor kept. */
+  async linkProof(proof: string, since: string): Promise<string> {
+    return this.handle.call("linkProof", { proof, since });
+  }
 }

@@ -72,7 +72,7 @@ pub(crate) enum Call {
     WitnessesRemove {
         witness: String,
     },
-    ProveSince {
+    LinkProof {
         proof: String,
         since: String,
     },
@@ -242,7 +242,9 @@ impl Call {
             Self::WitnessesAdd { vkey, url } => json(witnesses::add(&home()?, &vkey, &url)?),
             Self::WitnessesList {} => json(home()?.witnesses()?),
             Self::WitnessesRemove { witness } => json(home()?.remove_witness(&witness)?),
-            Self::ProveSince { proof, since } => json(witnesses::since(&home()?, &proof, &since)?),
+            Self::LinkProof { proof, since } => {
+                json(witnesses::link_proof(&home()?, &proof, &since)?)
+            }
             Self::Checkpoint {} => json(home()?.checkpoint()?.to_string()),
             Self::Export { folder } => json(home()?.export(&folder)?.to_string()),
             Self::Prove { handoff } => {

@@ -37,8 +37,8 @@ test("verify takes witnesses, a quorum and an origin", async () => {
 test("a proof is linked to a kept checkpoint", async () => {
   const home = await Home.init(fresh(), { agents: ["researcher", "writer"] });
   const [since, file] = [await home.checkpoint(), fresh("proof")];
-  const request = await (await home.agent("researcher")).request("writer", "task");
-  writeFileSync(file, await home.prove(request, { since }));
+  const request = await home.agent("researcher").request("writer", "task");
+  writeFileSync(file, await home.linkProof(await home.prove(request), since));
   const report = await verify(file, { owner: await ownerOf(home), checkpoint: since });
   assert.deepEqual(report.integrity.issues, []);
 });

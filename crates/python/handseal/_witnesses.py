@@ -49,6 +49,11 @@ class Witnesses:
         """Stops asking the witness with this vkey or name."""
         _native.witnesses_remove(self._native, exact(witness))
 
+    def link_proof(self, proof: str, since: str) -> str:
+        """`proof`, with what shows that the log extends the checkpoint that an auditor kept."""
+        return _native.link_proof(self._native, exact(proof), exact(since))
+
+    link_proof_async = in_thread(link_proof)
     vkey_async = in_thread(vkey)
     witnesses_add_async = in_thread(witnesses_add)
     witnesses_list_async = in_thread(witnesses_list)

@@ -57,7 +57,7 @@ mod _native {
         run,
         signer::Signer,
         text::{agent_id, check_role_tokens, clean},
-        witnesses::{prove_since, vkey, witnesses_add, witnesses_list, witnesses_remove},
+        witnesses::{link_proof, vkey, witnesses_add, witnesses_list, witnesses_remove},
     };
 
     #[pymodule_export]

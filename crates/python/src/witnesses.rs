@@ -26,11 +26,6 @@ pub(crate) fn witnesses_remove(py: Python<'_>, home: &Home, witness: &str) -> Py
 }
 
 #[pyfunction]
-pub(crate) fn prove_since(
-    py: Python<'_>,
-    home: &Home,
-    proof: &str,
-    kept: &str,
-) -> PyResult<String> {
-    home.with(py, |home| witnesses::since(&home, proof, kept))
+pub(crate) fn link_proof(py: Python<'_>, home: &Home, proof: &str, kept: &str) -> PyResult<String> {
+    home.with(py, |home| witnesses::link_proof(&home, proof, kept))
 }
