@@ -37,7 +37,7 @@ test("verify takes witnesses, a quorum and an origin", async () => {
 test("a proof is linked to a kept checkpoint", async () => {
   const home = await Home.init(fresh(), { agents: ["researcher", "writer"] });
   const [since, file] = [await home.checkpoint(), fresh("proof")];
-  const request = await home.agent("researcher").request("writer", "task");
+  const request = await home.agent("researcher").handoffRequest("writer", "task");
   writeFileSync(file, await home.linkProof(await home.prove(request), since));
   const report = await verify(file, { owner: await ownerOf(home), checkpoint: since });
   assert.deepEqual(report.integrity.issues, []);

@@ -39,7 +39,7 @@ def test_verify_takes_witnesses_a_quorum_and_an_origin():
 
 def test_a_proof_is_linked_to_a_kept_checkpoint(home, researcher, command):
     kept = home.checkpoint()
-    proof = home.link_proof(home.prove(researcher.request("writer", "task")), kept)
+    proof = home.link_proof(home.prove(researcher.handoff_request("writer", "task")), kept)
     Path("proof").write_text(proof)
     report = handseal.verify("proof", owner=command("keys", "public", "--owner"), checkpoint=kept)
     assert report["integrity"]["issues"] == []
