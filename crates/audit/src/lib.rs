@@ -19,11 +19,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod carry;
 mod chain;
 mod checkpoint;
 mod completeness;
 mod earlier;
 mod finding;
+mod gap;
 mod integrity;
 mod key;
 mod log;
@@ -35,11 +37,13 @@ pub mod tree;
 mod witness;
 mod witnessed;
 
+pub use carry::{Carry, KNOWN_RULES};
 pub use chain::{Head, Unwritable, leaf_hash};
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use completeness::{Completeness, Phase};
 pub use earlier::Earlier;
 pub use finding::{Finding, Severity};
+pub use gap::{Excerpt, Gap, numbered};
 pub use integrity::{Break, ChainLink, Integrity};
 pub use key::{ChainKey, InvalidChainKey};
 pub use log::{Lines, Log, LogLine, StoreError, is_torn};

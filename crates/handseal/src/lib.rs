@@ -52,7 +52,7 @@ pub use handseal_identity::{
 };
 pub use handseal_ledger::{
     AppEvent, Checker, Error as LedgerError, EventSession, Events, Evidence, Filter, Imported,
-    Keys, Partners, StreamError, Tail, VerdictOutput, Witness, WitnessProblem,
+    Keys, Partners, Pruned, StreamError, Tail, VerdictOutput, Witness, WitnessProblem,
 };
 pub use handseal_payload::clean;
 pub use handseal_policy::{Party, Policy, Rule};
@@ -82,7 +82,7 @@ pub use home::{
     signers::SignerStatus,
 };
 pub use location::Location;
-pub use verify::{verify_path, verify_proofs};
+pub use verify::{verify_path, verify_paths, verify_proofs};
 
 /// The less common parts of a request and its verdict.
 pub mod gateway {

@@ -19,7 +19,10 @@ pub fn verify_proofs(verifier: Verifier<'_>, paths: [&Path; 2]) -> Result<Report
     verify_paths(verifier, &paths)
 }
 
-fn verify_paths(verifier: Verifier<'_>, paths: &[&Path]) -> Result<Report, Error> {
+/// Verifies [archives](crate::Home::prune), with or without an export, as one log. It also takes
+/// what [`verify_path`] and [`verify_proofs`] do.
+pub fn verify_paths(verifier: Verifier<'_>, paths: &[impl AsRef<Path>]) -> Result<Report, Error> {
+    let paths = Vec::from_iter(paths.iter().map(AsRef::as_ref));
     let stores = Vec::from_iter(paths.iter().map(FileStore::exported));
     let inputs = paths.iter().zip(&stores).map(|(path, store)| open(path, store));
     verifier.verify_inputs(&inputs.collect::<Result<Vec<_>, _>>()?).map_err(|error| match error {
