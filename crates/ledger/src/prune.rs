@@ -15,7 +15,9 @@ use handseal_core::Timestamp;
 use handseal_store::{Archive, FileStore, NewStart, Store};
 use serde::Serialize;
 
-use crate::{Error, Evidence, position::Position, summary::LogSummary};
+use crate::{
+    Error, Evidence, position::Position, summary::LogSummary, witnesses::first::FirstCosigned,
+};
 
 /// What a prune did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -105,8 +107,10 @@ impl Evidence {
         is_archived: bool,
     ) -> Result<(Checkpoint, Vec<LogLine>), Error> {
         let mut later = Excerpt::new(key.clone());
+        // With these an archive is witnessed on its own, even if a witness is down just now.
+        let mut first = FirstCosigned::covering(plan.records.end);
         let mut take = |at: u64, line: &LogLine, record: Option<&Record<'_>>| {
-            if record.is_some_and(Carry::reaches_back) {
+            if record.is_some_and(|it| Carry::reaches_back(it) || first.take(it).is_some()) {
                 later.keep(line.clone())
             } else {
                 later.leave_out(at, line)

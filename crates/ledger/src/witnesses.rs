@@ -1,6 +1,7 @@
 //! The log's witnesses: who they are, and where each stands.
 
 mod exchange;
+pub(crate) mod first;
 mod gather;
 pub(crate) mod logged;
 mod proofs;

@@ -43,7 +43,7 @@ pub(crate) fn judge(
             )),
         }
     }
-    let mut pass = WitnessPass::new(options);
+    let mut pass = WitnessPass::new(options, None);
     pass.origin = own.origin().into();
     extended.into_iter().for_each(|checkpoint| pass.count(checkpoint));
     let (witnessed, found) = pass.finish(options, own.size(), notes);

@@ -85,7 +85,10 @@ impl Passes {
             messages: Messages::after_gap(parts.records().start > 0),
             events: Events::default(),
             rules: RulesPass::default(),
-            witnesses: WitnessPass::new(options),
+            witnesses: WitnessPass::new(
+                options,
+                Some(parts.records().end).filter(|end| *end != u64::MAX),
+            ),
             revoked: revoked_by(options.known_statements.iter()),
             causes: Causes::new(options.new_since.unwrap_or(0)),
             unvouched: options.unvouched.clone(),

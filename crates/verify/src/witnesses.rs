@@ -25,6 +25,8 @@ pub(crate) struct WitnessPass {
     /// The witnesses with a false cosignature, and those with one that is dated past the horizon.
     forged: BTreeSet<PublicKey>,
     ahead: BTreeSet<PublicKey>,
+    /// Where an archive's own records end. Only those have to be cosigned.
+    end: Option<u64>,
     /// The latest run of records that only hold cosignatures, as its start and end.
     run: (u64, u64),
     last_fork: Option<u64>,
@@ -33,9 +35,9 @@ pub(crate) struct WitnessPass {
 }
 
 impl WitnessPass {
-    pub(crate) fn new(options: &VerifyOptions) -> Self {
+    pub(crate) fn new(options: &VerifyOptions, end: Option<u64>) -> Self {
         let horizon = options.now.after(WITNESS_CLOCK_TOLERANCE);
-        Self { quorum: options.quorum.clone(), horizon, ..Self::default() }
+        Self { quorum: options.quorum.clone(), horizon, end, ..Self::default() }
     }
 
     /// Takes a record, and the tree of all those before it.
@@ -43,7 +45,9 @@ impl WitnessPass {
         let at = before.size();
         match event {
             WitnessEvent::Cosigned(earlier) if earlier.leads_to(at, before.root()) => {
-                self.run = (if self.run.1 == at { self.run.0 } else { at }, at + 1);
+                if self.end.is_none_or(|end| at < end) {
+                    self.run = (if self.run.1 == at { self.run.0 } else { at }, at + 1);
+                }
                 self.count(&earlier.checkpoint);
             }
             // Every later one fails for the same cause.
@@ -89,12 +93,14 @@ impl WitnessPass {
         let covered = self.quorum.as_ref().map(|quorum| covered(&self.times(quorum.needed)));
         match covered {
             _ if self.other_origin(options).is_some() => 0..records,
-            Some(covered) if !self.is_pending(options, covered) => covered..records,
+            Some(covered) if !self.is_pending(options, covered) => {
+                covered..self.required(options, records)
+            }
             _ => 0..0,
         }
     }
 
-    /// The result for evidence whose first `records` records have to be cosigned.
+    /// The result for evidence of a log of `records` records.
     pub(crate) fn finish(
         mut self,
         options: &VerifyOptions,
@@ -115,8 +121,7 @@ impl WitnessPass {
             times,
         };
         let is_pending = self.is_pending(options, covered);
-        // A home's log ends in its latest cosignatures, which cannot cover their own record.
-        let records = if is_pending && self.run.1 == records { self.run.0 } else { records };
+        let records = self.required(options, records);
         if covered < records.max(1) {
             let cause = self.shortfall(&witnessed, records);
             self.findings.push(if is_pending {
@@ -126,6 +131,14 @@ impl WitnessPass {
             });
         }
         (Some(witnessed), self.findings)
+    }
+
+    /// How many of the log's `records` have to be cosigned. A home's log or an archive may end in
+    /// cosignatures, which cannot cover their own record.
+    fn required(&self, options: &VerifyOptions, records: u64) -> u64 {
+        let end = self.end.unwrap_or(records);
+        let may_end_so = options.chain_key.is_some() || self.end.is_some();
+        if may_end_so && self.run.1 == end { self.run.0 } else { end }
     }
 
     /// Whether this is the keeper's own log, which is always some way ahead of its witnesses.

@@ -7,6 +7,7 @@ use handseal::{Pruned, Timestamp, local_time};
 
 use crate::{
     Exit, Location,
+    network::Certificates,
     output::{self, say},
 };
 
@@ -29,12 +30,14 @@ pub(crate) struct Prune {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    certificates: Certificates,
 }
 
 impl Prune {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let archive = self.archive.filter(|_| !self.discard);
-        let pruned = location.open_to_read()?.prune(self.before, archive.as_deref())?;
+        let pruned = self.certificates.open(location)?.prune(self.before, archive.as_deref())?;
         if self.json {
             output::json(&pruned)?;
             return Ok(Exit::Done);

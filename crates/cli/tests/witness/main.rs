@@ -65,7 +65,7 @@ impl Lab {
 }
 
 #[test]
-fn a_growing_log_is_cosigned_through_a_rotation() {
+fn a_growing_log_is_cosigned_through_a_rotation_and_a_prune() {
     let lab = Lab::new();
     let site = &lab.site;
     site.write("kept", &lab.cosigned());
@@ -91,6 +91,19 @@ fn a_growing_log_is_cosigned_through_a_rotation() {
         lab.verify(&format!("{evidence} --checkpoint kept")).exits(0).prints(" existed by 20");
     }
     site.run("doctor").exits(0);
+
+    // A prune keeps a day, so it runs on a clock that is two days ahead.
+    lab.grow(1);
+    let mut prune = Command::new("faketime");
+    prune.args(["-f", "+2d", env!("CARGO_BIN_EXE_handseal")]).current_dir(site.path(""));
+    prune.args("prune --home home --before 1d --archive archive".split(' '));
+    run(prune, "").exits(0).prints("Moved ");
+    site.run("audit append later").exits(0);
+    lab.cosigned();
+    site.run("export pruned").exits(0);
+    for evidence in ["archive", "pruned", "archive pruned --checkpoint kept"] {
+        lab.verify(evidence).exits(0).prints("are cosigned by 1 of 1");
+    }
 
     site.run("owners rotate").exits(0).warns("--keep-log-key");
     let new = site.run("checkpoint --vkey").exits(0).out;

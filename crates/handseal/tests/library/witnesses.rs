@@ -409,3 +409,39 @@ fn stored_cosignatures_of_an_independent_witness_verify() {
         assert!(report.witnesses.unwrap().times.steps().len() > 1);
     }
 }
+
+#[test]
+fn an_archive_is_witnessed_alone_though_the_witness_was_down_at_the_prune() {
+    // The archive ends in the log's last cosignatures, or in a record that later ones cover.
+    for is_idle in [true, false] {
+        let (site, home, witnesses) = witnessed(&["a"]);
+        let early = home.checkpoint().unwrap();
+        pad(&home, 300);
+        if is_idle {
+            (0..2).for_each(|_| drop(home.checkpoint().unwrap()));
+        }
+        site.wait(60);
+        home.checkpoint().unwrap();
+        site.wait(2 * 86_400);
+        witnesses.stop("a");
+        let cut = home.prune(at(1).unwrap(), Some(&site.path("archive"))).unwrap().start;
+        let report = handseal::verify_path(auditor(&site, &["a"], None), &site.path("archive"));
+        let report = report.unwrap();
+        assert!(report.is_clean(), "{report:?}");
+        assert_eq!(
+            report.witnesses.unwrap().times.existed_by(cut - 2),
+            at(if is_idle { 0 } else { 60 })
+        );
+
+        witnesses.mend("a");
+        site.remove("cache/witnesses.json");
+        finish(&home, "job");
+        assert!(audit(auditor(&site, &["a"], None), &export(&home)).is_clean());
+        let linked = home.link_proof(&home.prove(&"job".parse().unwrap()).unwrap(), &early);
+        assert!(matches!(linked, Err(Error::Ledger(LedgerError::PrunedSince(_)))), "{linked:?}");
+        witnesses.script("a", |_, _| Some(answer(409, "2")));
+        home.checkpoint().unwrap();
+        let problem = home.witnesses().unwrap()[0].problem.clone().unwrap();
+        assert!(problem.to_string().contains("pruned past"), "{problem}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use handseal_audit::{
-    Checkpoint, Tree, leaf_hash,
+    Checkpoint, Record, Tree, leaf_hash,
     tree::{self, Subtree},
 };
 use handseal_core::Digest;
@@ -54,6 +54,12 @@ impl Lookup<'_> {
         old: u64,
         new: (u64, Digest),
     ) -> Result<Option<Vec<Digest>>, Error> {
+        // Asked first, since a hash that is missing has the index rebuilt.
+        let first = self.log.read(self.log.own().start).next().transpose()?;
+        let start = first.and_then(|line| Some(Record::parse(&line.bytes).ok()?.seq));
+        if Some(old) < start {
+            return Ok(None);
+        }
         self.or_rebuilt(|lookup| {
             let mut blocks = HashMap::new();
             let mut hash =

@@ -1,16 +1,11 @@
 //! The earlier checkpoints in a proof: one that the auditor kept, and those that date its records.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use handseal_audit::{
-    Checkpoint, Earlier, Record, StoreError,
-    records::{
-        action::COSIGNED,
-        witness::{WitnessEvent, WitnessRecord},
-    },
-};
+use handseal_audit::{Checkpoint, Earlier, Record, StoreError, records::action::COSIGNED};
 use handseal_handoff::proof::Proof;
 
+use super::first::FirstCosigned;
 use crate::{
     Error, Evidence,
     index::{
@@ -79,18 +74,11 @@ fn first_after(
         let seq = line.and_then(|line| Some(Record::parse(&line.bytes).ok()?.seq));
         seq.is_none_or(|seq| seq / BLOCK_RECORDS < at / BLOCK_RECORDS)
     };
-    let (mut found, mut signers) = (BTreeMap::new(), HashSet::new());
+    let (mut found, mut first) = (BTreeMap::new(), FirstCosigned::covering(at + 1));
     for cursor in blocks[blocks.partition_point(is_before)..].iter().take(MAX_BLOCKS) {
         for line in lookup.log.read(*cursor).take(BLOCK_RECORDS as usize) {
-            let line = line?;
-            if let Ok(record) = Record::parse(&line.bytes)
-                && let Some(Ok(WitnessEvent::Cosigned(Earlier { checkpoint, .. }))) =
-                    WitnessRecord::read(&record)
-                && checkpoint.size() > at
-            {
-                let known = signers.len();
-                signers.extend(checkpoint.signers());
-                found.extend((signers.len() > known).then_some((record.seq, checkpoint)));
+            if let Ok(record) = Record::parse(&line?.bytes) {
+                found.extend(first.take(&record).map(|checkpoint| (record.seq, checkpoint)));
             }
         }
     }
