@@ -98,7 +98,7 @@ fn a_growing_log_is_cosigned_through_a_rotation_and_a_prune() {
     prune.args(["-f", "+2d", env!("CARGO_BIN_EXE_handseal")]).current_dir(site.path(""));
     prune.args("prune --home home --before 1d --archive archive".split(' '));
     run(prune, "").exits(0).prints("Moved ");
-    site.run("audit append later").exits(0);
+    site.run("audit append --action later").exits(0);
     lab.cosigned();
     site.run("export pruned").exits(0);
     for evidence in ["archive", "pruned", "archive pruned --checkpoint kept"] {
