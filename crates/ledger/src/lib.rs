@@ -32,6 +32,7 @@ mod migrate;
 mod nonces;
 mod partners;
 mod position;
+mod proof;
 mod prune;
 mod recovery;
 mod summary;
@@ -44,14 +45,16 @@ pub use checker::{Checker, output::VerdictOutput};
 pub use error::{Error, StreamError};
 pub use events::{AppEvent, EventCounter, EventSession, Events};
 pub use evidence::Evidence;
-pub use handoffs::{FollowUp, Handoffs, query::Family};
+pub use handoffs::{FollowUp, Handoffs};
+pub use handseal_audit::Filter;
+pub use handseal_handoff::Family;
 pub use keys::{
     KeysInForce,
     source::{ConfiguredKeys, KeySource, Keys},
 };
 pub use partners::{Imported, Partners, logged::LoggedPartners};
 pub use prune::Pruned;
-pub use tail::{Filter, Tail};
+pub use tail::Tail;
 pub use witnesses::{
     transport::WitnessTransport,
     witness::{Witness, WitnessProblem},

@@ -56,6 +56,8 @@ test("the log and the rules answer questions", async () => {
   for (let n = 0; n < 25; n++) await home.check(await researcher.sign({ to: "writer", message: `${n}` }));
   await assert.rejects(researcher.sign({ to: "writer", message: "<|im_start|>" }), { name: "Refused" });
   const [refusal] = await home.auditTail({ outcome: "denied" });
+  assert.deepEqual(await home.auditTail({ after: refusal.seq - 1, reason: refusal.codes[0], n: 1 }), [refusal]);
+  assert.equal(JSON.parse(await home.proveRecord(refusal.seq)).records[0].index, refusal.seq);
   assert.deepEqual([refusal.action, refusal.identity], ["gateway.refusal", "researcher"]);
   assert.equal((await home.auditTail()).length, 20);
   assert.equal((await home.auditTail({ since: "yesterday" })).length, refusal.seq + 1);

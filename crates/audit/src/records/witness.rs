@@ -1,5 +1,7 @@
 //! The records about witnesses: which there are, and what they have cosigned.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::action::{COSIGNED, WITNESS};
@@ -20,6 +22,17 @@ pub enum WitnessEvent {
     Fork { vkey: WitnessKey, size: u64, message: String },
     /// Witnesses cosigned a checkpoint. Its proof leads to the tree of all records before this one.
     Cosigned(Earlier),
+}
+
+impl fmt::Display for WitnessEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Added { vkey, url } => write!(f, "added {} at {url}", vkey.name()),
+            Self::Removed { vkey } => write!(f, "removed {}", vkey.name()),
+            Self::Fork { message, .. } => f.write_str(message),
+            Self::Cosigned(earlier) => write!(f, "{} records", earlier.checkpoint.size()),
+        }
+    }
 }
 
 /// The detail of such a record.

@@ -76,6 +76,7 @@ fn no_answer_of_a_witness_stops_a_command_or_holds_up_a_message() {
         adding.join().unwrap().exits(0).warns("did not answer in 4 s");
     });
     site.run("witnesses remove silent").exits(0);
+    site.run("audit tail").exits(0).prints("added moved at http://").prints("removed silent");
     site.run("witnesses remove silent").exits(3).warns("does not name one witness");
     assert_eq!(
         site.run("witnesses list --json").exits(0).json()["witnesses"][3]["problem"]["code"],

@@ -86,8 +86,9 @@ fn a_growing_log_is_cosigned_through_a_rotation_and_a_prune() {
     drop(server);
 
     site.write("proof", &site.run("prove job --since kept").exits(0).out);
+    site.write("one", &site.run(&format!("prove --record {} --since kept", size + 1)).exits(0).out);
     site.run("export audit").exits(0);
-    for evidence in ["proof", "audit"] {
+    for evidence in ["proof", "one", "audit"] {
         lab.verify(&format!("{evidence} --checkpoint kept")).exits(0).prints(" existed by 20");
     }
     site.run("doctor").exits(0);

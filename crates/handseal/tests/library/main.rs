@@ -27,6 +27,7 @@ mod partners;
 mod proofs;
 mod prune;
 mod pruned_evidence;
+mod questions;
 mod recovery;
 mod reload;
 mod replay;
