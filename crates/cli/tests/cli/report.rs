@@ -240,6 +240,25 @@ fn the_page_names_the_origin_and_the_witnesses_and_dates_each_step() {
 }
 
 #[test]
+fn the_page_of_one_records_proof_says_what_that_record_is() {
+    let site = Site::new();
+    site.pipe("check", &[site.hello(), site.hello().replace("hello", "other")].concat()).exits(1);
+    let source = format!("--owner {} proof", site.run("keys public --owner").exits(0).out.trim());
+    for (record, shown) in [(4, "logged as ok, signed by researcher"), (5, "It was changed after")]
+    {
+        let proof = site.run(&format!("prove --record {record}")).exits(0).out;
+        site.write("proof", &proof);
+        let sound = page(&site, &source, 0);
+        let what = format!("What it shows</dt><dd><bdi>Record {record},");
+        says(&sound, &["A proof of one record", &what, shown]);
+        assert!(!sound.contains("<h2>Handoffs"));
+        site.write("proof", &proof.replace("agent:writer:main", "agent:editor:main"));
+        let changed = page(&site, &source, 1);
+        assert!(![&*what, shown, ">Passed<"].iter().any(|claim| changed.contains(claim)));
+    }
+}
+
+#[test]
 fn the_page_says_which_part_of_a_pruned_log_it_covers() {
     let site = Site::new();
     let mut report = handseal::Home::open(site.path("home")).unwrap().verify().unwrap();

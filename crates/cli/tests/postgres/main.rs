@@ -37,6 +37,7 @@ mod partners;
 mod pgbouncer;
 mod proxy;
 mod prune;
+mod questions;
 mod revoked;
 mod rollback;
 mod setup;

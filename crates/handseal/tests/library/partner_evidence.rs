@@ -373,3 +373,18 @@ fn a_requester_is_named_for_other_terms_and_for_asking_twice() {
         assert!(message.contains(&format!("\"assistant@acme\" {words}")), "{message}");
     }
 }
+
+#[test]
+fn a_partners_message_is_proved_under_its_owners_key() {
+    let [acme, globex, initech] = trio();
+    assert_delivered(&acme.home.check(globex.hello(&acme)));
+    let proof = acme.home.prove_record(records(acme.home.store()).len() as u64 - 1).unwrap();
+    let report = acme.auditor(&globex).verify_proof(&proof).unwrap();
+    assert!(report.is_clean() && report.messages.messages_valid == 1, "{report:?}");
+    assert_eq!(signers(&report), [("assistant@globex", true)]);
+    assert!(!proof.contains(&acme.key("clerk").public().to_string()));
+
+    let other = outsider(acme.owner()).partner("globex".parse().unwrap(), initech.owner());
+    let report = other.verify_proof(&proof).unwrap();
+    assert!(issues(&report).contains(&"unknown_key") && report.messages.messages_valid == 0);
+}

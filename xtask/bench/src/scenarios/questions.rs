@@ -111,6 +111,6 @@ fn open(site: &Site, id: &str) -> Result<HandoffId> {
     let mut opening = Opening::new("writer".parse()?, "a task");
     opening.id = Some(id.parse()?);
     let request = site.home.agent("researcher")?.request_with(&opening)?;
-    site.home.agent("writer")?.ack(&request, "a task")?;
+    let _work = site.home.agent("writer")?.ack(&request, "a task")?;
     Ok(request.id().clone())
 }
