@@ -20,6 +20,7 @@ mod sources;
 mod usage;
 mod web;
 mod wheel;
+mod witness;
 
 use std::process::{Command, ExitCode};
 
@@ -46,6 +47,7 @@ fn task() -> Result<()> {
         ["postgres", "--newest", ref filter @ ..] => newest_postgres::test(filter),
         ["postgres", ref filter @ ..] => postgres(filter),
         ["signers", ref filter @ ..] => signers::test(filter),
+        ["witness", ref filter @ ..] => witness::test(filter),
         ["python", ref args @ ..] => wheel::test(args),
         ["node"] => node::test(),
         ["installs"] => installs::check(),
@@ -94,6 +96,7 @@ fn ci() -> Result<()> {
     postgres(&[])?;
     newest_postgres::test(&[])?;
     signers::test(&[])?;
+    witness::test(&[])?;
     wheel::test(&[])?;
     release::dry_run()?;
     installs::check()?;

@@ -17,6 +17,7 @@ use handseal_audit::{
         recovery::Recovery,
         rejections::Rejections,
         undelivered::Undelivered,
+        witness::WitnessRecord,
     },
 };
 use handseal_core::text::clip;
@@ -227,6 +228,8 @@ fn describe(record: &Record<'_>, is_signed: impl Fn() -> bool) -> String {
         && let Ok(lost) = record.detail::<Undelivered>()
     {
         lost.to_string()
+    } else if let Some(Ok(event)) = WitnessRecord::read(record) {
+        event.to_string()
     } else if let Some(Ok(policy)) = PolicyRecord::read(record) {
         describe_rules(policy)
     } else if let Ok(step) = record.detail::<handseal::handoff::Record>()
