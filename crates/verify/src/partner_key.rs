@@ -19,7 +19,7 @@ pub struct PartnerKey {
 #[non_exhaustive]
 pub enum InvalidPartnerKey {
     /// One of the two is missing.
-    #[error("write NAME=KEY, such as globex=\"$KEY\"")]
+    #[error("write NAME=KEY, with the organisation's name and its owner's public key")]
     Shape,
     /// The name is no organisation's.
     #[error(transparent)]

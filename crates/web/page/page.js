@@ -179,6 +179,17 @@ async function walk(entry, found) {
   }
 }
 
+/** The same in Chromium, which lists a folder for a `file:` page only through a handle.
+ * @param {FileSystemHandle} handle @param {string} path @param {Omit<Picked, "batch">[]} found */
+async function walkHandle(handle, path, found) {
+  if (handle instanceof FileSystemFileHandle) found.push({ file: await handle.getFile(), path });
+  if (!(handle instanceof FileSystemDirectoryHandle)) return;
+  for await (const below of handle.values()) {
+    if (found.length > MAX_FILES) return;
+    await walkHandle(below, `${path}/${below.name}`, found);
+  }
+}
+
 /** The field that takes files dropped on this element. Keys are taken only on their own fields.
  * @param {EventTarget | null} target */
 function fieldAt(target) {
@@ -219,7 +230,7 @@ function save(name, type, text) {
 }
 
 /** @param {Calls["verify"]["result"]} report */
-function showReport({ html, json }) {
+function showReport({ html, saved, json }) {
   // The report's templates have escaped all text, and the policy would stop anything that got in.
   const { content: report } = Object.assign(document.createElement("template"), { innerHTML: html });
   document.title = one("title", report).textContent;
@@ -233,7 +244,7 @@ function showReport({ html, json }) {
     event.preventDefault();
     answer(verifier().call("look_up", find("#look-up-text", HTMLInputElement).value));
   };
-  one("#save-report").onclick = () => save("report.html", "text/html", html);
+  one("#save-report").onclick = () => save("report.html", "text/html", saved);
   one("#save-json").onclick = () => save("report.json", "application/json", json);
   one("#print").onclick = () => print();
   Object.assign(one("h1", result), { tabIndex: -1 }).focus({ preventScroll: true });
@@ -281,12 +292,16 @@ document.addEventListener("drop", async (event) => {
   highlight();
   const field = fieldAt(event.target);
   // The items are gone after the first `await`.
-  const items = [...event.dataTransfer.items].map((item) => ({ entry: item.webkitGetAsEntry(), file: item.getAsFile() }));
+  const items = [...event.dataTransfer.items].map((item) => {
+    const entry = item.webkitGetAsEntry();
+    return entry?.isDirectory ? { entry, handle: item.getAsFileSystemHandle?.() } : { file: item.getAsFile() };
+  });
   /** @type {Omit<Picked, "batch">[]} */
   const found = [];
   try {
-    for (const { entry, file } of items) {
-      if (entry?.isDirectory) await walk(entry, found);
+    for (const { entry, handle, file } of items) {
+      if (handle) await walkHandle(await handle, entry.name, found);
+      else if (entry) await walk(entry, found);
       else if (file) found.push({ file, path: file.name });
     }
   } catch (cause) {

@@ -45,13 +45,18 @@ interface Progress {
 
 interface Calls {
   parts: { given: Picked[]; result: Part[] };
-  verify: { given: Record<string, Field>; result: { html: string; json: string } };
+  verify: { given: Record<string, Field>; result: { html: string; saved: string; json: string } };
   look_up: { given: string; result: Card[] };
   who_signed: { given: { content: Picked; context?: Picked }; result: Card[] };
 }
 
 type Call = { name: keyof Calls; given: unknown };
 type Reply = { result: unknown } | { problem: Problem } | { progress: Progress };
+
+/** Chromium's alone. */
+interface DataTransferItem {
+  getAsFileSystemHandle?(): Promise<FileSystemHandle>;
+}
 
 /** The report's own script, which the build wraps in this function. */
 declare function startFilters(): void;

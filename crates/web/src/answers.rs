@@ -163,8 +163,8 @@ impl Verified {
             return card;
         };
         let record = Record::parse(&line);
-        let findings = self.findings(Some(entry.at), entry.handoff.as_ref());
         let is_vouched = entry.is_vouched && self.report.vouches_for(entry.at);
+        let findings = self.findings(Some(entry.at), entry.handoff.as_ref().filter(|_| is_vouched));
         let (tone, badge) = match (&entry.signer, findings.iter().map(|it| it.severity).max()) {
             _ if !is_vouched => (Tone::Fail, "Nothing vouches for it".into()),
             (_, Some(Severity::Fail)) => (Tone::Fail, "Cannot be relied on".into()),

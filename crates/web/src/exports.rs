@@ -43,9 +43,9 @@ fn answer(json: &str, last: &mut Option<Verified>) -> Result<Value, Problem> {
         (Call::Parts(picked), _) => json!(parts::sort(&picked)),
         (Call::Verify(given), _) => {
             *last = None;
-            let (verified, html) = Verified::new(&given)?;
-            let json = serde_json::to_string(&last.insert(verified).report).map_err(invalid)?;
-            json!({ "html": html, "json": json })
+            let (verified, forms) = Verified::new(&given)?;
+            *last = Some(verified);
+            json!(forms)
         }
         (Call::LookUp(typed), Some(verified)) => json!(verified.look_up(&typed)),
         (Call::WhoSigned { content, context }, Some(verified)) => {

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use handseal_audit::Report;
+use handseal_audit::{Report, files::is_log_file};
 use handseal_core::Timestamp;
 use handseal_report::{Page, ReportData, Source};
 use handseal_verify::{Input, InputError, Observer, Seen, SeenLine};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{
@@ -28,9 +29,18 @@ pub(crate) struct Verified {
     pub(crate) folders: Vec<Folder>,
 }
 
+/// The report in each form that the page offers.
+#[derive(Serialize)]
+pub(crate) struct Forms {
+    html: String,
+    /// Whoever is sent the file did not work it out, so it says that it is unsigned.
+    saved: String,
+    /// As `verify --json` prints it.
+    json: String,
+}
+
 impl Verified {
-    /// Also gives the report's page.
-    pub(crate) fn new(given: &Given) -> Result<(Self, String), Problem> {
+    pub(crate) fn new(given: &Given) -> Result<(Self, Forms), Problem> {
         let parts = parts::sort(&given.evidence.files);
         if parts.is_empty() {
             return Err(Problem::new(EVIDENCE, "Choose the folder or the file that you were sent"));
@@ -52,24 +62,29 @@ impl Verified {
                 InputError::Store(cause) => Problem::unreadable("The evidence", cause),
             })?;
         let source = if folders.is_empty() { Source::Proof } else { Source::Export };
-        let html = Page::new(&report, source, data, now).in_readers_browser().to_string();
-        Ok((Self { report, index, folders }, html))
+        let page = Page::new(&report, source, data, now);
+        let forms = Forms {
+            saved: page.to_string(),
+            html: page.in_readers_browser().to_string(),
+            json: serde_json::to_string(&report).expect("a report has only text for keys"),
+        };
+        Ok((Self { report, index, folders }, forms))
     }
 }
 
 fn open_folders(parts: &[Part]) -> Result<Vec<Folder>, Problem> {
-    let open =
-        |part: &Part| Folder::open(&part.files).map_err(|it| Problem::unreadable(&part.name, it));
-    let folders: Vec<_> =
-        parts.iter().filter(|it| it.is_folder).map(open).collect::<Result<_, _>>()?;
-    if folders.iter().map(Folder::size).sum::<u64>() > MAX_LOG_BYTES {
+    let folders = parts.iter().filter(|part| part.is_folder);
+    let files = folders.clone().flat_map(|part| &part.files).filter(|it| is_log_file(it.as_ref()));
+    if files.map(|it| it.file.size).sum::<u64>() > MAX_LOG_BYTES {
         let advice = "Verify fewer archives at once, or use the command `handseal verify`";
         let limit = MAX_LOG_BYTES >> 30;
         let message =
-            format!("A browser can verify {limit} GiB of records, and this is more. {advice}");
+            format!("This page verifies up to {limit} GiB of records, and this is more. {advice}");
         return Err(Problem::new(EVIDENCE, message));
     }
-    Ok(folders)
+    folders
+        .map(|it| Folder::open(&it.files).map_err(|cause| Problem::unreadable(&it.name, cause)))
+        .collect()
 }
 
 fn inputs<'a>(parts: &[Part], folders: &'a [Folder]) -> Result<Vec<Input<'a>>, Problem> {

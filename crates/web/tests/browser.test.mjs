@@ -218,13 +218,28 @@ function inBrowser([name, launch]) {
       assert.equal((await reader.verify()).problem, "empty cannot be used: it is empty.");
     });
 
-    test("takes the result away when its input changes", async () => {
+    test("takes the result away when its input changes, and names a wrong key", async () => {
       await verified(reader, { evidence: [path("export")] });
       await reader.paste("owners", acme.owners[0]);
       assert.deepEqual(await reader.texts("#result"), [""]);
       assert.equal((await reader.verify()).tone, "fail");
+      assert.match((await reader.texts(".verdict"))[0], /a key that you gave is the wrong one/);
       await reader.press("#evidence .picked button");
       assert.deepEqual(await reader.texts("#result"), [""]);
+    });
+
+    test("saves a report that says that it is unsigned", async () => {
+      await verified(reader, { evidence: [path("export")] });
+      await reader.press("#save-report");
+      assert.match(await reader.tab.evaluate("saved.text()"), /passes every check.*To work it out yourself/s);
+      assert.doesNotMatch((await reader.texts("#result"))[0], /To work it out yourself/);
+    });
+
+    test("refuses at once what is too large", async () => {
+      const folder = folderOf(`huge-${name}`, { [LOG]: "", checkpoint: "" });
+      fs.truncateSync(join(folder, LOG), 2 ** 31 + 1);
+      assert.match((await verified(reader, { evidence: [folder] })).problem, /up to 2 GiB/);
+      assert.match((await verified(reader, { evidence: [join(folder, LOG)] })).problem, /limit of 100 MiB/);
     });
 
     test("looks up records and handoffs, and says who signed a file", async () => {

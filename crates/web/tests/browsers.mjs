@@ -61,10 +61,10 @@ export class Reader {
     });
   }
 
-  /** The page has logged no error, and has asked for nothing but itself and its own worker. */
+  /** The page has logged no error, and has asked for nothing outside itself. */
   assertQuiet() {
     assert.deepEqual(this.errors.splice(0), []);
-    assert.deepEqual(this.requests.splice(0).filter((url) => url !== PAGE && !url.startsWith("blob:")), []);
+    assert.deepEqual(this.requests.splice(0).filter((url) => url !== PAGE && !/^(blob|data):/.test(url)), []);
   }
 
   async choose(input, ...paths) {
