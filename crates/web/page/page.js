@@ -137,7 +137,7 @@ async function setFiles(field, files) {
     const remove = Object.assign(make("button", "", "Remove"), { type: "button", ariaLabel: `Remove ${name}` });
     remove.onclick = () => {
       one("button", field).focus();
-      setFiles(field, files.filter((file) => !own.has(file)));
+      setFiles(field, (picked.get(field.id) ?? []).filter((file) => !own.has(file)));
     };
     const about = is_folder ? `Folder of ${own.size} ${own.size === 1 ? "file" : "files"}, ${bytes}` : `File, ${bytes}`;
     return make("li", "", make("div", "", make("bdi", "", name), make("small", "", about)), remove);

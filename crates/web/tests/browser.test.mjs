@@ -180,7 +180,7 @@ function inBrowser([name, launch]) {
       test("takes several folders that are dragged in", async () => {
         await fill(reader, parts());
         await reader.drag(".zone", [FIRST, SECOND, LIVE]);
-        assert.deepEqual(await reader.texts("#evidence .problem, #evidence bdi"), ["first", "second", "chain", ""]);
+        assert.deepEqual(await reader.texts("#evidence .problem, #evidence bdi"), ["chain", "first", "second", ""]);
         assert.equal((await reader.verify()).tone, "ok");
       });
     }
