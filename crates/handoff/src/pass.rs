@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use handseal_audit::{Finding, HandoffsPass};
+use handseal_audit::{Finding, HandoffsPass, records::prune::Prune};
 use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Keyring, PublicKey, scoped_key_id, sha256};
 
@@ -23,8 +23,8 @@ pub struct Pass {
     signers: Signers,
     nonces: HashSet<[u8; 12]>,
     findings: Vec<Finding>,
-    /// The records before this position were pruned, so the writer may not know their handoffs.
-    pruned: u64,
+    /// The writer may no longer know the handoffs that were finished before its cut.
+    pruned: Prune,
     /// The handoffs whose ids were then used again: how many, and how many of those were valid.
     replaced: (u64, u64),
     goes_on: bool,
@@ -87,9 +87,14 @@ impl Pass {
             .insert(std::array::from_fn(|at| nonce.0[at]))
             .then_some(())
             .ok_or(Violation::Nonce);
+        let is_forgotten = self.pruned.forgotten().is_some_and(|dates| dates.contains(&body.time));
+        if is_forgotten && body.step.kind() == Kind::Request {
+            let what = format!("its request is dated {}, and the log had been pruned past that", body.time);
+            found.push(("stale", what));
+        }
         // Only a later date tells a new request from a replay.
         if body.step.kind() == Kind::Request
-            && self.pruned > 0
+            && self.pruned.records > 0
             && self
                 .handoffs
                 .get(&body.id)
@@ -140,12 +145,12 @@ impl Pass {
     }
 
     fn is_pruned(&self, tracked: &Tracked) -> bool {
-        tracked.at < self.pruned && tracked.progress.as_ref().is_some_and(|it| !it.state.is_open())
+        tracked.at < self.pruned.records && tracked.progress.as_ref().is_some_and(|it| !it.state.is_open())
     }
 
-    /// Notes that a prune takes out the records before this position.
-    pub fn prune(&mut self, records: u64) {
-        self.pruned = self.pruned.max(records);
+    /// Takes the record of a prune. The writer then no longer knows the earlier nonces either.
+    pub fn prune(&mut self, prune: Prune) {
+        self.pruned = self.pruned.and(prune);
         self.nonces.clear();
     }
 

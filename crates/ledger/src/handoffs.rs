@@ -102,7 +102,8 @@ impl Handoffs {
         let (kind, last) = (reply.kind(), Cell::new(0));
         let read = |lookup: &mut Lookup<'_>| {
             let found = find(lookup, id, &self.revocations())?;
-            Ok((found.inspect(|found| last.set(found.last)).map(|found| found.handoff), None))
+ last.set(found.as_ref().map_or(0, |found| found.last));
+            Ok((found.map(|found| found.handoff), None))
         };
         self.take(key, then, read, |handoff, _, writer| {
             let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;

@@ -226,7 +226,7 @@ impl Passes {
             }
             Content::Prune(prune) => {
                 self.sessions.prune(prune.records);
-                self.handoffs.prune(prune.records);
+                self.handoffs.prune(prune);
             }
             Content::Cut(cut) => self.cuts.push(&cut),
             Content::Recovery(_) if is_copy => {}

@@ -43,7 +43,7 @@ impl fmt::Display for Rate {
     }
 }
 
-/// Resident memory, in KiB.
+/// Resident memory or disk space, in KiB.
 #[derive(Clone, Copy)]
 pub(crate) struct Memory(pub(crate) u64);
 

@@ -8,6 +8,7 @@ mod mcp;
 mod one_shot;
 mod partners;
 mod postgres;
+mod retention;
 mod rules;
 mod serve;
 mod single;
@@ -27,6 +28,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
+    ("retention", retention::run),
     ("serve", serve::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),

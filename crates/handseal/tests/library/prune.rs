@@ -8,13 +8,13 @@ use std::{
 };
 
 use handseal::{
-    AppEvent, Clock, Error, Filter, Home, LedgerError, Pruned, Request, Timestamp,
+    AppEvent, Clock, Error, Filter, Home, LedgerError, Pruned, Timestamp,
     flow::{Client, Gateway, Run},
     store::{FileStore, Store},
 };
 use serde_json::json;
 
-use crate::support::*;
+use crate::support::{orgs::trio, *};
 
 pub(crate) const DAY: u64 = 86_400;
 
@@ -48,8 +48,8 @@ fn forget_caches(site: &Site) -> Home {
     site.restart()
 }
 
-fn code(error: Error) -> String {
-    error.code().to_string()
+fn code(result: Result<impl Sized, Error>) -> String {
+    result.err().unwrap().code().to_string()
 }
 
 #[track_caller]
@@ -171,7 +171,7 @@ fn a_finished_task_cannot_run_again_and_its_id_is_free() {
     ops.ack("job", TASK).unwrap().result("done").unwrap();
     let archive = prune(&site, &home, "archive");
     for home in [&home, &forget_caches(&site)] {
-        assert_eq!(code(home.agent("ops").unwrap().ack(&token, TASK).err().unwrap()), "stale");
+        assert_eq!(code(home.agent("ops").unwrap().ack(&token, TASK)), "stale");
     }
     finish(&home, "job");
     assert_verifies_as_one(&site, &home, &[&archive]);
@@ -238,7 +238,7 @@ fn an_accept_is_never_left_without_its_handoff() {
     let archive = site.path("archive");
     home.prune(yesterday(&site), Some(&archive)).unwrap();
     // The next prune could be between its two records, and would then not carry this over.
-    assert_eq!(code(main.accept("late", "done").unwrap_err()), "stale");
+    assert_eq!(code(main.accept("late", "done")), "stale");
     main.accept("early", "done").unwrap();
     assert_verifies_as_one(&site, &home, &[&archive]);
 }
@@ -313,6 +313,33 @@ fn a_reply_keeps_the_question_that_admits_it() {
 }
 
 #[test]
+fn partners_carry_on_with_their_revocations_and_without_old_renewals() {
+    let [acme, globex, _] = trio();
+    acme.deal(&globex, "done");
+    let work = globex.assistant().ack(&acme.ask(&globex, "open").token(), TASK).unwrap();
+    acme.record(work.ack()).unwrap();
+    globex.home.revoke_key(&id("clerk"), None, None).unwrap();
+    (0..5).for_each(|_| assert_ne!(acme.refresh(&globex), handseal::Imported::Unchanged));
+    // It has noted where the partner's records are, and is yet to read them.
+    let running = acme.site.restart();
+    pad(&running, 1);
+    let archive = prune(&acme.site, &acme.home, "archive");
+    let carried = records(acme.home.store());
+    assert_eq!(carried.iter().filter(|it| !it["detail"]["renewal"].is_null()).count(), 1);
+
+    acme.refresh(&globex);
+    globex.refresh(&acme);
+    acme.record(&work.result("done").unwrap()).unwrap();
+    for home in [running, forget_caches(&acme.site)] {
+        assert_delivered(&home.check(globex.hello(&acme)));
+        assert_rejected(&home.check(globex.forge("clerk", "clerk@globex", "assistant@acme")), "revoked");
+    }
+    let report = acme.auditor(&globex).verify_proof(&acme.prove("open")).unwrap();
+    assert!(report.is_clean(), "{report:?}");
+    assert_verifies_as_one(&acme.site, &acme.home, &[&archive]);
+}
+
+#[test]
 fn processes_that_were_running_or_idle_go_on() {
     let (site, idle) = Site::new();
     traffic(&idle, "idle");
@@ -325,7 +352,7 @@ fn processes_that_were_running_or_idle_go_on() {
     traffic(&idle, "woken");
     WATERMARK.iter().zip(watermark).for_each(|(file, old)| site.write(file, old));
     traffic(&site.restart(), "another home");
-    assert_eq!(code(home.handoff(&"busy".parse().unwrap()).unwrap_err()), "no-handoff");
+    assert_eq!(code(home.handoff(&"busy".parse().unwrap())), "no-handoff");
     assert_verifies_as_one(&site, &home, &[&archive]);
 }
 
@@ -357,8 +384,7 @@ fn writers_lose_nothing_while_it_runs() {
 #[test]
 fn a_pruned_log_that_breaks_is_set_aside_whole() {
     let (site, home) = Site::new();
-    let request: Request = hello(&home);
-    assert_delivered(&home.check(request.clone()));
+    assert_delivered(&home.check(hello(&home)));
     home.revoke_key(&id("qa"), None, None).unwrap();
     prune(&site, &home, "archive");
     assert_eq!(home.recover().unwrap(), handseal::Recovered::default());

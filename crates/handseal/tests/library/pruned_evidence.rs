@@ -11,10 +11,10 @@ use handseal::{
 };
 use handseal_audit::{
     Excerpt, Head, Record, Tree, leaf_hash, numbered,
-    records::prune::{Cut, Shape},
+    records::prune::{Cut, Prune, Shape},
 };
 
-use crate::{prune::*, support::*};
+use crate::{prune::*, support::{forger::Forger, *}};
 
 fn verify(parts: &[&Path]) -> Report {
     handseal::verify_paths(outsider(key("owner").public()), parts).unwrap()
@@ -166,6 +166,20 @@ fn the_archives_show_what_a_keeper_has_failed_to_carry_over() {
     assert!(verify(&[&export]).is_clean(), "alone, it is the keeper's word");
     assert_eq!(issues(&verify(&[&second, &export])), ["carry_incomplete"]);
     assert_eq!(issues(&verify(&[&first, &second, &export])), ["carry_incomplete"]);
+}
+
+#[test]
+fn a_keeper_cannot_use_a_prune_to_log_a_task_twice() {
+    let (_site, home) = Site::new();
+    finish(&home, "job");
+    for (floor, found) in [(START, "stale"), (handseal::Timestamp(0), "conflicting_records")] {
+        let mut forger = Forger::of(&home);
+        let mut prune = serde_json::json!(Prune::new(forger.records.len() as u64, floor, floor).event());
+        prune["time"] = serde_json::json!(START);
+        let request = forger.records[forger.last("handoff.request")].clone();
+        forger.records.extend([prune, request]);
+        assert_eq!(issues(&forger.verify(&home))[0], found);
+    }
 }
 
 #[test]
