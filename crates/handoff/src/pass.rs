@@ -182,6 +182,7 @@ impl Pass {
             handoffs_checked: self.handoffs.len() as u64 + self.replaced.0,
             handoffs_valid: self.replaced.1,
             issues: std::mem::take(&mut self.findings),
+            revoked_keys: revoked.clone(),
             ..Default::default()
         };
         let resting = self.resting_on(revoked);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use handseal::{Agent, AppEvent, Home, OutsideSigner, PublicKey, handoff::Payload};
 use handseal_bindings::{
-    Remote, agent_id, evidence, handoff, keys, log, message, partners, slot::Slot,
+    Remote, agent_id, evidence, handoff, keys, log, message, partners, slot::Slot, witnesses,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -63,12 +63,28 @@ pub(crate) enum Call {
     Verify {
         given: evidence::Given,
     },
+    Vkey {},
+    WitnessesAdd {
+        vkey: String,
+        url: String,
+    },
+    WitnessesList {},
+    WitnessesRemove {
+        witness: String,
+    },
+    LinkProof {
+        proof: String,
+        since: String,
+    },
     Checkpoint {},
     Export {
         folder: PathBuf,
     },
     Prove {
         handoff: String,
+    },
+    ProveRecord {
+        seq: u64,
     },
     AuditTail {
         count: Option<usize>,
@@ -126,6 +142,7 @@ pub(crate) enum Call {
     },
     OwnersRotate {
         drop_log_keys: Vec<String>,
+        keep_log_key: Option<bool>,
         on_disk: Option<bool>,
         remote: Remote,
     },
@@ -224,16 +241,24 @@ impl Call {
             Self::HandoffList {} => json(home()?.handoffs()?),
 
             Self::Verify { given } => json(evidence::verify_home(&home()?, &given)?),
+            Self::Vkey {} => json(home()?.vkey()?),
+            Self::WitnessesAdd { vkey, url } => json(witnesses::add(&home()?, &vkey, &url)?),
+            Self::WitnessesList {} => json(home()?.witnesses()?),
+            Self::WitnessesRemove { witness } => json(home()?.remove_witness(&witness)?),
+            Self::LinkProof { proof, since } => {
+                json(witnesses::link_proof(&home()?, &proof, &since)?)
+            }
             Self::Checkpoint {} => json(home()?.checkpoint()?.to_string()),
             Self::Export { folder } => json(home()?.export(&folder)?.to_string()),
             Self::Prove { handoff } => {
                 let home = home()?;
                 json(home.prove(&home.typed_handoff_id(&handoff)?)?)
             }
+            Self::ProveRecord { seq } => json(home()?.prove_record(seq)?),
             Self::AuditTail { count, query } => {
                 let lines = log::tail(&home()?, count, query)?;
-                let records = lines.iter().map(|(signed, line)| {
-                    serde_json::from_slice::<&RawValue>(line).map(|line| (signed, line))
+                let records = lines.iter().map(|(signed, codes, line)| {
+                    serde_json::from_slice::<&RawValue>(line).map(|line| (signed, codes, line))
                 });
                 let records = records.collect::<Result<Vec<_>, _>>();
                 json(records.context("a line of the log is damaged: `verify` says which")?)
@@ -278,8 +303,14 @@ impl Call {
                 json(home()?.pin_owner(PublicKey::from_pasted(&key)?, label)?)
             }
             Self::OwnersUnpin { key, remote } => json(keys::unpin_owner(&home()?, &key, &remote)?),
-            Self::OwnersRotate { drop_log_keys, on_disk, remote } => {
-                json(keys::rotate_owner(slot, &drop_log_keys, (signer, is_set(on_disk)), &remote)?)
+            Self::OwnersRotate { drop_log_keys, keep_log_key, on_disk, remote } => {
+                json(keys::rotate_owner(
+                    slot,
+                    &drop_log_keys,
+                    is_set(keep_log_key),
+                    (signer, is_set(on_disk)),
+                    &remote,
+                )?)
             }
             Self::OwnersMove {} => {
                 json(keys::move_owner(slot, &signer.context("name the signer")?)?)

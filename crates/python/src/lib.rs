@@ -14,6 +14,7 @@ mod partners;
 mod signer;
 mod text;
 mod verdict;
+mod witnesses;
 
 use std::{ffi::OsString, io::Write};
 
@@ -40,7 +41,7 @@ mod _native {
         },
         call::{pause, resume},
         client::{Client, Scope},
-        evidence::{checkpoint, export, prove, verify_home, verify_path},
+        evidence::{checkpoint, export, prove, prove_record, verify_home, verify_path},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         keys::{
@@ -56,6 +57,7 @@ mod _native {
         run,
         signer::Signer,
         text::{agent_id, check_role_tokens, clean},
+        witnesses::{link_proof, vkey, witnesses_add, witnesses_list, witnesses_remove},
     };
 
     #[pymodule_export]

@@ -9,6 +9,7 @@ mod one_shot;
 mod partners;
 mod postgres;
 mod retention;
+mod questions;
 mod rules;
 mod serve;
 mod single;
@@ -29,6 +30,9 @@ pub(crate) const ALL: &[Scenario] = &[
     ("verify", verify::run),
     ("one-shot", one_shot::run),
     ("retention", retention::run),
+    ("questions", questions::logs),
+    ("family", questions::family),
+    ("proofs", questions::proofs),
     ("serve", serve::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),

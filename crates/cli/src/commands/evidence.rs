@@ -52,12 +52,18 @@ impl Export {
     }
 }
 
-/// Print a small file that proves one handoff, and shows no other message or handoff
+/// Print a small file that proves one handoff or one record, and shows no other
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  handseal prove notes-1 > notes-1.proof")]
+#[command(
+    after_help = "Example:\n  handseal prove notes-1 > notes-1.proof\n  handseal prove --record 7 > 7.proof"
+)]
 pub(crate) struct Prove {
     /// The interaction id, or a token, which is recorded first
-    id: String,
+    #[arg(required_unless_present = "record")]
+    id: Option<String>,
+    /// Prove the record with this number, as `audit tail` shows it, such as one message
+    #[arg(long, value_name = "N", conflicts_with = "id")]
+    record: Option<u64>,
     /// A checkpoint that the auditor kept: also prove that the log extends it
     #[arg(long, value_name = "CHECKPOINT")]
     since: Option<PathBuf>,
@@ -69,7 +75,10 @@ impl Prove {
     pub(super) fn run(self, location: &Location) -> Result<Exit> {
         let home = self.certificates.open(location)?;
         let kept = self.since.as_deref().map(input::checkpoint).transpose()?;
-        let mut proof = home.prove(&home.typed_handoff_id(&self.id)?)?;
+        let mut proof = match self.record {
+            Some(seq) => home.prove_record(seq),
+            None => home.prove(&home.typed_handoff_id(&self.id.unwrap_or_default())?),
+        }?;
         if let Some(kept) = kept {
             proof = home.link_proof(&proof, &kept)?;
         }
