@@ -1,11 +1,11 @@
-//! Verifying a home, an export or a proof.
+//! Verifying a home, an export or a proof, and pruning a log.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use handseal::{
-    Bundle, Checkpoint, Clock, Error, Home, LedgerError, PublicKey, Quorum, Report, SystemClock,
-    Verifier,
+    Bundle, Checkpoint, Clock, Error, Home, LedgerError, Pruned, PublicKey, Quorum, Report, SystemClock,
+    Verifier, local_time,
 };
 use handseal_core::text;
 use rayon::ThreadPoolBuilder;
@@ -19,27 +19,27 @@ pub type Given = (Vec<String>, Vec<(String, String)>, Vec<String>, Witnesses);
 /// Their vkeys, the quorum, and the origins that the log may have.
 pub type Witnesses = (Vec<String>, Option<usize>, Vec<String>);
 
-/// Verifies a home's log.
-pub fn verify_home(home: &Home, given: &Given) -> Result<Verified> {
-    verify(home.verifier()?, given, |verifier| home.verify_with(verifier))
+/// Prunes a home's log. Records are dropped only where that is asked for in so many words.
+pub fn prune(home: &Home, before: &str, archive: Option<&Path>, discard: bool) -> Result<Pruned> {
+    if archive.is_some() == discard {
+        bail!(Error::Location("give either a folder as `archive`, or `discard`".into()));
+    }
+    Ok(home.prune(local_time::parse(before)?, archive)?)
 }
 
-/// Verifies an export or a proof, and compares a proof with the `other` side's.
-pub fn verify_path(
-    path: &Path,
-    other: Option<&Path>,
-    owners: &[String],
-    given: &Given,
-) -> Result<Verified> {
+/// Verifies a home's log, with these archives as its start.
+pub fn verify_home(home: &Home, archives: &[PathBuf], given: &Given) -> Result<Verified> {
+    verify(home.verifier()?, given, |verifier| home.verify_with_archives(verifier, archives))
+}
+
+/// Verifies an export and its archives, or a proof and the other side's.
+pub fn verify_paths(paths: &[PathBuf], owners: &[String], given: &Given) -> Result<Verified> {
     let owners = owners.iter().map(|key| match PublicKey::from_pasted(key)? {
         key if key.is_weak() => Err(Error::WeakKey.into()),
         key => anyhow::Ok(key),
     });
     let verifier = Verifier::new(owners.collect::<Result<_, _>>()?, SystemClock.now());
-    verify(verifier, given, |verifier| match other {
-        Some(other) => handseal::verify_proofs(verifier, [path, other]),
-        None => handseal::verify_path(verifier, path),
-    })
+    verify(verifier, given, |verifier| handseal::verify_paths(verifier, paths))
 }
 
 fn verify(

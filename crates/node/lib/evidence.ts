@@ -75,7 +75,19 @@ export interface Trusted {
   origin?: string | Iterable<string>;
 }
 
-export interface VerifyOptions extends Trusted {
+export interface LogOptions extends Trusted {
+  /** Folders that a prune wrote, to verify as the start of the log. */
+  archive?: Place | Iterable<Place>;
+}
+
+/** What `handseal prune --json` prints. */
+export interface Pruned {
+  records: number;
+  start: number;
+  carried: number;
+}
+
+export interface VerifyOptions extends LogOptions {
   /** The public keys of the owners to trust. */
   owner: string | Iterable<string>;
   /** The other side's proof of the same handoff, which has to agree. */
@@ -85,9 +97,14 @@ export interface VerifyOptions extends Trusted {
 /** Verifies an export or a proof against owners' public keys, with no home and no secret. */
 export async function verify(path: Place, options: VerifyOptions): Promise<Report> {
   if (options?.owner === undefined) throw new TypeError("verify takes a path and { owner }");
-  const { owner, other, ...rest } = options;
-  const given = encode([pathOf(path), pathOf(other), oneOrMore(owner), trusted(rest)]);
+  const { owner, other, archive, ...rest } = options;
+  const given = encode([[pathOf(path), ...paths(other), ...paths(archive)], oneOrMore(owner), trusted(rest)]);
   return readReport(JSON.parse(await settle(() => native.verify(given))));
+}
+
+/** @internal */
+export function paths(places: Place | Iterable<Place> = []): unknown[] {
+  return (typeof places === "string" || places instanceof URL ? [places] : [...places]).map(pathOf);
 }
 
 /** @internal */

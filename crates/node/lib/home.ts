@@ -1,7 +1,7 @@
 import { Agent } from "./agent.js";
 import { Checks } from "./checks.js";
 import { StoreError } from "./errors.js";
-import { type Report, type Trusted, readReport, trusted } from "./evidence.js";
+import { type LogOptions, type Pruned, type Report, paths, readReport, trusted } from "./evidence.js";
 import { remote } from "./keys.js";
 import { type Access, type LogRecord, type Query, readLogRecord, type StoredLine } from "./log.js";
 import { native, settle } from "./native.js";
@@ -10,7 +10,7 @@ import { readRecord, reference } from "./records.js";
 import { Session } from "./session.js";
 import { type HomeOptions, type Places, open, setUp } from "./setup.js";
 import type { Signer } from "./signer.js";
-import { type Place, encode, encodeDetail, noOthers, oneOrMore, pathOf } from "./text.js";
+import { type Place, type When, encode, encodeDetail, noOthers, oneOrMore, pathOf } from "./text.js";
 import type { Request, Verdict } from "./verdict.js";
 import { Witnesses } from "./witnesses.js";
 
@@ -135,8 +135,8 @@ export class Home extends Witnesses {
   }
 
   /** Verifies the log. */
-  async verify(options: Trusted = {}): Promise<Report> {
-    return readReport(await this.handle.call("verify", { given: trusted(options) }));
+  async verify({ archive, ...options }: LogOptions = {}): Promise<Report> {
+    return readReport(await this.handle.call("verify", { archives: paths(archive), given: trusted(options) }));
   }
 
   /** Signs a checkpoint of the log as it stands. */
@@ -147,6 +147,13 @@ export class Home extends Witnesses {
   /** Writes the log for an auditor into a new or empty folder. Gives its checkpoint. */
   async export(folder: Place): Promise<string> {
     return this.handle.call("export", { folder: pathOf(folder) });
+  }
+
+  /** Moves the records before a time into the folder `archive`, or discards them. */
+  async prune(before: When, options: { archive?: Place; discard?: boolean } = {}): Promise<Pruned> {
+    const { archive, discard = false, ...others } = options;
+    noOthers(others);
+    return this.handle.call("prune", { before, archive: pathOf(archive), discard });
   }
 
   /** The text of a file that proves one handoff, and shows no other. */

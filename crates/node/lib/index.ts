@@ -10,7 +10,7 @@
 export { Agent, type Terms, type Work } from "./agent.js";
 export { Client, type Handler, type Run } from "./client.js";
 export { HandsealError, HomeError, Refused, StoreError } from "./errors.js";
-export { type Finding, type Report, type Trusted, type VerifyOptions, verify } from "./evidence.js";
+export { type Finding, type LogOptions, type Pruned, type Report, type Trusted, type VerifyOptions, verify } from "./evidence.js";
 export { Home, type InitOptions, type JoinOptions, type Joining } from "./home.js";
 export type { Approval, Key, KeyPlace, NewKey, Owner, Remote } from "./keys.js";
 export type { Access, LogRecord, Outcome, Query } from "./log.js";

@@ -60,7 +60,13 @@ pub(crate) enum Call {
     },
     HandoffList {},
 
+    Prune {
+        before: String,
+        archive: Option<PathBuf>,
+        discard: bool,
+    },
     Verify {
+        archives: Vec<PathBuf>,
         given: evidence::Given,
     },
     Vkey {},
@@ -240,7 +246,8 @@ impl Call {
             Self::HandoffShow { handoff } => json(handoff::show(&home()?, &handoff)?),
             Self::HandoffList {} => json(home()?.handoffs()?),
 
-            Self::Verify { given } => json(evidence::verify_home(&home()?, &given)?),
+            Self::Prune { before, archive, discard } => json(evidence::prune(&home()?, &before, archive.as_deref(), discard)?),
+ Self::Verify { archives, given } => json(evidence::verify_home(&home()?, &archives, &given)?),
             Self::Vkey {} => json(home()?.vkey()?),
             Self::WitnessesAdd { vkey, url } => json(witnesses::add(&home()?, &vkey, &url)?),
             Self::WitnessesList {} => json(home()?.witnesses()?),

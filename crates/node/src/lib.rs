@@ -34,13 +34,9 @@ pub fn read_token(token: String) -> napi::Result<String> {
     read().map_err(|error| failure(&error))
 }
 
-/// `given` has the arguments of [`evidence::verify_path`], as a JSON array.
+/// `given` has the arguments of [`evidence::verify_paths`], as a JSON array.
 #[napi]
 pub fn verify(env: &Env, given: String) -> napi::Result<Promise<'_>> {
-    let (path, other, owners, given): (String, Option<String>, Vec<_>, _) =
-        from_str(&given).map_err(promise::wrong_type)?;
-    promise(env, move || {
-        let other = other.as_ref().map(AsRef::as_ref);
-        Ok(to_string(&evidence::verify_path(path.as_ref(), other, &owners, &given)?)?)
-    })
+    let (paths, owners, given): (Vec<_>, Vec<_>, _) = from_str(&given).map_err(promise::wrong_type)?;
+    promise(env, move || Ok(to_string(&evidence::verify_paths(&paths, &owners, &given)?)?))
 }

@@ -16,7 +16,7 @@ from ._answer import Answer
 from ._client import Client
 from ._errors import Error, HomeError, Refused, StoreError
 from ._events import Session
-from ._evidence import verify
+from ._evidence import Pruned, verify
 from ._hashed import Hashed
 from ._home import Home, Joining
 from ._keys import Approval, Key, NewKey, Owner
@@ -58,6 +58,7 @@ __all__ = [
     "Partner",
     "Payload",
     "Reason",
+    "Pruned",
     "Record",
     "Refused",
     "Rejected",

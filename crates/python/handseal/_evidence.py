@@ -2,9 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
+from typing import TypedDict
 
 from . import _native
 from ._report import Report
+
+Folder = str | PathLike[str]
+
+
+class Pruned(TypedDict):
+    """What `handseal prune --json` prints."""
+
+    records: int
+    start: int
+    carried: int
 
 
 def verify(
@@ -12,6 +23,7 @@ def verify(
     other: str | PathLike[str] | None = None,
     *,
     owner: str | Iterable[str],
+    archive: Folder | Iterable[Folder] = (),
     checkpoint: str | Iterable[str] = (),
     partners: Mapping[str, str] | None = None,
     bundle: str | Iterable[str] = (),
@@ -24,10 +36,16 @@ def verify(
     The log must also extend each `checkpoint`, given as its text. `partners` gives other
     organisations' keys by their names, and `bundle` the text of their later bundles. `other` is the
     other side's proof of the same handoff, which has to agree. Each `witness`, given as its vkey,
-    must have cosigned, or a `quorum` of them, and the log must have this `origin`.
+    must have cosigned, or a `quorum` of them, and the log must have this `origin`. Each
+    `archive` is a folder that a prune wrote, and is verified as one with the export.
     """
     given = trusted(checkpoint, partners, bundle, witness, quorum, origin)
-    return Report(*_native.verify_path(path, other, one_or_more(owner), given))
+    paths = [path, *folders(() if other is None else other), *folders(archive)]
+    return Report(*_native.verify_paths(paths, one_or_more(owner), given))
+
+
+def folders(given: Folder | Iterable[Folder]) -> list[Folder]:
+    return [given] if isinstance(given, str | PathLike) else list(given)
 
 
 def trusted(

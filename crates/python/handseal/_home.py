@@ -13,11 +13,11 @@ from . import _native
 from ._agent import Agent
 from ._checks import check_soon, encoded
 from ._events import Session, encode
-from ._evidence import one_or_more, trusted
+from ._evidence import Folder, Pruned, folders, one_or_more, trusted
 from ._keys import Keys, Place, remote
 from ._log import Log
 from ._partners import Partners
-from ._records import Record, exact, read_record, reference
+from ._records import Record, When, exact, read_record, reference, when
 from ._report import Report
 from ._signer import Signer, given
 from ._summaries import HandoffDetails, HandoffSummary
@@ -138,6 +138,7 @@ class Home(Keys, Log, Partners, Witnesses):
     def verify(
         self,
         *,
+        archive: Folder | Iterable[Folder] = (),
         checkpoint: str | Iterable[str] = (),
         partners: Mapping[str, str] | None = None,
         bundle: str | Iterable[str] = (),
@@ -147,7 +148,7 @@ class Home(Keys, Log, Partners, Witnesses):
     ) -> Report:
         """Verifies the log. The arguments are those of `handseal.verify`."""
         known = trusted(checkpoint, partners, bundle, witness, quorum, origin)
-        return Report(*_native.verify_home(self._native, known))
+        return Report(*_native.verify_home(self._native, folders(archive), known))
 
     def checkpoint(self) -> str:
         """Signs a checkpoint of the log as it stands."""
@@ -164,6 +165,13 @@ class Home(Keys, Log, Partners, Witnesses):
     def prove_record(self, seq: int) -> str:
         """The same for the record with this number, such as one message."""
         return _native.prove_record(self._native, seq)
+
+    def prune(
+        self, before: When, *, archive: Folder | None = None, discard: bool = False
+    ) -> Pruned:
+        """Moves the records before a time into the folder `archive`, or discards them."""
+        pruned = _native.prune(self._native, when(before) or "", archive, discard)
+        return cast(Pruned, json.loads(pruned))
 
     def close(self) -> None:
         """Refreshes the checkpoint and ends connections, as exit does. A later call reopens."""

@@ -8,19 +8,18 @@ use pyo3::prelude::*;
 use crate::{call::call, home::Home};
 
 #[pyfunction]
-pub(crate) fn verify_home(py: Python<'_>, home: &Home, given: Given) -> PyResult<Verified> {
-    home.with(py, move |home| evidence::verify_home(&home, &given))
+pub(crate) fn verify_home(py: Python<'_>, home: &Home, archives: Vec<PathBuf>, given: Given) -> PyResult<Verified> {
+    home.with(py, move |home| evidence::verify_home(&home, &archives, &given))
 }
 
 #[pyfunction]
-pub(crate) fn verify_path(
+pub(crate) fn verify_paths(
     py: Python<'_>,
-    path: PathBuf,
-    other: Option<PathBuf>,
+    paths: Vec<PathBuf>,
     owners: Vec<String>,
     given: Given,
 ) -> PyResult<Verified> {
-    call(py, move || evidence::verify_path(&path, other.as_deref(), &owners, &given))
+    call(py, move || evidence::verify_paths(&paths, &owners, &given))
 }
 
 #[pyfunction]
@@ -41,4 +40,9 @@ pub(crate) fn prove(py: Python<'_>, home: &Home, handoff: &str) -> PyResult<Stri
 #[pyfunction]
 pub(crate) fn prove_record(py: Python<'_>, home: &Home, seq: u64) -> PyResult<String> {
     home.with(py, |home| Ok(home.prove_record(seq)?))
+}
+
+#[pyfunction]
+pub(crate) fn prune(py: Python<'_>, home: &Home, before: String, archive: Option<PathBuf>, discard: bool) -> PyResult<String> {
+    home.with(py, move |home| Ok(serde_json::to_string(&evidence::prune(&home, &before, archive.as_deref(), discard)?)?))
 }

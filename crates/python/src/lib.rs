@@ -41,7 +41,7 @@ mod _native {
         },
         call::{pause, resume},
         client::{Client, Scope},
-        evidence::{checkpoint, export, prove, prove_record, verify_home, verify_path},
+        evidence::{checkpoint, export, prove, prove_record, prune, verify_home, verify_paths},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
         home::{Home, Session},
         keys::{
