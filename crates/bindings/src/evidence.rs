@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use handseal::{
-    Bundle, Checkpoint, Clock, Error, Home, LedgerError, Pruned, PublicKey, Quorum, Report, SystemClock,
-    Verifier, local_time,
+    Bundle, Checkpoint, Clock, Error, Home, LedgerError, Pruned, PublicKey, Quorum, Report,
+    SystemClock, Verifier, local_time,
 };
 use handseal_core::text;
 use rayon::ThreadPoolBuilder;

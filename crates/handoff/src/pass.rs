@@ -89,7 +89,10 @@ impl Pass {
             .ok_or(Violation::Nonce);
         let is_forgotten = self.pruned.forgotten().is_some_and(|dates| dates.contains(&body.time));
         if is_forgotten && body.step.kind() == Kind::Request {
-            let what = format!("its request is dated {}, and the log had been pruned past that", body.time);
+            let what = format!(
+                "its request is dated {}, and the log had been pruned past that",
+                body.time
+            );
             found.push(("stale", what));
         }
         // Only a later date tells a new request from a replay.
@@ -145,7 +148,8 @@ impl Pass {
     }
 
     fn is_pruned(&self, tracked: &Tracked) -> bool {
-        tracked.at < self.pruned.records && tracked.progress.as_ref().is_some_and(|it| !it.state.is_open())
+        tracked.at < self.pruned.records
+            && tracked.progress.as_ref().is_some_and(|it| !it.state.is_open())
     }
 
     /// Takes the record of a prune. The writer then no longer knows the earlier nonces either.

@@ -99,13 +99,13 @@ impl Handoffs {
         reply: Reply,
         then: Option<&FollowUp<'_>>,
     ) -> Result<Taken, Error> {
-        let (kind, last) = (reply.kind(), Cell::new(0));
+        let (kind, last) = (reply.kind(), &Cell::new(0));
         let read = |lookup: &mut Lookup<'_>| {
             let found = find(lookup, id, &self.revocations())?;
- last.set(found.as_ref().map_or(0, |found| found.last));
+            last.set(found.as_ref().map_or(0, |found| found.last));
             Ok((found.map(|found| found.handoff), None))
         };
-        self.take(key, then, read, |handoff, _, writer| {
+        self.take(key, then, read, move |handoff, _, writer| {
             let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;
             handoff.check_keys(reply.kind())?;
             let next = handoff.prepare(author, reply.clone(), writer.now());

@@ -43,6 +43,9 @@ export interface Report {
     owners: string[];
     checkpoints: number[];
     records_beyond_checkpoint: number;
+    /** The first record after any prune, and for an archive the position after its last. */
+    start: number;
+    end?: number;
     /** The first and last of each run of records that nothing vouches for. None counts as valid. */
     unvouched?: [number, number][];
   };

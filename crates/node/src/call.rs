@@ -246,8 +246,12 @@ impl Call {
             Self::HandoffShow { handoff } => json(handoff::show(&home()?, &handoff)?),
             Self::HandoffList {} => json(home()?.handoffs()?),
 
-            Self::Prune { before, archive, discard } => json(evidence::prune(&home()?, &before, archive.as_deref(), discard)?),
- Self::Verify { archives, given } => json(evidence::verify_home(&home()?, &archives, &given)?),
+            Self::Prune { before, archive, discard } => {
+                json(evidence::prune(&home()?, &before, archive.as_deref(), discard)?)
+            }
+            Self::Verify { archives, given } => {
+                json(evidence::verify_home(&home()?, &archives, &given)?)
+            }
             Self::Vkey {} => json(home()?.vkey()?),
             Self::WitnessesAdd { vkey, url } => json(witnesses::add(&home()?, &vkey, &url)?),
             Self::WitnessesList {} => json(home()?.witnesses()?),

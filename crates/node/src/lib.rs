@@ -37,6 +37,7 @@ pub fn read_token(token: String) -> napi::Result<String> {
 /// `given` has the arguments of [`evidence::verify_paths`], as a JSON array.
 #[napi]
 pub fn verify(env: &Env, given: String) -> napi::Result<Promise<'_>> {
-    let (paths, owners, given): (Vec<_>, Vec<_>, _) = from_str(&given).map_err(promise::wrong_type)?;
+    let (paths, owners, given): (Vec<_>, Vec<_>, _) =
+        from_str(&given).map_err(promise::wrong_type)?;
     promise(env, move || Ok(to_string(&evidence::verify_paths(&paths, &owners, &given)?)?))
 }

@@ -51,11 +51,13 @@ class Messages(_WhereWarnModeDelivered):
     issues: list[Finding]
 
 
-class _WhereRecordsAreInDoubt(TypedDict, total=False):
+class _InSomeEvidence(TypedDict, total=False):
+    end: int
     unvouched: list[list[int]]
 
 
-class Evidence(_WhereRecordsAreInDoubt):
+class Evidence(_InSomeEvidence):
+    start: int
     chain_key: bool
     owners: list[str]
     checkpoints: list[int]

@@ -8,7 +8,12 @@ use pyo3::prelude::*;
 use crate::{call::call, home::Home};
 
 #[pyfunction]
-pub(crate) fn verify_home(py: Python<'_>, home: &Home, archives: Vec<PathBuf>, given: Given) -> PyResult<Verified> {
+pub(crate) fn verify_home(
+    py: Python<'_>,
+    home: &Home,
+    archives: Vec<PathBuf>,
+    given: Given,
+) -> PyResult<Verified> {
     home.with(py, move |home| evidence::verify_home(&home, &archives, &given))
 }
 
@@ -43,6 +48,14 @@ pub(crate) fn prove_record(py: Python<'_>, home: &Home, seq: u64) -> PyResult<St
 }
 
 #[pyfunction]
-pub(crate) fn prune(py: Python<'_>, home: &Home, before: String, archive: Option<PathBuf>, discard: bool) -> PyResult<String> {
-    home.with(py, move |home| Ok(serde_json::to_string(&evidence::prune(&home, &before, archive.as_deref(), discard)?)?))
+pub(crate) fn prune(
+    py: Python<'_>,
+    home: &Home,
+    before: String,
+    archive: Option<PathBuf>,
+    discard: bool,
+) -> PyResult<String> {
+    home.with(py, move |home| {
+        Ok(serde_json::to_string(&evidence::prune(&home, &before, archive.as_deref(), discard)?)?)
+    })
 }

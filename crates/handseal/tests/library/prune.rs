@@ -332,7 +332,10 @@ fn partners_carry_on_with_their_revocations_and_without_old_renewals() {
     acme.record(&work.result("done").unwrap()).unwrap();
     for home in [running, forget_caches(&acme.site)] {
         assert_delivered(&home.check(globex.hello(&acme)));
-        assert_rejected(&home.check(globex.forge("clerk", "clerk@globex", "assistant@acme")), "revoked");
+        assert_rejected(
+            &home.check(globex.forge("clerk", "clerk@globex", "assistant@acme")),
+            "revoked",
+        );
     }
     let report = acme.auditor(&globex).verify_proof(&acme.prove("open")).unwrap();
     assert!(report.is_clean(), "{report:?}");

@@ -14,7 +14,10 @@ use handseal_audit::{
     records::prune::{Cut, Prune, Shape},
 };
 
-use crate::{prune::*, support::{forger::Forger, *}};
+use crate::{
+    prune::*,
+    support::{forger::Forger, *},
+};
 
 fn verify(parts: &[&Path]) -> Report {
     handseal::verify_paths(outsider(key("owner").public()), parts).unwrap()
@@ -174,7 +177,8 @@ fn a_keeper_cannot_use_a_prune_to_log_a_task_twice() {
     finish(&home, "job");
     for (floor, found) in [(START, "stale"), (handseal::Timestamp(0), "conflicting_records")] {
         let mut forger = Forger::of(&home);
-        let mut prune = serde_json::json!(Prune::new(forger.records.len() as u64, floor, floor).event());
+        let mut prune =
+            serde_json::json!(Prune::new(forger.records.len() as u64, floor, floor).event());
         prune["time"] = serde_json::json!(START);
         let request = forger.records[forger.last("handoff.request")].clone();
         forger.records.extend([prune, request]);

@@ -20,13 +20,19 @@ const BASELINE: &str = "After two months";
 
 pub(super) fn run() -> Result<Vec<Row>> {
     let (early, late) = (aged(2)?, aged(12)?);
-    let disk = |site: &Site| Ok(Memory(["chain", "cache"].iter().map(|it| kibibytes(&site.path().join(it))).sum()));
+    let disk = |site: &Site| {
+        Ok(Memory(["chain", "cache"].iter().map(|it| kibibytes(&site.path().join(it))).sum()))
+    };
     let memory = |site: &Site| Ok(site.measured(&site.command(&["verify", "--json"]))?.2);
     let row = |work: &str, measure: fn(&Site) -> Result<Latency>| {
         anyhow::Ok(Row::new(work, BASELINE, &compare(|| measure(&early), || measure(&late))?))
     };
     let size = |work: &str, measure: fn(&Site) -> Result<Memory>| {
-        anyhow::Ok(Row::new(work, BASELINE, &Comparison { baseline: measure(&early)?, subject: measure(&late)? }))
+        anyhow::Ok(Row::new(
+            work,
+            BASELINE,
+            &Comparison { baseline: measure(&early)?, subject: measure(&late)? },
+        ))
     };
     Ok(vec![
         size("The log and its caches on disk, after a year", disk)?,
@@ -40,11 +46,14 @@ pub(super) fn run() -> Result<Vec<Row>> {
 /// A home that has run for so many months, and keeps the last of them.
 fn aged(months: u32) -> Result<Site> {
     let clock = Arc::new(ManualClock::new(SystemClock.now().before(DAY * MONTH * months)));
-    let site = Site::made_by(|_, home| Ok(home.clock(clock.clone()).init(["researcher", "writer"], None)?))?;
+    let site = Site::made_by(|_, home| {
+        Ok(home.clock(clock.clone()).init(["researcher", "writer"], None)?)
+    })?;
     let (checker, mut archives) = (site.home.checker()?, Vec::new());
     let (researcher, writer) = (site.home.agent("researcher")?, site.home.agent("writer")?);
     for day in 1..=MONTH * months {
-        let verdicts = checker.check_all(&Vec::from_iter(site.requests(MESSAGES_A_DAY, 64)?.lines()));
+        let verdicts =
+            checker.check_all(&Vec::from_iter(site.requests(MESSAGES_A_DAY, 64)?.lines()));
         ensure!(verdicts.iter().all(|it| it.is_verified()), "a message was rejected");
         for _ in 0..HANDOFFS_A_DAY {
             writer.ack(researcher.request("writer", "task")?.id(), "task")?.result("done")?;
@@ -58,7 +67,10 @@ fn aged(months: u32) -> Result<Site> {
     }
     let whole = site.home.verify_with_archives(site.home.verifier()?, &archives)?;
     let messages = u64::from(MONTH * months) * MESSAGES_A_DAY as u64;
-    ensure!(whole.is_clean() && whole.messages.messages_valid == messages, "the parts do not verify as one");
+    ensure!(
+        whole.is_clean() && whole.messages.messages_valid == messages,
+        "the parts do not verify as one"
+    );
     // From here on the commands are timed, on the real clock.
     clock.set(SystemClock.now());
     Ok(site)
