@@ -1,5 +1,5 @@
 // Runs the verifier off the page's thread, and reads the reader's files for it.
-/* global wasm_bindgen */
+/* global FileReaderSync, wasm_bindgen */
 
 /** The files that the verifier may ask for, by the numbers that stand for them in its JSON.
  * @type {File[]} */

@@ -9,6 +9,7 @@ mod one_shot;
 mod partners;
 mod postgres;
 mod questions;
+mod retention;
 mod rules;
 mod serve;
 mod single;
@@ -28,6 +29,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
+    ("retention", retention::run),
     ("questions", questions::logs),
     ("family", questions::family),
     ("proofs", questions::proofs),
