@@ -55,7 +55,8 @@ mod tests {
     /// The command that an example runs, as `handseal keys add`.
     fn parse(example: &str) -> String {
         let key = handseal::SigningKey::from_seed(&[1; 32]).public().to_string();
-        let words = shlex::split(&example.replace("$KEY", &key)).unwrap();
+        let vkey = "a.example+e7fca19d+BN/juS/LmWhC5vmlQB7hXjFfFBRQyVcqM0jAiglr86et";
+        let words = shlex::split(&example.replace("$KEY", &key).replace("$VKEY", vkey)).unwrap();
         let words = words.into_iter().take_while(|word| word != ">");
         let matches = Cli::command().try_get_matches_from(words);
         let matches = matches.map_err(|error| format!("{example}: {error}")).unwrap();

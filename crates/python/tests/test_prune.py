@@ -12,7 +12,7 @@ OLD = """
 import handseal
 home = handseal.Home.init("state", agents=["researcher", "writer"])
 home.check(home.agent("researcher").sign(to="writer", message="hello"))
-print(handseal.Home.open("state").owners_list()[0]["publicKey"])
+print(handseal.Home.open("state").owners_list()[0].public_key)
 """
 
 
