@@ -24,6 +24,8 @@ mod chain;
 mod checkpoint;
 mod completeness;
 mod earlier;
+#[doc(hidden)]
+pub mod files;
 mod filter;
 mod finding;
 mod gap;

@@ -63,7 +63,7 @@ pub use handseal_signers::{
 pub use handseal_store as store;
 pub use handseal_verify::{
     InvalidPartnerKey, InvalidQuorum, Observer, PartnerKey, PayloadMatch, PayloadMatches,
-    PayloadSearch, Quorum, Seen, Unreadable, Verifier,
+    PayloadSearch, Quorum, Seen, SeenLine, SignedContent, Unreadable, Verifier,
 };
 pub use home::{
     Home, HomeOptions,

@@ -40,9 +40,9 @@ mod verifier;
 mod witnesses;
 
 pub use input::{Input, InputError};
-pub use observer::{Observer, Seen};
+pub use observer::{Observer, Seen, SeenLine};
 pub use partner_key::{InvalidPartnerKey, PartnerKey};
-pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch};
+pub use payload_search::{PayloadMatch, PayloadMatches, PayloadSearch, SignedContent};
 pub use quorum::{InvalidQuorum, Quorum};
 pub use unreadable::Unreadable;
 pub use verifier::Verifier;
