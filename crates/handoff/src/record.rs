@@ -15,12 +15,13 @@
 //!
 //! A request with a `tool` has version 3 in place of 1, and 4 in place of 2.
 
-use std::{fmt, sync::OnceLock, time::Duration};
+use std::{fmt, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use handseal_core::{AgentId, Digest, OrgName, Timestamp, json::Object, text};
 use handseal_identity::{
-    Keyring, Nonce, PublicKey, SignError, Signature, Signer, SigningKey, sha256,
+    Batch, Keyring, Nonce, PublicKey, Remembered, Rule, SignError, Signature, Signer, SigningKey,
+    sha256,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -49,7 +50,7 @@ pub struct Record {
     public_key: PublicKey,
     signature: Signature,
     hash: Digest,
-    signature_holds: OnceLock<bool>,
+    remembered: Remembered,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -106,23 +107,15 @@ impl Body {
         key: &dyn Signer,
     ) -> Result<Record, SignError> {
         // What a key in this process signs needs no check.
-        let (key, signature_holds) = match key.in_memory() {
-            Some(key) => (key as &dyn Signer, true.into()),
-            None => (key, OnceLock::new()),
+        let (key, remembered) = match key.in_memory() {
+            Some(key) => (key as &dyn Signer, Remembered::made_by(key.public())),
+            None => (key, Remembered::default()),
         };
         let public_key = key.public();
         let texts = Vec::from_iter(texts.iter().take(self.room_for_texts()).map(|text| text.0));
         let input = Wire::new(&self, &texts, public_key, None).signing_input();
         let (signature, hash) = (key.sign(&input)?, sha256(&input));
-        Ok(Record {
-            body: self,
-            seen_from: None,
-            texts,
-            public_key,
-            signature,
-            hash,
-            signature_holds,
-        })
+        Ok(Record { body: self, seen_from: None, texts, public_key, signature, hash, remembered })
     }
 
     fn room_for_texts(&self) -> usize {
@@ -218,7 +211,7 @@ impl Record {
 
     /// Checks that the author's registered key signed the record.
     pub fn verify(&self, keys: &Keyring) -> Result<(), Error> {
-        self.check_signature()?;
+        self.check_by(keys.rule())?;
         if self.body.is_between_orgs() {
             keys.check_org(self.seen_from.as_ref().map(|seen| &seen.0))?;
             // No token has such a record, but a program can make one.
@@ -266,11 +259,22 @@ impl Record {
     /// The costly half of [`verify`](Self::verify), which is remembered. Alone it shows only that
     /// somebody signed.
     pub fn check_signature(&self) -> Result<(), Error> {
-        let input =
-            || Wire::new(self.signed_body(), &self.texts, self.public_key, None).signing_input();
-        let holds = self
-            .signature_holds
-            .get_or_init(|| self.public_key.verifies(&input(), &self.signature));
+        self.check_by(Rule::Admission)
+    }
+
+    /// Adds its signature to `batch`.
+    #[doc(hidden)]
+    pub fn queue<'a>(&'a self, batch: &mut Batch<'a>) {
+        batch.push(self.public_key, &self.signing_input(), &self.signature, &self.remembered);
+    }
+
+    fn signing_input(&self) -> Vec<u8> {
+        Wire::new(self.signed_body(), &self.texts, self.public_key, None).signing_input()
+    }
+
+    fn check_by(&self, rule: Rule) -> Result<(), Error> {
+        let signed = || Some((self.signing_input(), self.signature));
+        let holds = self.remembered.holds(rule, self.public_key, signed);
         holds.then_some(()).ok_or(Error::BadSignature)
     }
 }
@@ -390,7 +394,7 @@ impl<'de> Deserialize<'de> for Record {
             public_key: wire.public_key,
             signature,
             hash,
-            signature_holds: OnceLock::new(),
+            remembered: Remembered::default(),
         })
     }
 }

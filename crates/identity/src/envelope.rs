@@ -8,7 +8,7 @@
 //! Between organisations the version is 2, the first line is `handseal-partner-msg-v1`, and each name
 //! is [written in full](Claims::in_full).
 
-use std::{fmt, sync::OnceLock, time::Duration};
+use std::{fmt, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use garde::Validate;
@@ -17,7 +17,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
 use crate::{
-    Fault, Keyring, NoRandomness, Owners, PublicKey, SignError, Signer, crypto::sha256_json, random,
+    Batch, Fault, Keyring, NoRandomness, Owners, PublicKey, Remembered, Rule, SignError, Signer,
+    crypto::sha256_json, random,
 };
 
 const VERSION: u64 = 1;
@@ -148,8 +149,7 @@ pub struct Envelope {
     key_id: Digest,
     #[garde(length(utf16, min = 1, max = 512))]
     signature: String,
-    /// The first key that the signature was tried under, and whether it held.
-    tried: OnceLock<(PublicKey, bool)>,
+    remembered: Remembered,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,7 +205,8 @@ impl Envelope {
             let rule = "between organisations, the recipient is agent:NAME@ORG:SESSION in another than the sender's, and the sending session is the sender's";
             return Err(Fault::Schema(rule.into()));
         }
-        let envelope = Self { claims, seen_from: None, key_id, signature, tried: OnceLock::new() };
+        let envelope =
+            Self { claims, seen_from: None, key_id, signature, remembered: Remembered::default() };
         match envelope.validate() {
             Ok(()) => Ok(envelope),
             Err(report) => Err(Fault::Schema(
@@ -288,7 +289,7 @@ impl Envelope {
             keys.check_org(self.seen_from.as_ref().map(|seen| &seen.0))?;
         }
         let key = keys.key(sender, self.key_id, self.claims.timestamp)?;
-        let verified = self.verify_under(key)?;
+        let verified = self.verify_under(keys.rule(), key)?;
         match sender_session.as_deref().and_then(SessionKey::named_agent) {
             // An old log may hold a session with an `@`, which no request can have.
             Some(owner) if owner != *sender && owner.org().is_none() => {
@@ -303,17 +304,22 @@ impl Envelope {
         let is_its = |key: &PublicKey| key.id() == self.key_id && !self.is_between_orgs();
         let key = owners.keys().into_iter().find(is_its);
         let (agent, key_id) = (self.claims.sender.clone(), self.key_id);
-        self.verify_under(key.ok_or(Fault::UnknownKey { agent, key_id })?)
+        self.verify_under(Rule::Admission, key.ok_or(Fault::UnknownKey { agent, key_id })?)
     }
 
-    fn verify_under(&self, key: PublicKey) -> Result<Verified<'_>, Fault> {
-        let holds = || {
-            self.signature
-                .parse()
-                .is_ok_and(|signature| key.verifies(&self.signing_input(), &signature))
-        };
-        let &(tried, held) = self.tried.get_or_init(|| (key, holds()));
-        let is_valid = if tried == key { held } else { holds() };
+    /// Adds its signature to `batch`, if `keys` have the key that it names.
+    #[doc(hidden)]
+    pub fn queue<'a>(&'a self, keys: &Keyring, batch: &mut Batch<'a>) {
+        if let Ok(key) = keys.key(&self.claims.sender, self.key_id, self.claims.timestamp)
+            && let Ok(signature) = self.signature.parse()
+        {
+            batch.push(key, &self.signing_input(), &signature, &self.remembered);
+        }
+    }
+
+    fn verify_under(&self, rule: Rule, key: PublicKey) -> Result<Verified<'_>, Fault> {
+        let signed = || Some((self.signing_input(), self.signature.parse().ok()?));
+        let is_valid = self.remembered.holds(rule, key, signed);
         is_valid.then_some(Verified(self)).ok_or(Fault::BadSignature)
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 
 use crate::{
-    BundleKeys, Fact, Fault, Partner, PartnerFault, PartnerSource, PublicKey, Registry, Statement,
-    agent_keys::AgentKeys,
+    BundleKeys, Fact, Fault, Partner, PartnerFault, PartnerSource, PublicKey, Registry, Rule,
+    Statement, agent_keys::AgentKeys,
 };
 
 /// The keys in force: whose key is which, on the word of a trusted owner.
@@ -17,6 +17,7 @@ pub struct Keyring {
     own: AgentKeys,
     org: Option<OrgName>,
     partners: Option<Arc<dyn PartnerSource>>,
+    pub(crate) rule: Rule,
 }
 
 impl Keyring {
@@ -52,6 +53,12 @@ impl Keyring {
             Fact::Org(name, _) => self.org = Some(name.clone()),
             Fact::LogKey | Fact::Successor | Fact::Partner(..) | Fact::PartnerRemoved(_) => {}
         }
+    }
+
+    /// The rule by which a signature under one of these keys is judged.
+    #[doc(hidden)]
+    pub fn rule(&self) -> Rule {
+        self.rule
     }
 
     /// Our organisation's name, if an owner has given it one.

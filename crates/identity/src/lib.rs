@@ -47,6 +47,7 @@ mod signer;
 mod statement;
 mod takeover;
 mod trusted;
+mod validity;
 mod weak;
 
 pub use binding::{Binding, Link};
@@ -68,3 +69,5 @@ pub use registry::{Entry, Registry, SignedRegistry};
 pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};
 pub use trusted::TrustedKeys;
+#[doc(hidden)]
+pub use validity::{Batch, Remembered, Rule};

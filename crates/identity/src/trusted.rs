@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use handseal_core::{Digest, Timestamp};
 
-use crate::{Fact, Keyring, Lineage, PartnerSource, PublicKey, Registry, Statement};
+use crate::{Fact, Keyring, Lineage, PartnerSource, PublicKey, Registry, Rule, Statement};
 
 /// The owners, agents' keys and log keys that count, given the statements and registry so far.
 #[derive(Clone, Debug)]
@@ -30,6 +30,15 @@ impl TrustedKeys {
         pending_revocations.sort_by_key(|said| Reverse(said.at()));
         let (keyring, no_keys, registry_signer, endorsements, org) = Default::default();
         Self { lineage, keyring, no_keys, registry_signer, pending_revocations, endorsements, org }
+    }
+
+    /// The same for a verifier, whose keys judge signatures as evidence and so may admit nothing.
+    #[doc(hidden)]
+    pub fn for_evidence(lineage: Lineage, known: &[Statement]) -> Self {
+        let mut keys = Self::new(lineage, known);
+        (Arc::make_mut(&mut keys.keyring).rule, keys.no_keys.rule) =
+            (Rule::Evidence, Rule::Evidence);
+        keys
     }
 
     /// Names the log by the hash of its first record, since a revocation may spare its own.

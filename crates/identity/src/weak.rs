@@ -19,7 +19,8 @@ impl PublicKey {
     pub fn is_weak(&self) -> bool {
         let mut unsigned = self.0;
         unsigned[31] &= 0x7f;
-        SMALL_ORDER.contains(&&*base16ct::lower::encode_string(&unsigned))
+        base16ct::lower::encode_str(&unsigned, &mut [0; 64])
+            .is_ok_and(|hex| SMALL_ORDER.contains(&hex))
     }
 }
 

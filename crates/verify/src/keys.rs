@@ -25,7 +25,7 @@ impl KeysPass {
         let lineage = Lineage::new(options.owners.clone(), &options.known_statements);
         let (log, latest_use, backdated, untrusted) = Default::default();
         Self {
-            trusted: TrustedKeys::new(lineage, &options.known_statements),
+            trusted: TrustedKeys::for_evidence(lineage, &options.known_statements),
             log,
             first_leaf: None,
             latest_use,

@@ -19,7 +19,7 @@ use handseal_audit::{
 };
 use handseal_core::Timestamp;
 use handseal_handoff::Logged;
-use handseal_identity::Keyring;
+use handseal_identity::{Batch, Keyring};
 use serde::Deserialize;
 
 /// All that can be learnt from one line without the lines before it.
@@ -57,33 +57,52 @@ pub(crate) struct Alert {
 }
 
 impl ParsedLine {
-    /// Does the signature's arithmetic too, which the passes then find remembered.
-    pub(crate) fn new(line: &LogLine, key: Option<&ChainKey>, likely_keys: &Keyring) -> Self {
+    /// Does the signatures' arithmetic too, in one batch. The passes then find it remembered.
+    pub(crate) fn all(
+        lines: &[LogLine],
+        key: Option<&ChainKey>,
+        likely_keys: &Keyring,
+    ) -> Vec<Self> {
+        let parsed = Vec::from_iter(lines.iter().map(|line| Self::new(line, key)));
+        let mut batch = Batch::default();
+        parsed.iter().for_each(|line| line.queue(likely_keys, &mut batch));
+        batch.verify();
+        parsed
+    }
+
+    fn queue<'a>(&'a self, likely_keys: &Keyring, batch: &mut Batch<'a>) {
+        match (&self.content, self.event.as_deref()) {
+            (Content::Message(message), _) => {
+                let envelope = message.iter().filter_map(LoggedMessage::envelope);
+                envelope.for_each(|envelope| envelope.queue(likely_keys, batch));
+            }
+            (Content::Handoff(Logged::Record(record, _)), _) => record.queue(batch),
+            (_, Some(LoggedEvent { signed: Some(Ok(signed)), .. })) => signed.queue(batch),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn new(line: &LogLine, key: Option<&ChainKey>) -> Self {
         let (link, record) = ChainLink::read(&line.bytes, key);
         let time = record.as_ref().map(|record| record.time).unwrap_or_default();
         Self {
             link,
             time,
             event: record.as_ref().and_then(LoggedEvent::read).map(Box::new),
-            content: record.map_or(Content::Other, |record| Content::new(record, likely_keys)),
+            content: record.map_or(Content::Other, Content::new),
         }
     }
 }
 
 impl Content {
-    fn new(record: Record<'_>, likely_keys: &Keyring) -> Self {
+    fn new(record: Record<'_>) -> Self {
         #[derive(Default, Deserialize)]
         struct Said {
             message: String,
         }
         if let Some(message) = LoggedMessage::read(&record) {
-            let _remembered =
-                message.as_ref().map(|message| message.verify(likely_keys, record.time));
             Self::Message(message.into())
         } else if let Some(logged) = Logged::read(&record) {
-            if let Logged::Record(record, _) = &logged {
-                let _remembered = record.check_signature();
-            }
             Self::Handoff(logged)
         } else if let Some(what) = unsupported(&record) {
             Self::Unsupported(what)

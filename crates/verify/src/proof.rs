@@ -100,7 +100,7 @@ fn trusted(proof: &Proof, owners: Owners, now: Timestamp) -> (TrustedKeys, Vec<S
     let counts = |said: &&Statement| lineage.was_trusted_at(said.owner(), now);
     let stated = Vec::from_iter(proof.statements.iter().filter(counts).cloned());
     // A proof does not show where in the log a statement stands, so a revocation goes by its time.
-    let mut keys = TrustedKeys::new(lineage, &stated);
+    let mut keys = TrustedKeys::for_evidence(lineage, &stated);
     for said in stated.iter().filter(|said| !matches!(said.fact(), Fact::Revoked(_))) {
         keys.state(said);
     }

@@ -17,8 +17,10 @@ use crate::{
 };
 
 /// Lines are read in chunks of about this size, which bounds the memory that reading takes.
-const CHUNK_BYTES: usize = 1 << 20;
-const CHUNK_LINES: usize = 2048;
+const CHUNK_BYTES: usize = 4 << 20;
+const CHUNK_LINES: usize = 8192;
+/// A larger batch of signatures is hardly faster, and leaves cores idle at the end of a chunk.
+const BATCH_LINES: usize = 384;
 const OPENING_LINES: usize = 8;
 
 /// Checks a whole log as a stream, and reports every finding.
@@ -162,18 +164,18 @@ impl<'a> Verifier<'a> {
         let mut lines = whole.map(|line| line.map(|(_, line)| line));
         // A log opens with its keys. Knowing them keeps the first signatures off the serial path.
         for line in lines.by_ref().take(OPENING_LINES) {
-            passes.judge(
-                ParsedLine::new(&line?, key, &passes.keys.trusted.keyring()),
-                &mut self.observers,
-            );
+            passes.judge(ParsedLine::new(&line?, key), &mut self.observers);
         }
-        let (mut chunk, mut parsed) = (read_chunk(&mut lines)?, Vec::new());
+        let (mut chunk, mut parsed) = (read_chunk(&mut lines)?, Vec::<Vec<_>>::new());
         // While one chunk is parsed on all cores, the one before is judged in order and the one
         // after is read.
         while !(chunk.is_empty() && parsed.is_empty()) {
             let likely_keys = passes.keys.trusted.keyring();
             let (next_parsed, next_chunk) = parse_beside(&chunk, key, &likely_keys, || {
-                parsed.drain(..).for_each(|parsed| passes.judge(parsed, &mut self.observers));
+                parsed
+                    .drain(..)
+                    .flatten()
+                    .for_each(|parsed| passes.judge(parsed, &mut self.observers));
                 (self.progress)(passes.records());
                 read_chunk(&mut lines)
             });
@@ -191,12 +193,12 @@ fn parse_beside<T: Send>(
     key: Option<&ChainKey>,
     likely_keys: &Keyring,
     other_work: impl FnOnce() -> T + Send,
-) -> (Vec<ParsedLine>, T) {
-    let parse = |line| ParsedLine::new(line, key, likely_keys);
+) -> (Vec<Vec<ParsedLine>>, T) {
+    let parse = |lines| ParsedLine::all(lines, key, likely_keys);
     #[cfg(feature = "parallel")]
-    return rayon::join(|| lines.par_iter().map(parse).collect(), other_work);
+    return rayon::join(|| lines.par_chunks(BATCH_LINES).map(parse).collect(), other_work);
     #[cfg(not(feature = "parallel"))]
-    (lines.iter().map(parse).collect(), other_work())
+    (lines.chunks(BATCH_LINES).map(parse).collect(), other_work())
 }
 
 fn read_chunk(

@@ -10,7 +10,9 @@
 use std::sync::OnceLock;
 
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Fault, Keyring, Nonce, PublicKey, SignError, Signature, Signer, sha256};
+use handseal_identity::{
+    Batch, Fault, Keyring, Nonce, PublicKey, Remembered, Rule, SignError, Signature, Signer, sha256,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -50,8 +52,11 @@ pub struct EventSignature {
     /// The key that it names. That proves nothing until the registry says whose key it is.
     pub public_key: PublicKey,
     signature: Signature,
+    /// The bytes that it has to be over, once it has been given its event. `None` if it does not fit that.
     #[serde(skip)]
-    holds: OnceLock<bool>,
+    input: OnceLock<Option<Vec<u8>>>,
+    #[serde(skip)]
+    remembered: Remembered,
 }
 
 impl EventBody<'_> {
@@ -71,7 +76,8 @@ impl EventBody<'_> {
             time,
             public_key,
             signature,
-            holds: OnceLock::new(),
+            input: OnceLock::new(),
+            remembered: Remembered::default(),
         })
     }
 
@@ -97,19 +103,39 @@ impl EventBody<'_> {
 impl EventSignature {
     /// Checks that its own key signed `body`. Alone this shows only that somebody did.
     pub fn check(&self, body: &EventBody<'_>) -> Result<(), Fault> {
-        let input = body.signing_input(&self.nonce, self.time, self.public_key);
-        let is_whole = self.v == VERSION && self.numbered == body.seq.is_some();
-        let holds = self
-            .holds
-            .get_or_init(|| is_whole && self.public_key.verifies(&input, &self.signature));
-        holds.then_some(()).ok_or(Fault::BadSignature)
+        self.attach(body);
+        self.check_by(Rule::Admission)
     }
 
-    /// Checks that [`check`](Self::check) has passed, and that the key is `agent`'s.
-    pub fn verify(&self, agent: &AgentId, keys: &Keyring) -> Result<(), Fault> {
-        if self.holds.get() != Some(&true) {
-            return Err(Fault::BadSignature);
+    fn attach(&self, body: &EventBody<'_>) {
+        let fits = self.v == VERSION && self.numbered == body.seq.is_some();
+        self.input.get_or_init(|| {
+            fits.then(|| body.signing_input(&self.nonce, self.time, self.public_key))
+        });
+    }
+
+    fn signed(&self) -> Option<(&[u8], Signature)> {
+        Some((self.input.get()?.as_deref()?, self.signature))
+    }
+
+    fn check_by(&self, rule: Rule) -> Result<(), Fault> {
+        self.remembered
+            .holds(rule, self.public_key, || self.signed())
+            .then_some(())
+            .ok_or(Fault::BadSignature)
+    }
+
+    /// Adds it to `batch`, if it was read from a log.
+    #[doc(hidden)]
+    pub fn queue<'a>(&'a self, batch: &mut Batch<'a>) {
+        if let Some((input, signature)) = self.signed() {
+            batch.push(self.public_key, input, &signature, &self.remembered);
         }
+    }
+
+    /// Checks that `agent`'s key signed the event with which it was read, or [checked](Self::check).
+    pub fn verify(&self, agent: &AgentId, keys: &Keyring) -> Result<(), Fault> {
+        self.check_by(keys.rule())?;
         keys.key(agent, self.public_key.id(), self.time).map(drop)
     }
 }
@@ -121,7 +147,7 @@ pub struct LoggedEvent {
     pub agent: String,
     /// What happened.
     pub action: String,
-    /// The signature, whose arithmetic has been done.
+    /// The signature, not yet checked.
     pub signed: Option<Result<EventSignature, Malformed>>,
 }
 
@@ -154,7 +180,7 @@ impl LoggedEvent {
                 seq,
                 detail: record.detail,
             };
-            let _remembered = signed.check(&body);
+            signed.attach(&body);
             Ok(signed)
         });
         Some(Self { agent, action, signed })

@@ -5,6 +5,7 @@
 mod stores;
 
 mod clocks;
+mod crafted_signatures;
 mod evidence;
 mod floods;
 mod forged_handoffs;
