@@ -120,10 +120,8 @@ impl Passes {
         if at > 0 && at == self.cuts.own.start {
             self.rules.begin_here();
         }
-        if let Content::Witness(Ok(event)) = &content
-            && at < self.vouched_until
-        {
-            self.witnesses.take(event, self.checkpoints.tree());
+        if at < self.vouched_until {
+            self.witnesses.take(&content, self.checkpoints.tree());
         }
         self.chain.push(&link, at + 1);
         self.checkpoints.push(link.hash());

@@ -7,12 +7,13 @@ use std::{
 
 use handseal_audit::{
     Checkpoint, Cosigner, Existed, Finding, Timeline, Tree, WITNESS_CLOCK_TOLERANCE, WitnessKey,
-    Witnessed, records::witness::WitnessEvent,
+    Witnessed,
+    records::{keys::KeyEvent, witness::WitnessEvent},
 };
 use handseal_core::{Timestamp, text};
 use handseal_identity::PublicKey;
 
-use crate::{Quorum, options::VerifyOptions};
+use crate::{Quorum, options::VerifyOptions, parsed_line::Content};
 
 /// Gathers the cosignatures on checkpoints that the log is known to extend.
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub(crate) struct WitnessPass {
     /// The witnesses with a false cosignature, and those with one that is dated past the horizon.
     forged: BTreeSet<PublicKey>,
     ahead: BTreeSet<PublicKey>,
-    /// Where an archive's own records end. Only those have to be cosigned.
+    /// In an archive, how far it has to be cosigned: its own records, and any that no prune adds.
     end: Option<u64>,
     /// The latest run of records that only hold cosignatures, as its start and end.
     run: (u64, u64),
@@ -41,9 +42,13 @@ impl WitnessPass {
     }
 
     /// Takes a record, and the tree of all those before it.
-    pub(crate) fn take(&mut self, event: &WitnessEvent, before: &Tree) {
+    pub(crate) fn take(&mut self, content: &Content, before: &Tree) {
         let at = before.size();
-        match event {
+        if !may_follow_archive(content) {
+            self.end = self.end.map(|end| end.max(at + 1));
+        }
+        let Content::Witness(Ok(event)) = content else { return };
+        match &**event {
             WitnessEvent::Cosigned(earlier) if earlier.leads_to(at, before.root()) => {
                 if self.end.is_none_or(|end| at < end) {
                     self.run = (if self.run.1 == at { self.run.0 } else { at }, at + 1);
@@ -217,6 +222,16 @@ impl WitnessPass {
             "the {records} records are cosigned by {have} of the witnesses, and the quorum is {needed}: {}",
             lacking.join(", ")
         )
+    }
+}
+
+/// Whether a prune puts such records after an archive's own. They need no cosignature, since a witness
+/// may be down just then, so none may say what an agent did.
+fn may_follow_archive(content: &Content) -> bool {
+    match content {
+        Content::Keys(Ok(KeyEvent::Statement(_))) | Content::Partner(_) | Content::Cut(_) => true,
+        Content::Witness(Ok(event)) => matches!(**event, WitnessEvent::Cosigned(_)),
+        _ => false,
     }
 }
 

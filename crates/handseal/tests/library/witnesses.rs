@@ -3,8 +3,12 @@
 use std::{fs, path::Path, thread, time::Duration};
 
 use handseal::{
-    Checkpoint, Clock, Error, Home, LedgerError, Quorum, Report, Severity, Timestamp, Verifier,
-    WitnessKey, WitnessProblem, flow::WitnessUrl,
+    ChainKey, Checkpoint, Clock, Error, Home, LedgerError, Quorum, Report, Severity, Timestamp,
+    Verifier, WitnessKey, WitnessProblem, flow::WitnessUrl,
+};
+use handseal_audit::{
+    Head, Tree, leaf_hash,
+    records::prune::{Cut, Shape},
 };
 use serde_json::{Value, json};
 
@@ -444,4 +448,32 @@ fn an_archive_is_witnessed_alone_though_the_witness_was_down_at_the_prune() {
         let problem = home.witnesses().unwrap()[0].problem.clone().unwrap();
         assert!(problem.to_string().contains("pruned past"), "{problem}");
     }
+}
+
+#[test]
+fn a_keeper_cannot_pass_records_by_the_witnesses_at_the_end_of_an_archive() {
+    let (site, home, witnesses) = witnessed(&["a"]);
+    let cosigned = size(&home) - 1;
+    witnesses.stop("a");
+    assert_delivered(&home.check(hello(&home)));
+
+    // What was cosigned is the archive's own. The rest stands where a prune puts later statements.
+    let mut lines = Vec::from_iter(site.read(LOG).lines().map(|line| line.as_bytes().to_vec()));
+    let mut head = Head { records: size(&home), hash: leaf_hash(lines.last().unwrap()) };
+    let shape = Shape::new(0, Some(cosigned), []);
+    let cut = Cut::new(shape, Some(shape));
+    lines.push(head.append(&ChainKey::new(&seed("chain")), START, &cut.event()).unwrap());
+    let tree = Tree::from_iter(lines.iter().map(|line| leaf_hash(line)));
+    let log_key = handseal::SigningKey::from_file(&site.read(LOG_KEY)).unwrap();
+    let note = Checkpoint::sign(&Checkpoint::origin_of(leaf_hash(&lines[0])), &tree, &log_key);
+    lines.iter_mut().for_each(|line| line.push(b'\n'));
+    let (own, later) = lines.split_at(cosigned as usize);
+    site.write("archive/0000000000000000.jsonl", own.concat());
+    site.write(&format!("archive/{:016}.later", own.concat().len()), later.concat());
+    site.write("archive/checkpoint", note.unwrap().to_string());
+
+    let report = handseal::verify_path(auditor(&site, &["a"], None), &site.path("archive"));
+    let report = report.unwrap();
+    assert_eq!(findings(&report), [("witness_missing", cosigned)]);
+    assert_eq!(report.messages.messages_valid, 0);
 }
