@@ -21,6 +21,7 @@ pub(crate) struct WitnessPass {
     quorum: Option<Quorum>,
     horizon: Timestamp,
     /// A witness keeps one history for each origin, so a cosignature under another shows nothing.
+    /// It is empty if the log lacks its first record.
     pub(crate) origin: String,
     timelines: BTreeMap<PublicKey, Timeline>,
     /// The witnesses with a false cosignature, and those with one that is dated past the horizon.
@@ -151,21 +152,18 @@ impl WitnessPass {
         options.chain_key.is_some() && covered > 0 && self.last_fork < Some(covered)
     }
 
-    fn checks_origin(&self, options: &VerifyOptions) -> bool {
-        !self.origin.is_empty() && (options.quorum.is_some() || !options.origins.is_empty())
-    }
-
     /// The origin that the auditor expects, if the log has another.
     fn other_origin(&self, options: &VerifyOptions) -> Option<String> {
         let (origin, given) = (&self.origin, &options.origins);
         let kept = options.kept.iter().map(Checkpoint::origin).find(|kept| kept != origin);
-        let other = (!given.is_empty() && !given.contains(origin)).then(|| given.join(" or "));
-        other.or(kept.map(str::to_owned)).filter(|_| self.checks_origin(options))
+        let is_given = !origin.is_empty() && given.contains(origin);
+        let other = (!given.is_empty() && !is_given).then(|| given.join(" or "));
+        other.or(kept.map(str::to_owned)).filter(|_| checks_origin(options))
     }
 
     /// Returns whether the origin is known to be the right one.
     fn check_origin(&mut self, options: &VerifyOptions, notes: &mut Vec<String>) -> bool {
-        let origin = &self.origin;
+        let origin = if self.origin.is_empty() { "unknown" } else { &self.origin };
         if let Some(expected) = self.other_origin(options) {
             let cause = format!(
                 "the log's origin is {origin}, and not {expected}: it is another log, or was rewritten from its first record"
@@ -174,7 +172,7 @@ impl WitnessPass {
             return false;
         }
         let is_checked = !options.origins.is_empty() || !options.kept.is_empty();
-        notes.extend(self.checks_origin(options).then(|| if is_checked {
+        notes.extend(checks_origin(options).then(|| if is_checked {
             format!("The log's origin is {origin}, as expected.")
         } else {
             format!(
@@ -233,6 +231,10 @@ fn may_follow_archive(content: &Content) -> bool {
         Content::Witness(Ok(event)) => matches!(**event, WitnessEvent::Cosigned(_)),
         _ => false,
     }
+}
+
+fn checks_origin(options: &VerifyOptions) -> bool {
+    options.quorum.is_some() || !options.origins.is_empty()
 }
 
 fn covered(times: &Timeline) -> u64 {

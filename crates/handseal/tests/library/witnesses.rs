@@ -4,10 +4,10 @@ use std::{fs, path::Path, thread, time::Duration};
 
 use handseal::{
     ChainKey, Checkpoint, Clock, Error, Home, LedgerError, Quorum, Report, Severity, Timestamp,
-    Verifier, WitnessKey, WitnessProblem, flow::WitnessUrl,
+    Verifier, WitnessKey, WitnessProblem, flow::WitnessUrl, store::LogLine,
 };
 use handseal_audit::{
-    Head, Tree, leaf_hash,
+    Excerpt, Head, Tree, leaf_hash,
     records::prune::{Cut, Shape},
 };
 use serde_json::{Value, json};
@@ -476,4 +476,20 @@ fn a_keeper_cannot_pass_records_by_the_witnesses_at_the_end_of_an_archive() {
     let report = report.unwrap();
     assert_eq!(findings(&report), [("witness_missing", cosigned)]);
     assert_eq!(report.messages.messages_valid, 0);
+}
+
+#[test]
+fn a_log_that_hides_its_first_record_has_no_origin() {
+    let (site, home) = Site::new();
+    let origin = home.export(&site.path("audit")).unwrap().origin().to_owned();
+    site.edit_lines("audit/0000000000000000.jsonl", |lines| {
+        let mut gap = Excerpt::new(ChainKey::new(&seed("chain")));
+        gap.leave_out(0, &LogLine { cursor: 0, bytes: lines[0].clone().into() });
+        lines[0] = String::from_utf8(gap.finish().remove(0).bytes).unwrap();
+    });
+    for given in [&origin, ""] {
+        let verifier = outsider(key("owner").public()).origin(given);
+        let report = handseal::verify_path(verifier, &site.path("audit")).unwrap();
+        assert!(issues(&report).contains(&"origin_mismatch"), "{report:?}");
+    }
 }
