@@ -15,7 +15,7 @@
 //! Version 3 has whole registries only, and its array lacks the last member. Version 2 also has no
 //! `partners`, and version 1 no signature.
 
-use handseal_audit::{Checkpoint, Earlier, tree};
+use handseal_audit::{Checkpoint, Earlier, leaf_hash, tree};
 use handseal_core::Digest;
 use handseal_identity::{Signature, SignedRegistry, Statement, sha256};
 use serde::{Deserialize, Serialize};
@@ -70,8 +70,12 @@ impl Included {
         Self { index, line: String::from_utf8_lossy(line).into(), hashes: tree::encode(hashes) }
     }
 
-    pub fn hashes(&self) -> Option<Vec<Digest>> {
-        tree::decode(&self.hashes)
+    /// Whether the checkpoint's log has this line at this index.
+    pub fn is_in(&self, checkpoint: &Checkpoint) -> bool {
+        let leaf = leaf_hash(self.line.as_bytes());
+        tree::decode(&self.hashes).is_some_and(|hashes| {
+            tree::is_included(leaf, self.index, &hashes, checkpoint.size(), checkpoint.root())
+        })
     }
 }
 

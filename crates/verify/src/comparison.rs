@@ -1,6 +1,6 @@
 //! Holds two proofs of one handoff against each other.
 
-use handseal_audit::{Finding, IntegrityPass, Report};
+use handseal_audit::{Finding, IntegrityPass, Report, Timeline, Witnessed};
 use handseal_core::text::quoted;
 use handseal_handoff::{Kind, Record, Step, Terms};
 
@@ -31,6 +31,8 @@ impl Judged {
 pub(crate) fn compare(first: Judged, second: Judged) -> Report {
     let outcome = agreement(&first, &second);
     let (evidence, witnesses) = (first.report.evidence.clone(), first.report.witnesses.clone());
+    // A position means another record in each log, so only each proof's notes give times.
+    let witnesses = witnesses.map(|it| Witnessed { times: Timeline::default(), ..it });
     let mut both = Report { evidence, witnesses, ..Report::default() };
     if let (Some(both), Some(other)) = (&mut both.evidence, &second.report.evidence) {
         both.unvouched = both.unvouched.ranges().chain(other.unvouched.ranges()).collect();

@@ -1,6 +1,6 @@
 //! Holds a proof's checkpoint against earlier ones, and against the witnesses.
 
-use handseal_audit::{Checkpoint, Finding, Witnessed};
+use handseal_audit::{Checkpoint, Finding, Timeline, Witnessed};
 use handseal_handoff::proof::Proof;
 
 use crate::{options::VerifyOptions, witnesses::WitnessPass};
@@ -46,8 +46,12 @@ pub(crate) fn judge(
     let mut pass = WitnessPass::new(options, None);
     pass.origin = own.origin().into();
     extended.into_iter().for_each(|checkpoint| pass.count(checkpoint));
-    let (witnessed, found) = pass.finish(options, own.size(), notes);
+    let (mut witnessed, found) = pass.finish(options, own.size(), notes);
     findings.extend(found);
+    // Times go by position, and would date a line that the witnesses' log does not have there.
+    if !proof.records.iter().chain(&proof.partners).all(|included| included.is_in(own)) {
+        witnessed.iter_mut().for_each(|witnessed| witnessed.times = Timeline::default());
+    }
     for at in proof.records.iter().map(|record| record.index) {
         let by = witnessed.as_ref().and_then(|it| it.times.existed_by(at));
         notes.extend(by.map(|by| format!("Witnesses had seen the log's record {at} by {by}.")));

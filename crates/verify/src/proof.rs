@@ -2,7 +2,7 @@
 
 use handseal_audit::{
     Checkpoint, Evidence, Finding, IntegrityPass, Malformed, Record, RecordSet, Report, Severity,
-    leaf_hash, records::partner::PartnerRecord, tree,
+    leaf_hash, records::partner::PartnerRecord,
 };
 use handseal_core::{Digest, OrgName, Timestamp, text};
 use handseal_handoff::{
@@ -156,12 +156,6 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
     }
     for included in lines {
         let at = included.index;
-        let is_in = |checkpoint: &Checkpoint| {
-            let leaf = leaf_hash(included.line.as_bytes());
-            included.hashes().is_some_and(|hashes| {
-                tree::is_included(leaf, at, &hashes, checkpoint.size(), checkpoint.root())
-            })
-        };
         let is_lone = proof.interaction_id.is_none() && at == proof.records[0].index;
         let record = line_of(included).filter(|it| is_lone && Logged::read(it).is_none());
         let partner = partner_record(included).filter(|_| !is_lone);
@@ -175,7 +169,7 @@ fn judge(proof: &Proof, options: &VerifyOptions, observers: &mut [&mut dyn Obser
             continue;
         }
         next = at.saturating_add(1);
-        let is_covered = checkpoint.as_ref().is_some_and(is_in);
+        let is_covered = checkpoint.as_ref().is_some_and(|it| included.is_in(it));
         if checkpoint.is_some() && !is_covered {
             findings.push(Finding::fail(
                 "checkpoint_mismatch",

@@ -493,3 +493,20 @@ fn a_log_that_hides_its_first_record_has_no_origin() {
         assert!(issues(&report).contains(&"origin_mismatch"), "{report:?}");
     }
 }
+
+#[test]
+fn no_line_gets_the_time_of_another_at_its_position() {
+    let (site, home, _witnesses) = witnessed(&["a"]);
+    let (first, auditor) = (size(&home), || auditor(&site, &["a"], None));
+    finish(&home, "job");
+    let proof = home.prove(&"job".parse().unwrap()).unwrap();
+    let dating = |report: Report| {
+        let notes = report.notes.iter().filter(|note| note.contains("Witnesses had seen"));
+        (report.witnesses.as_ref().unwrap().times.existed_by(first), notes.count())
+    };
+    assert_eq!(dating(auditor().verify_proof(&proof).unwrap()), (at(0), 3));
+    assert_eq!(dating(auditor().verify_proofs([&proof, &proof]).unwrap()), (None, 6));
+    let mut changed: Value = proof.parse().unwrap();
+    changed["records"][0]["line"] = changed["records"][1]["line"].clone();
+    assert_eq!(dating(auditor().verify_proof(&changed.to_string()).unwrap()), (None, 0));
+}
