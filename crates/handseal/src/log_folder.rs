@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use handseal_audit::{Record, records::keys::KeyEvent};
+use handseal_audit::{Record, numbered, records::keys::KeyEvent};
 use handseal_handoff::{
     Family, HandoffId, Listing, Logged, Reader, Revoked, ScannedSteps, Summary,
 };
@@ -47,8 +47,11 @@ impl LogFolder {
         if let Some(finding) = report.integrity.issues.iter().find(|it| is_failure(it)) {
             return Err(Error::Unverified { path: path.into(), finding: finding.clone().into() });
         }
-        let beyond = report.evidence.as_ref().map_or(0, |it| it.records_beyond_checkpoint);
-        let first_beyond = log.read_back().take(beyond as usize).last().transpose()?;
+        // From the front, since the verifier stops at a torn line and does not count what follows.
+        let covered = report.evidence.iter().flat_map(|it| &it.checkpoints).max().copied();
+        let first_beyond = numbered(log.read(0), 0)
+            .find(|line| !line.as_ref().is_ok_and(|(at, _)| Some(at.start) < covered))
+            .transpose()?;
         drop(log);
         let (mut of_records, mut of_handoffs) =
             (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
@@ -60,7 +63,7 @@ impl LogFolder {
                 of_handoffs.entry(id.clone()).or_default().push(*issue);
             }
         }
-        let end = first_beyond.map_or(u64::MAX, |line| line.cursor);
+        let end = first_beyond.map_or(u64::MAX, |(_, line)| line.cursor);
         Ok(Self { path: path.into(), store, end, now, report, of_records, of_handoffs })
     }
 

@@ -154,3 +154,26 @@ fn a_collector_is_sent_to_the_archive_and_misses_nothing_across_a_prune() {
         assert_eq!(folder.handoff_family(&done.parse().unwrap()).unwrap().records.len(), 3);
     }
 }
+
+#[test]
+fn lines_added_to_a_folder_are_not_shown_and_hide_none() {
+    let (site, home) = Site::new();
+    traffic(&home, "old");
+    let archive = prune(&site, &home, "archive");
+    home.export(&site.path("audit")).unwrap();
+    agents(&home)[0].request_with(&opening("late", "ops")).unwrap();
+    let late = home.tail(Filter::default()).last(1).unwrap().remove(0).bytes;
+    // A torn line and then a record, and the record that follows the archive's last.
+    let torn = [b"\0\n", &late[..], b"\n"].concat();
+    let next = [&late[..], b"\n"].concat();
+    for (path, extension, added) in [(site.path("audit"), "jsonl", torn), (archive, "later", next)]
+    {
+        let answers = || {
+            let folder = LogFolder::open(&path, &[], site.clock.now()).unwrap();
+            (folder.tail(Filter::default()).last(99).unwrap(), folder.handoffs().unwrap())
+        };
+        let (sound, file) = (answers(), handseal_fs::list(&path, extension).unwrap().remove(0));
+        fs::write(&file, [fs::read(&file).unwrap(), added].concat()).unwrap();
+        assert_eq!(answers(), sound, "{extension}");
+    }
+}
