@@ -25,8 +25,8 @@ pub struct Tail {
     matcher: Matcher,
     /// The last line looked at.
     seen: Option<LogLine>,
-    /// Whether a collector goes by the records' numbers, so that none may be missed or come twice.
-    is_resuming: bool,
+    /// The first number that a collector asked for, from which none may be missed or come twice.
+    resumed_at: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Tail {
     }
 
     fn of(source: Source, filter: Filter) -> Self {
-        Self { source, matcher: Matcher::new(filter), seen: None, is_resuming: false }
+        Self { source, matcher: Matcher::new(filter), seen: None, resumed_at: None }
     }
 
     /// The last `count` matching lines, oldest first.
@@ -115,7 +115,7 @@ impl Tail {
     ) -> Result<(), E> {
         let source = self.source.clone();
         let view = source.view()?;
-        self.is_resuming = true;
+        self.resumed_at = Some(seq.map_or(0, |seq| seq.saturating_add(1)));
         let Some(first) = source.place_after(&view, seq)? else {
             self.seen = view.last_line()?;
             return Ok(self.follow_run(&view, u64::MAX)?);
@@ -128,11 +128,16 @@ impl Tail {
     pub fn more(&mut self) -> Result<Vec<LogLine>, Error> {
         let (source, mut lines) = (self.source.clone(), Vec::new());
         let view = source.view()?;
-        let mut rest = view.read(self.seen.as_ref().map_or(0, |seen| seen.cursor));
+        let start = match (&self.seen, self.resumed_at) {
+            (Some(seen), _) => Some(seen.cursor),
+            (None, Some(next)) => source.place_after(&view, next.checked_sub(1))?,
+            (None, None) => Some(0),
+        };
+        let Some(mut rest) = start.map(|start| view.read(start)) else { return Ok(lines) };
         if let Some(seen) = &self.seen
             && rest.next().transpose()?.as_ref() != Some(seen)
         {
-            let first = match seq_of(seen).filter(|_| self.is_resuming) {
+            let first = match seq_of(seen).filter(|_| self.resumed_at.is_some()) {
                 Some(seq) if seen.cursor < view.own.start => source.place_after(&view, Some(seq)),
                 Some(seq) => Err(Error::Renumbered(seq)),
                 None => view.first_later_than(seen),

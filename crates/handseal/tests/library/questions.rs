@@ -177,3 +177,13 @@ fn lines_added_to_a_folder_are_not_shown_and_hide_none() {
         assert_eq!(answers(), sound, "{extension}");
     }
 }
+
+#[test]
+fn a_collector_that_has_taken_nothing_yet_goes_on_from_its_number() {
+    let (_site, home) = Site::new();
+    pad(&home, 3);
+    let (all, mut tail) =
+        (home.tail(Filter::default()).last(99).unwrap(), home.tail(Filter::default()));
+    tail.after(Some(1), 0, |_| Ok::<_, LedgerError>(())).unwrap();
+    assert_eq!(tail.more().unwrap(), all[2..]);
+}
