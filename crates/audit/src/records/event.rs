@@ -144,6 +144,10 @@ impl LoggedEvent {
             (record.identity.clone().unwrap_or_default(), record.action.to_string());
         let signed = record.signed.map(|json| {
             let signed: EventSignature = serde_json::from_str(json.get())?;
+            if record.scope.is_some() {
+                let cause = "it names a recipient, which an event's signature does not cover";
+                return Err(<serde_json::Error as serde::de::Error>::custom(cause).into());
+            }
             let (session, seq) =
                 (record.session_id.as_deref(), record.session_seq.filter(|_| signed.numbered));
             let body = EventBody {

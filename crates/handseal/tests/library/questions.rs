@@ -187,3 +187,16 @@ fn a_collector_that_has_taken_nothing_yet_goes_on_from_its_number() {
     tail.after(Some(1), 0, |_| Ok::<_, LedgerError>(())).unwrap();
     assert_eq!(tail.more().unwrap(), all[2..]);
 }
+
+#[test]
+fn a_keeper_cannot_give_a_signed_event_a_recipient() {
+    let ((_site, home), ops) = (Site::new(), id("ops"));
+    let mut event = handseal::AppEvent::new("tool.call");
+    event.agent = Some(&ops);
+    let at = home.append_event(event, &()).unwrap();
+    let mut forger = forger::Forger::of(&home);
+    assert_eq!(forger.verify(&home).events.valid, 1);
+    forger.records[at as usize]["scope"] = json!("qa");
+    let report = forger.verify(&home);
+    assert_eq!((findings(&report), report.events.valid), (vec![("malformed_record", at)], 0));
+}
