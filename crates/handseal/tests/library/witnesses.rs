@@ -484,8 +484,8 @@ fn a_log_that_hides_its_first_record_has_no_origin() {
     let origin = home.export(&site.path("audit")).unwrap().origin().to_owned();
     site.edit_lines("audit/0000000000000000.jsonl", |lines| {
         let mut gap = Excerpt::new(ChainKey::new(&seed("chain")));
-        gap.leave_out(0, &LogLine { cursor: 0, bytes: lines[0].clone().into() });
-        lines[0] = String::from_utf8(gap.finish().remove(0).bytes).unwrap();
+        gap.leave_out(0, &LogLine { cursor: 0, bytes: lines[0].trim_end().into() });
+        lines[0] = String::from_utf8(gap.finish().remove(0).bytes).unwrap() + "\n";
     });
     for given in [&origin, ""] {
         let verifier = outsider(key("owner").public()).origin(given);
