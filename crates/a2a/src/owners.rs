@@ -5,14 +5,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use handseal::handoff::Kind;
 use handseal_core::lock;
 use handseal_identity::random;
 
-use crate::{
-    error::Result,
-    json::derived_id,
-    party::{Party, org_of},
-};
+use crate::{error::Result, json::derived_id, party::Party};
 
 const REMEMBERED_TASKS: usize = 65_536;
 
@@ -36,25 +33,31 @@ impl Owners {
         if let Some(owner) = lock(&self.known).get(id) {
             return Ok(Some(owner.clone()));
         }
-        let Some(handoff) = self.party.look_up(id)? else { return self.holder(&["task", id]) };
-        let request = handoff.request().body();
-        if request.counterparty != *self.party.name {
-            return Ok(None);
-        }
+        let owner = match self.holder(&["task", id])? {
+            None => self.of_unclaimed_task(id)?,
+            claimed => claimed,
+        };
+        let Some(owner) = owner else { return Ok(None) };
         let mut known = lock(&self.known);
         if known.len() >= REMEMBERED_TASKS {
             known.clear();
         }
-        known.insert(id.into(), request.author.to_string());
-        Ok(Some(request.author.to_string()))
+        known.insert(id.into(), owner.clone());
+        Ok(Some(owner))
     }
 
-    /// Any partner can open a handoff with any task's id, so only this says whose a task is.
+    /// A stored log may have tasks with no claim. Anybody can make a request, so it takes our ack.
+    fn of_unclaimed_task(&self, id: &str) -> Result<Option<String>> {
+        let handoff = self.party.look_up(id)?.filter(|it| it.record(Kind::Ack).is_some());
+        let request = handoff.as_ref().map(|handoff| handoff.request().body());
+        let ours = request.filter(|request| request.counterparty == *self.party.name);
+        Ok(ours.map(|request| request.author.to_string()))
+    }
+
+    /// Another agent can open a handoff with a task's id, as a partner or after a prune. So only this
+    /// says whose a task is.
     pub(crate) fn claim_task(&self, id: &str, caller: &str) -> Result<()> {
-        if org_of(caller).is_some() {
-            self.claim(&["task", id], caller)?;
-        }
-        Ok(())
+        self.claim(&["task", id], caller).map(drop)
     }
 
     pub(crate) fn of_context(&self, id: &str) -> Result<Option<String>> {

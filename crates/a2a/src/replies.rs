@@ -1,6 +1,6 @@
 //! The server's signatures on replies and results.
 
-use handseal::handoff::{Record, State};
+use handseal::handoff::{Handoff, Record, State};
 
 use crate::{
     body::{Body, MESSAGE, TASK, Wire, visit},
@@ -79,6 +79,14 @@ impl ServerCall {
         notes: &mut Json,
     ) -> Result<Vec<String>> {
         let (party, id) = (&self.party, &self.exchange.handoff);
+        // A prune may have taken a finished task's handoff, and another agent its id.
+        let is_callers = |it: Handoff| it.request().body().author == *self.caller;
+        if self.attempt.is_none()
+            && self.tokens_sent == 0
+            && !party.look_up(id)?.is_some_and(is_callers)
+        {
+            return Ok(Vec::new());
+        }
         let records = if event.is(MESSAGE) && self.opens() {
             sign_result(party, id, &event.content(), Ending::Done, false)?
         } else if event.is_final() {

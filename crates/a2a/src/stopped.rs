@@ -35,7 +35,8 @@ pub(crate) fn check_open(party: &Party, id: &str) -> Result<()> {
     let checked = party.agent().and_then(|agent| Ok(agent.resume(id)?.check_open()?));
     let Some(rule) = checked.as_ref().err().and_then(Error::rule) else { return checked };
     let Some(handoff) = party.look_up(id)? else {
-        let cause = "it was restored from an older back-up, or the work began with another log";
+        let cause =
+            "it was pruned, or restored from an older back-up, or the work began with another log";
         let problem = format!("the log lacks the handoff {id}: {cause}. {WAY_OUT}");
         return Err(Error::refused("no-handoff", problem));
     };

@@ -2,6 +2,8 @@
 
 import fcntl
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 
 STOPS = {
@@ -42,3 +44,9 @@ def stuck_log():
     with open("state/chain/lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def prune(home="state", days=3):
+    """Discards all that has been logged, as a prune some days from now would."""
+    later = ["faketime", f"{days} days", sys.executable, "-m", "handseal", "--home", home]
+    subprocess.run([*later, "prune", "--before", "2d", "--discard"], check=True)

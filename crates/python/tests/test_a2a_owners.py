@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from a2a.server.agent_execution import SimpleRequestContextBuilder
+from a2a.server.context import ServerCallContext
 from a2a.server.id_generator import IDGenerator
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import (
@@ -17,9 +18,11 @@ from a2a.server.tasks import (
 from a2a.types import (
     GetTaskRequest,
     ListTasksRequest,
+    Task,
     TaskState,
 )
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
+from stopping_support import prune
 from test_a2a_support import (
     Lax,
     both_ways,
@@ -268,3 +271,29 @@ async def test_a_versioned_store_keeps_its_kind(homes, serve):
     await send(server.client(True))
     assert (await server.client().list_tasks(ListTasksRequest())).total_size == 1
     assert states(homes["researcher"]) == ["accepted"]
+
+
+async def test_a_task_stays_its_callers_when_a_prune_frees_its_id(homes, serve):
+    homes["writer"] = shared = handseal.Home("owner")
+    first = await serve("writer")
+    [done] = await send(first.client())
+    prune("owner")
+    server, wanted = await serve("writer", first.tasks), GetTaskRequest(id=done.task.id)
+    assert (await server.client().get_task(wanted)).artifacts
+    planted = shared.agent("editor").handoff_request("writer", "x", id=done.task.id)
+    shared.agent("writer").handoff_ack(planted, "x")
+    restarted = await serve("writer", first.tasks)
+    with pytest.raises(TaskNotFoundError):
+        await restarted.client(sender="editor").get_task(wanted)
+    await restarted.client().get_task(wanted)
+    assert states(shared) == ["acknowledged"]
+
+
+async def test_a_request_alone_wins_no_task_that_has_no_claim(homes, server):
+    await server.tasks.save(Task(id="0" * 32, context_id="old"), ServerCallContext())
+    planted = homes["editor"].agent("editor").handoff_request("writer", "x", id="0" * 32)
+    server.home.handoff_record(planted.token)
+    with pytest.raises(TaskNotFoundError):
+        await server.client(sender="editor").get_task(GetTaskRequest(id="0" * 32))
+    server.home.agent("writer").handoff_ack(planted, "x")
+    assert (await server.client(sender="editor").get_task(GetTaskRequest(id="0" * 32))).context_id
