@@ -91,6 +91,12 @@ pub enum Error {
     /// An export would be mixed with other files.
     #[error("{} is not empty, and nothing was written", .0.display())]
     NotEmpty(PathBuf),
+    /// An archive would be mixed with other files, or replace a finished one.
+    #[error(
+        "{} is not empty, and nothing was taken out: give a new folder. If this one is an archive, keep it, as it may be the only copy of its records",
+        .0.display()
+    )]
+    ArchiveFolder(PathBuf),
     /// A prune was asked to take out records that are less than a day old.
     #[error(
         "a prune keeps at least the last 24 hours, and nothing was taken out: give a time up to {0}"

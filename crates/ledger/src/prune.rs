@@ -66,7 +66,8 @@ impl Evidence {
             return Err(Error::WitnessBehind { name: behind.name, cosigned, records });
         }
         let open = |folder| {
-            Archive::open(folder, &*ledger.store)?.ok_or_else(|| Error::NotEmpty(folder.into()))
+            Archive::open(folder, &*ledger.store)?
+                .ok_or_else(|| Error::ArchiveFolder(folder.into()))
         };
         let mut copy = archive.map(open).transpose()?;
         copy.iter_mut().try_for_each(|copy| copy.copy(&*log, plan.records.end))?;

@@ -83,9 +83,14 @@ impl Archive {
         let mut lines = log.read(0);
         for line in copy.read(0) {
             let line = line?;
+            // If the log has only carried a record over, the prune that archived it was finished.
+            let is_same = |live: LogLine| {
+                live.bytes == line.bytes
+                    && log.own().contains(&live.cursor) == copy.own().contains(&line.cursor)
+            };
             if line.cursor >= copy.own().end {
                 break;
-            } else if lines.next().transpose()?.is_none_or(|live| live.bytes != line.bytes) {
+            } else if !lines.next().transpose()?.is_some_and(is_same) {
                 return Ok(None);
             }
         }
