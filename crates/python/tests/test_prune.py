@@ -12,14 +12,14 @@ OLD = """
 import handseal
 home = handseal.Home.init("state", agents=["researcher", "writer"])
 home.check(home.agent("researcher").sign(to="writer", message="hello"))
-print(handseal.Home.open("state").owners_list()[0].public_key)
+print(home.owners_list()[0].public_key)
 """
 
 
 def test_an_archive_verifies_with_the_log_and_with_an_export():
     made = ["faketime", "10 days ago", sys.executable, "-c", OLD]
     owner = subprocess.run(made, capture_output=True, text=True, check=True).stdout.strip()
-    home = handseal.Home.open("state")
+    home = handseal.Home("state")
     for wrong in [{}, {"archive": "old", "discard": True}]:
         with pytest.raises(handseal.Error, match="either"):
             home.prune("2d", **wrong)
@@ -30,7 +30,7 @@ def test_an_archive_verifies_with_the_log_and_with_an_export():
         home.verify(archive="old"),
         handseal.verify("live", owner=owner, archive=["old"]),
     ]
-    assert [(it.ok, it["messages"]["messages_valid"]) for it in reports] == [
+    assert [(bool(it), it["messages"]["messages_valid"]) for it in reports] == [
         (True, 0),
         (True, 1),
         (True, 1),
