@@ -41,12 +41,12 @@ pub enum Error {
         None => "tool mismatch: the request calls no tool".into(),
     })]
     Tool(Option<String>),
-    /// The request is from a time that was pruned from the log, so it may have been run before.
+    /// The step is from a time that was pruned from the log, and its handoff was not carried over.
     #[error(
-        "stale: the request is dated {date}, and the log is pruned up to {until}, so it may have been run before: open a new handoff"
+        "stale: the step is dated {date}, and the log is pruned up to {until}, so its task may have run before: open a new handoff"
     )]
     Stale {
-        /// The request's date.
+        /// The step's date.
         date: Timestamp,
         /// The time up to which the log is pruned.
         until: Timestamp,

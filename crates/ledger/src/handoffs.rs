@@ -169,6 +169,9 @@ impl Handoffs {
             }
             // First, so that only a registered agent can cause an alert.
             self.verify(record, writer)?;
+            if so_far.is_none() {
+                check_not_stale(body, writer)?;
+            }
             let admitted = Handoff::admits(body, so_far.as_ref(), parent.as_ref());
             let admitted = admitted.and(if nonce_is_used { Err(Violation::Nonce) } else { Ok(()) });
             alert_on(
@@ -345,10 +348,7 @@ impl Handoffs {
         self.verify(&record, writer)?;
         let body @ Body { author: from, counterparty: to, .. } = record.body();
         if body.step.kind() == Kind::Request {
-            let pruned = writer.pruned();
-            if pruned.bars(body.time, writer.now()) {
-                return Err(Refusal::Stale { date: body.time, until: pruned.before }.into());
-            }
+            check_not_stale(body, writer)?;
             let settings = self.0.ledger.source.settings();
             writer.record_rules(&settings)?;
             let tool = body.step.tool().map(ToolName::as_str);
@@ -382,6 +382,16 @@ fn check_words(body: &Body) -> Result<(), Refusal> {
         None => Ok(()),
     };
     checked.map_err(|fault| Refusal::Malformed(fault.to_string()))
+}
+
+/// For a step of a handoff that the log lacks: a prune may have taken that out.
+fn check_not_stale(body: &Body, writer: &Writer<'_>) -> Result<(), Refusal> {
+    let pruned = writer.pruned();
+    if pruned.bars(body.time, writer.now()) {
+        Err(Refusal::Stale { date: body.time, until: pruned.before })
+    } else {
+        Ok(())
+    }
 }
 
 /// A prune does not carry a finished handoff over, so an accept that came now would be left alone.

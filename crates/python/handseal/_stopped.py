@@ -9,8 +9,8 @@ from ._home import Home
 from ._records import Record
 from ._summaries import HandoffDetails
 
-UNRECORDABLE = ("key_retired", "parent_violation")
-"""Why a request that a restore has lost cannot be logged again, though its signature holds."""
+UNRECORDABLE = ("key_retired", "parent_violation", "stale")
+"""Why a step that a restore or a prune took cannot be logged again, though its signature holds."""
 
 _CODES = ("out_of_order", "key_revoked", "no-handoff", *UNRECORDABLE)
 
@@ -56,7 +56,7 @@ def check_open(agent: Agent, id: str) -> None:
 def find(home: Home, id: str) -> HandoffDetails:
     if handoff := look_up(home, id):
         return handoff
-    cause = "it was restored from an older back-up, or the work began with another log"
+    cause = "it was pruned, or restored from an older back-up, or the work began with another log"
     raise Refused(f"the log lacks the handoff {id}: {cause}", "no-handoff")
 
 

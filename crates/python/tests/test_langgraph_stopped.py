@@ -3,7 +3,7 @@
 import pytest
 import test_langgraph_support as support
 from langgraph.types import Command, interrupt
-from stopping_support import STOPS, back_up, stop
+from stopping_support import STOPS, back_up, prune, stop
 from test_langgraph_support import THREAD, build, diamond, guarded, handoffs, refused, tamper
 
 import handseal
@@ -127,6 +127,38 @@ def test_a_lost_request_under_a_revoked_key_vouches_for_nothing(home, command):
     command("keys", "revoke", "researcher")
     with refused("key_revoked", "Start a new thread"):
         graph.update_state(THREAD, {})
+
+
+@pytest.mark.parametrize("given", [None, Command(update={"notes": "Waves"})])
+def test_a_thread_goes_on_after_a_prune_has_taken_a_branch_that_had_ended(home, given):
+    ran = []
+    graph = guarded(home, diamond(join=False, editor=ran.append), ["editor"], editor="human")
+    graph.invoke({}, THREAD)
+    prune()
+    assert "scout" not in [each["to"] for each in home.handoff_list()]
+    graph.invoke(given, THREAD)
+    assert len(ran) == 1 and not open_ones(home)
+
+
+def test_a_prune_lets_no_change_to_an_ended_branch_pass(home):
+    graph = guarded(home, diamond(join=False, editor=support.never), ["editor"])
+    graph.invoke({}, THREAD)
+    prune()
+    tamper(graph, found=["Passwords"])
+    with refused("payload_mismatch"):
+        graph.invoke(None, THREAD)
+
+
+def test_a_cancelled_thread_stays_stopped_after_a_prune_until_an_edit_reopens_it(home, command):
+    graph = paused(home, paid := [], editor="human")
+    stop("cancel", home, command)
+    prune()
+    with refused("stale", "editor=AGENT"):
+        graph.invoke(YES, THREAD)
+    assert not paid
+    graph.update_state(THREAD, {})
+    graph.invoke(YES, THREAD)
+    assert paid == ["yes"]
 
 
 def test_an_entry_node_does_not_resume_without_a_key(home, run, command):

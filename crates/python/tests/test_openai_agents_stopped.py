@@ -15,7 +15,7 @@ from openai_agents_support import (
     tool_user,
     warnings,
 )
-from stopping_support import STOPS, back_up, stop, stuck_log
+from stopping_support import STOPS, back_up, prune, stop, stuck_log
 from test_openai_agents_paused import approved, restored
 
 import handseal
@@ -93,6 +93,15 @@ def test_a_run_that_a_restore_has_lost_says_so(home, run, command):
     problem = refusal("no-handoff", run, first, state)
     assert "restored" in problem and 'mode="warn"' in problem and not paid
     assert run(first, state, signing={"mode": "warn"}).final_output == "Paid"
+
+
+def test_after_a_prune_a_paused_run_goes_on_and_one_that_has_ended_does_not(home, run):
+    state = approved(run(first := researcher(paying(paid := []))).to_state())
+    copy = approved(restored(first, state))
+    prune()
+    assert run(first, state).final_output == "Paid"
+    prune(days=9)
+    assert "pruned" in refusal("no-handoff", run, first, copy) and paid == [True]
 
 
 def test_a_run_does_nothing_while_the_log_is_stuck(home):

@@ -113,12 +113,29 @@ fn a_folder_in_use_is_never_written_to() {
     site.wait(2 * DAY);
     for folder in [archive, site.path("export"), site.path("notes"), site.path("chain")] {
         let refused = home.prune(yesterday(&site), Some(&folder));
-        assert!(matches!(refused, Err(Error::Ledger(LedgerError::NotEmpty(_)))), "{refused:?}");
+        assert!(
+            matches!(refused, Err(Error::Ledger(LedgerError::ArchiveFolder(_)))),
+            "{refused:?}"
+        );
     }
     let taken = handseal::store::Archive::open(&site.path("taken"), home.store()).unwrap();
     let refused = home.prune(yesterday(&site), Some(&site.path("taken"))).unwrap_err();
     assert!(taken.is_some() && refused.to_string().contains("another prune"), "{refused}");
     assert_verifies_as_one(&site, &home, &[&site.path("archive")]);
+}
+
+#[test]
+fn an_archive_whose_records_were_all_carried_over_is_not_replaced() {
+    let (site, home) = Site::new();
+    home.claim("job", "first").unwrap();
+    site.wait(2 * DAY);
+    let archive = site.path("archive");
+    let Pruned { records, carried, .. } = home.prune(yesterday(&site), Some(&archive)).unwrap();
+    assert_eq!(records, carried);
+    site.wait(2 * DAY);
+    let refused = home.prune(yesterday(&site), Some(&archive));
+    assert!(matches!(refused, Err(Error::Ledger(LedgerError::ArchiveFolder(_)))), "{refused:?}");
+    assert_verifies_as_one(&site, &home, &[&archive]);
 }
 
 #[test]
@@ -168,10 +185,11 @@ fn a_finished_task_cannot_run_again_and_its_id_is_free() {
     let (site, home) = Site::new();
     let [main, ops, _] = agents(&home);
     let token = main.request_with(&opening("job", "ops")).unwrap().token();
-    ops.ack("job", TASK).unwrap().result("done").unwrap();
+    let result = ops.ack("job", TASK).unwrap().result("done").unwrap();
     let archive = prune(&site, &home, "archive");
     for home in [&home, &forget_caches(&site)] {
         assert_eq!(code(home.agent("ops").unwrap().ack(&token, TASK)), "stale");
+        assert_eq!(code(home.record(&result)), "stale");
     }
     finish(&home, "job");
     assert_verifies_as_one(&site, &home, &[&archive]);

@@ -128,9 +128,18 @@ class Transfers:
         self.turns: dict[str, SignedTurn] = stored[TURNS]
         self.sends: list[Send] = stored.get(TASKS, [])
         self.encoder = Encoder(stored[SALT])
-        self.record: Callable[[str], Record] = plan.home.handoff_record
+        self.record: Callable[[str], Record] = self._record
         """Checks a token, and gives its record."""
         self._explains: bool | None = None
+
+    def _record(self, token: str) -> Record:
+        try:
+            return self.plan.home.handoff_record(token)
+        except Refused as refusal:
+            # A prune takes a branch that has ended. Its signature was checked before its date.
+            if refusal.code != "stale":
+                raise
+            return Record.claimed_by(token)
 
     def add_salt(self) -> Writes:
         """Only for a signer that no other signs beside."""
