@@ -55,13 +55,15 @@ impl Checkpoint {
         })
     }
 
-    /// Reads a checkpoint. The line endings of a copy, and blank lines around it, do not count.
+    /// Reads a checkpoint. The line endings of a copy, its indent, and blank lines around it do not count.
     pub fn parse(copy: &str) -> Result<Self, InvalidCheckpoint> {
         let invalid = InvalidCheckpoint;
         if copy.len() > MAX_BYTES {
             return Err(invalid("it is over the limit of 64 KiB"));
         }
-        let note = handseal_core::text::trim(copy).replace("\r\n", "\n");
+        let lines =
+            handseal_core::text::trim(copy).lines().map(|line| line.trim_matches([' ', '\t']));
+        let note = Vec::from_iter(lines).join("\n");
         let (text, signature_lines) =
             note.rsplit_once("\n\n").ok_or(invalid("it has no signature"))?;
         let mut lines = text.split('\n');

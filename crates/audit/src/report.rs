@@ -65,6 +65,14 @@ impl Report {
         self.evidence.as_ref().is_some_and(|evidence| evidence.owners.is_empty())
     }
 
+    /// How many records were read, leaving out those that were pruned or only carried over.
+    pub fn own_records(&self) -> u64 {
+        let records = self.integrity.records;
+        let own =
+            |evidence: &Evidence| evidence.end.unwrap_or(records).saturating_sub(evidence.start);
+        self.evidence.as_ref().map_or(records, own)
+    }
+
     /// The findings of all passes.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         let Self { integrity, completeness, handoffs, messages, .. } = self;

@@ -12,17 +12,23 @@ use jiff::{
 
 use crate::Error;
 
-/// Reads a time that has passed: a span such as `1h` or `2 days ago` counts back from now.
+/// Reads a time that has passed: a span such as `1h`, `6mo` or `2 days ago` counts back from now.
 ///
 /// A day is a date, `today`, `yesterday` or `tomorrow`. A time of day may follow, and then `UTC`, an
 /// offset or a zone such as `Asia/Tokyo`; without one it is local. A local time that a change of the
 /// clocks skips or repeats is an error.
 pub fn parse(typed: &str) -> Result<Timestamp, Error> {
     let span = typed.trim().to_ascii_lowercase();
-    match parse_duration(span.trim_start_matches('-').trim_end_matches(" ago")) {
-        Some(span) => Ok(SystemClock.now().before(span)),
-        None => moment(typed),
-    }
+    let span = span.trim_start_matches('-').trim_end_matches(" ago");
+    let past = parse_duration(span).map(|span| SystemClock.now().before(span));
+    past.or_else(|| by_calendar(span)).map_or_else(|| moment(typed), Ok)
+}
+
+/// So many months or years ago, which have no fixed length.
+fn by_calendar(span: &str) -> Option<Timestamp> {
+    let now = jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC);
+    let then = now.checked_sub(span.parse::<jiff::Span>().ok()?).ok()?;
+    then.timestamp().as_millisecond().try_into().ok().map(Timestamp)
 }
 
 /// Reads a span from now such as `10m`, or a time as [`parse`] does.

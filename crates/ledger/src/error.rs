@@ -93,10 +93,16 @@ pub enum Error {
     NotEmpty(PathBuf),
     /// An archive would be mixed with other files, or replace a finished one.
     #[error(
-        "{} is not empty, and nothing was taken out: give a new folder. If this one is an archive, keep it, as it may be the only copy of its records",
+        "{} is not empty, and nothing was taken out: give a new folder. If this one is an archive, keep it, as it may be the only copy of its records: a prune that was interrupted after its cut is complete",
         .0.display()
     )]
     ArchiveFolder(PathBuf),
+    /// An archive that was just written does not read back.
+    #[error(
+        "{} does not hold what was just written there, and nothing was taken out: the log is sound, so check that folder's disk and prune again",
+        .0.display()
+    )]
+    ArchiveLost(PathBuf),
     /// A prune was asked to take out records that are less than a day old.
     #[error(
         "a prune keeps at least the last 24 hours, and nothing was taken out: give a time up to {0}"
@@ -141,7 +147,7 @@ pub enum Error {
     Handoff(#[from] handseal_handoff::Error),
     /// The log has no handoff with this id.
     #[error(
-        "there is no handoff {0} here: check the id. If it began in another home, give its token; if it is in a gateway's log, give --gateway, or in a program use the agent's `through`"
+        "there is no handoff {0} here: check the id. If it was finished before a prune, it is in the archive. If it began in another home, give its token; if it is in a gateway's log, give --gateway, or in a program use the agent's `through`"
     )]
     NoHandoff(handseal_handoff::HandoffId),
     /// The log does not reach to this record.
@@ -156,7 +162,7 @@ pub enum Error {
     },
     /// The log had this record, and was pruned since.
     #[error(
-        "record {0} was pruned from this log: `handseal audit tail --log DIR` reads it from its archive"
+        "record {0} was pruned from this log: `handseal audit tail --log DIR` reads it from its archive, unless it was discarded"
     )]
     RecordPruned(u64),
     /// The log that was being read in order no longer has this record as it was.

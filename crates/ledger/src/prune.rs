@@ -84,7 +84,11 @@ impl Evidence {
         let checkpoint = self.cosigned(checkpoint);
         if let Some((copy, folder)) = copy.as_ref().zip(archive) {
             copy.finish(&later, &checkpoint)?;
-            LogSummary::default().caught_up(&*FileStore::exported(folder).snapshot()?, &key)?;
+            let read =
+                LogSummary::default().caught_up(&*FileStore::exported(folder).snapshot()?, &key);
+            if !read.is_ok_and(|read| read.tree.root() == checkpoint.root()) {
+                return Err(Error::ArchiveLost(folder.into()));
+            }
         }
 
         let first = plan.end.lines_after(&*log)?.and_then(|mut rest| rest.next());

@@ -57,6 +57,13 @@ impl Tail {
         Self { source, matcher: Matcher::new(filter), seen: None, resumed_at: None }
     }
 
+    /// If earlier records were pruned, the number and the time of the first that it can show.
+    pub fn start(&self) -> Result<Option<(u64, Timestamp)>, Error> {
+        let view = self.source.view()?;
+        let first = view.read(0).next().transpose()?.filter(|_| view.own.start > 0);
+        Ok(first.and_then(|line| Record::parse(&line.bytes).ok().map(|it| (it.seq, it.time))))
+    }
+
     /// The last `count` matching lines, oldest first.
     pub fn last(&mut self, count: usize) -> Result<Vec<LogLine>, Error> {
         if self.matcher.filter().run.is_some() {

@@ -202,9 +202,7 @@ impl<'a> Page<'a> {
     /// How many records were read, leaving out those that were pruned or only carried over.
     fn extent(&self) -> String {
         let records = self.report.integrity.records;
-        let own =
-            |evidence: &Evidence| evidence.end.unwrap_or(records).saturating_sub(evidence.start);
-        match self.report.evidence.as_ref().map_or(records, own) {
+        match self.report.own_records() {
             all if all == records => counted(&all, "record"),
             own => format!("{} of the log's {}", Count::of(&own), counted(&records, "record")),
         }

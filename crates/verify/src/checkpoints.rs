@@ -135,7 +135,7 @@ impl Checkpoints {
         let beyond = records - covered.unwrap_or(0);
         match (covered, chain_key) {
             (None, _) if !findings.is_empty() => {}
-            (None, false) => findings.push(Finding::fail("checkpoint_missing", 0, "there is no checkpoint, and without the chain key nothing else vouches for these records")),
+            (None, false) => findings.push(Finding::fail("checkpoint_missing", 0, "there is no file named `checkpoint`, and without the chain key nothing else vouches for these records")),
             (None, true) => notes.push("There is no checkpoint, so a missing tail cannot be ruled out.".into()),
             (Some(size), false) if beyond > 0 => {
                 findings.push(Finding::warn("beyond_checkpoint", size, format_args!("{beyond} records lie beyond the checkpoint, and were not verified")));

@@ -39,7 +39,7 @@ impl Cuts {
 
     pub(crate) fn finish(mut self) -> Vec<Finding> {
         self.findings.extend(self.unsigned.iter().map(|shape| {
-            let what = "the log has no record of the prune that would have left the part that starts here, so records may have been hidden";
+            let what = "the log has no record of the prune that would have left the part that starts here, so records may have been hidden. An archive that verifies alone may instead be from before a restore of the log";
             Finding::fail("gap_unsigned", shape.start, what)
         }));
         self.findings

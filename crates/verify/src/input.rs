@@ -63,6 +63,9 @@ impl Verifier<'_> {
                 (None, None, _) => return unreadable(Unreadable::NotEvidence),
                 _ => logs.push(&**log),
             }
+            if let Some(cause) = Unreadable::archive(&**log) {
+                return unreadable(cause);
+            }
             let note = |name| format!("{name} is no part of the log, and was not read.");
             notes.extend(unread.iter().map(note));
         }

@@ -40,11 +40,17 @@ impl<'a> Parts<'a> {
             Vec::from_iter(parts.extract_if(.., |part| part.first_line != name).map(foreign));
         let mut first = 0;
         for (at, pair) in parts.windows(2).enumerate() {
-            let (Shape { start, end, .. }, next) = (pair[0].shape, pair[1].shape.start);
+            let (end, next) = (pair[0].shape.end, pair[1].shape.start);
             match end.filter(|end| *end <= next) {
                 None => {
+                    let [one, other] = [&pair[0], &pair[1]].map(|part| match part.shape {
+                        Shape { start, end: Some(end), .. } => {
+                            format!("the archive of records {start} to {}", end.saturating_sub(1))
+                        }
+                        Shape { start, .. } => format!("the log from record {start} on"),
+                    });
                     return Err(StoreError::new(format!(
-                        "the part that starts at record {start} overlaps the one that starts at {next}: give each archive once, and one log or export at most. An interrupted prune can leave an archive that is not needed"
+                        "{one} overlaps {other}, so they are not one log: verify each alone, which shows its records. Keep both, since after a restore each may hold records that the other lacks"
                     )));
                 }
                 Some(end) if end < next => {
@@ -91,7 +97,7 @@ impl<'a> Parts<'a> {
         }
         if end != u64::MAX {
             notes.push(format!(
-                "It is an archive, which ends with record {}{}. Whatever was open then goes on in the next part of the log, which was not given.",
+                "It is an archive, which ends with record {}{}. Whatever was open then goes on in the next part of the log, which was not given. A key that was revoked after the prune shows only there.",
                 end.saturating_sub(1), time(self.last().log.read_back().next())
             ));
         }

@@ -62,7 +62,11 @@ impl Verifier<'_> {
                 return Err(Unreadable::NotHandoff);
             }
             Ok(proof) => judge(&proof, &self.options.for_proof(&proof), &mut self.observers),
-            Err(_) if !text.contains(FORMAT) && !text.contains("\"hashes\"") => {
+            // A log's file can hold hashes too.
+            Err(_)
+                if !text.contains(FORMAT) && !text.contains("\"hashes\"")
+                    || Unreadable::is_log_file(text) =>
+            {
                 return Err(Unreadable::other_file(text));
             }
             Err(cause) if cause.is_data() => damaged(&text::clip(&cause.to_string(), 200)),

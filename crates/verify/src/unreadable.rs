@@ -1,7 +1,7 @@
 //! Tells evidence that was spoilt on its way from evidence that fails.
 
 use handseal_audit::{
-    Checkpoint, InvalidCheckpoint, Log, Malformed, Record, Report, Severity, numbered,
+    Checkpoint, Gap, InvalidCheckpoint, Log, Malformed, Record, Report, Severity, numbered,
 };
 use handseal_identity::{Bundle, PublicKey};
 
@@ -11,7 +11,7 @@ use handseal_identity::{Bundle, PublicKey};
 pub enum Unreadable {
     /// The text was never a proof.
     #[error(
-        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed. Unpack an archive, and give the folder that holds the file `checkpoint`"
+        "it is neither a folder that `handseal export` wrote nor a file that `handseal prove` printed. Give each folder that itself holds a file `checkpoint`, and unpack a zip or tar file first"
     )]
     NotEvidence,
     /// The file is this other thing, which is often mistaken for evidence.
@@ -21,7 +21,7 @@ pub enum Unreadable {
     Mistaken(&'static str),
     /// It was given with evidence that it cannot be verified with.
     #[error(
-        "it does not go with the rest: only two proofs are compared, and a folder is verified apart from any proof"
+        "it does not go with the rest: give only folders of one log, or only one or two proofs"
     )]
     Mixed,
     /// An export has no file with a name that `export` gives, but has this one.
@@ -43,12 +43,20 @@ pub enum Unreadable {
     /// An export's file was saved again as text.
     #[error("at record {0}, {1}")]
     Line(u64, Malformed),
+    /// So was an archive's last file.
+    #[error("in its `.later` file, {}", Malformed::Converted)]
+    Later,
     /// An export's checkpoint does not parse.
     #[error("its file `checkpoint`: {0}")]
     Checkpoint(InvalidCheckpoint),
 }
 
 impl Unreadable {
+    pub(crate) fn is_log_file(text: &str) -> bool {
+        let first_line = text.lines().next().unwrap_or_default().as_bytes();
+        Record::parse(first_line).is_ok() || Gap::parse(first_line).is_some()
+    }
+
     /// Says what a file is that was never a proof.
     pub(crate) fn other_file(text: &str) -> Self {
         // A byte that is not UTF-8, as gzip's second is, has been replaced.
@@ -57,7 +65,7 @@ impl Unreadable {
         let first_line = text.lines().next().unwrap_or_default();
         Self::Mistaken(if is_packed {
             "a zip or tar file. Unpack it, and give the folder that holds the file `checkpoint`"
-        } else if Record::parse(first_line.as_bytes()).is_ok() {
+        } else if Self::is_log_file(text) {
             "one file of a log. Give the whole folder that holds the file `checkpoint`"
         } else if Checkpoint::parse(text).is_ok() {
             "a checkpoint, which holds no records. Give it as a checkpoint, along with an export"
@@ -70,6 +78,14 @@ impl Unreadable {
         } else {
             return Self::NotEvidence;
         })
+    }
+
+    /// What a copy did to the first line of an archive's last file, which says where the archive ends.
+    pub(crate) fn archive(log: &dyn Log) -> Option<Self> {
+        let line = Some(log.own().end)
+            .filter(|end| *end != u64::MAX)
+            .and_then(|end| log.read(end).next()?.ok())?;
+        matches!(Record::parse(&line.bytes), Err(Malformed::Converted)).then_some(Self::Later)
     }
 
     /// What a copy did to an export, if that is the first failure in its `report`.

@@ -81,7 +81,10 @@ impl<'a> Verifier<'a> {
     /// checkpoints, and the name in its vkey, which may be given whole.
     pub fn origin(mut self, origin: &str) -> Self {
         let name = origin.split_once('+').map_or(origin, |(name, _)| name);
-        self.options.origins.push(handseal_core::text::trim(name).into());
+        // As people paste it: in quotes, at the end of a sentence, or only its digits.
+        let digits = name.split(|c: char| !c.is_ascii_hexdigit()).find(|run| run.len() == 32);
+        let whole = digits.map(|digits| format!("handseal/{}", digits.to_ascii_lowercase()));
+        self.options.origins.push(whole.unwrap_or_else(|| handseal_core::text::trim(name).into()));
         self
     }
 

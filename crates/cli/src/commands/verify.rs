@@ -59,7 +59,10 @@ impl Verify {
             Pass {
                 name: "integrity",
                 findings: &integrity.issues,
-                counts: format!("{} records", integrity.records),
+                counts: match report.own_records() {
+                    all if all == integrity.records => format!("{all} records"),
+                    own => format!("{own} of the log's {} records", integrity.records),
+                },
             },
             Pass {
                 name: "completeness",

@@ -63,3 +63,38 @@ fn it_must_be_told_where_the_records_go_and_leaves_a_day() {
     site.run("prune --before 24h --discard").exits(0).prints("Discarded 7 records");
     site.run("verify").exits(0).prints("0 of 0 valid");
 }
+
+#[test]
+fn what_is_pruned_is_never_answered_with_silence() {
+    let (site, owner) = month();
+    site.run("prune --before 6mo --discard").exits(0).prints("nothing was changed");
+    site.run("prune --before 25d --archive a").exits(0);
+    site.run("export live").exits(0);
+    for question in ["--since 1y --until 26d", "--until 26d", "--since 40d --log live"] {
+        site.run(&format!("audit tail {question}")).exits(0).warns("starts at record 5");
+    }
+    assert!(site.run("audit tail --since 15d").exits(0).err.is_empty());
+    site.run("audit tail --after -1").exits(1).warns("starts at record 5");
+    site.run(&format!("verify --owner {owner} a")).exits(0).prints("5 of the log's 9 records");
+    site.run("prune --before 15d --archive a").exits(3).warns("keep it");
+}
+
+#[test]
+fn a_slip_in_copying_an_archive_is_named_as_that() {
+    let (site, owner) = month();
+    site.run("prune --before 25d --archive a").exits(0);
+    site.run("export live").exits(0);
+    let kept = site.run("checkpoint").exits(0).out;
+    site.write("kept", &String::from_iter(kept.lines().map(|line| format!("    {line} \n"))));
+    let origin = kept.lines().next().unwrap().to_uppercase();
+    site.run(&format!("verify --owner {owner} a live --checkpoint kept --origin \"{origin}\"."))
+        .exits(0);
+
+    let later =
+        handseal_fs::list(&site.path("a"), "later").unwrap().remove(0).display().to_string();
+    site.run(&format!("verify --owner {owner} {later}")).exits(3).warns("one file of a log");
+    site.write(&later, &site.read(&later).replace('\n', "\r\n"));
+    for parts in ["a", "a live"] {
+        site.run(&format!("verify --owner {owner} {parts}")).exits(3).warns("CRLF");
+    }
+}

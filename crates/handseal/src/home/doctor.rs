@@ -285,8 +285,7 @@ impl Home {
     }
 
     fn examine_witnesses(&self, found: &mut Found) {
-        const ASK: &str =
-            "run `handseal checkpoint`, which asks it again; `serve` does so each minute";
+        const ASK: &str = "run `handseal checkpoint`, which asks it again; `serve` does so each minute. If it never recovers, run `handseal witnesses remove`";
         // A log that cannot be read is a finding of its own.
         for witness in self.witnesses().unwrap_or_default() {
             let Witness { name, added_at, cosigned_at, behind, problem, .. } = witness;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use handseal::{Clock, Home, ManualClock, SystemClock, Timestamp};
-use handseal_fs::faults::watch;
+use handseal_fs::faults::{DiskOp, watch};
 
 use crate::support::*;
 
@@ -94,4 +94,22 @@ fn a_prune_that_can_write_no_more_loses_nothing() {
         calls.load(SeqCst)
     };
     side_by_side(Vec::from_iter(0..stop_at(usize::MAX)), |last| assert!(stop_at(last) > last));
+}
+
+#[test]
+fn an_archive_that_vanishes_takes_nothing_out_and_the_log_is_not_blamed() {
+    let (site, before) = stage();
+    let (archive, root) = (site.path("second"), site.root().to_owned());
+    let _watching = watch(site.root(), move |call| {
+        if matches!(call, DiskOp::Make(path) if path.ends_with("second/checkpoint")) {
+            handseal_fs::list(&root.join("second"), "jsonl")
+                .unwrap()
+                .iter()
+                .try_for_each(std::fs::remove_file)?;
+        }
+        Ok(())
+    });
+    let refused = site.open().prune(before, Some(&archive)).unwrap_err().to_string();
+    assert!(refused.contains("the log is sound"), "{refused}");
+    assert_eq!(site.open().verify().unwrap().messages.messages_valid, MESSAGES * 2 / 3);
 }

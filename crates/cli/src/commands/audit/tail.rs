@@ -114,6 +114,17 @@ impl Tail {
                 (home.tail(filter), Source::Home(home))
             }
         };
+        // An empty answer must not pass for "nothing happened then".
+        if let Some((seq, time)) = tail.start()?
+            && match after {
+                Some(after) => u64::try_from(after.saturating_add(1)).is_ok_and(|next| next < seq),
+                None => (is_whole || until.is_some()) && since < Some(time),
+            }
+        {
+            output::remark(format_args!(
+                "This starts at record {seq}, of {time}. Earlier ones were pruned: for those, give --log and their archive."
+            ));
+        }
         let out = BufWriter::new(io::stdout().lock());
         let mut printer = Printer { out, json: json || with_codes, with_codes, source: &source };
         let mut print = |line: &LogLine| printer.print(line);
@@ -235,7 +246,7 @@ fn describe(record: &Record<'_>, is_signed: impl Fn() -> bool) -> String {
     } else if let Ok(step) = record.detail::<handseal::handoff::Record>()
         && let Some(tool) = step.body().step.tool()
     {
-        format!("{}  tool {:?}", step.id(), tool.as_str())
+        format!("{}  tool {}", step.id(), handseal_core::text::quoted(tool.as_str()))
     } else if let Some(session) = &record.session_id {
         format!("session {session} #{}", record.session_seq.unwrap_or_default())
     } else if let Ok(About { interaction_id, message }) = record.detail() {
