@@ -37,6 +37,11 @@ impl Cuts {
         self.unsigned.retain(|shape| *shape != cut.log && Some(*shape) != cut.archive);
     }
 
+    /// Whether a gap is not the keeper's, once the whole log has been read.
+    pub(crate) fn hide_records(&self) -> bool {
+        !self.unsigned.is_empty() || self.findings.iter().any(|it| it.issue == "gap_unsigned")
+    }
+
     pub(crate) fn finish(mut self) -> Vec<Finding> {
         self.findings.extend(self.unsigned.iter().map(|shape| {
             let what = "the log has no record of the prune that would have left the part that starts here, so records may have been hidden";

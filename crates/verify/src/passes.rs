@@ -296,6 +296,10 @@ impl Passes {
 
     /// The records that nothing vouches for, which only the end of the log can tell.
     fn unvouched(&self, options: &VerifyOptions) -> RecordSet {
+        // The checkpoint still holds over such a gap, and a revocation of any key may be in it.
+        if self.cuts.hide_records() {
+            return std::iter::once(0..self.chain.records()).collect();
+        }
         let damaged = options.chain_key.is_some().then(|| self.chain.broken().collect());
         let found = self.checkpoints.unvouched(&self.keys.log_keys(options), damaged);
         let unwitnessed = self.witnesses.unvouched(options, self.chain.records());

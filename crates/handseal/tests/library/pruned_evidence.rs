@@ -122,7 +122,11 @@ fn a_changed_byte_among_the_gaps_fails() {
 fn nobody_hides_a_record_in_a_gap_of_their_own() {
     let (site, _, [_, _, export]) = parts();
     write_lines(&only(&export, "carried"), &carried_without(&export, "revoked"));
-    assert_eq!(issues(&verify(&[&export])), ["gap_unsigned"]);
+    let assert_hidden = |report: handseal::Report| {
+        assert_eq!(issues(&report), ["gap_unsigned"]);
+        assert!((0..report.integrity.records).all(|record| !report.vouches_for(record)));
+    };
+    assert_hidden(verify(&[&export]));
 
     let (other, home) = Site::new();
     home.revoke_key(&id("qa"), None, None).unwrap();
@@ -134,7 +138,7 @@ fn nobody_hides_a_record_in_a_gap_of_their_own() {
         if bytes.contains("revoked") { excerpt.leave_out(at, &line) } else { excerpt.keep(line) }
     }
     write_lines(&only(&site.path("whole"), "jsonl"), &excerpt.finish());
-    assert_eq!(issues(&verify(&[&site.path("whole")])), ["gap_unsigned"]);
+    assert_hidden(verify(&[&site.path("whole")]));
 }
 
 #[test]
