@@ -1,6 +1,6 @@
 //! Holds two proofs of one handoff against each other.
 
-use handseal_audit::{Finding, IntegrityPass, Report};
+use handseal_audit::{Existed, Finding, IntegrityPass, Report, Timeline};
 use handseal_core::text::quoted;
 use handseal_handoff::{Kind, Record, Step, Terms};
 
@@ -35,6 +35,9 @@ pub(crate) fn compare(first: Judged, second: Judged) -> Report {
     if let (Some(both), Some(other)) = (&mut both.evidence, &second.report.evidence) {
         both.unvouched = both.unvouched.ranges().chain(other.unvouched.ranges()).collect();
     }
+    if let Some(both) = &mut both.witnesses {
+        both.times = times_of_both([&first, &second]);
+    }
     let (mut records, mut integrity, mut are_valid) = (0, Vec::new(), true);
     for (name, Judged { report, .. }) in [("first", first), ("second", second)] {
         let named = |mut finding: Finding| {
@@ -62,6 +65,17 @@ pub(crate) fn compare(first: Judged, second: Judged) -> Report {
         Err(finding) => both.handoffs.issues.push(finding),
     }
     both
+}
+
+/// A record's number does not say which log it is in, so only the later time holds for all. The notes
+/// have each record's own.
+fn times_of_both(proofs: [&Judged; 2]) -> Timeline {
+    let last = |proof: &Judged| proof.report.witnesses.as_ref()?.times.steps().last().copied();
+    let mut times = Timeline::default();
+    if let [Some(one), Some(other)] = proofs.map(last) {
+        times.insert(Existed { records: one.records.max(other.records), by: one.by.max(other.by) });
+    }
+    times
 }
 
 fn agreement(first: &Judged, second: &Judged) -> Result<String, Finding> {

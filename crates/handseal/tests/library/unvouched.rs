@@ -1,9 +1,11 @@
 //! Which records the evidence vouches for, and that no others count as valid.
 
-use handseal::{ChainKey, Home, PayloadSearch, Report, Standing, Verifier, store::Store};
+use handseal::{
+    ChainKey, Clock, Home, PayloadSearch, Quorum, Report, Standing, Verifier, store::Store,
+};
 use serde_json::{Value, json};
 
-use crate::support::{forger::Forger, *};
+use crate::support::{forger::Forger, witness::*, *};
 
 const EXPORTED: &str = "out/0000000000000000.jsonl";
 
@@ -106,6 +108,22 @@ fn a_proof_that_lost_a_step_vouches_for_none() {
     let report = auditor().observe(&mut search).verify_proof(&cut).unwrap();
     assert_eq!(issues(&report)[0], "proof_invalid");
     assert_eq!((sound(&report), search.finish().matches.len()), (json!(["4-5", 0, 0]), 0));
+}
+
+#[test]
+fn one_proofs_cosignature_dates_no_record_of_another() {
+    let (site, home) = Site::new();
+    let _witnesses = Witnesses::of(&home, &site.clock, &["a"]);
+    finish(&home, "job");
+    let prove = || home.prove(&"job".parse().unwrap()).unwrap();
+    let first = prove();
+    site.wait(60);
+    pad(&home, 1);
+    let verifier = Verifier::new([key("owner").public()].into_iter().collect(), site.clock.now())
+        .witnesses(Quorum::new(vec![vkey("a")], None).unwrap());
+    let report = verifier.verify_proofs([&first, &prove()]).unwrap();
+    assert!(report.is_clean(), "{report:?}");
+    assert_eq!(report.witnesses.unwrap().times.existed_by(0), Some(site.clock.now()));
 }
 
 #[test]
