@@ -243,6 +243,11 @@ impl<'a> Page<'a> {
         self.report.evidence.as_ref().is_some_and(|evidence| evidence.owners == [*key])
     }
 
+    /// Whether the keeper could have made up a partner's key, and all that it signed.
+    fn takes_keepers_word(&self) -> bool {
+        self.report.signers.iter().any(|signer| !signer.given)
+    }
+
     fn signers(&self) -> Vec<&Vouched> {
         let mut signers = Vec::from_iter(&self.report.signers);
         signers.sort_by_key(|signer| signer.given);

@@ -141,7 +141,11 @@ impl Verified {
             }
             _ if is_revoked => (Tone::Warn, "Rests on a revoked key"),
             Some(Severity::Warn) => (Tone::Warn, "Has warnings"),
-            None => (Tone::Ok, "Every step is genuine"),
+            None => match records.iter().map(|step| step.tone).max() {
+                Some(Tone::Fail) => (Tone::Fail, "Cannot be relied on"),
+                Some(Tone::Ok) => (Tone::Ok, "Every step is genuine"),
+                _ => (Tone::Warn, "Has warnings"),
+            },
         };
         let mut card = Card::new(tone, format_args!("Handoff {id}"), badge);
         add_findings(&mut card, &findings);

@@ -289,6 +289,14 @@ function inBrowser([name, launch]) {
       assert.deepEqual(summary(await reader.lookUp(`${MESSAGE}`)), [`fail | Record ${MESSAGE} | Cannot be relied on`]);
     });
 
+    test("says where a partner's key is only the keeper's word", async () => {
+      for (const [given, tone] of [[acme, "ok"], [{ owners: acme.owners }, "warn"]]) {
+        await verified(reader, { evidence: [partners("acme.proof")], ...given });
+        assert.equal((await reader.lookUp("job"))[0].tone, tone);
+        assert.equal((await reader.texts(".verdict"))[0].includes("only the keeper's word"), tone === "warn");
+      }
+    });
+
     test("does not show a line that was changed after it was verified", async () => {
       fs.cpSync(path("export"), path(`later-${name}`), { recursive: true });
       await verified(reader, { evidence: [path(`later-${name}`)] });
