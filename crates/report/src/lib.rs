@@ -27,4 +27,4 @@ mod tally;
 mod text;
 
 pub use data::ReportData;
-pub use page::{OPENING, Page, Source, THEME};
+pub use page::{OPENING, Page, Source};

@@ -23,9 +23,6 @@ use crate::{
 /// How every report begins, by which a later one knows that it may replace it.
 pub const OPENING: &str = "<!doctype html>\n<!-- handseal report -->";
 
-/// The page's colours, light and dark, as CSS variables, for a page that is to look the same.
-pub const THEME: &str = include_str!("../templates/theme.css");
-
 const STYLE: &str =
     concat!(include_str!("../templates/theme.css"), include_str!("../templates/style.css"));
 const SCRIPT: &str = include_str!("../templates/filter.js");

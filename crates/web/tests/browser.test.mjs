@@ -244,6 +244,8 @@ function inBrowser([name, launch]) {
 
     test("looks up records and handoffs, and says who signed a file", async () => {
       await verified(reader, { ...cosigned, origin });
+      const ids = await reader.tab.$$eval("[id]", (all) => all.map(({ id }) => id));
+      assert.deepEqual(ids, [...new Set(ids)], "a link in the report would lead to the form");
       const [message] = await reader.lookUp(` ${MESSAGE} `);
       assert.deepEqual(summary([message]), [`ok | Record ${MESSAGE} | Signed by researcher`]);
       assert(message.text.includes(honest[MESSAGE]) && message.text.includes("as witnesses say"));
