@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use handseal_audit::files::{CHECKPOINT, is_log_file};
+use handseal_audit::files::{CHECKPOINT, OWN, is_log_file};
 use handseal_core::text::Printable;
 use serde::Serialize;
 
@@ -45,7 +45,8 @@ pub(crate) fn sort(picked: &[Picked]) -> Vec<Part> {
         }
     }
     for members in logs {
-        if members.len() > 1 && names(&members).contains(CHECKPOINT) {
+        let names = names(&members);
+        if names.contains(CHECKPOINT) && names.into_iter().any(holds_records) {
             parts.push(part(picked, "The chosen files", Some(""), members));
         } else {
             parts.extend(members.into_iter().map(single));
@@ -57,7 +58,14 @@ pub(crate) fn sort(picked: &[Picked]) -> Vec<Part> {
 
 /// The outermost folders that hold a log, or else `top`, of which the verifier will say that it has none.
 fn folders_in(picked: &[Picked], top: &str, members: &[usize]) -> Vec<Part> {
-    let of_logs = members.iter().map(|at| &picked[*at]).filter(|file| belongs_to_log(file.name()));
+    let files = members.iter().map(|at| &picked[*at]);
+    let with_records = files.clone().filter(|file| is_log_file(file.as_ref()));
+    let above_records = BTreeSet::from_iter(with_records.flat_map(|file| outer(file.folder())));
+    // A checkpoint that the reader keeps beside the folders of the evidence is no log of its own.
+    let of_logs = files.filter(|file| match file.name() {
+        CHECKPOINT => !above_records.contains(file.folder()),
+        name => is_log_file(name.as_ref()),
+    });
     let mut folders = BTreeMap::<_, Vec<usize>>::new();
     for folder in BTreeSet::from_iter(of_logs.map(Picked::folder)) {
         if !outer(folder).any(|outer| folders.contains_key(outer)) {
@@ -79,6 +87,11 @@ fn outer(path: &str) -> impl Iterator<Item = &str> {
 
 fn belongs_to_log(name: &str) -> bool {
     name == CHECKPOINT || is_log_file(name.as_ref())
+}
+
+/// Also under another name than its own, which the verifier then points out.
+fn holds_records(name: &str) -> bool {
+    is_log_file(name.as_ref()) || name.rsplit_once('.').is_some_and(|(_, it)| it == OWN)
 }
 
 fn part(picked: &[Picked], name: &str, folder: Option<&str>, members: Vec<usize>) -> Part {
@@ -125,5 +138,12 @@ mod tests {
     #[test]
     fn other_files_stand_alone() {
         assert_eq!(sorted(&["ours theirs", "checkpoint"]), ["ours", "theirs", "checkpoint"]);
+    }
+
+    #[test]
+    fn a_kept_checkpoint_beside_the_evidence_makes_no_empty_log() {
+        assert_eq!(sorted(&["proof checkpoint"]), ["proof", "checkpoint"]);
+        let all = "all/checkpoint all/a/checkpoint all/a/0.jsonl all/b/checkpoint";
+        assert_eq!(sorted(&[all]), ["all/a: checkpoint 0.jsonl", "all/b: checkpoint"]);
     }
 }

@@ -185,6 +185,15 @@ function inBrowser([name, launch]) {
       });
     }
 
+    test("takes a kept checkpoint beside the evidence for no log", async () => {
+      const folder = folderOf(`beside-${name}`, { checkpoint: read("kept.checkpoint") });
+      fs.cpSync(path("export"), join(folder, "export"), { recursive: true });
+      assert.equal((await verified(reader, { evidence: [folder] })).tone, "ok");
+      await fill(reader, { evidence: [] });
+      await reader.drop(".zone", { proof: read("notes.proof"), checkpoint: read("kept.checkpoint") });
+      assert.match((await reader.verify()).problem, /^checkpoint cannot be read.*holds no records/);
+    });
+
     test("trusts no key that came with the evidence", async () => {
       await reader.start();
       await reader.drop(".zone", { [LOG]: read("export", LOG), checkpoint: read("export/checkpoint"), "owner.txt": owner });
