@@ -15,6 +15,7 @@ pub(crate) struct Given {
     pub(crate) evidence: Field,
     owners: Field,
     checkpoints: Field,
+    since: Field,
     witnesses: Field,
     quorum: Field,
     origin: Field,
@@ -39,6 +40,13 @@ impl Given {
         let mut verifier = Verifier::new(owners.into_iter().collect(), now);
         for kept in self.checkpoints.read("checkpoints", notes, Checkpoint::parse)? {
             verifier = verifier.checkpoint(kept);
+        }
+        match &self.since.read("since", notes, Checkpoint::parse)?[..] {
+            [] => {}
+            [kept] => verifier = verifier.new_since(kept.clone()),
+            _ => {
+                return Err(Problem::new("since", "Give one checkpoint here, and the others above"));
+            }
         }
         let witnesses = self.witnesses.read("witnesses", lines, str::parse)?;
         let number = |typed: &str| typed.parse().map_err(|_| "expected a number, such as 2");

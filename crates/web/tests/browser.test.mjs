@@ -47,6 +47,7 @@ const CASES = {
   "a proof": [0, { evidence: [path("notes.proof")] }],
   "a proof saved as UTF-16": [0, { evidence: [write("utf16.proof", utf16(read("notes.proof")))] }],
   "kept checkpoints": [0, { evidence: [path("export")], checkpoints: [path("early.checkpoint"), write("utf16", utf16(read("kept.checkpoint")))] }],
+  "what is new since a checkpoint": [0, { evidence: [readdressed], since: [join(readdressed, "checkpoint")] }, '"old":true'],
   "a stray file in the export": [0, { evidence: [folderOf("stray", { [LOG]: read("export", LOG), checkpoint: read("export/checkpoint"), "copy.jsonl": "x", [`._${LOG}`]: "x" })] }, "copy.jsonl is no part"],
   "a partner's key": [0, { evidence: [partners("export")], ...acme }],
   "a later bundle": [0, { evidence: [partners("export")], bundles: [partners("globex.bundle")], ...acme }],
@@ -92,7 +93,7 @@ const answers = new Map();
 /** What `handseal verify --json` makes of a case. */
 function command(given) {
   const { evidence: paths, owners = [owner], quorum, origin, ...lists } = given;
-  const flags = { checkpoints: "checkpoint", partners: "partner", bundles: "bundle", witnesses: "witness" };
+  const flags = { checkpoints: "checkpoint", since: "new-since", partners: "partner", bundles: "bundle", witnesses: "witness" };
   const options = [
     ...owners.map((key) => `--owner=${key}`),
     ...Object.entries(lists).flatMap(([list, all]) => all.map((value) => `--${flags[list]}=${value}`)),
@@ -103,9 +104,9 @@ function command(given) {
 }
 
 async function fill(reader, given, width) {
-  const { evidence: paths, checkpoints = [], bundles = [], ...typed } = { owners: [owner], ...given };
+  const { evidence: paths, checkpoints = [], since = [], bundles = [], ...typed } = { owners: [owner], ...given };
   await reader.start(width);
-  for (const [field, files] of Object.entries({ evidence: paths, checkpoints, bundles })) {
+  for (const [field, files] of Object.entries({ evidence: paths, checkpoints, since, bundles })) {
     for (const file of files) await reader.add(field, file);
   }
   for (const [field, text] of Object.entries(typed)) await reader.paste(field, [text].flat().join("\n"));
@@ -211,6 +212,7 @@ function inBrowser([name, launch]) {
         ["owners", "ab".repeat(32), /a key's id/],
         ["owners", `acme=${owner}`, /a partner's key/],
         ["checkpoints", read("kept.checkpoint").replaceAll("\n", " "), /not a checkpoint/],
+        ["since", read("early.checkpoint") + read("kept.checkpoint"), /one checkpoint/],
         ["partners", owner, /NAME=KEY/],
         ["witnesses", owner, /witness/],
         ["quorum", "2", /the quorum is 2/],
