@@ -7,12 +7,13 @@ use std::{
 
 use handseal_audit::{
     Checkpoint, Cosigner, Existed, Finding, Timeline, Tree, WITNESS_CLOCK_TOLERANCE, WitnessKey,
-    Witnessed, records::witness::WitnessEvent,
+    Witnessed,
+    records::{keys::KeyEvent, witness::WitnessEvent},
 };
 use handseal_core::{Timestamp, text};
 use handseal_identity::PublicKey;
 
-use crate::{Quorum, options::VerifyOptions};
+use crate::{Quorum, options::VerifyOptions, parsed_line::Content};
 
 /// Gathers the cosignatures on checkpoints that the log is known to extend.
 #[derive(Default)]
@@ -20,12 +21,13 @@ pub(crate) struct WitnessPass {
     quorum: Option<Quorum>,
     horizon: Timestamp,
     /// A witness keeps one history for each origin, so a cosignature under another shows nothing.
+    /// It is empty if the log lacks its first record.
     pub(crate) origin: String,
     timelines: BTreeMap<PublicKey, Timeline>,
     /// The witnesses with a false cosignature, and those with one that is dated past the horizon.
     forged: BTreeSet<PublicKey>,
     ahead: BTreeSet<PublicKey>,
-    /// Where an archive's own records end. Only those have to be cosigned.
+    /// In an archive, how far it has to be cosigned: its own records, and any that no prune adds.
     end: Option<u64>,
     /// The latest run of records that only hold cosignatures, as its start and end.
     run: (u64, u64),
@@ -41,9 +43,13 @@ impl WitnessPass {
     }
 
     /// Takes a record, and the tree of all those before it.
-    pub(crate) fn take(&mut self, event: &WitnessEvent, before: &Tree) {
+    pub(crate) fn take(&mut self, content: &Content, before: &Tree) {
         let at = before.size();
-        match event {
+        if !may_follow_archive(content) {
+            self.end = self.end.map(|end| end.max(at + 1));
+        }
+        let Content::Witness(Ok(event)) = content else { return };
+        match &**event {
             WitnessEvent::Cosigned(earlier) if earlier.leads_to(at, before.root()) => {
                 if self.end.is_none_or(|end| at < end) {
                     self.run = (if self.run.1 == at { self.run.0 } else { at }, at + 1);
@@ -146,21 +152,18 @@ impl WitnessPass {
         options.chain_key.is_some() && covered > 0 && self.last_fork < Some(covered)
     }
 
-    fn checks_origin(&self, options: &VerifyOptions) -> bool {
-        !self.origin.is_empty() && (options.quorum.is_some() || !options.origins.is_empty())
-    }
-
     /// The origin that the auditor expects, if the log has another.
     fn other_origin(&self, options: &VerifyOptions) -> Option<String> {
         let (origin, given) = (&self.origin, &options.origins);
         let kept = options.kept.iter().map(Checkpoint::origin).find(|kept| kept != origin);
-        let other = (!given.is_empty() && !given.contains(origin)).then(|| given.join(" or "));
-        other.or(kept.map(str::to_owned)).filter(|_| self.checks_origin(options))
+        let is_given = !origin.is_empty() && given.contains(origin);
+        let other = (!given.is_empty() && !is_given).then(|| given.join(" or "));
+        other.or(kept.map(str::to_owned)).filter(|_| checks_origin(options))
     }
 
     /// Returns whether the origin is known to be the right one.
     fn check_origin(&mut self, options: &VerifyOptions, notes: &mut Vec<String>) -> bool {
-        let origin = &self.origin;
+        let origin = if self.origin.is_empty() { "unknown" } else { &self.origin };
         if let Some(expected) = self.other_origin(options) {
             let cause = format!(
                 "the log's origin is {origin}, and not {expected}: it is another log, or was rewritten from its first record"
@@ -169,7 +172,7 @@ impl WitnessPass {
             return false;
         }
         let is_checked = !options.origins.is_empty() || !options.kept.is_empty();
-        notes.extend(self.checks_origin(options).then(|| if is_checked {
+        notes.extend(checks_origin(options).then(|| if is_checked {
             format!("The log's origin is {origin}, as expected.")
         } else {
             format!(
@@ -218,6 +221,20 @@ impl WitnessPass {
             lacking.join(", ")
         )
     }
+}
+
+/// Whether a prune puts such records after an archive's own. They need no cosignature, since a witness
+/// may be down just then, so none may say what an agent did.
+fn may_follow_archive(content: &Content) -> bool {
+    match content {
+        Content::Keys(Ok(KeyEvent::Statement(_))) | Content::Partner(_) | Content::Cut(_) => true,
+        Content::Witness(Ok(event)) => matches!(**event, WitnessEvent::Cosigned(_)),
+        _ => false,
+    }
+}
+
+fn checks_origin(options: &VerifyOptions) -> bool {
+    options.quorum.is_some() || !options.origins.is_empty()
 }
 
 fn covered(times: &Timeline) -> u64 {

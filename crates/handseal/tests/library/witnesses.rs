@@ -3,8 +3,12 @@
 use std::{fs, path::Path, thread, time::Duration};
 
 use handseal::{
-    Checkpoint, Clock, Error, Home, LedgerError, Quorum, Report, Severity, Timestamp, Verifier,
-    WitnessKey, WitnessProblem, flow::WitnessUrl,
+    ChainKey, Checkpoint, Clock, Error, Home, LedgerError, Quorum, Report, Severity, Timestamp,
+    Verifier, WitnessKey, WitnessProblem, flow::WitnessUrl, store::LogLine,
+};
+use handseal_audit::{
+    Excerpt, Head, Tree, leaf_hash,
+    records::prune::{Cut, Shape},
 };
 use serde_json::{Value, json};
 
@@ -444,4 +448,65 @@ fn an_archive_is_witnessed_alone_though_the_witness_was_down_at_the_prune() {
         let problem = home.witnesses().unwrap()[0].problem.clone().unwrap();
         assert!(problem.to_string().contains("pruned past"), "{problem}");
     }
+}
+
+#[test]
+fn a_keeper_cannot_pass_records_by_the_witnesses_at_the_end_of_an_archive() {
+    let (site, home, witnesses) = witnessed(&["a"]);
+    let cosigned = size(&home) - 1;
+    witnesses.stop("a");
+    assert_delivered(&home.check(hello(&home)));
+
+    // What was cosigned is the archive's own. The rest stands where a prune puts later statements.
+    let mut lines = Vec::from_iter(site.read(LOG).lines().map(|line| line.as_bytes().to_vec()));
+    let mut head = Head { records: size(&home), hash: leaf_hash(lines.last().unwrap()) };
+    let shape = Shape::new(0, Some(cosigned), []);
+    let cut = Cut::new(shape, Some(shape));
+    lines.push(head.append(&ChainKey::new(&seed("chain")), START, &cut.event()).unwrap());
+    let tree = Tree::from_iter(lines.iter().map(|line| leaf_hash(line)));
+    let log_key = handseal::SigningKey::from_file(&site.read(LOG_KEY)).unwrap();
+    let note = Checkpoint::sign(&Checkpoint::origin_of(leaf_hash(&lines[0])), &tree, &log_key);
+    lines.iter_mut().for_each(|line| line.push(b'\n'));
+    let (own, later) = lines.split_at(cosigned as usize);
+    site.write("archive/0000000000000000.jsonl", own.concat());
+    site.write(&format!("archive/{:016}.later", own.concat().len()), later.concat());
+    site.write("archive/checkpoint", note.unwrap().to_string());
+
+    let report = handseal::verify_path(auditor(&site, &["a"], None), &site.path("archive"));
+    let report = report.unwrap();
+    assert_eq!(findings(&report), [("witness_missing", cosigned)]);
+    assert_eq!(report.messages.messages_valid, 0);
+}
+
+#[test]
+fn a_log_that_hides_its_first_record_has_no_origin() {
+    let (site, home) = Site::new();
+    let origin = home.export(&site.path("audit")).unwrap().origin().to_owned();
+    site.edit_lines("audit/0000000000000000.jsonl", |lines| {
+        let mut gap = Excerpt::new(ChainKey::new(&seed("chain")));
+        gap.leave_out(0, &LogLine { cursor: 0, bytes: lines[0].trim_end().into() });
+        lines[0] = String::from_utf8(gap.finish().remove(0).bytes).unwrap() + "\n";
+    });
+    for given in [&origin, ""] {
+        let verifier = outsider(key("owner").public()).origin(given);
+        let report = handseal::verify_path(verifier, &site.path("audit")).unwrap();
+        assert!(issues(&report).contains(&"origin_mismatch"), "{report:?}");
+    }
+}
+
+#[test]
+fn no_line_gets_the_time_of_another_at_its_position() {
+    let (site, home, _witnesses) = witnessed(&["a"]);
+    let (first, auditor) = (size(&home), || auditor(&site, &["a"], None));
+    finish(&home, "job");
+    let proof = home.prove(&"job".parse().unwrap()).unwrap();
+    let dating = |report: Report| {
+        let notes = report.notes.iter().filter(|note| note.contains("Witnesses had seen"));
+        (report.witnesses.as_ref().unwrap().times.existed_by(first), notes.count())
+    };
+    assert_eq!(dating(auditor().verify_proof(&proof).unwrap()), (at(0), 3));
+    assert_eq!(dating(auditor().verify_proofs([&proof, &proof]).unwrap()), (None, 6));
+    let mut changed: Value = proof.parse().unwrap();
+    changed["records"][0]["line"] = changed["records"][1]["line"].clone();
+    assert_eq!(dating(auditor().verify_proof(&changed.to_string()).unwrap()), (None, 0));
 }
