@@ -45,7 +45,10 @@ impl Given {
             [] => {}
             [kept] => verifier = verifier.new_since(kept.clone()),
             _ => {
-                return Err(Problem::new("since", "Give one checkpoint here, and the others above"));
+                return Err(Problem::new(
+                    "since",
+                    "Give one checkpoint here, and the others above",
+                ));
             }
         }
         let witnesses = self.witnesses.read("witnesses", lines, str::parse)?;

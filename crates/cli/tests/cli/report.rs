@@ -237,6 +237,11 @@ fn the_page_names_the_origin_and_the_witnesses_and_dates_each_step() {
     says(&page, &["the first 6 records by 1970-01-03", "Records 0-4</td><td><time>1970-01-02"]);
     says(&page, &["Witnessed by <time>1970-01-02", "Witnessed by <time>1970-01-03"]);
     assert!(!page.contains("has not been rewritten,</b>"), "its origin was not checked");
+
+    // Two compared proofs are cosigned, and have no times in common.
+    report.witnesses.as_mut().unwrap().times = Default::default();
+    let page = Page::new(&report, Source::Proof, ReportData::default(), handseal::Timestamp(0));
+    says(&page.to_string(), &["cosigned</a> each proof"]);
 }
 
 #[test]
