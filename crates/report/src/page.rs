@@ -23,9 +23,6 @@ use crate::{
 /// How every report begins, by which a later one knows that it may replace it.
 pub const OPENING: &str = "<!doctype html>\n<!-- handseal report -->";
 
-/// The page's colours, light and dark, as CSS variables, for a page that is to look the same.
-pub const THEME: &str = include_str!("../templates/theme.css");
-
 const STYLE: &str =
     concat!(include_str!("../templates/theme.css"), include_str!("../templates/style.css"));
 const SCRIPT: &str = include_str!("../templates/filter.js");
@@ -239,6 +236,11 @@ impl<'a> Page<'a> {
     /// Whether the top of the page already names `key`, and no other, as the owner's.
     fn is_only_owner(&self, key: &PublicKey) -> bool {
         self.report.evidence.as_ref().is_some_and(|evidence| evidence.owners == [*key])
+    }
+
+    /// Whether the keeper could have made up a partner's key, and all that it signed.
+    fn takes_keepers_word(&self) -> bool {
+        self.report.signers.iter().any(|signer| !signer.given)
     }
 
     fn signers(&self) -> Vec<&Vouched> {
