@@ -66,7 +66,8 @@ impl Evidence {
             return Err(Error::WitnessBehind { name: behind.name, cosigned, records });
         }
         let open = |folder| {
-            Archive::open(folder, &*ledger.store)?.ok_or_else(|| Error::NotEmpty(folder.into()))
+            Archive::open(folder, &*ledger.store)?
+                .ok_or_else(|| Error::ArchiveFolder(folder.into()))
         };
         let mut copy = archive.map(open).transpose()?;
         copy.iter_mut().try_for_each(|copy| copy.copy(&*log, plan.records.end))?;
@@ -83,7 +84,11 @@ impl Evidence {
         let checkpoint = self.cosigned(checkpoint);
         if let Some((copy, folder)) = copy.as_ref().zip(archive) {
             copy.finish(&later, &checkpoint)?;
-            LogSummary::default().caught_up(&*FileStore::exported(folder).snapshot()?, &key)?;
+            let read =
+                LogSummary::default().caught_up(&*FileStore::exported(folder).snapshot()?, &key);
+            if !read.is_ok_and(|read| read.tree.root() == checkpoint.root()) {
+                return Err(Error::ArchiveLost(folder.into()));
+            }
         }
 
         let first = plan.end.lines_after(&*log)?.and_then(|mut rest| rest.next());
