@@ -108,7 +108,7 @@ impl Body {
     ) -> Result<Record, SignError> {
         // What a key in this process signs needs no check.
         let (key, remembered) = match key.in_memory() {
-            Some(key) => (key as &dyn Signer, Remembered::made_by(key.public())),
+            Some(key) => (key as &dyn Signer, Remembered::valid()),
             None => (key, Remembered::default()),
         };
         let public_key = key.public();

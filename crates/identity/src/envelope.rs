@@ -8,7 +8,7 @@
 //! Between organisations the version is 2, the first line is `handseal-partner-msg-v1`, and each name
 //! is [written in full](Claims::in_full).
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::OnceLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use garde::Validate;
@@ -149,7 +149,8 @@ pub struct Envelope {
     key_id: Digest,
     #[garde(length(utf16, min = 1, max = 512))]
     signature: String,
-    remembered: Remembered,
+    /// The first key that the signature was tried under, and whether it held.
+    tried: OnceLock<(PublicKey, Remembered)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,8 +206,7 @@ impl Envelope {
             let rule = "between organisations, the recipient is agent:NAME@ORG:SESSION in another than the sender's, and the sending session is the sender's";
             return Err(Fault::Schema(rule.into()));
         }
-        let envelope =
-            Self { claims, seen_from: None, key_id, signature, remembered: Remembered::default() };
+        let envelope = Self { claims, seen_from: None, key_id, signature, tried: OnceLock::new() };
         match envelope.validate() {
             Ok(()) => Ok(envelope),
             Err(report) => Err(Fault::Schema(
@@ -312,14 +312,21 @@ impl Envelope {
     pub fn queue<'a>(&'a self, keys: &Keyring, batch: &mut Batch<'a>) {
         if let Ok(key) = keys.key(&self.claims.sender, self.key_id, self.claims.timestamp)
             && let Ok(signature) = self.signature.parse()
+            && let Some(remembered) = self.remembered(key)
         {
-            batch.push(key, &self.signing_input(), &signature, &self.remembered);
+            batch.push(key, &self.signing_input(), &signature, remembered);
         }
+    }
+
+    fn remembered(&self, key: PublicKey) -> Option<&Remembered> {
+        let (first, remembered) = self.tried.get_or_init(|| (key, Remembered::default()));
+        (*first == key).then_some(remembered)
     }
 
     fn verify_under(&self, rule: Rule, key: PublicKey) -> Result<Verified<'_>, Fault> {
         let signed = || Some((self.signing_input(), self.signature.parse().ok()?));
-        let is_valid = self.remembered.holds(rule, key, signed);
+        let is_valid =
+            self.remembered(key).unwrap_or(&Remembered::default()).holds(rule, key, signed);
         is_valid.then_some(Verified(self)).ok_or(Fault::BadSignature)
     }
 }

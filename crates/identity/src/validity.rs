@@ -21,15 +21,15 @@ pub enum Rule {
     Evidence,
 }
 
-/// One signature's verdict under each rule, for the first key that it was tried under. So its
-/// arithmetic can be done ahead of time, and a verdict as evidence never admits it.
+/// The verdict on one signature by one key, under each rule. So its arithmetic can be done ahead of
+/// time, and a verdict as evidence never admits it.
 #[derive(Clone, Debug, Default)]
-pub struct Remembered([OnceLock<(PublicKey, bool)>; 2]);
+pub struct Remembered([OnceLock<bool>; 2]);
 
 impl Remembered {
-    /// That of a signature which `key` has just made in this process.
-    pub fn made_by(key: PublicKey) -> Self {
-        Self([(key, true).into(), (key, true).into()])
+    /// That of a signature which has just been made in this process.
+    pub fn valid() -> Self {
+        Self([true.into(), true.into()])
     }
 
     /// Whether `key` made the signature. `signed` gives that with its input, if it is well formed.
@@ -37,7 +37,7 @@ impl Remembered {
         &self,
         rule: Rule,
         key: PublicKey,
-        signed: impl Fn() -> Option<(Input, Signature)>,
+        signed: impl FnOnce() -> Option<(Input, Signature)>,
     ) -> bool {
         let check = || {
             signed().is_some_and(|(input, signature)| match rule {
@@ -46,8 +46,7 @@ impl Remembered {
                     .is_some_and(|it| it.verify_single().is_ok()),
             })
         };
-        let &(tried, held) = self.0[rule as usize].get_or_init(|| (key, check()));
-        if tried == key { held } else { check() }
+        *self.0[rule as usize].get_or_init(check)
     }
 }
 
@@ -57,7 +56,7 @@ fn item(key: PublicKey, input: &[u8], signature: &Signature) -> Option<Item> {
 
 /// Signatures to be verified as evidence together, which is several times faster.
 #[derive(Default)]
-pub struct Batch<'a>(Vec<(Item, PublicKey, &'a Remembered)>);
+pub struct Batch<'a>(Vec<(Item, &'a Remembered)>);
 
 impl<'a> Batch<'a> {
     /// Adds one, whose verdict goes to `remembered`.
@@ -68,16 +67,16 @@ impl<'a> Batch<'a> {
         signature: &Signature,
         remembered: &'a Remembered,
     ) {
-        self.0.extend(item(key, input, signature).map(|item| (item, key, remembered)));
+        self.0.extend(item(key, input, signature).map(|item| (item, remembered)));
     }
 
     /// Remembers each verdict. If the batch fails, its members are checked singly.
     pub fn verify(self) {
         let mut all = Verifier::new();
-        self.0.iter().for_each(|(item, ..)| all.queue(item.clone()));
+        self.0.iter().for_each(|(item, _)| all.queue(item.clone()));
         let all_hold = random().is_ok_and(|seed| all.verify(StdRng::from_seed(seed)).is_ok());
-        for (item, key, remembered) in self.0 {
-            let verdict = || (key, all_hold || item.verify_single().is_ok());
+        for (item, remembered) in self.0 {
+            let verdict = || all_hold || item.verify_single().is_ok();
             remembered.0[Rule::Evidence as usize].get_or_init(verdict);
         }
     }

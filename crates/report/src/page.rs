@@ -2,7 +2,7 @@
 
 use askama::Template;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use handseal_audit::{Evidence, MessagesPass, Report, Severity, Standing, Vouched};
+use handseal_audit::{MessagesPass, Report, Severity, Standing, Vouched};
 use handseal_core::Timestamp;
 use handseal_identity::{PublicKey, sha256};
 
