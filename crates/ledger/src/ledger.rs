@@ -52,8 +52,8 @@ pub(crate) struct WriterState {
     pub(crate) recorded: Option<Arc<KeysInForce>>,
     /// The settings that were last decided under, and how the log names their rules.
     pub(crate) rules: Option<(Arc<Settings>, Rules)>,
-    /// The number of records that the cache covers.
-    pub(crate) cached: u64,
+    /// The number of records that the cache covers, and of those about keys among them.
+    pub(crate) cached: (u64, u64),
     /// How much of the log is known to be on the disk.
     pub(crate) durable: Position,
     /// When this process last signed a checkpoint, and whether it has appended since.
@@ -257,7 +257,8 @@ impl WriterState {
         log_key: Option<Arc<SigningKey>>,
         summary: LogSummary,
     ) -> Self {
-        let (durable, cached) = (summary.position, summary.position.head.records);
+        let (durable, cached) =
+            (summary.position, (summary.position.head.records, summary.key_records));
         Self {
             key,
             log_key,

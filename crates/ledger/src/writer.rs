@@ -472,13 +472,15 @@ impl<'a> Writer<'a> {
         if let Some(home) = self.ledger.source.home() {
             self.changed.values().for_each(|partner| copies::save(home, partner));
         }
-        // A bundle is as long as many records, and a start is not to read it.
-        if !self.changed.is_empty()
-            || self.head.records.saturating_sub(state.cached)
-                >= CACHE_INTERVAL.max(self.staged.keys.weight() as u64)
-        {
+        // A start is not to read a bundle, which is as long as many records, nor to hash the whole
+        // registry for each change to it.
+        let (weight, now) =
+            (self.staged.keys.weight() as u64, (self.head.records, self.staged.key_records));
+        let cost =
+            now.0.saturating_sub(state.cached.0) + now.1.saturating_sub(state.cached.1) * weight;
+        if !self.changed.is_empty() || cost >= CACHE_INTERVAL.max(weight) {
             self.staged.save(&*self.ledger.store, &state.key);
-            state.cached = self.head.records;
+            state.cached = now;
         }
         Ok(())
     }
