@@ -103,15 +103,14 @@ impl EventBody<'_> {
 impl EventSignature {
     /// Checks that its own key signed `body`. Alone this shows only that somebody did.
     pub fn check(&self, body: &EventBody<'_>) -> Result<(), Fault> {
-        self.attach(body);
-        self.check_by(Rule::Admission)
+        if self.attach(body) { self.check_by(Rule::Admission) } else { Err(Fault::BadSignature) }
     }
 
-    fn attach(&self, body: &EventBody<'_>) {
+    /// Returns false if it has been given another event before.
+    fn attach(&self, body: &EventBody<'_>) -> bool {
         let fits = self.v == VERSION && self.numbered == body.seq.is_some();
-        self.input.get_or_init(|| {
-            fits.then(|| body.signing_input(&self.nonce, self.time, self.public_key))
-        });
+        let input = fits.then(|| body.signing_input(&self.nonce, self.time, self.public_key));
+        self.input.set(input).map_or_else(|other| self.input.get() == Some(&other), |()| true)
     }
 
     fn signed(&self) -> Option<(&[u8], Signature)> {
@@ -119,10 +118,8 @@ impl EventSignature {
     }
 
     fn check_by(&self, rule: Rule) -> Result<(), Fault> {
-        self.remembered
-            .holds(rule, self.public_key, || self.signed())
-            .then_some(())
-            .ok_or(Fault::BadSignature)
+        let holds = |signed| self.remembered.holds(rule, self.public_key, || Some(signed));
+        self.signed().is_some_and(holds).then_some(()).ok_or(Fault::BadSignature)
     }
 
     /// Adds it to `batch`, if it was read from a log.
@@ -188,5 +185,31 @@ impl LoggedEvent {
             Ok(signed)
         });
         Some(Self { agent, action, signed })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use handseal_identity::SigningKey;
+
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_remembered_only_for_the_event_that_it_was_reached_on() {
+        let detail = RawValue::NULL;
+        let body = EventBody {
+            agent: "ops",
+            action: "deploy",
+            outcome: Outcome::Ok,
+            session: None,
+            seq: None,
+            detail,
+        };
+        let signed = body
+            .sign(&SigningKey::from_seed(&[1; 32]), Nonce::random().unwrap(), Timestamp(0))
+            .unwrap();
+        assert_eq!(signed.check_by(Rule::Admission), Err(Fault::BadSignature));
+        assert_eq!(signed.check(&body), Ok(()));
+        assert_eq!(signed.check(&EventBody { action: "delete", ..body }), Err(Fault::BadSignature));
     }
 }
