@@ -14,12 +14,12 @@ fn a_newer_schema_is_refused() {
     let [a] = database.machines();
     let mut running = a.start("check --json");
     assert_eq!(outcome(&running.ask(&a.hello())), "deliver");
-    database.sql("UPDATE handseal_head SET version = 2");
+    database.sql("UPDATE handseal_head SET version = 3");
     let log = database.log();
 
-    assert!(running.ask(&a.hello()).contains("schema version 2"));
+    assert!(running.ask(&a.hello()).contains("schema version 3"));
     for args in ["check", "verify", "recover", "keys rotate writer", &format!("serve {ANY_PORT}")] {
-        a.run(args).exits(3).warns("schema version 2");
+        a.run(args).exits(3).warns("schema version 3");
     }
     assert_eq!(database.log(), log);
 }
