@@ -21,6 +21,16 @@ pub(crate) fn cargo(args: &str) -> Command {
     cargo
 }
 
+/// What `cargo metadata` says, with these arguments.
+pub(crate) fn metadata(args: &str) -> Result<Value> {
+    Ok(output(&mut cargo(&format!("metadata --format-version 1 {args}")))?.parse()?)
+}
+
+/// What git prints about the workspace, with these space-separated arguments.
+pub(crate) fn git(args: &str) -> Result<String> {
+    Ok(output(Command::new("git").args(args.split(' ')).current_dir(root()))?.trim_end().into())
+}
+
 /// Shows a command and runs it. Fails unless it succeeds.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     eprintln!("$ {}", shown(command));
@@ -53,7 +63,7 @@ pub(crate) fn build(targets: &str) -> Result<Vec<PathBuf>> {
     Ok(messages.iter().filter_map(|message| Some(message["executable"].as_str()?.into())).collect())
 }
 
-fn shown(command: &Command) -> String {
+pub(crate) fn shown(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     let words = program.into_iter().chain(command.get_args());
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::{
     cargo::{cargo, output, root, run},
     layering::{CRYPTO, RUNTIMES, SQLITE},
-    python::{self, module},
+    python::module,
     scratch,
 };
 
@@ -43,7 +43,7 @@ fn with_cargo(url: &str) -> Result<()> {
 /// Installs a wheel or a URL in a new virtual environment, and runs the command that it brings.
 pub(crate) fn with_pip(source: impl AsRef<OsStr>) -> Result<()> {
     let outside = tempfile::tempdir()?;
-    run(module(&python::interpreter()?, "venv").arg(outside.path()))?;
+    run(module("python3".as_ref(), "venv").arg(outside.path()))?;
     let python = outside.path().join("bin/python");
     let settings = format!("--profile dev --config '{}'", scratch::settings().display());
     run(module(&python, "pip install --disable-pip-version-check")

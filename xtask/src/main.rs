@@ -3,13 +3,17 @@
 //! This crate depends on no product crate, so that it builds in seconds.
 
 mod cargo;
+mod cross;
+mod dist;
 mod faults;
+mod folders;
 mod installs;
 mod javascript;
 mod layering;
 mod mcp;
 mod newest_postgres;
 mod node;
+mod notices;
 #[allow(dead_code, reason = "the tests and benchmarks use the rest")]
 mod postgres;
 mod python;
@@ -17,6 +21,7 @@ mod release;
 mod scratch;
 mod signers;
 mod sources;
+mod upload;
 mod usage;
 mod web;
 mod wheel;
@@ -41,6 +46,8 @@ fn task() -> Result<()> {
         ["test"] => test(),
         ["lint"] => lint(),
         ["wasm"] => layering::check_wasm(),
+        ["macos"] => cross::check_macos(),
+        ["workflow"] => cross::lint_workflow(),
         ["web"] => web::build().map(drop),
         ["browser", ref args @ ..] => web::test(args),
         ["outside"] => outside(),
@@ -52,7 +59,9 @@ fn task() -> Result<()> {
         ["node"] => node::test(),
         ["installs"] => installs::check(),
         ["release", "--dry-run"] => release::dry_run(),
-        ["release"] => release::publish(),
+        ["release", ref folders @ ..] if !folders.is_empty() => release::publish(folders),
+        ["dist"] => dist::build("release"),
+        ["dist", "--debug"] => dist::build("dev"),
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
@@ -90,6 +99,8 @@ fn lint() -> Result<()> {
 fn ci() -> Result<()> {
     lint()?;
     layering::check_wasm()?;
+    cross::check_macos()?;
+    cross::lint_workflow()?;
     test()?;
     outside()?;
     web::test(&[])?;

@@ -1,4 +1,4 @@
-//! The one virtual environment that lints, outside tests and benchmarks share.
+//! Virtual environments, and the one that lints, outside tests and benchmarks share.
 
 use std::{
     fs,
@@ -13,18 +13,20 @@ use crate::cargo::{output, root, run};
 /// Tells tests and benchmarks where the environment's interpreter is.
 pub(crate) const VARIABLE: &str = "XTASK_PYTHON";
 
-const REQUIREMENTS: &str = include_str!("../requirements.txt");
-
-/// The environment's interpreter. The environment is made anew when the requirements change.
+/// The environment's interpreter.
 pub(crate) fn interpreter() -> Result<PathBuf> {
-    let folder = root().join("target/venv");
+    environment("target/venv", "xtask/requirements.txt")
+}
+
+/// The interpreter of an environment in `folder`, which is made anew when its requirements change.
+pub(crate) fn environment(folder: &str, requirements: &str) -> Result<PathBuf> {
+    let (folder, wanted) = (root().join(folder), fs::read_to_string(root().join(requirements))?);
     let (python, installed) = (folder.join("bin/python"), folder.join("requirements.txt"));
-    if !python.exists() || !fs::read_to_string(&installed).is_ok_and(|text| text == REQUIREMENTS) {
+    if !python.exists() || !fs::read_to_string(&installed).is_ok_and(|text| text == wanted) {
         run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&folder))?;
-        let install =
-            "pip install --quiet --disable-pip-version-check --no-deps -r xtask/requirements.txt";
-        run(&mut module(&python, install))?;
-        fs::write(installed, REQUIREMENTS)?;
+        let install = "pip install --quiet --disable-pip-version-check --no-deps -r";
+        run(module(&python, install).arg(requirements))?;
+        fs::write(installed, wanted)?;
     }
     Ok(python)
 }

@@ -4,64 +4,94 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     process::Command,
+    thread::sleep,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cargo::{cargo, output, root, run},
-    installs, node,
+    cargo::{cargo, git, metadata, root, run},
+    dist,
+    folders::{self, ending, files_in},
+    installs, node, notices,
     python::{self, module},
-    scratch, web,
+    scratch, upload, web,
 };
 
-/// Builds the crates and Python files that [`publish`] uploads, each from its packaged files, and uploads nothing.
+/// Builds the crates and a wheel, each from its packaged files, and uploads nothing.
 pub(crate) fn dry_run() -> Result<()> {
-    forget_unpacked_crates()?;
-    // These are published only inside the Python and Node packages, and `verify.html`.
-    let inside = ["bindings", "python", "node", "web", "web-pack"]
-        .map(|name| format!("--exclude=handseal-{name}"));
-    scratch::build(cargo("package --workspace --locked --allow-dirty").args(inside))?;
-
-    let out = scratch::folder().join("dist");
-    scratch::build(maturin(&out)?.args(["--profile", "dev"]))?;
-    let files = files_in(&out)?;
-    let wheel = files.iter().find(|file| file.extension().is_some_and(|kind| kind == "whl"));
-    installs::with_pip(wheel.context("maturin made no wheel")?)?;
+    package_crates()?;
+    let out = folders::empty(scratch::folder().join("dist"))?;
+    let build = "maturin build --sdist --compatibility pypi --profile dev --out";
+    scratch::build(module(&python::interpreter()?, build).arg(&out))?;
+    installs::with_pip(ending(&files_in(&out)?, ".whl").next().context("maturin made no wheel")?)?;
     eprintln!("Nothing was uploaded. The packages are in {}", scratch::folder().display());
     Ok(())
 }
 
+/// Publishes this commit, with the binaries in these folders of [`dist`]. A second run finishes a first.
+///
 /// Uploads nothing until everything is built, since an upload cannot be taken back.
-pub(crate) fn publish() -> Result<()> {
-    let (out, fresh) = (root().join("target/dist"), tempfile::tempdir()?);
-    let changes = output(Command::new("git").args(["status", "--short"]).current_dir(root()))?;
+pub(crate) fn publish(platforms: &[&str]) -> Result<()> {
+    let changes = git("status --short")?;
     ensure!(changes.is_empty(), "commit these first:\n{changes}");
-    run(maturin(&out)?.args(["--release", "--target-dir"]).arg(fresh.path()))?;
-    let npm = || {
-        let mut npm = Command::new("npm");
-        npm.current_dir(root())
-            .env("HANDSEAL_PROFILE", "release")
-            .env("CARGO_TARGET_DIR", fresh.path());
-        npm
-    };
+    ensure_tagged(&git("tag --points-at HEAD")?)?;
+    let built = platforms.iter().map(|folder| dist::files(folder.as_ref()));
+    let built = built.collect::<Result<Vec<_>>>()?.concat();
+
+    let (sdist, out) = (tempfile::tempdir()?, folders::empty(root().join("target/publish"))?);
+    run(dist::maturin("sdist --out")?.arg(sdist.path()))?;
+    let tarball = pack_addons(&built, &out)?;
     let page = web::build()?;
-    let tarball = node::pack(npm, &root().join("target"))?;
-    run(cargo("publish --workspace --locked --target-dir").arg(fresh.path()))?;
-    run(module(&python::interpreter()?, "maturin upload").args(files_in(&out)?))?;
-    run(npm().arg("publish").arg(tarball))?;
+    package_crates()?;
+
+    upload::crates(&metadata("--no-deps")?, cargo, sleep)?;
+    run(dist::maturin("upload --skip-existing")?
+        .args(ending(&built, ".whl"))
+        .args(files_in(sdist.path())?))?;
+    upload::one(Command::new("npm").arg("publish").arg(tarball).current_dir(root()), sleep)?;
+
+    eprintln!("Published. Attach these to the release:");
+    for file in ending(&built, ".tar.gz").chain([&page]) {
+        eprintln!("  {}", file.display());
+    }
     let hash = fs::read_to_string(page.with_extension("html.sha256"))?;
-    eprintln!("Attach {} to the release, and put its hash in the notes:\n{hash}", page.display());
+    eprintln!("Put the page's hash in the notes:\n{hash}");
     Ok(())
 }
 
-/// Makes the source distribution, and the wheel from that, in a folder that holds nothing else.
-fn maturin(out: &Path) -> Result<Command> {
-    out.exists().then(|| fs::remove_dir_all(out)).transpose()?;
-    let mut maturin =
-        module(&python::interpreter()?, "maturin build --sdist --compatibility pypi --out");
-    maturin.arg(out);
-    Ok(maturin)
+/// Uploads pass over what is there, so one version must only ever mean one commit.
+fn ensure_tagged(tags: &str) -> Result<()> {
+    let tag = concat!("v", env!("CARGO_PKG_VERSION"));
+    ensure!(
+        tags.lines().any(|it| it == tag),
+        "this commit is not tagged {tag}: tag it or, if another has that tag, set a new version"
+    );
+    Ok(())
+}
+
+/// Packs one Node package with every platform's addon.
+fn pack_addons(built: &[PathBuf], out: &Path) -> Result<PathBuf> {
+    let addons = tempfile::tempdir()?;
+    for addon in ending(built, ".node") {
+        fs::copy(addon, addons.path().join(addon.file_name().expect("it was listed in a folder")))?;
+    }
+    fs::write(addons.path().join(notices::FILE), notices::of("handseal-node", &dist::TARGETS)?)?;
+    let npm = || {
+        let mut npm = Command::new("npm");
+        npm.current_dir(root()).env("HANDSEAL_ADDONS", addons.path());
+        npm
+    };
+    node::pack(npm, out)
+}
+
+/// Packages each crate, and builds it from its package.
+fn package_crates() -> Result<()> {
+    forget_unpacked_crates()?;
+    // These are published only inside the Python and Node packages, and `verify.html`.
+    let inside = ["bindings", "python", "node", "web", "web-pack"]
+        .map(|name| format!("--exclude=handseal-{name}"));
+    scratch::build(cargo("package --workspace --locked --allow-dirty").args(inside))
 }
 
 /// Cargo builds a package against unpacked copies of the others. It keeps those by version, so it
@@ -86,11 +116,6 @@ fn is_named(path: &Path, prefix: &str) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))?;
-    entries.map(|entry| Ok(entry?.path())).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
@@ -98,9 +123,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_the_commit_with_the_tag_of_this_version_is_released() {
+        let tag = concat!("v", env!("CARGO_PKG_VERSION"));
+        ensure_tagged(&format!("other\n{tag}")).unwrap();
+        for tags in ["", &format!("{tag}-rc1")] {
+            assert!(ensure_tagged(tags).unwrap_err().to_string().contains("is not tagged"));
+        }
+    }
+
+    #[test]
     fn every_published_crate_has_its_metadata_readme_and_licences() {
-        let metadata = output(&mut cargo("metadata --no-deps --format-version 1")).unwrap();
-        let metadata: Value = metadata.parse().unwrap();
+        let metadata = metadata("--no-deps").unwrap();
         let all = metadata["packages"].as_array().unwrap();
         let published: Vec<_> = all.iter().filter(|it| it["publish"].is_null()).collect();
         assert!(!published.is_empty());

@@ -6,6 +6,8 @@ usage: cargo xtask TASK
   test             every test that needs only Rust, with doctests and examples
   lint             rustfmt, clippy, rustdoc, the layering of the crates, and import circles
   wasm             checks that the portable crates compile for WebAssembly
+  macos            checks that the command and the packages compile for macOS
+  workflow         actionlint, which micromamba fetches
   web              builds the verifier for browsers, target/web/verify.html, and its hash
   browser [ARG...] the same, then tsc and its tests in Chromium and Firefox, with these arguments for Node
   outside          ruff, mypy, ESLint, and the tests that need Node, Python or Chromium
@@ -21,7 +23,9 @@ usage: cargo xtask TASK
   release --dry-run
                    builds the crates, the wheel and the source distribution
   ci               all of the above
-  release          builds those packages and PUBLISHES them, and builds verify.html
+  dist [--debug]   builds this platform's command, wheel and Node addon into target/dist
+  release FOLDER...
+                   PUBLISHES the crates, and the packages with what dist built in these folders
   bench [NAME...]  the benchmarks, or those named
   faults [PART] [--seed N] [--runs N]
                    the long runs of kill, power, disk, properties, model, fuzz and limits";

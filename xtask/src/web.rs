@@ -1,52 +1,43 @@
 //! Builds the verifier for browsers, and tests it in two of them.
 
 use std::{
-    env,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use crate::{
-    cargo::{self, cargo, output, root, run},
-    javascript,
+    cargo::{self, cargo, root, run},
+    cross, javascript, notices,
 };
 
 /// The last line that runs on Node 20.
 const PUPPETEER: &str = "puppeteer-core@24.43.1";
 
-/// Cargo for WebAssembly. `WASM_TOOLCHAIN` may name the `bin` of another Rust, if this one lacks the target.
-pub(crate) fn wasm_cargo(args: &str) -> Result<Command> {
-    let mut cargo = Command::new("cargo");
-    if let Some(bin) = env::var_os("WASM_TOOLCHAIN") {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = [bin.into()].into_iter().chain(env::split_paths(&path));
-        cargo.env("PATH", env::join_paths(folders)?);
-    }
-    let target = "--locked --target wasm32-unknown-unknown --target-dir target/wasm";
-    cargo.args(args.split(' ').chain(target.split(' '))).current_dir(root());
-    Ok(cargo)
-}
+pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
 
 /// Writes `verify.html` and its hash into `target/web`, and returns the page.
 pub(crate) fn build() -> Result<PathBuf> {
     let [rust, c] = without_paths()?;
-    run(wasm_cargo("build --profile web --package handseal-web")?
+    run(cross::cargo(TARGET, "build --profile web --package handseal-web")?
         .env("CARGO_ENCODED_RUSTFLAGS", rust.join("\x1f"))
         .env("CC_SHELL_ESCAPED_FLAGS", "1")
         .env("CFLAGS_wasm32_unknown_unknown", c.join(" ")))?;
-    let module = "target/wasm/wasm32-unknown-unknown/web/handseal_web.wasm";
+    let module = "target/cross/wasm32-unknown-unknown/web/handseal_web.wasm";
+    let licences = root().join("target/cross").join(notices::FILE);
+    fs::write(&licences, notices::of("handseal-web", &[TARGET])?)?;
     run(cargo("run --locked --package handseal-web-pack --features pack --")
-        .args([module, "target/web"]))?;
+        .arg(module)
+        .arg(licences)
+        .arg("target/web"))?;
     Ok(root().join("target/web/verify.html"))
 }
 
 /// Flags for rustc and for the C compiler that keep this machine's folders out of the module.
 fn without_paths() -> Result<[Vec<String>; 2]> {
-    let list = "metadata --locked --format-version 1 --filter-platform wasm32-unknown-unknown";
-    let metadata: Value = output(&mut cargo(list))?.parse()?;
+    let metadata = cargo::metadata(&format!("--locked --filter-platform {TARGET}"))?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let ring = packages.find(|package| package["name"] == "ring");
     let registry =

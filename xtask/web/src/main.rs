@@ -1,4 +1,5 @@
-//! Packs the verifier's WebAssembly module and its page into one file: `handseal-web-pack MODULE FOLDER`.
+//! Packs the verifier's WebAssembly module and its page into one file:
+//! `handseal-web-pack MODULE NOTICES FOLDER`.
 
 use std::{env, fs, path::PathBuf};
 
@@ -23,7 +24,8 @@ const SCRIPT: &str = concat!(
 );
 
 fn main() -> Result<()> {
-    let [module, folder] = &Vec::from_iter(env::args_os().skip(1).map(PathBuf::from))[..] else {
+    let [module, notices, folder] = &Vec::from_iter(env::args_os().skip(1).map(PathBuf::from))[..]
+    else {
         bail!("run `cargo xtask web`");
     };
     let mut bound = Bindgen::new()
@@ -34,6 +36,8 @@ fn main() -> Result<()> {
         .generate_output()?;
     let worker = format!("{}\n{WORKER}", bound.js());
     ensure!(!worker.contains("</script"), "the worker's text would end its element");
+    let notices = fs::read_to_string(notices)?;
+    ensure!(!notices.contains("</script"), "the notices would end their element");
 
     let mut page = PAGE.to_owned();
     for (name, text) in [
@@ -43,6 +47,7 @@ fn main() -> Result<()> {
         ("script", SCRIPT),
         ("worker", &worker),
         ("module", &STANDARD.encode(bound.wasm_mut().emit_wasm())),
+        ("notices", &notices),
     ] {
         page = page.replacen(&["{{", name, "}}"].concat(), text, 1);
     }
