@@ -6,6 +6,16 @@ use anyhow::{Context, Result};
 
 use crate::cargo::{root, run};
 
+/// The platforms that a release has binaries for.
+pub(crate) const TARGETS: [&str; 4] = [
+    "x86_64-unknown-linux-gnu",
+    "aarch64-unknown-linux-gnu",
+    "x86_64-apple-darwin",
+    "aarch64-apple-darwin",
+];
+/// The target of `verify.html`.
+pub(crate) const WASM: &str = "wasm32-unknown-unknown";
+
 /// Cargo for a target. `CROSS_TOOLCHAIN` may name the `bin` of another Rust, if this one lacks it.
 pub(crate) fn cargo(target: &str, args: &str) -> Result<Command> {
     let mut cargo = Command::new("cargo");

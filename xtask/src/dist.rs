@@ -11,16 +11,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cargo::{cargo, git, output, root, run},
+    cross::TARGETS,
     folders, installs, notices, python, scratch,
 };
 
-/// The platforms that a release has binaries for.
-pub(crate) const TARGETS: [&str; 4] = [
-    "x86_64-unknown-linux-gnu",
-    "aarch64-unknown-linux-gnu",
-    "x86_64-apple-darwin",
-    "aarch64-apple-darwin",
-];
 /// The oldest that Node 20 runs on. Zig links against it, whichever this machine has.
 const GLIBC: &str = "2.28";
 /// The file that says which commit and profile a folder was built from.

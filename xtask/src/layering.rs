@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     cargo::{cargo, output, run},
-    cross, web,
+    cross,
 };
 
 /// A crate depends only on crates in earlier rows.
@@ -53,7 +53,7 @@ pub(crate) fn check() -> Result<()> {
 
 /// Checks that the portable crates compile for WebAssembly.
 pub(crate) fn check_wasm() -> Result<()> {
-    run(cross::cargo(web::TARGET, "check --no-default-features")?
+    run(cross::cargo(cross::WASM, "check --no-default-features")?
         .args(PORTABLE.iter().map(|name| format!("--package=handseal-{name}"))))
 }
 

@@ -101,7 +101,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{dist::TARGETS, web};
+    use crate::cross::{TARGETS, WASM};
 
     #[test]
     fn each_package_has_the_notices_of_what_it_links_and_no_others() {
@@ -109,7 +109,7 @@ mod tests {
             ("handseal-cli", &TARGETS[..], "libmimalloc-sys", "pyo3"),
             ("handseal-python", &TARGETS, "pyo3", "napi"),
             ("handseal-node", &TARGETS, "napi", "clap"),
-            ("handseal-web", &[web::TARGET], "wasm-bindgen", "rusqlite"),
+            ("handseal-web", &[WASM], "wasm-bindgen", "rusqlite"),
         ] {
             let notices = of(package, targets).unwrap();
             let names = |name| notices.contains(&format!("\n{name} v"));

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cargo::{cargo, git, metadata, root, run},
-    dist,
+    cross, dist,
     folders::{self, ending, files_in},
     installs, node, notices,
     python::{self, module},
@@ -76,7 +76,7 @@ fn pack_addons(built: &[PathBuf], out: &Path) -> Result<PathBuf> {
     for addon in ending(built, ".node") {
         fs::copy(addon, addons.path().join(addon.file_name().expect("it was listed in a folder")))?;
     }
-    fs::write(addons.path().join(notices::FILE), notices::of("handseal-node", &dist::TARGETS)?)?;
+    fs::write(addons.path().join(notices::FILE), notices::of("handseal-node", &cross::TARGETS)?)?;
     let npm = || {
         let mut npm = Command::new("npm");
         npm.current_dir(root()).env("HANDSEAL_ADDONS", addons.path());

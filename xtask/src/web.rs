@@ -10,24 +10,23 @@ use anyhow::{Context, Result};
 
 use crate::{
     cargo::{self, cargo, root, run},
-    cross, javascript, notices,
+    cross::{self, WASM},
+    javascript, notices,
 };
 
 /// The last line that runs on Node 20.
 const PUPPETEER: &str = "puppeteer-core@24.43.1";
 
-pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
-
 /// Writes `verify.html` and its hash into `target/web`, and returns the page.
 pub(crate) fn build() -> Result<PathBuf> {
     let [rust, c] = without_paths()?;
-    run(cross::cargo(TARGET, "build --profile web --package handseal-web")?
+    run(cross::cargo(WASM, "build --profile web --package handseal-web")?
         .env("CARGO_ENCODED_RUSTFLAGS", rust.join("\x1f"))
         .env("CC_SHELL_ESCAPED_FLAGS", "1")
         .env("CFLAGS_wasm32_unknown_unknown", c.join(" ")))?;
     let module = "target/cross/wasm32-unknown-unknown/web/handseal_web.wasm";
     let licences = root().join("target/cross").join(notices::FILE);
-    fs::write(&licences, notices::of("handseal-web", &[TARGET])?)?;
+    fs::write(&licences, notices::of("handseal-web", &[WASM])?)?;
     run(cargo("run --locked --package handseal-web-pack --features pack --")
         .arg(module)
         .arg(licences)
@@ -37,7 +36,7 @@ pub(crate) fn build() -> Result<PathBuf> {
 
 /// Flags for rustc and for the C compiler that keep this machine's folders out of the module.
 fn without_paths() -> Result<[Vec<String>; 2]> {
-    let metadata = cargo::metadata(&format!("--locked --filter-platform {TARGET}"))?;
+    let metadata = cargo::metadata(&format!("--locked --filter-platform {WASM}"))?;
     let mut packages = metadata["packages"].as_array().into_iter().flatten();
     let ring = packages.find(|package| package["name"] == "ring");
     let registry =
