@@ -88,10 +88,11 @@ fn pack_addons(built: &[PathBuf], out: &Path) -> Result<PathBuf> {
 /// Packages each crate, and builds it from its package.
 fn package_crates() -> Result<()> {
     forget_unpacked_crates()?;
-    // These are published only inside the Python and Node packages, and `verify.html`.
-    let inside = ["bindings", "python", "node", "web", "web-pack"]
-        .map(|name| format!("--exclude=handseal-{name}"));
-    scratch::build(cargo("package --workspace --locked --allow-dirty").args(inside))
+    let metadata = metadata("--no-deps")?;
+    let packages = metadata["packages"].as_array().context("Cargo listed no packages")?;
+    let unpublished = packages.iter().filter(|it| !it["publish"].is_null());
+    let left_out = unpublished.filter_map(|it| Some(format!("--exclude={}", it["name"].as_str()?)));
+    scratch::build(cargo("package --workspace --locked --allow-dirty").args(left_out))
 }
 
 /// Cargo builds a package against unpacked copies of the others. It keeps those by version, so it

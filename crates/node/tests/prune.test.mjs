@@ -9,7 +9,9 @@ import { COMMAND, fresh, ownerOf } from "./support.mjs";
 
 test("an archive verifies with the log and with an export", async () => {
   const [path, archive, live] = [fresh(), fresh("archive"), fresh("live")];
-  execFileSync("faketime", ["10 days ago", COMMAND, "--home", path, "init", "--agents", "writer"]);
+  for (const args of [["init", "--agents", "writer"], ["checkpoint"]]) {
+    execFileSync("faketime", ["10 days ago", COMMAND, "--home", path, ...args]);
+  }
   const home = await Home.open(path);
   await assert.rejects(home.prune("2d"), /either/);
   const { records, start } = await home.prune(new Date(Date.now() - 2 * 86_400_000), { archive });
