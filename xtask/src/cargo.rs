@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -19,6 +20,12 @@ pub(crate) fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(args.split(' ')).current_dir(root());
     cargo
+}
+
+/// A value for `PATH` with which the programs in `folder` are found first.
+pub(crate) fn path_with(folder: PathBuf) -> Result<OsString> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths([folder].into_iter().chain(env::split_paths(&path)))?)
 }
 
 /// What `cargo metadata` says, with these arguments.

@@ -4,7 +4,7 @@ use std::{env, process::Command};
 
 use anyhow::{Context, Result};
 
-use crate::cargo::{root, run};
+use crate::cargo::{path_with, root, run};
 
 /// The platforms that a release has binaries for.
 pub(crate) const TARGETS: [&str; 4] = [
@@ -20,9 +20,7 @@ pub(crate) const WASM: &str = "wasm32-unknown-unknown";
 pub(crate) fn cargo(target: &str, args: &str) -> Result<Command> {
     let mut cargo = Command::new("cargo");
     if let Some(bin) = env::var_os("CROSS_TOOLCHAIN") {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = [bin.into()].into_iter().chain(env::split_paths(&path));
-        cargo.env("PATH", env::join_paths(folders)?);
+        cargo.env("PATH", path_with(bin.into())?);
     }
     cargo.args(args.split(' ')).current_dir(root());
     cargo.args(["--locked", "--target", target, "--target-dir", "target/cross"]);

@@ -1,7 +1,7 @@
 //! One platform's share of a release: the command, the wheel and the Node addon.
 
 use std::{
-    env::{self, consts},
+    env::consts,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cargo::{cargo, git, output, root, run},
+    cargo::{cargo, git, output, path_with, root, run},
     cross::TARGETS,
     folders, installs, notices, python, scratch,
 };
@@ -53,9 +53,7 @@ pub(crate) fn maturin(args: &str) -> Result<Command> {
 
 fn with_tools(mut command: Command) -> Result<Command> {
     let tools = python::environment("target/dist-venv", "xtask/dist-requirements.txt")?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = [tools.with_file_name("")].into_iter().chain(env::split_paths(&path));
-    command.env("PATH", env::join_paths(folders)?);
+    command.env("PATH", path_with(tools.with_file_name(""))?);
     Ok(command)
 }
 

@@ -1,7 +1,6 @@
 //! The Node package: linted, tested, and installed as its users do, on the oldest and newest Node.
 
 use std::{
-    env,
     ffi::{OsStr, OsString},
     fs,
     path::{Path, PathBuf},
@@ -11,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cargo::{self, output, root, run},
+    cargo::{self, output, path_with, root, run},
     installs, javascript, python, scratch, wheel,
 };
 
@@ -66,9 +65,7 @@ impl Node {
             run(micromamba.args(create.split(' ')).arg(&prefix).arg(format!("nodejs={version}")))
                 .context("these checks need micromamba, to install each version of Node")?;
         }
-        let path = env::var_os("PATH").unwrap_or_default();
-        let node =
-            Self(env::join_paths([prefix.join("bin")].into_iter().chain(env::split_paths(&path)))?);
+        let node = Self(path_with(prefix.join("bin"))?);
         run(node.command("node").arg("--version"))?;
         Ok(node)
     }

@@ -1,10 +1,8 @@
 //! Runs the tests against an independent witness, which they start themselves.
 
-use std::env;
-
 use anyhow::Result;
 
-use crate::cargo::{cargo, root, run};
+use crate::cargo::{cargo, path_with, root, run};
 
 /// A debug build is quicker to make. Cargo builds nothing if this version is there.
 const INSTALL: &str =
@@ -13,9 +11,7 @@ const INSTALL: &str =
 pub(crate) fn test(filter: &[&str]) -> Result<()> {
     let prefix = root().join("target/witness");
     run(cargo(INSTALL).arg(&prefix))?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    let path = [prefix.join("bin")].into_iter().chain(env::split_paths(&path));
     run(cargo("test --workspace --test witness --")
         .args(filter)
-        .env("PATH", env::join_paths(path)?))
+        .env("PATH", path_with(prefix.join("bin"))?))
 }

@@ -81,13 +81,12 @@ impl LogLine {
     }
 }
 
-/// Gives each line with the positions that it takes up, counting from `first`. A gap that is out of
-/// its place counts as one damaged line.
+/// Gives each line of a log, from its first, with the positions that it takes up. A gap that is out
+/// of its place counts as one damaged line.
 pub fn numbered(
     lines: Lines<'_>,
-    first: u64,
 ) -> impl Iterator<Item = Result<(Range<u64>, LogLine), StoreError>> + Send {
-    lines.scan(first, |at, line| {
+    lines.scan(0, |at, line| {
         Some(line.map(|line| {
             let gap = Gap::parse(&line.bytes).map(|gap| gap.records());
             let records = gap.filter(|records| records.start == *at).unwrap_or(*at..*at + 1);
@@ -165,7 +164,7 @@ mod tests {
 
     fn thinned(lines: Vec<LogLine>, kept: u32) -> Vec<LogLine> {
         let mut excerpt = Excerpt::new(ChainKey::new(&[7; 32]));
-        for line in numbered(Box::new(lines.into_iter().map(Ok)), 0) {
+        for line in numbered(Box::new(lines.into_iter().map(Ok))) {
             match line.unwrap() {
                 (at, line) if kept >> at.start & 1 == 1 => excerpt.keep(line),
                 (at, line) => excerpt.leave_out(at.start, &line),

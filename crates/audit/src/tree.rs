@@ -122,15 +122,10 @@ pub fn prove<E>(
 
 /// The root over `leaves`, which are all that lie under some node, or all that come before some leaf.
 pub fn root_over<E>(
-    mut leaves: Range<u64>,
-    mut hash: impl FnMut(Subtree) -> Result<Digest, E>,
+    leaves: Range<u64>,
+    hash: impl FnMut(Subtree) -> Result<Digest, E>,
 ) -> Result<Digest, E> {
-    let mut edge = Vec::new();
-    while !leaves.is_empty() {
-        let level = (leaves.end - leaves.start).ilog2();
-        edge.push(hash(Subtree { level, index: leaves.start >> level })?);
-        leaves.start += 1 << level;
-    }
+    let edge = Subtree::covering(leaves).map(hash).collect::<Result<Vec<_>, _>>()?;
     Ok(join(&edge))
 }
 

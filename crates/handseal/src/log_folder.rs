@@ -49,7 +49,7 @@ impl LogFolder {
         }
         // From the front, since the verifier stops at a torn line and does not count what follows.
         let covered = report.evidence.iter().flat_map(|it| &it.checkpoints).max().copied();
-        let first_beyond = numbered(log.read(0), 0)
+        let first_beyond = numbered(log.read(0))
             .find(|line| !line.as_ref().is_ok_and(|(at, _)| Some(at.start) < covered))
             .transpose()?;
         drop(log);

@@ -82,7 +82,7 @@ impl Ledger {
 fn copy(log: &dyn Log, records: u64, target: &mut dyn Transaction) -> Result<u64, Error> {
     let (mut batch, mut bytes, mut cursor) = (Vec::new(), 0, 0);
     let mut carried = Vec::new();
-    for line in numbered(log.read(0), 0) {
+    for line in numbered(log.read(0)) {
         let (at, line) = line?;
         if line.cursor < log.own().start {
             carried.push(LogLine { cursor: at.start, ..line });

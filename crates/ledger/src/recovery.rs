@@ -133,7 +133,7 @@ impl Ledger {
 fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salvage, Error> {
     let mut found = Salvage::default();
     let (mut chain, mut any_authentic) = (Integrity::default(), false);
-    for line in numbered(log.read(0), 0) {
+    for line in numbered(log.read(0)) {
         let (Range { start: at, .. }, line) = line?;
         if is_torn(log, at, &line) {
             break;

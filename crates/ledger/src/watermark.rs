@@ -137,7 +137,7 @@ impl Watermark {
         let is_earlier = |line: &Result<(Range<u64>, _), _>| {
             line.as_ref().is_ok_and(|(at, _)| at.end < head.records)
         };
-        let line = numbered(log.read(0), 0).find(|line| !is_earlier(line)).transpose()?;
+        let line = numbered(log.read(0)).find(|line| !is_earlier(line)).transpose()?;
         Ok(line.is_some_and(|(_, line)| leaf_hash(&line.bytes) == head.hash))
     }
 }

@@ -141,7 +141,7 @@ fn lines<'a>(parts: &[Part<'a>]) -> Lines<'a> {
 impl<'a> Part<'a> {
     fn new(log: &'a dyn Log) -> Result<Self, StoreError> {
         let (own, mut carried, mut start) = (log.own(), Vec::new(), 0);
-        for line in numbered(log.read(0), 0) {
+        for line in numbered(log.read(0)) {
             let (at, line) = line?;
             if line.cursor >= own.start {
                 break;

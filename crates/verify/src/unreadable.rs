@@ -93,7 +93,7 @@ impl Unreadable {
     /// An edit that comes before it stays a failure.
     pub fn export(log: &dyn Log, report: &Report) -> Option<Self> {
         let first = report.integrity.issues.iter().find(|it| it.severity == Severity::Fail)?;
-        let mut lines = numbered(log.read(0), 0).map_while(Result::ok);
+        let mut lines = numbered(log.read(0)).map_while(Result::ok);
         let line = lines.find(|(at, _)| at.end > first.record).map(|(_, line)| line);
         if let Some(Err(cause @ (Malformed::Converted | Malformed::Blank))) =
             line.map(|line| Record::parse(&line.bytes).map(drop))

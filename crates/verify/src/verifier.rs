@@ -159,7 +159,7 @@ impl<'a> Verifier<'a> {
         let (mut passes, key, mut zeroed) =
             (Passes::new(&self.options, parts), self.options.chain_key.as_ref(), None);
         let log = parts.end();
-        let whole = numbered(parts.lines(), 0).take_while(|line| {
+        let whole = numbered(parts.lines()).take_while(|line| {
             let torn = line.as_ref().ok().filter(|(at, line)| is_torn(log, at.start, line));
             zeroed = torn.map(|(_, line)| line.cursor);
             zeroed.is_none()

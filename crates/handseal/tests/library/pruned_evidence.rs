@@ -47,9 +47,8 @@ fn carried_without(part: &Path, text: &str) -> Vec<LogLine> {
     let (store, mut excerpt) =
         (FileStore::exported(part), Excerpt::new(ChainKey::new(&seed("chain"))));
     let log = store.snapshot().unwrap();
-    for (at, line) in numbered(log.read(0), 0)
-        .map(Result::unwrap)
-        .take_while(|(_, it)| it.cursor < log.own().start)
+    for (at, line) in
+        numbered(log.read(0)).map(Result::unwrap).take_while(|(_, it)| it.cursor < log.own().start)
     {
         if Record::parse(&line.bytes).is_err()
             || String::from_utf8_lossy(&line.bytes).contains(text)
@@ -149,7 +148,7 @@ fn the_archives_show_what_a_keeper_has_failed_to_carry_over() {
     let (mut tree, mut own) =
         (Tree::default(), Vec::from_iter(log.read(log.own().start).map(Result::unwrap)));
     for (subtree, hash) in
-        numbered(log.read(0), 0).map(Result::unwrap).flat_map(|(at, line)| line.subtrees(at.start))
+        numbered(log.read(0)).map(Result::unwrap).flat_map(|(at, line)| line.subtrees(at.start))
     {
         tree.push_subtree(subtree.level, hash, |_, _| {});
     }

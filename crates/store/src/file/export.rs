@@ -30,7 +30,7 @@ pub(super) fn write(
 fn copy(log: &dyn Log, records: u64, folder: &Path) -> Result<u64, StoreError> {
     let (start, mut offset, mut bytes) = (log.own().start, 0, Vec::new());
     let mut is_carried = start > 0;
-    for line in numbered(log.read(0), 0) {
+    for line in numbered(log.read(0)) {
         let (at, line) = line?;
         if line.cursor >= start && std::mem::take(&mut is_carried) {
             create(folder, &file_name(offset, CARRIED), &std::mem::take(&mut bytes))?;

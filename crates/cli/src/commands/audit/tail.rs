@@ -115,10 +115,11 @@ impl Tail {
             }
         };
         // An empty answer must not pass for "nothing happened then".
-        if let Some((seq, time)) = tail.start()?
+        if (after.is_some() || is_whole || until.is_some())
+            && let Some((seq, time)) = tail.start()?
             && match after {
                 Some(after) => u64::try_from(after.saturating_add(1)).is_ok_and(|next| next < seq),
-                None => (is_whole || until.is_some()) && since < Some(time),
+                None => since < Some(time),
             }
         {
             output::remark(format_args!(
