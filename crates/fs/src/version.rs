@@ -33,6 +33,18 @@ impl FileVersion {
         Self { state, settled: !state.is_some_and(fresh) }
     }
 
+    /// The file's length, or 0 if there is none.
+    pub fn bytes(&self) -> u64 {
+        self.state.map_or(0, |state| state.len)
+    }
+
+    /// A text by which another process can tell this version. `None` if a change could go unnoticed.
+    pub fn stamp(&self) -> Option<String> {
+        let Some(State { inode, len, changed }) = self.state else { return Some(String::new()) };
+        let changed = changed.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos();
+        self.settled.then(|| format!("{inode} {len} {changed}"))
+    }
+
     /// True only if the file is certain not to have changed since.
     pub fn is_current(&self, path: &Path) -> bool {
         self.settled && self.state == State::of(path)

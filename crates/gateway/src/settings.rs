@@ -11,6 +11,9 @@ use handseal_core::Sessions;
 use handseal_policy::Policy;
 use handseal_replay::Limits;
 
+/// Half a minute of traffic at full speed.
+const DEFAULT_MAX_NONCES: usize = 1_000_000;
+
 /// Everything that the rules can be told. The default enforces, and admits no pair of agents.
 ///
 /// Write `..Settings::default()` when you build one: later versions add fields.
@@ -44,7 +47,7 @@ impl Default for Settings {
             mode: Mode::default(),
             max_age_seconds: replay.window.as_secs(),
             max_payload_bytes: handseal_payload::DEFAULT_MAX_BYTES,
-            max_nonces: replay.capacity.get(),
+            max_nonces: DEFAULT_MAX_NONCES,
             sessions: Sessions::default(),
             policy: Policy::default(),
             flows: Flows::default(),
@@ -74,12 +77,10 @@ impl Settings {
         Duration::from_secs(self.max_age_seconds)
     }
 
-    /// The limits for the replay store.
+    /// The limits for the nonces that are held in memory. A checker finds the others in its log.
     pub fn replay_limits(&self) -> Limits {
-        Limits {
-            capacity: NonZeroUsize::new(self.max_nonces).unwrap_or(NonZeroUsize::MIN),
-            window: self.window(),
-        }
+        let most = NonZeroUsize::new(self.max_nonces).unwrap_or(NonZeroUsize::MIN);
+        Limits { capacity: most.min(Limits::default().capacity), window: self.window() }
     }
 
     /// The most bytes in one frame to or from a gateway.

@@ -111,8 +111,9 @@ impl Proof {
             json.extend([",", &to_json(&lines)]);
         }
         if version > PARTNER_VERSION {
-            let entries = Vec::from_iter(registries.iter().map(SignedRegistry::entries));
-            json.extend([",", &to_json(&entries)]);
+            let entries =
+                self.registries.iter().map(|it| SignedRegistry::entries_in_proof(it.get()));
+            json.extend([",", &to_json(&Vec::from_iter(entries))]);
         }
         format!("handseal-proof-v{version}\n{}", sha256((json + "]").as_bytes())).into_bytes()
     }

@@ -12,6 +12,7 @@ mod init;
 pub(crate) mod join;
 pub(crate) mod joined;
 mod key;
+mod key_cache;
 pub(crate) mod keys;
 mod layout;
 pub(crate) mod partners;

@@ -244,8 +244,8 @@ impl BundleKeys {
             all
         };
         Self {
-            agents: keys.listed().map(|(agent, key)| (agent.clone(), key)).collect(),
-            retired: latest(&keys.retired, MAX_RETIRED),
+            agents: keys.listed().into_iter().collect(),
+            retired: latest(&keys.all_retired(), MAX_RETIRED),
             revoked: latest(&keys.revoked, usize::MAX),
             successions: line_to(owner, statements),
         }

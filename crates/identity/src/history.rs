@@ -1,10 +1,12 @@
 //! Writes changes of the registry for the log, and reads them back.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, PublicKey, Registry, RegistryFault, SignedRegistry, registry::Seal};
+use crate::{
+    Entry, PublicKey, Registry, RegistryFault, SignedRegistry, entries::Entries, registry::Seal,
+};
 
 /// Entries in one part of a change. Even at their longest, they fit a log record of 1 MiB.
 const ENTRIES_PER_PART: usize = 1000;
@@ -59,7 +61,7 @@ impl History {
             entries.extend(change.added.iter().map(|entry| (&entry.agent_id, entry)));
             seal = change.signature.as_ref().or(seal);
         }
-        let entries = entries.into_values().cloned().collect();
+        let entries = Entries::new(&Vec::from_iter(entries.into_values().cloned()));
         SignedRegistry::check(entries, seal?.clone()).ok().or_else(|| {
             let mut history = Self::default();
             for change in changes {
@@ -85,8 +87,7 @@ impl History {
             return Ok(Vec::new());
         }
         self.check_order(next)?;
-        let (added, removed) =
-            (only_in(next.entries(), self.entries()), only_in(self.entries(), next.entries()));
+        let (added, removed) = next.changes_since(self.registry());
         // Removals come first, since a replaced key is removed and added under one agent id.
         let mut steps = (removed.into_iter().map(|entry| (false, entry)))
             .chain(added.into_iter().map(|entry| (true, entry)))
@@ -100,7 +101,7 @@ impl History {
                 signature: None,
             };
             for (is_added, entry) in steps.by_ref().take(ENTRIES_PER_PART) {
-                if is_added { &mut change.added } else { &mut change.removed }.push(entry.clone());
+                if is_added { &mut change.added } else { &mut change.removed }.push(entry);
             }
             let last = steps.peek().is_none();
             change.signature = last.then(|| next.seal.clone());
@@ -125,10 +126,12 @@ impl History {
         let Some(seal) = seal else { return Ok(None) };
 
         let parts = std::mem::take(&mut self.unfinished);
-        let removed: HashSet<_> =
-            parts.iter().flat_map(|part| &part.removed).map(|entry| &entry.agent_id).collect();
-        let kept = self.entries().iter().filter(|entry| !removed.contains(&entry.agent_id));
-        let entries = kept.chain(parts.iter().flat_map(|part| &part.added)).cloned().collect();
+        let removed = parts.iter().flat_map(|part| &part.removed).map(|entry| &*entry.agent_id);
+        let added = Vec::from_iter(parts.iter().flat_map(|part| &part.added).cloned());
+        let entries = match &self.registry {
+            Some(last) => last.entries.changed(removed, &added),
+            None => Entries::new(&added),
+        };
         let next = SignedRegistry::check(entries, seal)?;
         self.check_order(&next)?;
         Ok(Some(self.registry.insert(next)))
@@ -142,15 +145,6 @@ impl History {
             _ => Ok(()),
         }
     }
-
-    fn entries(&self) -> &[Entry] {
-        self.registry.as_ref().map_or(&[], SignedRegistry::entries)
-    }
-}
-
-fn only_in<'a>(entries: &'a [Entry], others: &[Entry]) -> Vec<&'a Entry> {
-    let others: HashMap<_, _> = others.iter().map(|entry| (&entry.agent_id, entry)).collect();
-    entries.iter().filter(|entry| others.get(&entry.agent_id) != Some(entry)).collect()
 }
 
 #[cfg(test)]
@@ -185,7 +179,7 @@ mod tests {
         let (owner, agent) = (SigningKey::from_seed(&[1; 32]), AgentId::main());
         let first = Registry::sign([(&agent, PublicKey([2; 32]))], &owner, Timestamp(1));
         let mut changes = History::default().changes_to(&first).unwrap();
-        let removed = first.entries().to_vec();
+        let removed = first.entries.iter().collect();
         changes.push(RegistryChange { added: Vec::new(), removed, ..changes[0].clone() });
         assert_eq!(History::rebuild(changes).as_ref(), Some(&*first));
     }

@@ -1,6 +1,6 @@
 //! Ed25519 keys and signatures, and their text forms.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use handseal_core::{Digest, json};
@@ -10,9 +10,11 @@ use zeroize::Zeroizing;
 
 use crate::{NoRandomness, random, sha256};
 
-/// An Ed25519 private key. It has no `Debug`, so that it cannot end up in a log.
+/// An Ed25519 private key. It has no `Debug`, so that it cannot end up in a log. Clones share
+/// the secret.
+#[derive(Clone)]
 pub struct SigningKey {
-    pair: Ed25519KeyPair,
+    pair: Arc<Ed25519KeyPair>,
     public: PublicKey,
 }
 
@@ -29,7 +31,7 @@ impl SigningKey {
 
     pub(crate) fn from_pair(pair: Ed25519KeyPair) -> Self {
         let public = pair.public_key().as_ref().try_into().expect("a public key is 32 bytes");
-        Self { pair, public: PublicKey(public) }
+        Self { pair: pair.into(), public: PublicKey(public) }
     }
 
     /// The public half.

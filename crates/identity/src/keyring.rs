@@ -5,8 +5,9 @@ use std::sync::Arc;
 use handseal_core::{AgentId, Digest, OrgName, Timestamp};
 
 use crate::{
-    BundleKeys, Fact, Fault, Partner, PartnerFault, PartnerSource, PublicKey, Registry, Rule,
-    Statement, agent_keys::AgentKeys,
+    BundleKeys, Fact, Fault, Partner, PartnerFault, PartnerSource, PublicKey, Registry,
+    RetiredKeys, Rule, Statement,
+    agent_keys::{AgentKeys, Listed},
 };
 
 /// The keys in force: whose key is which, on the word of a trusted owner.
@@ -36,7 +37,11 @@ impl Keyring {
 
     /// Moves to another version of the registry. What has been stated stays.
     pub fn set_registry(&mut self, registry: &Registry) {
-        self.own.set_current(registry.keys());
+        self.own.current = Listed::Registry(registry.entries.clone());
+    }
+
+    pub(crate) fn set_retired(&mut self, retired: Arc<RetiredKeys>) {
+        self.own.also_retired = Some(retired);
     }
 
     /// Says where to find the partners' keys.
@@ -120,9 +125,9 @@ impl Keyring {
     }
 
     /// Our agents that have a registered key or had one revoked, in no order.
-    pub fn agents(&self) -> impl Iterator<Item = &AgentId> {
-        let listed = self.own.listed().map(|(agent, _)| agent);
-        listed.chain(self.own.revoked.values().map(|(holder, ..)| holder))
+    pub fn agents(&self) -> impl Iterator<Item = AgentId> {
+        let listed = self.own.listed().into_iter().map(|(agent, _)| agent);
+        listed.chain(self.own.revoked.values().map(|(holder, ..)| holder.clone()))
     }
 
     /// Whether any key may be revoked. A partner's are not looked at.
@@ -142,7 +147,7 @@ impl Keyring {
 
     /// Whether this key was retired or revoked, and so must never be registered again.
     pub fn is_spent(&self, key: PublicKey) -> bool {
-        self.is_revoked(key) || self.own.retired.contains_key(&key.id())
+        self.is_revoked(key) || self.own.retired(key.id()).is_some()
     }
 
     /// Whether `agent` had a key revoked, and has had no other since.

@@ -29,6 +29,7 @@ mod agent_keys;
 mod binding;
 mod bundle;
 mod crypto;
+mod entries;
 mod envelope;
 mod excerpt;
 mod fault;
@@ -40,11 +41,14 @@ mod key_file;
 mod keyring;
 mod lineage;
 mod owners;
+mod packed;
 mod partner;
 mod registry;
 mod registry_tree;
+mod retired;
 mod signer;
 mod statement;
+mod statements;
 mod takeover;
 mod trusted;
 mod validity;
@@ -53,6 +57,7 @@ mod weak;
 pub use binding::{Binding, Link};
 pub use bundle::{Bundle, BundleKeys, EndedKey, Renewal};
 pub use crypto::{Hasher, NoRandomness, random, sha256, sha256_stream};
+pub use entries::Entry;
 pub use envelope::{Claims, Envelope, Nonce, Unsigned, Verified, payload_hash};
 #[doc(hidden)]
 pub use excerpt::Excerpts;
@@ -64,10 +69,16 @@ pub use key_file::InvalidKeyFile;
 pub use keyring::Keyring;
 pub use lineage::Lineage;
 pub use owners::{InvalidOwners, Owner, Owners};
+#[doc(hidden)]
+pub use packed::PackedKeys;
 pub use partner::{Partner, PartnerChange, PartnerSource, PartnerUpdate, scoped_key_id};
-pub use registry::{Entry, Registry, SignedRegistry};
+pub use registry::{Registry, SignedRegistry};
+#[doc(hidden)]
+pub use retired::RetiredKeys;
 pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};
+#[doc(hidden)]
+pub use statements::Statements;
 pub use trusted::TrustedKeys;
 #[doc(hidden)]
 pub use validity::{Batch, Remembered, Rule};

@@ -95,6 +95,10 @@ impl Lineage {
         leads(one, other) || leads(other, one)
     }
 
+    pub(crate) fn is_pinned(&self, key: PublicKey) -> bool {
+        self.owners.is_pinned(key)
+    }
+
     /// Whether `key` is a trusted owner or an heir of one, and has no successor.
     pub fn is_current(&self, key: PublicKey) -> bool {
         (self.owners.is_pinned(key) || self.heirs.contains(&key))

@@ -4,15 +4,17 @@
 //! entries as compact JSON, sorted by `agentId`. The owner also signs the root of a
 //! [tree](crate::registry_tree) over them, as `signature.treeSignature`.
 
-use std::{ops::Deref, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use handseal_core::{AgentId, Digest, Timestamp, json::Object, text};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Lineage, Owners, PublicKey, RegistryFault, SignError, Signature, Signer, SigningKey, Statement,
-    crypto::sha256_json,
+    Entry, Lineage, Owners, PublicKey, RegistryFault, SignError, Signature, Signer, SigningKey,
+    Statement,
+    entries::{Entries, agent_id},
     registry_tree::{self, Tree},
+    sha256,
 };
 
 const ALG: &str = "ed25519";
@@ -21,22 +23,12 @@ const ALG: &str = "ed25519";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registry(SignedRegistry);
 
-/// A registry whose signature holds, whoever made it.
+/// A registry whose signature holds, whoever made it. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignedRegistry {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Arc<Entries>,
     pub(crate) seal: Seal,
     signed_at: Timestamp,
-}
-
-/// One agent's key, kept as the text that the owner signed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Entry {
-    pub(crate) agent_id: String,
-    key_id: String,
-    public_key: String,
-    added_at: String,
 }
 
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
@@ -105,7 +97,7 @@ impl Registry {
         owner: &dyn Signer,
         now: Timestamp,
     ) -> Result<Self, SignError> {
-        Self::seal(put(Vec::new(), agents, now), owner, now)
+        Self::seal(put(&Entries::default(), agents, now), owner, now)
     }
 
     /// The next version, with these agents' keys added or replaced.
@@ -117,7 +109,7 @@ impl Registry {
         owner: &dyn Signer,
         now: Timestamp,
     ) -> Result<Self, SignError> {
-        Self::seal(put(self.entries.clone(), agents, now), owner, self.next_time(now))
+        Self::seal(put(&self.entries, agents, now), owner, self.next_time(now))
     }
 
     /// The next version, without this agent.
@@ -127,20 +119,15 @@ impl Registry {
         owner: &dyn Signer,
         now: Timestamp,
     ) -> Result<Self, SignError> {
-        let others = self.entries.iter().filter(|entry| *agent != *entry.agent_id);
-        Self::seal(others.cloned().collect(), owner, self.next_time(now))
+        Self::seal(self.entries.changed([agent.as_str()], &[]), owner, self.next_time(now))
     }
 
     fn next_time(&self, now: Timestamp) -> Timestamp {
         now.max(self.signed_at.after(Duration::from_millis(1)))
     }
 
-    fn seal(
-        entries: Vec<Entry>,
-        owner: &dyn Signer,
-        signed_at: Timestamp,
-    ) -> Result<Self, SignError> {
-        let (sha256, date) = (sha256_json(&sorted(&entries)), signed_at.to_string());
+    fn seal(entries: Entries, owner: &dyn Signer, signed_at: Timestamp) -> Result<Self, SignError> {
+        let (sha256, date) = (sha256(entries.json().as_bytes()), signed_at.to_string());
         let input = signing_input(sha256, &date);
         let mut seal = Seal::new(owner.public(), sha256, date, owner.sign(input.as_bytes())?);
         // Under a lock, a key outside the process first gives a blank, from which no salt may come.
@@ -149,7 +136,7 @@ impl Registry {
             seal.tree_signature =
                 Some(owner.sign(&registry_tree::signing_input(root, &seal.signed_at))?);
         }
-        Ok(Self(SignedRegistry { entries, seal, signed_at }))
+        Ok(Self(SignedRegistry { entries: entries.into(), seal, signed_at }))
     }
 }
 
@@ -169,12 +156,11 @@ impl SignedRegistry {
         if file.version != 1 {
             return Err(RegistryFault::Version(file.version));
         }
-        Self::check(file.agents, file.signature.ok_or(RegistryFault::Unsigned)?)
+        Self::check(Entries::new(&file.agents), file.signature.ok_or(RegistryFault::Unsigned)?)
     }
 
-    pub(crate) fn check(entries: Vec<Entry>, seal: Seal) -> Result<Self, RegistryFault> {
-        let in_order = sorted(&entries);
-        if sha256_json(&in_order) != seal.sha256 {
+    pub(crate) fn check(entries: Entries, seal: Seal) -> Result<Self, RegistryFault> {
+        if sha256(entries.json().as_bytes()) != seal.sha256 {
             return Err(RegistryFault::Altered);
         }
         let input = signing_input(seal.sha256, &seal.signed_at);
@@ -184,18 +170,18 @@ impl SignedRegistry {
         {
             return Err(RegistryFault::BadSignature);
         }
-        if let Some(pair) = in_order.windows(2).find(|pair| pair[0].agent_id == pair[1].agent_id) {
-            return Err(RegistryFault::Duplicate(text::clip(&pair[0].agent_id, 64)));
+        if let Some(twice) = entries.duplicate() {
+            return Err(RegistryFault::Duplicate(text::clip(&twice, 64)));
         }
         Self::dated(entries, seal)
     }
 
     /// For entries whose seal has been checked.
-    pub(crate) fn dated(entries: Vec<Entry>, seal: Seal) -> Result<Self, RegistryFault> {
+    pub(crate) fn dated(entries: Entries, seal: Seal) -> Result<Self, RegistryFault> {
         let signed_at = seal.signed_at.parse();
         let signed_at =
             signed_at.map_err(|error| RegistryFault::Shape(format!("signedAt: {error}")))?;
-        Ok(Self { entries, seal, signed_at })
+        Ok(Self { entries: entries.into(), seal, signed_at })
     }
 
     /// Trusts the registry if one of `owners` signed it.
@@ -239,7 +225,7 @@ impl SignedRegistry {
     }
 
     fn file(&self, statements: &[Statement]) -> RegistryFile {
-        let (agents, signature) = (self.entries.clone(), Some(self.seal.clone()));
+        let (agents, signature) = (self.entries.iter().collect(), Some(self.seal.clone()));
         RegistryFile {
             version: 1,
             agents,
@@ -249,20 +235,24 @@ impl SignedRegistry {
         }
     }
 
-    /// The entries, in the order of the file.
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
+    /// The number of entries.
+    pub fn size(&self) -> usize {
+        self.entries.len()
     }
 
-    /// Each agent with its key, from the entries that are well formed.
+    /// Each agent with its key, sorted by agent, from the entries that are well formed.
     pub fn keys(&self) -> impl Iterator<Item = (AgentId, PublicKey)> {
-        self.entries.iter().filter_map(Entry::key)
+        self.entries.iter().filter_map(|entry| entry.key())
     }
 
     /// The key registered for `agent`.
     pub fn key_of(&self, agent: &AgentId) -> Option<PublicKey> {
-        let entry = self.entries.iter().find(|entry| *agent == *entry.agent_id)?;
-        entry.key().map(|(_, key)| key)
+        self.entries.key(agent).map(|(_, key)| key)
+    }
+
+    /// The entries that are new since `earlier`, and those that are gone, each sorted by agent.
+    pub fn changes_since(&self, earlier: Option<&Self>) -> (Vec<Entry>, Vec<Entry>) {
+        self.entries.differences(earlier.map_or(&Entries::default(), |it| &it.entries))
     }
 
     /// The owner who signed this version.
@@ -282,44 +272,22 @@ impl SignedRegistry {
     }
 }
 
-impl Entry {
-    /// The agent and its key. `None` for an entry that is malformed or whose id is not its key's.
-    pub fn key(&self) -> Option<(AgentId, PublicKey)> {
-        let key: PublicKey = self.public_key.parse().ok()?;
-        (self.key_id.parse() == Ok(key.id())).then_some((AgentId::exact(&self.agent_id).ok()?, key))
-    }
-}
-
 fn put<'a>(
-    mut entries: Vec<Entry>,
+    entries: &Entries,
     agents: impl IntoIterator<Item = (&'a AgentId, PublicKey)>,
     now: Timestamp,
-) -> Vec<Entry> {
-    entries.extend(agents.into_iter().map(|(agent, key)| Entry {
-        agent_id: agent.to_string(),
-        key_id: key.id().to_string(),
-        public_key: key.to_string(),
-        added_at: now.to_string(),
-    }));
-    let mut seen = std::collections::HashSet::new();
-    entries.reverse();
-    entries.retain(|entry| seen.insert(entry.agent_id.clone()));
-    entries.reverse();
-    entries
+) -> Entries {
+    let agents = BTreeMap::from_iter(agents);
+    let added = Vec::from_iter(agents.iter().map(|(agent, key)| Entry::new(agent, *key, now)));
+    entries.changed(agents.keys().map(|agent| agent.as_str()), &added)
 }
 
 pub(crate) fn misshapen(error: &serde_json::Error) -> RegistryFault {
     RegistryFault::Shape(text::clip(&error.to_string(), 200))
 }
 
-pub(crate) fn tree_of(entries: &[Entry], signature: &Signature) -> Tree {
-    Tree::new(signature, entries.iter().map(|entry| (&*entry.agent_id, entry)))
-}
-
-fn sorted(entries: &[Entry]) -> Vec<&Entry> {
-    let mut sorted: Vec<_> = entries.iter().collect();
-    sorted.sort_by_key(|entry| &entry.agent_id);
-    sorted
+pub(crate) fn tree_of(entries: &Entries, signature: &Signature) -> Tree {
+    Tree::new(signature, entries.texts().map(|entry| (agent_id(entry), entry.as_bytes())))
 }
 
 fn signing_input(hash: Digest, signed_at: &str) -> String {
@@ -341,7 +309,8 @@ mod tests {
     fn an_agent_listed_twice_spoils_the_registry() {
         let owner = SigningKey::from_seed(&[1; 32]);
         let once = Registry::sign([(&AgentId::main(), owner.public())], &owner, Timestamp(0));
-        let twice = Registry::seal([once.entries(), once.entries()].concat(), &owner, Timestamp(0));
+        let again = once.entries.changed([], &Vec::from_iter(once.entries.iter()));
+        let twice = Registry::seal(again, &owner, Timestamp(0));
         let refused = Err(RegistryFault::Duplicate("main".into()));
         assert_eq!(SignedRegistry::from_json(&twice.unwrap().to_json()), refused);
     }

@@ -28,41 +28,59 @@ pub(crate) struct Path {
 
 pub(crate) struct Tree {
     key: hmac::Key,
-    /// The leaves first.
-    levels: Vec<Vec<Digest>>,
+    leaves: usize,
+    /// Level after level, from the leaves to the root.
+    hashes: Vec<u8>,
 }
 
 impl Tree {
-    /// The tree of these entries, each with its agent's id.
+    /// The tree of these entries as compact JSON, each with its agent's id.
     pub(crate) fn new<'a>(
         signature: &Signature,
-        entries: impl Iterator<Item = (&'a str, impl Serialize)>,
+        entries: impl Iterator<Item = (impl AsRef<str>, &'a [u8])>,
     ) -> Self {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &signature.0);
-        let mut leaves = Vec::from_iter(entries.map(|(id, entry)| leaf(salt(&key, id), &entry)));
-        leaves.sort_unstable_by_key(|leaf| leaf.0);
-        let above = |level: &Vec<Digest>| {
-            let parents = level.chunks(2).filter_map(|pair| pair.iter().copied().reduce(node));
-            (level.len() > 1).then(|| parents.collect())
-        };
-        Self { key, levels: std::iter::successors(Some(leaves), above).collect() }
+        let mut tree = Self::from_bytes(signature, 0, Vec::new());
+        let mut level =
+            Vec::from_iter(entries.map(|(id, entry)| leaf(salt(&tree.key, id.as_ref()), entry)));
+        level.sort_unstable_by_key(|leaf| leaf.0);
+        tree.leaves = level.len();
+        loop {
+            tree.hashes.extend(level.iter().flat_map(|hash| hash.0));
+            if level.len() <= 1 {
+                return tree;
+            }
+            level = level.chunks(2).filter_map(|pair| pair.iter().copied().reduce(node)).collect();
+        }
+    }
+
+    /// Takes what [`bytes`](Self::bytes) gave for a tree of so many `leaves`.
+    pub(crate) fn from_bytes(signature: &Signature, leaves: usize, hashes: Vec<u8>) -> Self {
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, &signature.0), leaves, hashes }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.hashes
     }
 
     pub(crate) fn root(&self) -> Digest {
-        self.levels.last().and_then(|top| top.first().copied()).unwrap_or_else(|| sha256(&[]))
+        self.hashes.last_chunk().map_or_else(|| sha256(&[]), |root| Digest(*root))
     }
 
     /// `None` if the tree does not have this entry.
-    pub(crate) fn path(&self, id: &str, entry: &impl Serialize) -> Option<Path> {
+    pub(crate) fn path(&self, id: &str, entry: &[u8]) -> Option<Path> {
         let salt = salt(&self.key, id);
-        let at = self.levels.first()?.binary_search_by_key(&leaf(salt, entry).0, |it| it.0).ok()?;
-        let siblings = (0..).zip(&self.levels).filter_map(|(up, level)| level.get((at >> up) ^ 1));
-        Some(Path { salt, hashes: siblings.copied().collect() })
+        let (mut level, mut above) = self.hashes.as_chunks().0.split_at_checked(self.leaves)?;
+        let (mut at, mut hashes) = (level.binary_search(&leaf(salt, entry).0).ok()?, Vec::new());
+        while level.len() > 1 {
+            hashes.extend(level.get(at ^ 1).copied().map(Digest));
+            ((level, above), at) = (above.split_at_checked(level.len().div_ceil(2))?, at / 2);
+        }
+        Some(Path { salt, hashes })
     }
 }
 
 impl Path {
-    pub(crate) fn root(&self, entry: &impl Serialize) -> Digest {
+    pub(crate) fn root(&self, entry: &[u8]) -> Digest {
         self.hashes.iter().copied().fold(leaf(self.salt, entry), node)
     }
 }
@@ -75,8 +93,8 @@ fn salt(key: &hmac::Key, id: &str) -> Digest {
     Digest(hmac::sign(key, id.as_bytes()).as_ref().try_into().expect("SHA-256 is 32 bytes"))
 }
 
-fn leaf(salt: Digest, entry: &impl Serialize) -> Digest {
-    hash([&[0], &salt.0, &serde_json::to_vec(entry).expect("an entry has string keys only")])
+fn leaf(salt: Digest, entry: &[u8]) -> Digest {
+    hash([&[0], &salt.0, entry])
 }
 
 fn node(one: Digest, other: Digest) -> Digest {
@@ -97,12 +115,15 @@ mod tests {
     fn every_entry_of_every_small_tree_leads_to_the_root_and_no_other_does() {
         let ids = Vec::from_iter((0..20).map(|n| n.to_string()));
         for size in 0..=ids.len() {
-            let tree = Tree::new(&Signature([1; 64]), ids[..size].iter().map(|id| (&**id, id)));
+            let tree =
+                Tree::new(&Signature([1; 64]), ids[..size].iter().map(|id| (&**id, id.as_bytes())));
             for id in &ids[..size] {
-                let path = tree.path(id, id).unwrap();
-                assert!(path.root(id) == tree.root() && path.root(&"other") != tree.root());
+                let path = tree.path(id, id.as_bytes()).unwrap();
+                assert!(
+                    path.root(id.as_bytes()) == tree.root() && path.root(b"other") != tree.root()
+                );
             }
-            assert!(tree.path("other", &"other").is_none());
+            assert!(tree.path("other", b"other").is_none());
         }
     }
 }

@@ -10,13 +10,18 @@
 //! Version 3 is about an organisation.
 
 use handseal_core::{AgentId, Digest, OrgName, Timestamp, json::Object, text};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, Error},
+};
 
 use crate::{PublicKey, RegistryFault, SignError, Signature, Signer};
 
 const VERSION: u32 = 1;
 const WITH_LOG: u32 = 2;
 const WITH_ORG: u32 = 3;
+
+const BAD_SIGNATURE: &str = "a statement's signature does not verify";
 
 type Signed = Result<Statement, SignError>;
 
@@ -177,6 +182,11 @@ impl Statement {
         &self.fact
     }
 
+    pub(crate) fn retirement(&self) -> Option<Retirement<'_>> {
+        let Fact::Retired(agent) = &self.fact else { return None };
+        Some((agent.as_str(), self.key, self.at, self.owner, self.signature))
+    }
+
     /// The partner that it adds or removes.
     pub fn partner(&self) -> Option<&OrgName> {
         if let Fact::Partner(org, _) | Fact::PartnerRemoved(org) = &self.fact {
@@ -232,13 +242,7 @@ impl Statement {
 
     /// Reads the member `statements` of a JSON object with `version` 1. Without it, there are none.
     pub fn list_from_json(json: &str) -> Result<Vec<Self>, RegistryFault> {
-        let unreadable = |error: serde_json::Error| {
-            RegistryFault::Statements(text::clip(&error.to_string(), 200))
-        };
-        match serde_json::from_str(json).map_err(unreadable)? {
-            Object(List { version: VERSION, statements }) => Ok(statements),
-            Object(List { version, .. }) => Err(RegistryFault::Version(version)),
-        }
+        List::read(json)
     }
 
     /// The text of a statements file.
@@ -247,11 +251,55 @@ impl Statement {
     }
 }
 
+/// What reads as a statement, with its signatures yet to be checked.
+#[derive(Clone, Debug)]
+pub(crate) struct Unchecked(Statement);
+
+/// All that a retirement has: its agent, key, time, owner and signature.
+pub(crate) type Retirement<'a> = (&'a str, PublicKey, Timestamp, PublicKey, Signature);
+
+impl Unchecked {
+    pub(crate) fn list_from_json(json: &str) -> Result<Vec<Self>, RegistryFault> {
+        List::read(json)
+    }
+
+    pub(crate) fn from_retirement(
+        (agent, key, at, owner, signature): Retirement<'_>,
+    ) -> Option<Self> {
+        let fact = Fact::Retired(AgentId::exact(agent).ok()?);
+        Some(Self(Statement { log: None, fact, key, at, owner, signature, countersignature: None }))
+    }
+
+    pub(crate) fn retirement(&self) -> Option<Retirement<'_>> {
+        self.0.retirement()
+    }
+
+    pub(crate) fn check(self) -> Option<Statement> {
+        let Statement { log, ref fact, key, at, owner, signature, countersignature } = self.0;
+        let input = Wire::unsigned(log, fact, key, at, owner).signing_input();
+        let holds = owner.verifies(&input, &signature)
+            && countersignature.is_none_or(|counter| key.verifies(&input, &counter));
+        holds.then_some(self.0)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-struct List {
+struct List<T> {
     version: u32,
-    #[serde(default)]
-    statements: Vec<Statement>,
+    #[serde(default = "Vec::new")]
+    statements: Vec<T>,
+}
+
+impl<T: DeserializeOwned> List<T> {
+    fn read(json: &str) -> Result<Vec<T>, RegistryFault> {
+        let unreadable = |error: serde_json::Error| {
+            RegistryFault::Statements(text::clip(&error.to_string(), 200))
+        };
+        match serde_json::from_str(json).map_err(unreadable)? {
+            Object(Self { version: VERSION, statements }) => Ok(statements),
+            Object(Self { version, .. }) => Err(RegistryFault::Version(version)),
+        }
+    }
 }
 
 impl Wire {
@@ -337,6 +385,12 @@ impl Serialize for Statement {
 
 impl<'de> Deserialize<'de> for Statement {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Unchecked::deserialize(deserializer)?.check().ok_or_else(|| Error::custom(BAD_SIGNATURE))
+    }
+}
+
+impl<'de> Deserialize<'de> for Unchecked {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object(wire): Object<Wire> = Object::deserialize(deserializer)?;
         let fact = wire
             .fact()
@@ -344,14 +398,7 @@ impl<'de> Deserialize<'de> for Statement {
         let Wire { log, public_key: key, at, owner, signature, countersignature, .. } = wire;
         let at = at.parse().ok().filter(|parsed: &Timestamp| parsed.to_string() == at);
         let at = at.ok_or_else(|| Error::custom("a statement's time is not as it was signed"))?;
-        let input = Wire::unsigned(log, &fact, key, at, owner).signing_input();
-        let holds = |signature: &Signature| {
-            owner.verifies(&input, signature)
-                && countersignature.is_none_or(|counter| key.verifies(&input, &counter))
-        };
-        let signature = signature
-            .filter(holds)
-            .ok_or_else(|| Error::custom("a statement's signature does not verify"))?;
-        Ok(Self { log, fact, key, at, owner, signature, countersignature })
+        let signature = signature.ok_or_else(|| Error::custom(BAD_SIGNATURE))?;
+        Ok(Self(Statement { log, fact, key, at, owner, signature, countersignature }))
     }
 }

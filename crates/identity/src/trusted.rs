@@ -5,7 +5,9 @@ use std::{cmp::Reverse, sync::Arc};
 
 use handseal_core::{Digest, Timestamp};
 
-use crate::{Fact, Keyring, Lineage, PartnerSource, PublicKey, Registry, Rule, Statement};
+use crate::{
+    Fact, Keyring, Lineage, PartnerSource, PublicKey, Registry, RetiredKeys, Rule, Statement,
+};
 
 /// The owners, agents' keys and log keys that count, given the statements and registry so far.
 #[derive(Clone, Debug)]
@@ -66,6 +68,12 @@ impl TrustedKeys {
     pub fn set_registry(&mut self, registry: &Registry) {
         Arc::make_mut(&mut self.keyring).set_registry(registry);
         self.registry_signer = Some(registry.signer());
+    }
+
+    /// Says where to find the retirements that are not [stated](Self::state) one by one.
+    #[doc(hidden)]
+    pub fn set_retired(&mut self, retired: Arc<RetiredKeys>) {
+        Arc::make_mut(&mut self.keyring).set_retired(retired);
     }
 
     /// Says where to find the partners' keys.

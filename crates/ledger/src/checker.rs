@@ -18,18 +18,16 @@ use handseal_gateway::{
     Caller, Decision, Inspection, Malformed, Mode, Reason, Request, Settings, Verdict, flow::Note,
 };
 use handseal_identity::{Envelope, Keyring, RegistryFault};
-use handseal_replay::{Batch, NonceEntry};
+use handseal_replay::NonceEntry;
 use handseal_store::Store;
 use recorder::{Decided, Recorder};
 use zeroize::Zeroizing;
 
 use crate::{
     Error, Events, Evidence, Handoffs, KeySource, Keys, KeysInForce, Ledger, Partners, Tail,
-    index::Index, keys::source::Hosted, nonces::Nonces,
+    Writer, index::Index, keys::source::Hosted, nonces::Nonces, read_ahead::ReadAhead,
 };
 
-/// After this long without a batch, other processes may have logged a great deal.
-const IDLE: Duration = Duration::from_secs(1);
 /// How long a failed commit counts against health. With no traffic, none would succeed to clear it.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 
@@ -46,7 +44,7 @@ struct Shared {
     nonces: Mutex<Nonces>,
     queue: Queue<Vec<Inspection>, Vec<Decided>>,
     recorder: Recorder,
-    last_batch: Mutex<Option<Instant>>,
+    read_ahead: ReadAhead,
     /// When and why the last commit failed, if it did.
     failure: Mutex<Option<(Instant, Arc<str>)>>,
 }
@@ -78,7 +76,7 @@ impl Checker {
             ledger,
             nonces,
             queue: Queue::default(),
-            last_batch: Mutex::default(),
+            read_ahead: ReadAhead::default(),
             failure: Mutex::default(),
         }))
     }
@@ -182,7 +180,6 @@ impl Checker {
     /// the count of a minute that has ended.
     #[doc(hidden)]
     pub fn sync_keys(&self) -> Result<(), Error> {
-        self.0.ledger.read_ahead(|_, _| Ok(()));
         self.0.recorder.commit(self.0.ledger.begin()?, &[], &[], &mut Vec::new()).map(drop)
     }
 
@@ -250,25 +247,24 @@ impl Checker {
             if let Some(off) = settings.rfind(|settings| settings.mode == Mode::Off) {
                 self.0.recorder.note_mode_off(off);
             }
-            let (decisions, _) =
-                decide(batch, &Err(RegistryFault::Missing), &nonces, Timestamp::default());
+            let (decisions, _) = decide(
+                batch,
+                &Err(RegistryFault::Missing),
+                (&mut nonces, None),
+                Timestamp::default(),
+            );
             return (Decided::all(decisions, &[], None), true);
         }
-        nonces.guard.set_limits(checked.map_or_else(
-            || ledger.source.settings().replay_limits(),
-            |last| last.settings().replay_limits(),
-        ));
+        nonces.set_limits(
+            &checked.map_or_else(|| ledger.source.settings(), |it| it.settings().clone()),
+        );
         let delivers_unlogged =
             batch.iter().any(|inspection| inspection.settings().mode == Mode::Warn);
 
-        let was_idle = lock(&self.0.last_batch)
-            .replace(Instant::now())
-            .is_none_or(|last| last.elapsed() > IDLE);
-        if was_idle {
-            ledger.read_ahead(|log, key| {
-                nonces.catch_up(&*ledger.store, log, key, ledger.source.clock().now())
-            });
-        }
+        self.0.read_ahead.run(&*ledger.store, || {
+            let now = ledger.source.clock().now();
+            ledger.read_unlocked(|log, key| nonces.catch_up(&*ledger.store, log, key, now))
+        });
         let writer = ledger
             .begin()
             .and_then(|writer| nonces.catch_up_with(&*ledger.store, &writer).map(|()| writer));
@@ -280,7 +276,7 @@ impl Checker {
         if writer.is_err() {
             nonces.load_file_alone(now);
         }
-        let (decisions, spent) = decide(batch, &keys, &nonces, now);
+        let (decisions, spent) = decide(batch, &keys, (&mut nonces, writer.as_ref().ok()), now);
         let mut places = Vec::new();
         let writer = writer.and_then(|writer| {
             writer.accept_dates(spent.iter().filter_map(NonceEntry::date));
@@ -322,15 +318,12 @@ fn in_order<T>(
 fn decide(
     batch: Vec<Inspection>,
     keys: &Result<Arc<Keyring>, RegistryFault>,
-    nonces: &Nonces,
+    (nonces, writer): (&mut Nonces, Option<&Writer<'_>>),
     now: Timestamp,
 ) -> (Vec<Decision>, Vec<NonceEntry>) {
-    let mut spent = Batch::new(&nonces.guard, now);
-    let decisions = batch
-        .into_iter()
-        .map(|inspection| inspection.decide(keys.as_deref(), &mut spent, now))
-        .collect();
-    (decisions, spent.into_lines())
+    nonces.spend(writer, now, |spent| {
+        batch.into_iter().map(|inspection| inspection.decide(keys.as_deref(), spent, now)).collect()
+    })
 }
 
 /// The settings and keys of one moment, for the work outside the lock.

@@ -2,7 +2,7 @@
 
 pub(crate) mod query;
 
-use std::{cell::Cell, ops::ControlFlow, sync::Arc};
+use std::{convert::Infallible, ops::ControlFlow, sync::Arc};
 
 use handseal_audit::{Event, Outcome, records::action};
 use handseal_core::{AgentId, OrgName};
@@ -11,14 +11,14 @@ use handseal_handoff::{
     Body, Error as Refusal, Family, Handoff, HandoffId, Kind, Next, Opening, Payload, Reader,
     Record, Reply, Revoked, Summary, ToolName, Violation,
 };
-use handseal_identity::{Keyring, Signer};
+use handseal_identity::{Keyring, Signer, SigningKey};
 use handseal_payload::{Field, validate_verbatim};
-use query::{find, revocations};
+use query::{Found, find, revocations};
 use serde_json::json;
 
 use crate::{
     Error, Writer,
-    index::{Index, Lookup, term::Term},
+    index::{Index, Lookup, term::Term, transaction::Transaction},
 };
 
 /// The handoffs in a log. Clones share the log.
@@ -39,6 +39,12 @@ pub struct FollowUp<'a> {
 
 /// A step, and its follow-up if that was logged with it.
 type Taken = (Record, Option<Record>);
+
+/// A [`FollowUp`] whose key is in this process.
+type Then = (AgentId, SigningKey, Reply);
+
+/// The next step, with the handoff so far and its parent.
+type Judged = (Next, Option<Handoff>, Option<Handoff>);
 
 impl Handoffs {
     /// Has each step for a partner sign that these [plain texts](Record::texts) are in its content.
@@ -66,15 +72,19 @@ impl Handoffs {
         opening: &Opening,
         then: Option<&FollowUp<'_>>,
     ) -> Result<Taken, Error> {
-        let read = |lookup: &mut Lookup<'_>| {
-            let keys = self.revocations();
-            let existing = find_any(lookup, opening.id.as_ref(), &keys)?;
-            Ok((existing, find_any(lookup, opening.parent.as_ref(), &keys)?))
-        };
-        self.take(key, then, read, |existing, parent, writer| {
+        let (author, opening) = (author.clone(), opening.clone());
+        self.take(key, then, move |transaction| {
+            let keys = revocations(transaction.writer.keys_in_force());
+            let existing = find_any(&mut transaction.lookup(), opening.id.as_ref(), &keys)?;
+            let parent = find_any(&mut transaction.lookup(), opening.parent.as_ref(), &keys)?;
             existing.iter().chain(&parent).try_for_each(|it| it.check_keys(Kind::Request))?;
-            let next = opening.prepare(author, existing, parent, writer.now());
-            alert_on(next, writer, existing, author, Kind::Request)
+            let writer = &mut transaction.writer;
+            let next = opening.prepare(&author, existing.as_ref(), parent.as_ref(), writer.now());
+            Ok((
+                alert_on(next, writer, existing.as_ref(), &author, Kind::Request)?,
+                existing,
+                parent,
+            ))
         })
     }
 
@@ -99,20 +109,18 @@ impl Handoffs {
         reply: Reply,
         then: Option<&FollowUp<'_>>,
     ) -> Result<Taken, Error> {
-        let (kind, last) = (reply.kind(), &Cell::new(0));
-        let read = |lookup: &mut Lookup<'_>| {
-            let found = find(lookup, id, &self.revocations())?;
-            last.set(found.as_ref().map_or(0, |found| found.last));
-            Ok((found.map(|found| found.handoff), None))
-        };
-        self.take(key, then, read, move |handoff, _, writer| {
-            let handoff = handoff.ok_or_else(|| Error::NoHandoff(id.clone()))?;
-            handoff.check_keys(reply.kind())?;
-            let next = handoff.prepare(author, reply.clone(), writer.now());
+        let (author, id, kind) = (author.clone(), id.clone(), reply.kind());
+        self.take(key, then, move |transaction| {
+            let keys = revocations(transaction.writer.keys_in_force());
+            let found = find(&mut transaction.lookup(), &id, &keys)?;
+            let Found { handoff, last } = found.ok_or_else(|| Error::NoHandoff(id.clone()))?;
+            handoff.check_keys(kind)?;
+            let writer = &mut transaction.writer;
+            let next = handoff.prepare(&author, reply.clone(), writer.now());
             if let Ok(Next::New(_)) = next {
-                check_not_pruned(kind, last.get(), writer)?;
+                check_not_pruned(kind, last, writer)?;
             }
-            alert_on(next, writer, Some(handoff), author, kind)
+            Ok((alert_on(next, writer, Some(&handoff), &author, kind)?, Some(handoff), None))
         })
     }
 
@@ -147,43 +155,36 @@ impl Handoffs {
     /// Checks a record made elsewhere, and logs it here. Returns false if it was here already.
     pub fn record(&self, record: &Record) -> Result<bool, Error> {
         record.check_signature()?;
-        let record = &self.as_known(record)?;
-        let body = record.body();
-        let read = |lookup: &mut Lookup<'_>| {
-            let nonce_is_used = !lookup.lines(Term::Nonce(&body.nonce_key()), 1)?.is_empty();
-            let keys = self.revocations();
-            Ok((
-                find(lookup, &body.id, &keys)?,
-                find_any(lookup, record.parent(), &keys)?,
-                nonce_is_used,
-            ))
-        };
-        self.0.look_up_and_write(read, |(found, parent, nonce_is_used), writer| {
-            let (so_far, last) = found.map(|found| (found.handoff, found.last)).unzip();
-            self.0.ledger.source.check_expiry()?;
-            check_own_key(record, writer)?;
-            so_far.iter().chain(&parent).try_for_each(|it| it.check_keys(body.step.kind()))?;
-            if so_far.iter().flat_map(Handoff::records).any(|logged| logged.hash() == record.hash())
-            {
-                return Ok(false);
-            }
-            // First, so that only a registered agent can cause an alert.
-            self.verify(record, writer)?;
-            if so_far.is_none() {
-                check_not_stale(body, writer)?;
-            }
-            let admitted = Handoff::admits(body, so_far.as_ref(), parent.as_ref());
-            let admitted = admitted.and(if nonce_is_used { Err(Violation::Nonce) } else { Ok(()) });
-            alert_on(
-                admitted.map_err(Refusal::from),
-                writer,
-                so_far.as_ref(),
-                &body.author,
-                body.step.kind(),
-            )?;
-            last.map_or(Ok(()), |last| check_not_pruned(body.step.kind(), last, writer))?;
-            self.append(writer, record.clone(), Note::turned_away).map(|_| true)
-        })
+        let (this, record) = (self.clone(), self.as_known(record)?);
+        let ControlFlow::<_, Infallible>::Break(is_new) =
+            self.0.share(move |it| this.record_in(it, &record).map(ControlFlow::Break))?;
+        Ok(is_new)
+    }
+
+    fn record_in(&self, transaction: &mut Transaction<'_>, record: &Record) -> Result<bool, Error> {
+        let (body, keys) = (record.body(), revocations(transaction.writer.keys_in_force()));
+        let lookup = &mut transaction.lookup();
+        let nonce_is_used = !lookup.lines(Term::Nonce(&body.nonce_key()), 1)?.is_empty();
+        let (so_far, last) = find(lookup, &body.id, &keys)?.map(|it| (it.handoff, it.last)).unzip();
+        let parent = find_any(lookup, record.parent(), &keys)?;
+        let writer = &mut transaction.writer;
+        self.0.ledger.source.check_expiry()?;
+        check_own_key(record, writer)?;
+        so_far.iter().chain(&parent).try_for_each(|it| it.check_keys(body.step.kind()))?;
+        if so_far.iter().flat_map(Handoff::records).any(|logged| logged.hash() == record.hash()) {
+            return Ok(false);
+        }
+        // First, so that only a registered agent can cause an alert.
+        self.verify(record, writer)?;
+        if so_far.is_none() {
+            check_not_stale(body, writer)?;
+        }
+        let admitted = Handoff::admits(body, so_far.as_ref(), parent.as_ref());
+        let admitted = admitted.and(if nonce_is_used { Err(Violation::Nonce) } else { Ok(()) });
+        let admitted = admitted.map_err(Refusal::from);
+        alert_on(admitted, writer, so_far.as_ref(), &body.author, body.step.kind())?;
+        last.map_or(Ok(()), |last| check_not_pruned(body.step.kind(), last, writer))?;
+        self.append(writer, record.clone(), Note::turned_away).map(|_| true)
     }
 
     /// A record from elsewhere, with the names and the id that it has here.
@@ -268,7 +269,7 @@ impl Handoffs {
         Ok(record.check_retirement(&keys, writer.now(), window)?)
     }
 
-    /// Takes the step that `judge` works out from the handoff and the parent that `read` finds.
+    /// Takes the step that `judge` works out.
     ///
     /// A key outside the process signs with no lock held, and the step is then judged afresh. It is
     /// signed again only if the handoff or its parent has moved on, which each does a few times.
@@ -276,14 +277,21 @@ impl Handoffs {
         &self,
         key: &dyn Signer,
         then: Option<&FollowUp<'_>>,
-        read: impl Fn(&mut Lookup<'_>) -> Result<(Option<Handoff>, Option<Handoff>), Error>,
-        judge: impl Fn(Option<&Handoff>, Option<&Handoff>, &mut Writer<'_>) -> Result<Next, Error>,
+        judge: impl Fn(&mut Transaction<'_>) -> Result<Judged, Error> + Send + Sync + 'static,
     ) -> Result<Taken, Error> {
-        let mut signed: Option<Record> = None;
+        let then = then.and_then(|it| {
+            Some((it.author.clone(), it.key.in_memory()?.clone(), it.reply.clone()))
+        });
+        let (step, mut signed) =
+            (Arc::new((self.clone(), key.in_memory().cloned(), then, judge)), None::<Record>);
         loop {
-            let attempt = self.0.look_up_and_try(&read, |(so_far, parent), writer| {
-                let (so_far, parent) = (so_far.as_ref(), parent.as_ref());
-                let body = match judge(so_far, parent, writer)? {
+            let step = step.clone();
+            let attempt = self.0.share(move |transaction| {
+                let (this, key, then, judge) = &*step;
+                let (next, so_far, parent) = judge(transaction)?;
+                let (so_far, parent, writer) =
+                    (so_far.as_ref(), parent.as_ref(), &mut transaction.writer);
+                let body = match next {
                     Next::Repeat(first) => {
                         return check_own_key(&first, writer)
                             .map(|()| ControlFlow::Break((first, None)));
@@ -292,13 +300,14 @@ impl Handoffs {
                 };
                 let org = writer.keys_in_force().org().cloned();
                 let still_fits = |it: &Record| Handoff::admits(it.body(), so_far, parent).is_ok();
-                let record = match (key.in_memory(), signed.take().filter(still_fits)) {
-                    (Some(key), _) => self.sign(body, org.as_ref(), key)?,
+                let record = match (key, signed.filter(still_fits)) {
+                    (Some(key), _) => this.sign(body, org.as_ref(), key)?,
                     (None, Some(record)) => record,
                     (None, None) => return Ok(ControlFlow::Continue((body, org))),
                 };
-                let record = self.append(writer, record, Note::refused)?;
-                let next = then.and_then(|then| self.follow(writer, so_far, &record, then));
+                let record = this.append(writer, record, Note::refused)?;
+                let next =
+                    then.as_ref().and_then(|then| this.follow(writer, so_far, &record, then));
                 Ok(ControlFlow::Break((record, next)))
             })?;
             match attempt {
@@ -315,21 +324,19 @@ impl Handoffs {
         Ok(body.try_sign_with_texts(&self.1, key)?.seen_from(org))
     }
 
-    /// Appends `then` after `step`. `None` if its key is outside the process, or if it fails: taken
-    /// alone, it will say why.
+    /// Appends `then` after `step`. `None` if it fails: taken alone, it will say why.
     fn follow(
         &self,
         writer: &mut Writer<'_>,
         before: Option<&Handoff>,
         step: &Record,
-        then: &FollowUp<'_>,
+        (author, key, reply): &Then,
     ) -> Option<Record> {
-        let key = then.key.in_memory()?;
         let handoff = match before.cloned() {
             Some(mut handoff) => handoff.push(step.clone()).map(|()| handoff),
             None => Handoff::open(step.clone()),
         };
-        let next = handoff.ok()?.prepare(then.author, then.reply.clone(), writer.now());
+        let next = handoff.ok()?.prepare(author, reply.clone(), writer.now());
         let Ok(Next::New(body)) = next else { return None };
         let record = self.sign(body, writer.keys_in_force().org(), key).ok()?;
         self.append(writer, record, Note::refused).ok()

@@ -10,12 +10,11 @@ mod registries;
 #[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
 mod saved;
 pub(crate) mod term;
+pub(crate) mod transaction;
 mod tree;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    convert::Infallible,
-    ops::ControlFlow,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
@@ -25,8 +24,9 @@ use handseal_core::{Digest, lock};
 use handseal_identity::Excerpts;
 use saved::Saved;
 use term::{BLOCK_LEVEL, BLOCK_RECORDS, Posting, Postings, Term};
+use transaction::{Job, Outcome, Staged};
 
-use crate::{Error, Ledger, Writer, position::Position};
+use crate::{Error, GroupCommit, Ledger, position::Position, read_ahead::ReadAhead};
 
 /// Bounds the memory that a rebuild takes.
 const MAX_RECENT: usize = 200_000;
@@ -38,6 +38,8 @@ pub(crate) struct Index {
     pub(crate) ledger: Arc<Ledger>,
     /// Taken before the ledger's own locks.
     state: Mutex<State>,
+    read_ahead: ReadAhead,
+    queue: GroupCommit<Job, Outcome>,
 }
 
 #[derive(Default)]
@@ -59,7 +61,8 @@ struct State {
 impl Index {
     pub(crate) fn new(ledger: Arc<Ledger>) -> Self {
         let path = ledger.store.cache_folder().map(|folder| folder.join(FILE));
-        Self { ledger, state: State { path, ..State::default() }.into() }
+        let (read_ahead, queue) = Default::default();
+        Self { ledger, state: State { path, ..State::default() }.into(), read_ahead, queue }
     }
 
     /// Looks things up in the log as it stands.
@@ -72,49 +75,6 @@ impl Index {
         index.open();
         let (log, key) = self.ledger.snapshot()?;
         let result = read(&mut index.lookup(&*log, &key)?);
-        index.save_if_due(&key);
-        result
-    }
-
-    /// Looks things up and then appends, as one transaction. What `write` appends is committed even
-    /// if it then fails.
-    pub(crate) fn look_up_and_write<Found, T>(
-        &self,
-        read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
-        write: impl FnOnce(Found, &mut Writer<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let write = |found, writer: &mut Writer<'_>| write(found, writer).map(ControlFlow::Break);
-        let ControlFlow::<T, Infallible>::Break(done) = self.look_up_and_try(read, write)?;
-        Ok(done)
-    }
-
-    /// The same, but `write` may say that it has to continue in another transaction. Nothing then
-    /// rests on this one, so it costs no sync.
-    pub(crate) fn look_up_and_try<Found, T, Later>(
-        &self,
-        read: impl FnOnce(&mut Lookup<'_>) -> Result<Found, Error>,
-        write: impl FnOnce(Found, &mut Writer<'_>) -> Result<ControlFlow<T, Later>, Error>,
-    ) -> Result<ControlFlow<T, Later>, Error> {
-        let mut is_far_behind = lock(&self.state).position == Position::default();
-        let (mut index, mut writer) = loop {
-            if is_far_behind {
-                // A first catch-up can be long, and must not keep checkers waiting for the lock.
-                self.look_up(|_| Ok(()))?;
-            }
-            let mut index = lock(&self.state);
-            index.open();
-            let writer = self.ledger.begin()?;
-            is_far_behind = writer.log().own().start != index.start;
-            if !is_far_behind {
-                break (index, writer);
-            }
-        };
-        let found = read(&mut index.lookup(writer.log(), writer.chain_key())?)?;
-        let result = write(found, &mut writer);
-        if matches!(result, Ok(ControlFlow::Continue(_))) && !writer.has_appended() {
-            return result;
-        }
-        let key = writer.commit()?.chain_key().clone();
         index.save_if_due(&key);
         result
     }
@@ -151,7 +111,7 @@ impl State {
             self.discard();
         }
         self.catch_up(log, key)?;
-        Ok(Lookup { index: self, log, key })
+        Ok(Lookup { index: self, log, key, staged: None })
     }
 
     /// Under this key, a file from before a prune is taken for a damaged one, and removed.
@@ -240,6 +200,7 @@ pub(crate) struct Lookup<'a> {
     index: &'a mut State,
     pub(crate) log: &'a dyn Log,
     key: &'a ChainKey,
+    staged: Option<&'a Staged>,
 }
 
 impl Lookup<'_> {
@@ -287,10 +248,15 @@ impl Lookup<'_> {
 
     /// The last `limit` lines that have `term`, oldest first.
     pub(crate) fn lines(&mut self, term: Term<'_>, limit: usize) -> Result<Vec<LogLine>, Error> {
-        self.map_lines(term, limit, |line| line)
+        let mut lines = self.map_lines(term, limit, |line| line)?;
+        if let Some(staged) = self.staged.and_then(|staged| staged.get(&term.to_string())) {
+            lines.extend_from_slice(staged);
+            lines.drain(..lines.len().saturating_sub(limit));
+        }
+        Ok(lines)
     }
 
-    /// What `map` makes of those. It holds only one line at a time.
+    /// What `map` makes of those that are committed. It holds only one line at a time.
     pub(crate) fn map_lines<T>(
         &mut self,
         term: Term<'_>,
@@ -345,11 +311,16 @@ impl Lookup<'_> {
 
     /// The last `limit` postings of `term`, the last first. `None` if the saved index is damaged.
     fn postings(&self, term: Term<'_>, limit: usize) -> Option<Vec<Posting>> {
+        self.postings_to(term, u64::MAX, limit)
+    }
+
+    /// The same up to the cursor `newest`.
+    fn postings_to(&self, term: Term<'_>, newest: u64, limit: usize) -> Option<Vec<Posting>> {
         let State { saved, saved_to, recent, .. } = &*self.index;
         let mut found: Vec<_> =
-            recent.range(term.range(u64::MAX)).rev().take(limit).cloned().collect();
+            recent.range(term.range(newest)).rev().take(limit).cloned().collect();
         if saved_to.head.records > 0 && found.len() < limit {
-            let (range, wanted) = (term.range(saved_to.cursor), limit - found.len());
+            let (range, wanted) = (term.range(newest.min(saved_to.cursor)), limit - found.len());
             found.extend(saved.as_ref()?.postings(
                 &self.index.file_key(self.key),
                 *saved_to,

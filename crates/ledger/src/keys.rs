@@ -11,8 +11,8 @@ use std::{
 use handseal_audit::records::keys::{KeyEvent, KeyLog};
 use handseal_core::{Digest, OrgName, Timestamp};
 use handseal_identity::{
-    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, SignedRegistry, Statement,
-    TrustedKeys, sha256,
+    Fact, Keyring, Lineage, Owners, PublicKey, Registry, RegistryFault, RetiredKeys,
+    SignedRegistry, Statement, TrustedKeys, sha256,
 };
 use source::ConfiguredKeys;
 
@@ -28,7 +28,8 @@ pub struct KeysInForce {
     pub registry: Result<Arc<Registry>, RegistryFault>,
     /// The agents' keys, with retirements and revocations applied.
     pub keyring: Result<Arc<Keyring>, RegistryFault>,
-    /// All that was ever stated, so that putting an old file back takes nothing back.
+    /// All that was ever stated, so that putting an old file back takes nothing back. The
+    /// retirements, which can be many, are only in [`all_statements`](Self::all_statements).
     pub statements: Vec<Statement>,
     /// The pinned owners, each replaced by its successor once the log has one.
     pub owners: Owners,
@@ -36,14 +37,15 @@ pub struct KeysInForce {
     pub log_keys: Vec<PublicKey>,
     /// The partners, which only the log holds.
     pub partners: LoggedPartners,
+    pub(crate) retired: Arc<RetiredKeys>,
     pub(crate) org_statement: Option<Statement>,
     pub(crate) configured: Arc<ConfiguredKeys>,
     pub(crate) logged: Arc<KeyLog>,
 }
 
 impl KeysInForce {
-    /// Also returns the records that bring the log up to date with what is configured. If
-    /// `log_outranks`, a newer registry in the log stands in for an older one that is configured.
+    /// Also returns the records that bring the log up to date with what is configured, but for
+    /// retirements. If `log_outranks`, a newer registry in the log stands in for an older one that is configured.
     /// `remembered` are statements that the log once held, and may have lost.
     pub(crate) fn new(
         configured: Arc<ConfiguredKeys>,
@@ -53,18 +55,20 @@ impl KeysInForce {
         now: Timestamp,
     ) -> (Self, Vec<KeyEvent>) {
         let pinned = configured.owners.clone().unwrap_or_default();
-        let lineage = Lineage::after(
-            pinned.clone(),
-            &[logged.statements(), remembered, &configured.statements].concat(),
-            now,
-        );
+        let (stated, given) = (logged.statements().others(), configured.statements.others());
+        let lineage = Lineage::after(pinned.clone(), &[stated, remembered, given].concat(), now);
+        let retired = Arc::new(RetiredKeys {
+            lineage: lineage.clone(),
+            logged: logged.statements().clone(),
+            configured: configured.statements.clone(),
+        });
         // A verifier judges a statement by the time at which it is logged.
-        let in_log = HashSet::<_>::from_iter(logged.statements());
+        let in_log = HashSet::<_>::from_iter(stated);
         let is_new = |said: &&Statement| {
             !in_log.contains(said) && lineage.admits(said, now) && !logged.has_replacement(said)
         };
         let remembered_too = HashSet::<_>::from_iter(remembered);
-        let others = configured.statements.iter().filter(|said| !remembered_too.contains(said));
+        let others = given.iter().filter(|said| !remembered_too.contains(said));
         let new = Vec::from_iter(remembered.iter().chain(others).filter(is_new).cloned());
         // An owner that has been unpinned is not trusted again by setting the clock back.
         let is_trusted = |owner| lineage.was_trusted_at(owner, Timestamp(u64::MAX));
@@ -73,12 +77,16 @@ impl KeysInForce {
             matches!(said.fact(), Fact::Revoked(_) | Fact::Successor | Fact::Org(..))
                 || is_trusted(said.owner())
         };
-        let statements =
-            Vec::from_iter(logged.statements().iter().filter(holds).chain(&new).cloned());
+        let statements = Vec::from_iter(stated.iter().filter(holds).chain(&new).cloned());
         let successions = statements.iter().filter(|said| *said.fact() == Fact::Successor);
         let owners = pinned.keys().into_iter().chain(successions.map(Statement::key));
         let owners = owners.filter(|key| lineage.is_current(*key)).collect();
 
+        let check_takeover = |next: &SignedRegistry, earlier: &SignedRegistry| {
+            let all = || Vec::from_iter(statements.iter().chain(retired.all()).cloned());
+            next.check_takeover(earlier, &statements)
+                .or_else(|_| next.check_takeover(earlier, &all()))
+        };
         let own = configured.registry.clone().and_then(|own| {
             let changes = logged.registry_changes(&own)?;
             if !is_trusted(own.signer()) || !changes.is_empty() && !lineage.is_current(own.signer())
@@ -86,7 +94,7 @@ impl KeysInForce {
                 return Err(RegistryFault::Untrusted(own.signer()));
             }
             if let Some(last) = logged.registry() {
-                own.check_takeover(last, &statements)?;
+                check_takeover(&own, last)?;
             }
             Ok((own, changes))
         });
@@ -97,7 +105,7 @@ impl KeysInForce {
             (Err(RegistryFault::RolledBack { .. } | RegistryFault::Missing), Some(newest)) => {
                 // Nor does another home's consent hand this home's agents to another owner.
                 let mut own = configured.registry.iter();
-                let kept = own.try_for_each(|own| newest.check_takeover(own, &statements));
+                let kept = own.try_for_each(|own| check_takeover(newest, own));
                 let trusted = newest.clone().trust_at(&lineage, now).map(Arc::new);
                 (kept.map_err(RegistryFault::from).and(trusted), Vec::new())
             }
@@ -105,6 +113,7 @@ impl KeysInForce {
         };
 
         let mut trusted = TrustedKeys::new(lineage, &[]);
+        trusted.set_retired(retired.clone());
         trusted.set_partners(Arc::new(partners.clone()));
         statements.iter().for_each(|said| trusted.state(said));
         registry.iter().for_each(|registry| trusted.set_registry(registry));
@@ -120,12 +129,18 @@ impl KeysInForce {
                 owners,
                 log_keys,
                 partners,
+                retired,
                 org_statement: trusted.org_statement().cloned(),
                 configured,
                 logged,
             },
             events,
         )
+    }
+
+    /// The statements and then the retirements. The first call checks the signature of each of those.
+    pub fn all_statements(&self) -> Vec<Statement> {
+        self.statements.iter().chain(self.retired.all()).cloned().collect()
     }
 
     /// The statement that names our organisation.
@@ -140,17 +155,14 @@ impl KeysInForce {
 
     /// The registry and the statements, as `keys import` takes them.
     pub fn export(&self) -> Result<String, RegistryFault> {
-        Ok(self.registry.clone()?.to_json_with(&self.statements))
+        Ok(self.registry.clone()?.to_json_with(&self.all_statements()))
     }
 
     /// The same wherever the same keys count, whichever owner last stated that.
     pub fn fingerprint(&self) -> Digest {
-        let ended = self.statements.iter().filter_map(|said| match said.fact() {
-            Fact::Retired(_) | Fact::Revoked(_) => {
-                Some((matches!(said.fact(), Fact::Revoked(_)), said.key().0))
-            }
-            _ => None,
-        });
+        let revoked = self.statements.iter().filter(|said| matches!(said.fact(), Fact::Revoked(_)));
+        let retired = self.retired.claimed().map(|key| (false, key.0));
+        let ended = revoked.map(|said| (true, said.key().0)).chain(retired);
         let registry = self.registry.as_ref().ok().map(|it| (it.signer(), it.signed_at()));
         let json = serde_json::to_string(&(registry, BTreeSet::from_iter(ended)));
         let named = self.org_statement().map(|said| said.at().to_string()).unwrap_or_default();
@@ -160,7 +172,7 @@ impl KeysInForce {
     /// These keys with what `exported` adds to them on the word of the same owners. Nothing that
     /// it lacks is taken back, so an old export changes nothing.
     pub fn with_export(&self, exported: &str, now: Timestamp) -> Result<Self, RegistryFault> {
-        let statements = [self.statements.clone(), Statement::list_from_json(exported)?].concat();
+        let statements = [self.all_statements(), Statement::list_from_json(exported)?].concat();
         let mut owners = self.configured.owners.clone().unwrap_or_default();
         owners.follow(&statements, now);
         let offered = Registry::from_json(exported, &owners);

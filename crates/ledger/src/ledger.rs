@@ -15,6 +15,7 @@ use crate::{
     Error, KeySource, KeysInForce,
     partners::logged::{LoggedPartners, PartnerLog},
     position::Position,
+    read_ahead::ReadAhead,
     summary::LogSummary,
     watermark::{Saved, Standing, Watermark, WatermarkFiles},
     witnesses::{logged::WitnessLog, transport::WitnessTransport, witness::Witness},
@@ -29,6 +30,7 @@ pub struct Ledger {
     pub(crate) watermark: Mutex<(Watermark, Saved)>,
     /// Whether it has been reported that the clock is behind the log.
     pub(crate) has_named_clock: AtomicBool,
+    pub(crate) read_ahead: ReadAhead,
     /// Held for as long as the log is being read or written.
     pub(crate) state: Mutex<Option<WriterState>>,
     /// What the log last said about keys, and what followed from it. Never held over the store.
@@ -66,13 +68,14 @@ impl Ledger {
     pub fn new(store: Arc<dyn Store>, source: Arc<dyn KeySource>) -> Self {
         let watermark_files = source.home().and_then(|home| WatermarkFiles::new(home, &*store));
         let (watermark, has_named_clock, state, keys) = Default::default();
-        let (witness_transport, last_witnesses) = Default::default();
+        let (read_ahead, witness_transport, last_witnesses) = Default::default();
         Self {
             store,
             source,
             watermark_files,
             watermark,
             has_named_clock,
+            read_ahead,
             state,
             keys,
             witness_transport,
@@ -197,24 +200,18 @@ impl Ledger {
         self.watermark_files.as_ref().map_or("", |files| &files.store)
     }
 
-    /// On a remote store, catches up without the lock, and lets `follower` do so too. A process
-    /// that is far behind would otherwise keep every other waiting while it reads. Whatever is
-    /// wrong is found again, and reported, under the lock.
-    pub(crate) fn read_ahead(
+    /// Catches up without the store's lock, and lets `follower` do so too.
+    pub(crate) fn read_unlocked(
         &self,
         follower: impl FnOnce(&dyn Log, &ChainKey) -> Result<(), Error>,
-    ) {
-        let read = || {
-            let (mut state, log) = (lock(&self.state), self.store.snapshot()?);
-            if log.read(0).next().is_none() {
-                return Ok(());
-            }
-            let (state, _) = self.catch_up(&mut state, &*log)?;
-            follower(&*log, &state.key)
-        };
-        if self.store.is_remote() {
-            let _ = read();
+    ) -> Result<(), Error> {
+        self.read_ahead.renew();
+        let (mut state, log) = (lock(&self.state), self.store.snapshot()?);
+        if log.read(0).next().is_none() {
+            return Ok(());
         }
+        let (state, _) = self.catch_up(&mut state, &*log)?;
+        follower(&*log, &state.key)
     }
 
     /// Fails if the chain key did not write the records, or if they do not extend the checkpoint

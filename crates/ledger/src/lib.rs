@@ -34,6 +34,7 @@ mod partners;
 mod position;
 mod proof;
 mod prune;
+mod read_ahead;
 mod recovery;
 mod summary;
 mod tail;

@@ -33,7 +33,7 @@ impl Ledger {
             source.begin()?.commit()?;
         }
         let mut nonces = Nonces::new(&*source.store);
-        nonces.guard.set_limits(self.source.settings().replay_limits());
+        nonces.set_limits(&self.source.settings());
         // Holds the lock of the files from here on.
         let writer = source.begin()?;
         nonces.catch_up_with(&*source.store, &writer)?;
@@ -72,7 +72,6 @@ impl Ledger {
         drop(target);
         move_gateway_state(&mut *old_state, &*self.store)?;
         // Builds the caches now, so that no gateway has to under the lock.
-        self.read_ahead(|_, _| Ok(()));
         self.begin()?.commit()?;
         Ok(tip.head.records)
     }

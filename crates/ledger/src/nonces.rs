@@ -4,14 +4,17 @@
 //! ends in a mark, which says under a MAC that they are all the nonces of a range of records. A
 //! start trusts the file as far as the ranges join up from record 0, and reads the log from there.
 
+mod blocks;
+
+use blocks::{Blocks, Line};
 use handseal_audit::{
     ChainKey, Outcome, Record,
     records::{message::LoggedMessage, recovery::Recovery},
 };
 use handseal_core::Timestamp;
 use handseal_fs::Lock;
-use handseal_gateway::nonce_use;
-use handseal_replay::{FirstCopy, Guard, NonceEntry, NonceFileReader, Use};
+use handseal_gateway::{Settings, nonce_use};
+use handseal_replay::{Batch, FirstCopy, Guard, NonceEntry, NonceFileReader, Recalled, Use};
 use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +24,7 @@ use crate::{Error, Writer, cache, position::Position};
 pub const NONCE_FILE: &str = "identity/agent-message-nonces.jsonl";
 
 /// A store with no folder has this in place of the file. It is saved whole, and so only now and then.
-const SNAPSHOT: &str = "cache/nonces.json";
+const SNAPSHOT: cache::Name = cache::Name("cache/nonces.json", 1);
 const SNAPSHOT_INTERVAL: u64 = 256;
 
 const MARK_START: &[u8] = br#"{"v":1,"from":"#;
@@ -33,8 +36,17 @@ struct Mark {
     to: Position,
 }
 
+/// The lines of the file since its last mark.
+#[derive(Default)]
+struct Run {
+    bytes: Vec<u8>,
+    entries: Vec<NonceEntry>,
+    blocks: Vec<Line>,
+}
+
 pub(crate) struct Nonces {
-    pub(crate) guard: Guard,
+    guard: Guard,
+    blocks: Blocks,
     /// `None` until the file has been read with the log at hand.
     position: Option<Position>,
     file: Option<NonceFileReader>,
@@ -51,12 +63,36 @@ impl Nonces {
         let file = store.folder().map(|folder| NonceFileReader::new(&folder.join(NONCE_FILE)));
         Self {
             guard: Guard::default(),
+            blocks: Blocks::default(),
             position: None,
             file,
             unwritten_from: None,
             snapshot_at: Some(0),
             warned: false,
         }
+    }
+
+    pub(crate) fn set_limits(&mut self, settings: &Settings) {
+        let (limits, most) = (settings.replay_limits(), settings.max_nonces);
+        self.guard.set_limits(limits);
+        self.blocks
+            .set_limits(if most > limits.capacity.get() { most as u64 } else { 0 }, limits.window);
+    }
+
+    /// Has `decide` spend nonces, which it returns. Only with a `writer`, which this has caught up
+    /// with, can it be told of those that the guard has forgotten.
+    pub(crate) fn spend<T>(
+        &mut self,
+        writer: Option<&Writer<'_>>,
+        now: Timestamp,
+        decide: impl FnOnce(&mut Batch<'_>) -> T,
+    ) -> (T, Vec<NonceEntry>) {
+        let mut recall = |used: Use<'_>| {
+            writer
+                .map_or(Recalled::Unknown, |it| self.blocks.recall(used, it.log(), it.chain_key()))
+        };
+        let mut batch = Batch::new(&self.guard, now).recalling(&mut recall);
+        (decide(&mut batch), batch.into_lines())
     }
 
     /// Learns every nonce in the log, which the ledger has vouched for.
@@ -72,16 +108,21 @@ impl Nonces {
             Some(position) if position.is_in(log)? => Some(position),
             _ => None,
         };
+        if known.is_none() {
+            self.restart_blocks(Position::default());
+        }
         let from = match known {
             Some(position) => position,
             None if self.file.is_some() => self.start_from_file(log, key, now)?,
             None => self.start_from_snapshot(store, log, key, now)?,
         };
-        let mut to = from.follow(log, key, |record, _| {
+        let mut to = from.follow(log, key, |record, at| {
             spent(record, |used, first| {
                 self.guard.remember(used, first, now);
+                self.blocks.note(used, first);
                 self.unwritten_from = known.and(self.unwritten_from).map(|_| record.seq + 1);
             });
+            self.blocks.advance(at, now);
             Ok(())
         })?;
         if self.guard.is_ahead_of(now) {
@@ -95,6 +136,7 @@ impl Nonces {
                 })?;
                 Ok::<_, Error>(())
             })?;
+            self.restart_blocks(to);
             (self.unwritten_from, self.snapshot_at) = (None, None);
         }
         self.position = Some(to);
@@ -122,7 +164,7 @@ impl Nonces {
     /// Takes in the nonces that `writer` has just committed.
     pub(crate) fn logged(&mut self, spent: &[NonceEntry], store: &dyn Store, writer: &Writer<'_>) {
         let records = writer.tip().head.records;
-        spent.iter().for_each(|line| self.guard.load(line, writer.now()));
+        self.take_run(spent, writer.tip(), writer.now());
         self.position = Some(writer.tip());
         if self.file.is_none()
             && (store.is_shared() || store.cache_folder().is_some())
@@ -148,6 +190,7 @@ impl Nonces {
     ) {
         let mut lines = Vec::new();
         self.guard.lines(now).for_each(|line| line.write(&mut lines));
+        self.blocks.write(&mut lines);
         cache::save(store, SNAPSHOT, key, position, &String::from_utf8_lossy(&lines));
         self.snapshot_at = Some(position.head.records);
     }
@@ -161,18 +204,45 @@ impl Nonces {
     ) -> Result<Position, Error> {
         let (position, lines): (Position, String) =
             cache::load(store, SNAPSHOT, key, log)?.unwrap_or_default();
-        lines
-            .lines()
-            .filter_map(|line| NonceEntry::parse(line.as_bytes()))
-            .for_each(|line| self.guard.load(&line, now));
+        let lines = lines.lines().map(str::as_bytes);
+        let entries = Vec::from_iter(lines.clone().filter_map(NonceEntry::parse));
+        self.take_state(&entries, lines.filter_map(Line::parse).collect(), position, now);
         self.snapshot_at = Some(position.head.records);
         Ok(position)
     }
 
+    /// Takes in all the nonces of the records up to `to` that it lacks.
+    fn take_run(&mut self, spent: &[NonceEntry], to: Position, now: Timestamp) {
+        for (used, first) in spent.iter().filter_map(NonceEntry::as_use) {
+            self.guard.remember(used, first, now);
+            self.blocks.note(used, first);
+        }
+        self.blocks.advance(to, now);
+    }
+
+    /// Takes in all that was known at the position `at`.
+    fn take_state(&mut self, held: &[NonceEntry], blocks: Vec<Line>, at: Position, now: Timestamp) {
+        held.iter().for_each(|line| self.guard.load(line, now));
+        if !self.blocks.load(blocks) {
+            self.restart_blocks(at);
+        }
+    }
+
+    /// No block will have what the guard knows by now.
+    fn restart_blocks(&mut self, at: Position) {
+        self.blocks.restart(at, self.guard.newest());
+    }
+
     /// Takes in the nonces of messages that were delivered with no record.
     pub(crate) fn unlogged(&mut self, spent: &[NonceEntry], now: Timestamp) {
-        spent.iter().for_each(|line| self.guard.load(line, now));
+        self.take_unplaced(spent, now);
         self.unwritten_from = None;
+    }
+
+    /// Takes in nonces that the log may lack.
+    fn take_unplaced(&mut self, spent: &[NonceEntry], now: Timestamp) {
+        spent.iter().filter_map(NonceEntry::date).for_each(|date| self.blocks.forget(date));
+        spent.iter().for_each(|line| self.guard.load(line, now));
     }
 
     /// Learns what the file knows, for when the log cannot be read.
@@ -192,11 +262,12 @@ impl Nonces {
             (self.file.take().map(|file| NonceFileReader::new(file.path())), None);
         let covered = self.load(Some(&key.derive(NONCE_FILE)), now);
         if !covered.is_in(log)? {
+            self.restart_blocks(Position::default());
             return Ok(Position::default());
         }
         // Every start pays for each line, so dead ones are cleared well before the file is full.
-        let compact =
-            self.file.as_ref().is_some_and(|file| file.lines() <= self.guard.len() * 5 / 4 + 256);
+        let most = self.guard.len() * 5 / 4 + self.blocks.len() + 256;
+        let compact = self.file.as_ref().is_some_and(|file| file.lines() <= most);
         self.unwritten_from = compact.then_some(covered.head.records);
         Ok(covered)
     }
@@ -204,33 +275,43 @@ impl Nonces {
     /// Loads what the marks vouch for, and Kurahi's lines. Returns how far the marks reach. With no
     /// key it loads every line, as nothing better is to be had.
     fn load(&mut self, key: Option<&ChainKey>, now: Timestamp) -> Position {
-        let (mut covered, mut run, mut entries) = (Position::default(), Vec::new(), Vec::new());
-        let Some(file) = &mut self.file else { return covered };
+        let (mut covered, mut run) = (Position::default(), Run::default());
+        let Some(mut file) = self.file.take() else { return covered };
         let read = file.read(|line| {
-            run.extend_from_slice(line);
+            run.bytes.extend_from_slice(line);
             if line.starts_with(MARK_START) {
-                let mark = serde_json::from_slice::<Mark>(line).ok();
+                let Run { bytes, entries, blocks } = std::mem::take(&mut run);
+                if !key.is_some_and(|key| key.wrote(bytes.trim_ascii_end())) {
+                    return;
+                }
                 let joins = |mark: &Mark| {
                     (mark.from..=mark.to.head.records).contains(&covered.head.records)
                 };
-                if key.is_some_and(|key| key.wrote(run.trim_ascii_end())) {
-                    covered = mark.filter(joins).map_or(covered, |mark| mark.to);
-                    entries.iter().for_each(|entry| self.guard.load(entry, now));
+                match serde_json::from_slice::<Mark>(line).ok().filter(joins) {
+                    Some(Mark { from, to, .. }) => {
+                        covered = to;
+                        if from == 0 {
+                            self.take_state(&entries, blocks, to, now);
+                        } else {
+                            self.take_run(&entries, to, now);
+                        }
+                    }
+                    None => self.take_unplaced(&entries, now),
                 }
-                run.clear();
-                entries.clear();
+            } else if let Some(block) = Line::parse(line) {
+                run.blocks.push(block);
             } else if let Some(entry) = NonceEntry::parse(line) {
                 if key.is_none() || entry.is_inherited() {
                     self.guard.load(&entry, now);
                 } else {
-                    entries.push(entry);
+                    run.entries.push(entry);
                 }
             } else {
                 // No mark covers such a line, and a damaged file must not fill the memory.
-                run.clear();
-                entries.clear();
+                run = Run::default();
             }
         });
+        self.file = Some(file);
         // With no key the log is out of reach as well: it guards nothing, and is reported itself.
         if let (Err(error), Some(_)) = (read, key) {
             self.warn(&error);
@@ -251,6 +332,9 @@ impl Nonces {
         let mut update =
             file.update(&self.guard, spent, self.guard.lines(writer.now()), append_from.is_some());
         let (from, bytes) = (append_from.filter(|_| update.appends), &mut update.bytes);
+        if from.is_none() {
+            self.blocks.write(bytes);
+        }
         let mark = Mark { v: 1, from: from.unwrap_or(0), to: writer.tip() };
         serde_json::to_writer(&mut *bytes, &mark).expect("a mark is numbers and a digest");
         bytes.pop();

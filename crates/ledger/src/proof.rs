@@ -97,18 +97,22 @@ pub(crate) fn gather(
     let (own, theirs): (Vec<_>, Vec<_>) = signed.iter().partition(|it| it.agent.org().is_none());
     let (agents, mut registries) = (Vec::from_iter(own.iter().map(|it| &it.agent)), Vec::new());
     for Signed { cursor, .. } in &signed {
-        let registry = lookup.registry_at(*cursor, keys.logged.registry())?;
+        let registry =
+            lookup.registry_at(&*keys.partners.store, *cursor, keys.logged.registry())?;
         registries.extend(registry.map(|registry| registry.showing(&agents)));
     }
     registries.dedup();
     let bears_on_it = |said: &&Statement| match said.fact() {
-        Fact::Retired(_) | Fact::Revoked(_) => own.iter().any(|it| it.key_id == said.key().id()),
+        Fact::Revoked(_) => own.iter().any(|it| it.key_id == said.key().id()),
         Fact::LogKey => checkpoint.is_signed_by(said.key()),
         Fact::Org(..) => false,
         _ => true,
     };
+    let (stated, mut seen) = (keys.logged.statements(), HashSet::new());
+    let retired = own.iter().filter(|it| seen.insert(it.key_id));
+    let retired = retired.flat_map(|it| stated.retirements_of(it.key_id));
     let mut statements =
-        Vec::from_iter(keys.logged.statements().iter().filter(bears_on_it).cloned());
+        Vec::from_iter(stated.others().iter().filter(bears_on_it).chain(retired).cloned());
     let mut partners = Vec::new();
     if let Some(Signed { partner: Some(org), cursor, .. }) = signed.last() {
         let steps = Vec::from_iter(theirs.iter().map(|it| (it.seq, it.key_id)));

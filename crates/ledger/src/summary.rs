@@ -6,7 +6,7 @@ use handseal_audit::{
     ChainKey, Checkpoint, Gap, KNOWN_RULES, Record, Tree,
     records::{
         action,
-        keys::{KeyEvent, KeyLog},
+        keys::{KeyEvent, KeyLog, PackedKeyLog},
         partner::Part,
         policy::{PolicyRecord, Rules},
         prune::Prune,
@@ -25,7 +25,10 @@ use crate::{
     witnesses::logged::WitnessLog,
 };
 
-const CACHE_FILE: &str = "cache/head.json";
+/// All but the keys, which can be many and seldom change.
+const HEAD: cache::Name = cache::Name("cache/head.json", 2);
+/// All of it, as of about the last change of keys.
+const KEYS: cache::Name = cache::Name("cache/keys", 1);
 
 /// What a writer has to know of the log before it adds to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -35,7 +38,10 @@ pub(crate) struct LogSummary {
     pub(crate) tree: Tree,
     /// It names the log.
     pub(crate) first_leaf: Option<Digest>,
+    #[serde(skip)]
     pub(crate) keys: Arc<KeyLog>,
+    /// The hash of the last record about keys, which stands for all before it too.
+    last_key_record: Option<Digest>,
     #[serde(default, skip_serializing_if = "PartnerLog::is_empty")]
     pub(crate) partners: Arc<PartnerLog>,
     /// The latest time in any record.
@@ -43,22 +49,16 @@ pub(crate) struct LogSummary {
     /// The size and root of the last checkpoint that the log was seen to extend.
     extends: Option<(u64, Digest)>,
     /// The time in the last record.
-    #[serde(default)]
     pub(crate) last: Timestamp,
     /// The latest recovery, or the default if there was none.
-    #[serde(default)]
     pub(crate) recovery: Arc<Recovery>,
     /// The instance of the store, as the log last named it.
-    #[serde(default)]
     pub(crate) instance: Option<Arc<str>>,
     /// How many records are about keys. Those are made again from the key files.
-    #[serde(default)]
     pub(crate) key_records: u64,
     /// The last few rules that were logged. Those in force are first.
-    #[serde(default)]
     pub(crate) rules: Arc<[Rules]>,
     /// What follows from all prunes so far.
-    #[serde(default)]
     pub(crate) pruned: Prune,
     #[serde(default, skip_serializing_if = "WitnessLog::is_empty")]
     pub(crate) witnesses: Arc<WitnessLog>,
@@ -66,22 +66,29 @@ pub(crate) struct LogSummary {
 
 impl LogSummary {
     pub(crate) fn load(store: &dyn Store, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
-        let cached = cache::load::<Self>(store, CACHE_FILE, key, log)?;
-        let Some((position, mut summary)) = cached else { return Ok(Self::default()) };
-        // A cache of version 1 has no recovery, and in its time only a first record could be one.
-        if summary.recovery.floors.is_empty()
-            && let Some(first) =
-                log.read(0).next().transpose()?.filter(|line| key.wrote(&line.bytes))
-            && let Some(Ok(recovery)) =
-                Record::parse(&first.bytes).ok().as_ref().and_then(Recovery::read)
-        {
-            summary.recovery = recovery.into();
-        }
-        Ok(Self { position, ..summary })
+        // In this order, keys that do not go with the head are the newer.
+        let head = cache::load::<Self>(store, HEAD, key, log)?;
+        let whole = cache::load_with_bulk::<(Self, PackedKeyLog)>(store, KEYS, key).and_then(
+            |(position, (summary, keys), bulk)| {
+                Some(Self { position, keys: KeyLog::unpack(keys, bulk)?.into(), ..summary })
+            },
+        );
+        let whole = whole.unwrap_or_default();
+        Ok(match head {
+            Some((position, head)) if head.last_key_record == whole.last_key_record => {
+                Self { position, keys: whole.keys, ..head }
+            }
+            _ if whole.position.is_in(log)? => whole,
+            _ => Self::default(),
+        })
     }
 
-    pub(crate) fn save(&self, store: &dyn Store, key: &ChainKey) {
-        cache::save(store, CACHE_FILE, key, self.position, self);
+    pub(crate) fn save(&self, store: &dyn Store, key: &ChainKey, with_keys: bool) {
+        if with_keys {
+            let (keys, bulk) = self.keys.pack();
+            cache::save_with_bulk(store, KEYS, key, (self.position, &(self, keys), bulk));
+        }
+        cache::save(store, HEAD, key, self.position, self);
     }
 
     /// Whether a checkpoint covers all of it, which shows that it is on the disk.
@@ -114,7 +121,7 @@ impl LogSummary {
         next.position = next.position.follow_until(log, key, u64::MAX, |line, record, at| {
             if let Some(record) = record {
                 next.push(at.head.hash, record.time);
-                next.take(record, at.cursor);
+                next.take(record, at);
             } else if let Some(gap) = Gap::parse(&line.bytes) {
                 next.tree.push_gap(&gap);
             }
@@ -133,13 +140,19 @@ impl LogSummary {
         self.rules = [rules].into_iter().chain(others).take(KNOWN_RULES).cloned().collect();
     }
 
-    fn take(&mut self, record: &Record<'_>, cursor: u64) {
-        KeyLog::follow(&mut self.keys, record);
-        self.key_records += u64::from(KeyEvent::is_action(&record.action));
-        if let Some(Ok(recovery)) = Recovery::read(record) {
+    /// Counts the record with this hash, which is about keys.
+    pub(crate) fn count_key_record(&mut self, leaf: Digest) {
+        (self.key_records, self.last_key_record) = (self.key_records + 1, Some(leaf));
+    }
+
+    fn take(&mut self, record: &Record<'_>, at: Position) {
+        if KeyEvent::is_action(&record.action) {
+            KeyLog::follow(&mut self.keys, record);
+            self.count_key_record(at.head.hash);
+        } else if let Some(Ok(recovery)) = Recovery::read(record) {
             self.recovery = recovery.into();
         } else if let Some((org, part)) = Part::read(record) {
-            Arc::make_mut(&mut self.partners).note(org, part, Place(cursor, 0), None);
+            Arc::make_mut(&mut self.partners).note(org, part, Place(at.cursor, 0), None);
         } else if let Some(prune) = Prune::read(record) {
             self.pruned = self.pruned.and(prune);
         } else if record.action == action::STORE

@@ -299,6 +299,7 @@ impl WatermarkFiles {
         let known: HashSet<_> = statements.iter().map(|said| said.get().to_owned()).collect();
         let lasting = keys
             .statements()
+            .others()
             .iter()
             .filter(|said| matches!(said.fact(), Fact::Revoked(_) | Fact::Successor));
         let new = Vec::from_iter(

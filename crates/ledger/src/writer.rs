@@ -11,7 +11,7 @@ use handseal_audit::{
     ChainKey, Checkpoint, Event, Head, Outcome,
     records::{
         action,
-        keys::KeyLog,
+        keys::{KeyEvent, KeyLog},
         partner::PartnerRecord,
         policy::Rules,
         prune::Prune,
@@ -48,6 +48,7 @@ const STARTED: &str = "a writer is made only once the log has been read";
 impl Ledger {
     /// Locks the store, catches up with it, and appends what the log lacks of the configured keys.
     pub fn begin(&self) -> Result<Writer<'_>, Error> {
+        self.read_ahead.run(&*self.store, || self.read_unlocked(|_, _| Ok(())));
         let (mut state, log) = (lock(&self.state), self.store.lock()?);
         let (known, store) = (self.homes_watermark(), self.store_name());
         // First, since a new log would otherwise be begun in the wrong place.
@@ -341,14 +342,17 @@ impl<'a> Writer<'a> {
         {
             events.insert(0, change);
         }
+        // After any succession, and before the registry that drops their keys.
+        let registry = events.iter().position(|event| matches!(event, KeyEvent::Registry(_)));
+        let (at, retired) = (registry.unwrap_or(events.len()), keys.retired.unlogged());
+        events.splice(
+            at..at,
+            retired.into_iter().map(|said| KeyEvent::Statement(said.clone().into())),
+        );
         if !events.is_empty() {
             self.ledger.source.sync_keys()?;
         }
-        for event in events {
-            self.append(&event.event())?;
-            self.staged.key_records += 1;
-            Arc::make_mut(&mut self.staged.keys).apply(event)?;
-        }
+        self.append_key_events(events)?;
         self.recorded = Some(KeysInForce { logged: self.staged.keys.clone(), ..keys }.into());
         Ok(())
     }
@@ -408,12 +412,17 @@ impl<'a> Writer<'a> {
     pub fn record_takeover(&mut self, registry: &Registry) -> Result<(), Error> {
         // A succession goes first, since the registry may be the successor's.
         self.record_keys()?;
-        for event in self.staged.keys.registry_changes(registry)? {
+        self.append_key_events(self.staged.keys.registry_changes(registry)?)?;
+        self.record_keys()
+    }
+
+    fn append_key_events(&mut self, events: Vec<KeyEvent>) -> Result<(), Error> {
+        for event in events {
             self.append(&event.event())?;
-            self.staged.key_records += 1;
+            self.staged.count_key_record(self.head.hash);
             Arc::make_mut(&mut self.staged.keys).apply(event)?;
         }
-        self.record_keys()
+        Ok(())
     }
 
     /// Makes what was appended durable, and what other writers appended before it.
@@ -478,8 +487,8 @@ impl<'a> Writer<'a> {
             (self.staged.keys.weight() as u64, (self.head.records, self.staged.key_records));
         let cost =
             now.0.saturating_sub(state.cached.0) + now.1.saturating_sub(state.cached.1) * weight;
-        if !self.changed.is_empty() || cost >= CACHE_INTERVAL.max(weight) {
-            self.staged.save(&*self.ledger.store, &state.key);
+        if !self.changed.is_empty() || cost >= CACHE_INTERVAL {
+            self.staged.save(&*self.ledger.store, &state.key, now.1 != state.cached.1);
             state.cached = now;
         }
         Ok(())

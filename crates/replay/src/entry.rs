@@ -114,6 +114,14 @@ impl NonceEntry {
         })
     }
 
+    /// The use and what became of its message, if this is the line of one.
+    pub fn as_use(&self) -> Option<(Use<'_>, FirstCopy)> {
+        let Fact::Used { ref sender, ref nonce, key_id, timestamp, first, .. } = self.0 else {
+            return None;
+        };
+        Some((Use { sender, key_id, nonce, timestamp }, first))
+    }
+
     /// The date of the message that spent the nonce, if this is such a line.
     pub fn date(&self) -> Option<Timestamp> {
         if let Fact::Used { timestamp, .. } = self.0 { Some(timestamp) } else { None }

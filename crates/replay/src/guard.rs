@@ -167,14 +167,17 @@ impl Guard {
                 is_far_ahead,
             });
         }
-        let ceiling =
-            self.ceiling.filter(|ceiling| used.timestamp >= *ceiling).map(|_| &used.timestamp);
+        let ceiling = Some(&used.timestamp).filter(|date| !self.is_below_ceiling(**date));
         match ceiling.max(self.floors.get(&used.key_id)).max(self.floors.get(&Self::EVERY_KEY)) {
             Some(&floor) if used.timestamp <= floor => {
                 Err(Refusal::Forgotten { timestamp: used.timestamp, floor, now })
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn is_below_ceiling(&self, date: Timestamp) -> bool {
+        self.ceiling.is_none_or(|ceiling| date < ceiling)
     }
 
     /// Records a use that was accepted, here or elsewhere. Doing so twice is harmless.
@@ -258,6 +261,12 @@ impl Guard {
     /// The number of nonces held.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The latest date among the uses that it holds or has forgotten.
+    pub fn newest(&self) -> Timestamp {
+        let held = self.senders.values().filter_map(|held| held.by_age.last()).map(|(at, _)| at);
+        held.chain(self.floors.values()).copied().max().unwrap_or_default()
     }
 
     /// Whether no nonce is held.

@@ -32,7 +32,7 @@ mod guard;
 #[cfg(feature = "file")]
 mod reader;
 
-pub use batch::{Batch, Fresh};
+pub use batch::{Batch, Fresh, Recalled};
 pub use entry::{FirstCopy, NonceEntry, Use};
 #[cfg(feature = "file")]
 pub use file::{Error, NonceFile};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use handseal_core::{AgentId, Timestamp};
-use handseal_identity::{Fact, PublicKey, SignedRegistry, Statement};
+use handseal_identity::{Entry, Fact, PublicKey, SignedRegistry, Statement};
 
 use crate::text::{MAX_ROWS, Time};
 
@@ -11,7 +11,7 @@ use crate::text::{MAX_ROWS, Time};
 pub(crate) struct KeyHistory {
     pub(crate) changes: VecDeque<Change>,
     pub(crate) left_out: u64,
-    registered: BTreeMap<AgentId, PublicKey>,
+    registry: Option<SignedRegistry>,
 }
 
 pub(crate) struct Change {
@@ -33,8 +33,9 @@ impl Change {
 
 impl KeyHistory {
     pub(crate) fn registry(&mut self, time: Timestamp, registry: &SignedRegistry) {
-        let now: BTreeMap<_, _> = registry.entries().iter().filter_map(|one| one.key()).collect();
-        let mut before = std::mem::take(&mut self.registered);
+        let keys = |entries: Vec<Entry>| BTreeMap::from_iter(entries.iter().filter_map(Entry::key));
+        let (added, removed) = registry.changes_since(self.registry.as_ref());
+        let (now, mut before) = (keys(added), keys(removed));
         let change = |agent: &AgentId, what: &str, key| Change {
             time,
             agent: Some(agent.clone()),
@@ -51,7 +52,7 @@ impl KeyHistory {
             }
         }
         before.iter().for_each(|(agent, &key)| self.push(change(agent, "Key removed", key)));
-        self.registered = now;
+        self.registry = Some(registry.clone());
     }
 
     pub(crate) fn statement(&mut self, time: Timestamp, statement: &Statement) {

@@ -1,6 +1,8 @@
 //! The pass over the records about keys. It takes the word of the verifier's own owners alone: the
 //! owners that a log records count for nothing, since its keeper could have written them.
 
+use std::collections::HashSet;
+
 use handseal_audit::{
     Finding, Malformed,
     records::keys::{KeyEvent, KeyLog},
@@ -109,6 +111,7 @@ impl KeysPass {
         let successions: Vec<_> = self
             .log
             .statements()
+            .others()
             .iter()
             .filter(|said| *said.fact() == Fact::Successor)
             .cloned()
@@ -117,7 +120,8 @@ impl KeysPass {
         let explains =
             self.untrusted.iter().any(|signer| wiser.was_trusted_at(*signer, options.now));
         let late = successions.iter().filter(|_| explains).chain(&self.backdated);
-        late.filter(|said| !options.known_statements.contains(said)).cloned().collect()
+        let known = HashSet::<_>::from_iter(&options.known_statements);
+        late.filter(|said| !known.contains(said)).cloned().collect()
     }
 
     /// The keys whose checkpoints count. With the chain key, each record is vouched for anyway, so

@@ -1,6 +1,7 @@
 //! Measures handseal beside a baseline, in one run. Start it with `cargo xtask bench [NAME...]`.
 
 mod baseline;
+mod gateway;
 mod logs;
 mod measure;
 // A link to that of xtask. Unlike a `#[path]`, it is followed by `cargo package --workspace`.

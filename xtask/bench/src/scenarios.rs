@@ -4,8 +4,10 @@ mod air_trust;
 mod check;
 mod handoffs;
 mod in_flight;
+mod keys;
 mod mcp;
 mod one_shot;
+mod overtaken;
 mod partners;
 mod postgres;
 mod questions;
@@ -13,6 +15,8 @@ mod retention;
 mod rules;
 mod serve;
 mod single;
+mod slowest;
+mod threads;
 mod verify;
 
 use crate::table::Row;
@@ -25,15 +29,19 @@ pub(crate) const ALL: &[Scenario] = &[
     ("in-flight", in_flight::run),
     ("single", single::small),
     ("large", single::large),
+    ("threads", threads::run),
     ("rules", rules::run),
     ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
+    ("overtaken", overtaken::run),
     ("retention", retention::run),
     ("questions", questions::logs),
     ("family", questions::family),
-    ("proofs", questions::proofs),
+    ("proofs", keys::proofs),
+    ("keys", keys::run),
     ("serve", serve::run),
+    ("slowest", slowest::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
     ("mcp", mcp::run),

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use handseal_identity::{
-    History, Owners, PublicKey, Registry, RegistryChange, RegistryFault, SignedRegistry, Statement,
+    History, Owners, PackedKeys, PublicKey, Registry, RegistryChange, RegistryFault,
+    SignedRegistry, Statement, Statements,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,20 +67,16 @@ impl KeyEvent {
 }
 
 /// The registry, the pinned owners and the owners' statements, as the log has recorded them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(into = "Saved", try_from = "Saved")]
+#[derive(Clone, Debug, Default)]
 pub struct KeyLog {
     history: History,
-    statements: Vec<Statement>,
+    statements: Statements,
     owners: Vec<PublicKey>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    registry: Option<String>,
-    statements: Vec<Statement>,
-    owners: Vec<PublicKey>,
-}
+/// The small part of a [`KeyLog`] in a cache.
+#[doc(hidden)]
+pub type PackedKeyLog = (PackedKeys, Vec<PublicKey>);
 
 impl KeyLog {
     /// The last version of the registry.
@@ -87,14 +84,14 @@ impl KeyLog {
         self.history.registry()
     }
 
-    /// Every statement that no later one [replaces](Statement::replaces), in order, whoever made it.
-    pub fn statements(&self) -> &[Statement] {
+    /// Every statement that no later one [replaces](Statement::replaces), whoever made it.
+    pub fn statements(&self) -> &Statements {
         &self.statements
     }
 
     /// Whether it has a statement that [replaces](Statement::replaces) this one.
     pub fn has_replacement(&self, statement: &Statement) -> bool {
-        statement.is_org() && self.statements.iter().any(|later| later.replaces(statement))
+        statement.is_org() && self.statements.others().iter().any(|later| later.replaces(statement))
     }
 
     /// Takes in one record. Returns the version of the registry that it completes, if any.
@@ -105,7 +102,7 @@ impl KeyLog {
                 if !self.has_replacement(&statement) {
                     // Or each change of keys would slow every start.
                     if statement.is_org() {
-                        self.statements.retain(|earlier| !statement.replaces(earlier));
+                        self.statements.retain_others(|earlier| !statement.replaces(earlier));
                     }
                     self.statements.push(*statement);
                 }
@@ -147,27 +144,22 @@ impl KeyLog {
             .then_some(KeyEvent::Owners(OwnersChange { added, removed }))
     }
 
-    /// How many entries and statements it holds, as a measure of what it costs to save.
+    /// How many entries and statements it holds, as a measure of what a change costs.
     pub fn weight(&self) -> usize {
-        self.registry().map_or(0, |registry| registry.entries().len()) + self.statements.len()
+        self.registry().map_or(0, SignedRegistry::size) + self.statements.weight()
     }
-}
 
-impl From<KeyLog> for Saved {
-    fn from(keys: KeyLog) -> Self {
-        Self {
-            registry: keys.registry().map(SignedRegistry::to_json),
-            owners: keys.owners,
-            statements: keys.statements,
-        }
+    /// What a cache holds of it: a small part, and the bulk.
+    #[doc(hidden)]
+    pub fn pack(&self) -> (PackedKeyLog, Vec<u8>) {
+        let (keys, bulk) = PackedKeys::new(self.registry(), &self.statements);
+        ((keys, self.owners.clone()), bulk)
     }
-}
 
-impl TryFrom<Saved> for KeyLog {
-    type Error = RegistryFault;
-
-    fn try_from(Saved { registry, owners, statements }: Saved) -> Result<Self, RegistryFault> {
-        let registry = registry.as_deref().map(SignedRegistry::from_json).transpose()?;
-        Ok(Self { history: History::at(registry), owners, statements })
+    /// `None` unless the two belong together.
+    #[doc(hidden)]
+    pub fn unpack((keys, owners): PackedKeyLog, bulk: Vec<u8>) -> Option<Self> {
+        let (registry, statements) = keys.unpack(bulk)?;
+        Some(Self { history: History::at(registry), statements, owners })
     }
 }

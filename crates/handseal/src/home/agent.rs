@@ -64,8 +64,8 @@ impl Home {
 
     fn near_miss(&self, agent: &AgentId) -> Option<AgentId> {
         let (config, keys) = (self.config(), self.checker.keys_in_force());
-        let registered = keys.keyring.iter().flat_map(|keyring| keyring.agents());
-        text::near_miss(agent.as_str(), config.named.iter().chain(registered)).cloned()
+        let registered = Vec::from_iter(keys.keyring.iter().flat_map(|keyring| keyring.agents()));
+        text::near_miss(agent.as_str(), config.named.iter().chain(&registered)).cloned()
     }
 
     pub(super) fn no_key(&self, agent: &AgentId) -> Error {

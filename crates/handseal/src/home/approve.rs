@@ -49,7 +49,7 @@ impl Home {
         let previous_key = keyring.current(agent);
         let countersigned = previous_key.is_some_and(|old| code.is_countersigned_by(old));
         let had_key = previous_key.is_some()
-            || keys.statements.iter().any(
+            || keys.all_statements().iter().any(
                 |said| matches!(said.fact(), Fact::Retired(of) | Fact::Revoked(of) if of == agent),
             );
         if previous_key != Some(key) {

@@ -183,8 +183,7 @@ impl Home {
         let (config, keys) = (self.config(), self.checker.keys_in_force());
         let patterns = config.settings.policy.rules().iter().flat_map(Rule::patterns);
         let named = BTreeSet::from_iter(patterns.filter_map(|name| AgentId::exact(name).ok()));
-        let registered =
-            BTreeSet::from_iter(keys.keyring.iter().flat_map(|it| it.agents()).cloned());
+        let registered = BTreeSet::from_iter(keys.keyring.iter().flat_map(|it| it.agents()));
         for unknown in named.difference(&registered).take(MAX_SLIPS) {
             let is_numbered = unknown.as_str().ends_with(|last: char| last.is_ascii_digit());
             if let Some(meant) =

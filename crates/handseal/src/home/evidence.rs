@@ -66,7 +66,7 @@ impl Home {
         Ok(Verifier::new(self.files.layout.read_anchors()?, self.checker.now())
             .pinned(!self.files.layout.read_owners()?.pinned().is_empty())
             .chain_key(self.checker.ledger().snapshot()?.1)
-            .known_statements(self.files.configured_keys().statements.clone()))
+            .known_statements(self.files.configured_keys().statements.others().to_vec()))
     }
 
     /// Signs a checkpoint of the log as it stands, and has any [witnesses](Self::reach_witnesses) cosign

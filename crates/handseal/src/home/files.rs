@@ -5,13 +5,14 @@ use std::{path::Path, sync::Arc};
 use handseal_audit::{ChainKey, Record, records::keys::KeyEvent};
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Lineage, Registry, RegistryFault, SigningKey};
+use handseal_identity::{Lineage, RegistryFault, SigningKey, Statements};
 use handseal_ledger::{ConfiguredKeys, Error, KeySource};
 use handseal_store::{FileStore, LogLine, Store};
 
 use super::{
     joined::Joined,
     key::Key,
+    key_cache,
     layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
@@ -87,20 +88,20 @@ impl KeySource for Files {
     }
 
     fn configured_keys(&self) -> Arc<ConfiguredKeys> {
-        let reread = |_| {
-            // An owner is pinned before it signs, and a key retired before the registry drops it.
-            // In this order, neither is missed.
-            let (text, statements) = (self.layout.read_registry(), self.layout.read_statements());
+        let reread = |last: Option<Arc<ConfiguredKeys>>| {
+            // An owner is pinned before it signs. In this order, that is not missed.
+            let (registry, statements) =
+                key_cache::read(&self.layout, last.as_ref().map(|last| &last.statements));
             Arc::new(match self.layout.read_anchors() {
                 Ok(owners) => {
-                    let registry = text.and_then(|text| Registry::from_json(&text, &owners));
+                    let registry = registry.and_then(|registry| registry.trust(&owners));
                     let registry = statements.as_ref().map_err(Clone::clone).and(registry);
                     ConfiguredKeys::new(Some(owners), registry, statements.unwrap_or_default())
                 }
                 Err(error) => ConfiguredKeys::new(
                     None,
                     Err(RegistryFault::Unreadable(error.to_string())),
-                    Vec::new(),
+                    Statements::default(),
                 ),
             })
         };
@@ -134,10 +135,10 @@ impl KeySource for Files {
         let (path, keys) = (self.layout.log_key(), self.configured_keys());
         let lineage = Lineage::after(
             keys.owners.clone().unwrap_or_default(),
-            &keys.statements,
+            keys.statements.others(),
             self.clock.now(),
         );
-        let endorsed = lineage.log_keys(&keys.statements);
+        let endorsed = lineage.log_keys(keys.statements.others());
         // Elsewhere, an endorsement may be of some other home's key.
         let had_one = || self.layout.owner_key().exists() && !endorsed.is_empty();
         // A rotation of the owner may have been interrupted before it put the new key in place.

@@ -276,8 +276,9 @@ impl Home {
         {
             return Err(Error::KeysRefused(RegistryFault::Untrusted(offered.signer())));
         }
+        let known = HashSet::<_>::from_iter(own.all_statements());
         if own.registry != merged.registry
-            || merged.statements.iter().any(|said| !own.statements.contains(said))
+            || merged.all_statements().iter().any(|said| !known.contains(said))
         {
             self.import_keys(&merged.export()?)?;
         }

@@ -137,10 +137,13 @@ impl Layout {
     }
 
     pub(super) fn read_statements(&self) -> Result<Vec<Statement>, RegistryFault> {
+        self.statements_text()?.map_or(Ok(Vec::new()), |text| Statement::list_from_json(&text))
+    }
+
+    pub(super) fn statements_text(&self) -> Result<Option<String>, RegistryFault> {
         // With a limit, there would come a revocation for which there is no room.
-        let text = handseal_fs::read_growing_text(&self.statements())
-            .map_err(|error| RegistryFault::Unreadable(error.to_string()))?;
-        text.map_or(Ok(Vec::new()), |text| Statement::list_from_json(&text))
+        handseal_fs::read_growing_text(&self.statements())
+            .map_err(|error| RegistryFault::Unreadable(error.to_string()))
     }
 
     pub(super) fn read_chain_key(&self) -> Result<Option<ChainKey>, LedgerError> {

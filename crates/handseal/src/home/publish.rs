@@ -141,13 +141,14 @@ impl Home {
         };
         let (theirs, stated) =
             (SignedRegistry::from_json(exported)?, Statement::list_from_json(exported)?);
-        let all = [&own.statements[..], &stated].concat();
+        let ours = own.all_statements();
+        let all = [&ours[..], &stated].concat();
         let lineage = Lineage::after(own.owners.clone(), &all, now);
         let theirs = theirs.trust_at(&lineage, now).map_err(Error::KeysRefused)?;
-        let known = HashSet::<_>::from_iter(&own.statements);
+        let known = HashSet::<_>::from_iter(&ours);
         let is_new = |said: &&Statement| !known.contains(said) && lineage.admits(said, now);
         let mut new = Vec::from_iter(stated.iter().filter(is_new).cloned());
-        let all = [&own.statements[..], &new].concat();
+        let all = [&ours[..], &new].concat();
         let (ended, is_owners) =
             (Keyring::with(&theirs, &all), lineage.is_current(theirs.signer()));
 
@@ -196,13 +197,13 @@ impl Home {
             }
         };
         if !new.is_empty() || mine.as_deref() != Some(&merged) {
-            self.import_keys(&merged.to_json_with(&[&own.statements[..], &new].concat()))?;
+            self.import_keys(&merged.to_json_with(&[&ours[..], &new].concat()))?;
         }
         // Only now, or a home that was behind would sign old keys for its partners.
         self.restate_org()?;
         let (logged, own) = (HashSet::<_>::from_iter(&stated), self.checker.keys_in_force());
-        let mut said = own.statements.iter().filter(|it| it.owner() == owner.public());
-        Ok(merged == theirs && said.all(|it| logged.contains(it)))
+        let mut said = own.all_statements().into_iter().filter(|it| it.owner() == owner.public());
+        Ok(merged == theirs && said.all(|it| logged.contains(&it)))
     }
 }
 

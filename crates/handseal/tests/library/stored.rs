@@ -73,6 +73,11 @@ fn a_gateways_state_of_version_1_carries_on() {
 fn stored_caches_spare_reading_the_log() {
     let site = Site::stored("used");
     site.write(INDEX, stored_index());
+    for file in ["cache/head.json", "cache/keys", "identity/keys.cache"] {
+        site.write(file, fs::read(fixture("6/keys").join(file)).unwrap());
+    }
+    // Large enough for its cache to be read.
+    site.write(STATEMENTS, site.read(STATEMENTS) + &" ".repeat(16 << 10));
     // Whatever goes without its cache stops at this line.
     site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
     let home = site.restart();
@@ -215,4 +220,15 @@ fn a_stored_cache_of_open_handoffs_spares_reading_the_log() {
     site.write(file, fs::read(fixture("5").join(file)).unwrap());
     site.write(LOG, site.read(LOG).replacen("padding", "damaged", 1));
     assert_eq!(site.restart().open_handoffs().unwrap()[0].interaction_id.as_str(), "open");
+}
+
+#[test]
+fn a_stored_nonce_file_with_blocks_tells_a_forgotten_message_from_a_new_one() {
+    let site = Site::stored("../6/nonces");
+    let [spent, new] = ["spent", "new"].map(|file| Request::from_json(&site.read(file)).unwrap());
+    site.wait(400);
+    site.configure(serde_json::json!({ "maxAgeSeconds": 3600 }));
+    assert!(!site.read(NONCES).contains(&spent.envelope().unwrap().claims().nonce.to_string()));
+    assert_rejected(&site.restart().check(spent), "replay");
+    assert_delivered(&site.restart().check(new));
 }

@@ -20,7 +20,7 @@ use crate::{
     position::Position,
 };
 
-const OPEN_FILE: &str = "cache/open-handoffs.json";
+const OPEN_FILE: cache::Name = cache::Name("cache/open-handoffs.json", 1);
 
 /// A keyring that knows which keys are revoked, even while there is no registry to trust.
 pub(crate) fn revocations(keys: &KeysInForce) -> Arc<Keyring> {

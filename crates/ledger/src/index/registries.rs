@@ -3,24 +3,36 @@
 use std::sync::Arc;
 
 use handseal_audit::{LogLine, Record, leaf_hash};
-use handseal_identity::{Excerpts, History, RegistryChange, SignedRegistry};
+use handseal_core::Digest;
+use handseal_identity::{Excerpts, History, RegistryChange, SignedRegistry, sha256};
+use handseal_store::Store;
 
-use super::{Lookup, term::Term};
-use crate::Error;
+use super::{
+    Lookup,
+    term::{Posting, Term},
+};
+use crate::{Error, cache};
 
 /// As many as the steps of one handoff can have been logged under.
 const MAX_KEPT: usize = 4;
+
+/// The tree of the last large registry that a proof needed.
+const TREE: cache::Name = cache::Name("cache/registry-tree", 1);
+/// The tree of a smaller one is hashed in a tenth of a millisecond.
+const MIN_CACHED_ENTRIES: usize = 200;
 
 impl Lookup<'_> {
     /// The registry in force at `cursor`. `latest` spares rebuilding that one from its changes.
     pub(crate) fn registry_at(
         &mut self,
+        store: &dyn Store,
         cursor: u64,
         latest: Option<&SignedRegistry>,
     ) -> Result<Option<Arc<Excerpts>>, Error> {
-        let mut cursors = self.cursors(Term::Registry)?;
-        cursors.retain(|it| *it < cursor);
-        let Some(last) = self.lines_at(&cursors[..cursors.len().min(1)])?.pop() else {
+        let newest = cursor.saturating_sub(1);
+        let last = self.or_rebuilt(|lookup| Ok(lookup.postings_to(Term::Registry, newest, 1)))?;
+        let Some(last) = self.lines_at(&Vec::from_iter(last.iter().map(Posting::cursor)))?.pop()
+        else {
             return Ok(None);
         };
         // A line's hash stands for all the lines before it too.
@@ -28,16 +40,34 @@ impl Lookup<'_> {
         if let Some((_, kept)) = self.index.registries.iter().find(|(it, _)| *it == name) {
             return Ok(Some(kept.clone()));
         }
-        let registry = match latest
-            .filter(|it| change(&last).is_some_and(|last| last.completes(it)))
-        {
-            Some(latest) => Some(latest.clone()),
-            None => History::rebuild(self.lines_at(&cursors)?.iter().filter_map(change).collect()),
-        };
-        let registry = registry.map(|registry| Arc::new(Excerpts::new(registry)));
+        let registry =
+            match latest.filter(|it| change(&last).is_some_and(|last| last.completes(it))) {
+                Some(latest) => Some(latest.clone()),
+                None => {
+                    let mut cursors = self.cursors(Term::Registry)?;
+                    cursors.retain(|it| *it < cursor);
+                    History::rebuild(self.lines_at(&cursors)?.iter().filter_map(change).collect())
+                }
+            };
+        let registry = registry.map(|registry| Arc::new(self.excerpts(store, name, registry)));
         self.index.registries.truncate(MAX_KEPT - 1);
         self.index.registries.splice(..0, registry.clone().map(|it| (name, it)));
         Ok(registry)
+    }
+
+    fn excerpts(&self, store: &dyn Store, name: Digest, registry: SignedRegistry) -> Excerpts {
+        if registry.size() < MIN_CACHED_ENTRIES {
+            return Excerpts::new(registry, None);
+        }
+        let cached = cache::load_with_bulk::<(Digest, Digest)>(store, TREE, self.key)
+            .filter(|(_, (of, hash), tree)| *of == name && sha256(tree) == *hash);
+        let is_cached = cached.is_some();
+        let excerpts = Excerpts::new(registry, cached.map(|(.., tree)| tree));
+        if let Some(tree) = excerpts.tree().filter(|_| !is_cached) {
+            let saved = (self.index.position, &(name, sha256(tree)), tree.to_vec());
+            cache::save_with_bulk(store, TREE, self.key, saved);
+        }
+        excerpts
     }
 }
 

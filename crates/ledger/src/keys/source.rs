@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use handseal_audit::ChainKey;
 use handseal_core::Clock;
 use handseal_gateway::Settings;
-use handseal_identity::{Lineage, Owners, Registry, RegistryFault, SigningKey, Statement};
+use handseal_identity::{Lineage, Owners, Registry, RegistryFault, SigningKey, Statements};
 
 use crate::Error;
 
@@ -49,8 +49,8 @@ pub struct ConfiguredKeys {
     pub owners: Option<Owners>,
     /// The registry, if one of them signed it.
     pub registry: Result<Arc<Registry>, RegistryFault>,
-    /// Those that a pinned owner made, or that name one as successor.
-    pub statements: Vec<Statement>,
+    /// Those that a pinned owner made, or that name one as successor, and anybody's retirements.
+    pub statements: Statements,
 }
 
 impl ConfiguredKeys {
@@ -58,10 +58,10 @@ impl ConfiguredKeys {
     pub fn new(
         owners: Option<Owners>,
         registry: Result<Registry, RegistryFault>,
-        mut statements: Vec<Statement>,
+        mut statements: Statements,
     ) -> Self {
-        let lineage = Lineage::new(owners.clone().unwrap_or_default(), &statements);
-        statements.retain(|said| lineage.admits(said, said.at()));
+        let lineage = Lineage::new(owners.clone().unwrap_or_default(), statements.others());
+        statements.retain_others(|said| lineage.admits(said, said.at()));
         Self { owners, registry: registry.map(Arc::new), statements }
     }
 }
@@ -79,8 +79,10 @@ impl Keys {
     /// `handseal keys export`, and the 32 secret bytes that authenticate the log.
     pub fn new(owners: &[[u8; 32]], registry: &str, chain_key: &[u8; 32]) -> Result<Self, Error> {
         let owners: Owners = owners.iter().copied().map(handseal_identity::PublicKey).collect();
-        let (registry, statements) =
-            (Registry::from_json(registry, &owners)?, Statement::list_from_json(registry)?);
+        let (registry, statements) = (
+            Registry::from_json(registry, &owners)?,
+            Statements::from_json(registry, &Statements::default())?,
+        );
         let configured = Arc::new(ConfiguredKeys::new(Some(owners), Ok(registry), statements));
         Ok(Self { configured, chain: ChainKey::new(chain_key), log_key: None })
     }

@@ -123,8 +123,6 @@ impl Evidence {
         if !round.has_news(&logged) && round.alarms(&logged, now).is_empty() {
             return Ok(());
         }
-        // The index catches up without the lock.
-        self.0.look_up(|_| Ok(()))?;
         self.0.look_up_and_write(
             |lookup| lookup.prove_consistency(round.checkpoint.size(), lookup.head()),
             |hashes, writer| {

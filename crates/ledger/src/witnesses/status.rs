@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{Error, Ledger, cache, summary::LogSummary};
 
-const CACHE_FILE: &str = "cache/witnesses.json";
+const CACHE_FILE: cache::Name = cache::Name("cache/witnesses.json", 1);
 
 /// A witness's last cosignature, and what was wrong with its last answer.
 #[derive(Clone, Default, Serialize, Deserialize)]

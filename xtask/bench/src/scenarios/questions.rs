@@ -1,17 +1,12 @@
-//! Questions to a long log, a large family and a large registry, against small ones.
+//! Questions to a long log and a large family, against small ones.
 
-use std::{fs, time::Instant};
-
-use anyhow::{Result, ensure};
-use handseal::{
-    AgentId, Clock, Registry, SigningKey, SystemClock,
-    handoff::{HandoffId, Opening},
-};
+use anyhow::Result;
+use handseal::handoff::{HandoffId, Opening};
 
 use super::one_shot::{Work, timed};
 use crate::{
     logs::{self, Contents, RARE_ACTION},
-    measure::{Latency, compare_in},
+    measure::compare_in,
     postgres::Server,
     site::{Site, built},
     table::Row,
@@ -22,8 +17,6 @@ const LONG: usize = 200_000;
 const SHORT: usize = 2_000;
 const OPEN: usize = 5;
 const CHILDREN: usize = 5_000;
-const AGENTS: usize = 5_000;
-const KEY_CHANGES: usize = 200;
 
 const ON_LOGS: &[Work] = &[
     ("`handoff list --open`", |site| timed(site, &["handoff", "list", "--open"], "requested")),
@@ -72,42 +65,8 @@ pub(super) fn family() -> Result<Vec<Row>> {
     Ok(vec![Row::alone("`handoff show`, 5,000 children, on PostgreSQL", show()?)])
 }
 
-pub(super) fn proofs() -> Result<Vec<Row>> {
-    let (small, large) = (Site::new()?, Site::new()?);
-    let file = large.path().join("identity/agent-keys.json");
-    let owner = SigningKey::from_file(&large.secret("policy-owner.json")?)?;
-    let registry = Registry::from_json(&fs::read_to_string(&file)?, &large.home.owners()?)?;
-    let key = |number| Ok((format!("agent-{number}").parse()?, SigningKey::generate()?.public()));
-    let keys = (0..AGENTS).map(key).collect::<Result<Vec<(AgentId, _)>>>()?;
-    let added = keys.iter().map(|(agent, key)| (agent, *key));
-    fs::write(&file, registry.with(added, &owner, SystemClock.now())?.to_json())?;
-    for _ in 0..KEY_CHANGES {
-        large.home.rotate_key(&"researcher".parse()?, None)?;
-    }
-    let [_, id] = [open(&small, "job")?, open(&large, "job")?];
-    let call = |site: &Site| {
-        let start = Instant::now();
-        ensure!(!site.home.prove(&id)?.contains("agent-1"), "the proof names other agents");
-        Ok(Latency(start.elapsed()))
-    };
-    let command = |site| timed(site, &["prove", "job"], "handseal-proof");
-    let (work, base) = ("5,000 agents after 200 key changes", "2 agents");
-    Ok(vec![
-        Row::new(
-            &format!("`Home::prove`, {work}"),
-            base,
-            &compare_in(ROUNDS, || call(&small), || call(&large))?,
-        ),
-        Row::new(
-            &format!("`prove`, {work}"),
-            base,
-            &compare_in(ROUNDS, || command(&small), || command(&large))?,
-        ),
-    ])
-}
-
 /// An acknowledged handoff from `researcher` to `writer`.
-fn open(site: &Site, id: &str) -> Result<HandoffId> {
+pub(super) fn open(site: &Site, id: &str) -> Result<HandoffId> {
     let mut opening = Opening::new("writer".parse()?, "a task");
     opening.id = Some(id.parse()?);
     let request = site.home.agent("researcher")?.request_with(&opening)?;

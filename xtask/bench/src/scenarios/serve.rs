@@ -3,8 +3,6 @@
 
 use std::{
     collections::VecDeque,
-    io::{BufRead, BufReader},
-    process::{Child, Stdio},
     time::{Duration, Instant},
 };
 
@@ -24,6 +22,7 @@ use tokio_tungstenite::{
 
 use crate::{
     baseline,
+    gateway::Gateway,
     measure::{Figure, Rate, Spread, compare},
     site::{PROSE, Site},
     table::Row,
@@ -52,28 +51,11 @@ pub(super) fn run() -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-struct Gateway(Child);
-
-impl Drop for Gateway {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 fn round(in_flight: usize) -> Result<(Rate, Spread)> {
     let names: Vec<_> = (0..AGENTS).map(|number| format!("agent-{number}")).collect();
     let site = Site::made_by(|_, home| Ok(home.init(&names, None)?))?;
-    let mut gateway = Gateway(
-        site.command(&["serve", "--listen", "127.0.0.1:0"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?,
-    );
-    let mut listening = String::new();
-    BufReader::new(gateway.0.stdout.as_mut().context("it has no output")?)
-        .read_line(&mut listening)?;
-    let address =
-        listening.trim().strip_prefix("listening on ws://").context("it did not start")?;
+    let gateway = Gateway::start(&site)?;
+    let address = &gateway.address;
 
     let measured =
         tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {

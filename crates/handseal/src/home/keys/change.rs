@@ -108,7 +108,7 @@ impl Home {
         }
         Ok(KeyChange {
             layout,
-            statements: writer.keys_in_force().statements.clone(),
+            statements: writer.keys_in_force().all_statements(),
             writer,
             handover: Duration::ZERO,
             unsaved: RefCell::default(),
@@ -145,7 +145,7 @@ impl KeyChange<'_> {
     pub(super) fn signing_time(&self) -> Timestamp {
         let keys = self.writer.keys_in_force();
         let (state, mut time) =
-            ((keys.fingerprint(), keys.statements.len()), self.kept.time.borrow_mut());
+            ((keys.fingerprint(), keys.all_statements().len()), self.kept.time.borrow_mut());
         time.take_if(|(_, chosen_under)| *chosen_under != state);
         time.get_or_insert((self.writer.now(), state)).0
     }

@@ -157,7 +157,8 @@ impl Home {
         let (layout, owners) = (&self.files.layout, self.files.layout.read_anchors()?);
         let filed = layout.read_statements();
         let in_file = HashSet::<_>::from_iter(filed.iter().flatten());
-        let statements = without_superseded(filed.iter().flatten().chain(logged.statements()));
+        let statements =
+            without_superseded(filed.iter().flatten().chain(&logged.statements().to_vec()));
         if filed.is_err() || statements.iter().any(|said| !in_file.contains(said)) {
             keep_aside(&layout.statements())?;
             handseal_fs::replace(

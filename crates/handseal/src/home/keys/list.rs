@@ -58,7 +58,7 @@ impl Home {
     /// Every key that is or was registered, and local ones that are not, by agent.
     pub fn keys(&self) -> Result<Vec<KeyInfo>, Error> {
         let in_force = self.checker.ledger().read_keys_in_force()?;
-        let (registry, mut statements) = (in_force.registered()?, in_force.statements.clone());
+        let (registry, mut statements) = (in_force.registered()?, in_force.all_statements());
         // A key served until its last retirement, and is revoked from its earliest revocation.
         statements.sort_by_key(|said| match said.fact() {
             Fact::Revoked(_) => Err(std::cmp::Reverse(said.at())),
@@ -143,5 +143,5 @@ fn export(keys: &KeysInForce, partners: &[Statement]) -> Result<String, Error> {
     Ok(keys
         .registry
         .clone()?
-        .to_json_with_partners(&without_superseded(&keys.statements), partners))
+        .to_json_with_partners(&without_superseded(&keys.all_statements()), partners))
 }

@@ -176,7 +176,7 @@ fn files(site: &Site, home: &Home) -> Vec<Target> {
     vec![
         target("registry", file("identity/agent-keys.json"), move |text| {
             let registry = Registry::from_json(text, &owners).ok()?;
-            let keys: Vec<_> = registry.entries().iter().map(|entry| entry.key()).collect();
+            let keys: Vec<_> = registry.keys().collect();
             Some(format!("{keys:?} {}", registry.signed_at()))
         }),
         target("statements", [stated], move |text| {

@@ -1,0 +1,85 @@
+//! A message is not `stale` for being overtaken by more than the nonces that are held in memory.
+
+use std::process::Command;
+
+use handseal::{Home, Request};
+use serde_json::json;
+
+use crate::support::*;
+
+/// Enough to push two thousand out of memory.
+const LATER: usize = 22_000;
+
+fn flood(site: &Site, home: &Home, count: usize) -> Vec<String> {
+    let (sender, checker, mut all) = (home.agent("main").unwrap(), home.checker().unwrap(), vec![]);
+    for _ in 0..count / 500 {
+        site.wait(1);
+        let batch = Vec::from_iter((0..500).map(|_| sender.sign("ops", "x").unwrap().to_json()));
+        checker.check_all(&batch).iter().for_each(assert_delivered);
+        all.extend(batch);
+    }
+    all
+}
+
+#[test]
+fn an_overtaken_message_is_delivered_once_unless_the_log_cannot_show_that_it_is_new() {
+    let (site, home) = Site::new();
+    let mut early = Vec::from_iter((0..8).map(|_| hello(&home)));
+    let first = hello(&home);
+    assert_delivered(&home.check(first.clone()));
+    let flooded = Request::from_json(&flood(&site, &home, LATER)[1500]).unwrap();
+    let mut spent = vec![first.clone(), flooded];
+    let mut takes_each_once = |home: &Home| {
+        spent.extend(early.pop());
+        assert_delivered(&home.check(spent.last().unwrap().clone()));
+        spent.iter().for_each(|request| assert_rejected(&home.check(request.clone()), "replay"));
+    };
+    // From memory, from the file, from what another process logged, and from the log alone.
+    takes_each_once(&home);
+    takes_each_once(&site.restart());
+    takes_each_once(&home);
+    site.remove(NONCES);
+    takes_each_once(&site.restart());
+    takes_each_once(&site.restart());
+    drop(home);
+
+    let copy = || {
+        let copy = Site::by(&site.clock);
+        let copied = Command::new("cp").arg("-R").args([site.path("."), copy.path("")]).status();
+        assert!(copied.unwrap().success());
+        copy
+    };
+    let hidden = copy();
+    let nonce = first.envelope().unwrap().claims().nonce.to_string();
+    hidden.write(LOG, site.read(LOG).replacen(&nonce, &"A".repeat(nonce.len()), 1));
+    assert_rejected(&hidden.restart().check(first.clone()), "stale");
+
+    let small = copy();
+    small.configure(json!({ "maxNonces": 20_001 }));
+    let home = small.restart();
+    flood(&small, &home, 1_500);
+    for request in [first, early.pop().unwrap()] {
+        assert_rejected(&home.check(request.clone()), "stale");
+        assert_rejected(&small.restart().check(request), "stale");
+    }
+}
+
+#[test]
+fn a_message_that_was_delivered_with_no_record_is_not_taken_for_new() {
+    let (site, home) = Site::new();
+    site.configure(json!({ "mode": "warn" }));
+    assert_delivered(&home.check(hello(&home)));
+    site.wait(1);
+    let (unlogged, lock) = (hello(&home), site.path("chain/lock"));
+    site.remove("chain/lock");
+    std::fs::create_dir(&lock).unwrap();
+    assert!(home.check(unlogged.clone()).delivery().is_some());
+    std::fs::remove_dir(lock).unwrap();
+
+    // It expires and is forgotten, and a wider window then lets its date in again.
+    site.wait(400);
+    assert_delivered(&home.check(hello(&home)));
+    site.configure(json!({ "mode": "enforce", "maxAgeSeconds": 3600 }));
+    assert_rejected(&home.check(unlogged.clone()), "stale");
+    assert_rejected(&site.restart().check(unlogged), "stale");
+}
