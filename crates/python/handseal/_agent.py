@@ -10,6 +10,7 @@ from . import _native
 from ._client import Client
 from ._keys import Place, remote
 from ._records import (
+    Digest,
     Payload,
     Record,
     When,
@@ -87,14 +88,7 @@ class Agent:
         `deadline` may be text such as `"10m"`, or a time, which is local unless it has an offset.
         `hops` is how often the task may be handed on.
         """
-        terms = {
-            "id": id and exact(id),
-            "parent": None if parent is None else reference(parent),
-            "deadline": when(deadline),
-            "hops": hops,
-        }
-        author = self._author()
-        return read_record(*_native.request(self._home, author, exact(to), content(task), terms))
+        return self._request(to, task, id, parent, deadline, hops)
 
     def handoff_ack(self, handoff: str | Record, task: Payload) -> Record:
         """Takes on a task, as received. If it differs, an alert is logged and nothing is signed."""
@@ -157,7 +151,25 @@ class Agent:
     def _author(self) -> tuple[str, list[bytes], tuple[str | None, Place] | None]:
         return self.name, list(self._texts), self._gateway
 
-    def _answer(self, step: str, handoff: str | Record, payload: Payload) -> Record:
+    def _request(
+        self,
+        to: str,
+        task: Payload | Digest,
+        id: str | None,
+        parent: str | Record | None = None,
+        deadline: When | None = None,
+        hops: int | None = None,
+    ) -> Record:
+        terms = {
+            "id": id and exact(id),
+            "parent": None if parent is None else reference(parent),
+            "deadline": when(deadline),
+            "hops": hops,
+        }
+        author = self._author()
+        return read_record(*_native.request(self._home, author, exact(to), content(task), terms))
+
+    def _answer(self, step: str, handoff: str | Record, payload: Payload | Digest) -> Record:
         named, hashed = reference(handoff), content(payload)
         return read_record(*_native.reply(self._home, self._author(), step, named, hashed, None))
 

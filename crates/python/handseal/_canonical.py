@@ -9,17 +9,15 @@ import sys
 from collections.abc import Callable, Iterator
 from datetime import date, time
 from enum import Enum
-from functools import partial
 from types import BuiltinFunctionType, FunctionType
-from typing import Literal, TypeGuard
+from typing import Any, Literal, TypeGuard
 from uuid import UUID
 
 from pydantic import BaseModel, Secret
 from pydantic_core import to_jsonable_python
 
+from . import _native
 from ._errors import Refused
-
-_dumps = partial(json.dumps, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
 def is_secret(value: object) -> TypeGuard[Secret[object]]:
@@ -78,28 +76,28 @@ def canonical(
     A dict whose keys JSON cannot write or sort stands as `{"pairs": [[KEY, VALUE], ...]}`.
     """
 
-    def paired(value: object) -> object:
-        if isinstance(value, list | tuple):
-            return [paired(item) for item in value]
-        if not isinstance(value, dict):
-            return value
+    def members(value: dict[Any, object]) -> list[tuple[str, object]]:
         if len(renamed := {_stored_key(key): item for key, item in value.items()}) == len(value):
             value = renamed
         try:
-            _dumps(dict.fromkeys(value))
+            return [(_name(key), value[key]) for key in sorted(value)]
         except TypeError:
             keys = sorted(value, key=lambda key: canonical(key, convert, surrogates))
-            return {"pairs": [[key, paired(value[key])] for key in keys]}
-        return {key: paired(item) for key, item in value.items()}
+            return [("pairs", [[key, value[key]] for key in keys])]
+
+    def scalar(value: object) -> bytes:
+        return json.dumps(value, ensure_ascii=False).encode(errors=surrogates)
 
     try:
-        try:
-            text = _dumps(value, default=convert)
-        except TypeError:
-            text = _dumps(paired(value), default=lambda value: paired(convert(value)))
+        return _native.canonical(value, convert, members, scalar)
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"a value cannot be signed: {error}", "malformed") from error
-    return text.encode(errors=surrogates)
+
+
+def _name(key: object) -> str:
+    if not isinstance(key, str | int | float | None):
+        raise TypeError("JSON has no name for this key")
+    return key if isinstance(key, str) else json.dumps(key)
 
 
 def _stored_key(key: object) -> object:

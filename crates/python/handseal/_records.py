@@ -17,6 +17,13 @@ When: TypeAlias = str | timedelta | datetime
 
 
 @dataclass(frozen=True, slots=True)
+class Digest:
+    """Stands for a payload that an adapter has hashed already."""
+
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """One signed step of a handoff. It holds hashes, and no payload."""
 
@@ -59,7 +66,8 @@ def read_record(text: str, token: str) -> Record:
 
 
 def read_time(text: str) -> datetime:
-    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z")
+    # Python 3.10 does not read the `Z`.
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
 def when(time: When | None) -> str | None:
@@ -73,10 +81,10 @@ def reference(handoff: str | Record) -> str:
     return handoff.token if isinstance(handoff, Record) else exact(handoff)
 
 
-def content(payload: Payload) -> bytes | PathLike[str]:
+def content(payload: Payload | Digest) -> bytes | PathLike[str] | Digest:
     if isinstance(payload, str):
         return exact(payload).encode()
-    if isinstance(payload, bytes | PathLike):
+    if isinstance(payload, bytes | Digest | PathLike):
         return payload
     raise TypeError(f"a payload is a str, bytes or a Path, not {type(payload).__name__}")
 

@@ -23,6 +23,7 @@ impl Author {
 #[derive(FromPyObject)]
 pub(crate) enum Content {
     Bytes(PyBackedBytes),
+    Hashed { sha256: String },
     File(PathBuf),
 }
 
@@ -30,6 +31,7 @@ impl Content {
     fn hash(&self) -> Result<Payload> {
         match self {
             Self::Bytes(bytes) => Ok(bytes.into()),
+            Self::Hashed { sha256 } => Ok(Payload(sha256.parse()?)),
             Self::File(path) => handoff::hash_file(path),
         }
     }

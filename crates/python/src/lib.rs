@@ -3,6 +3,7 @@
 
 mod a2a;
 mod call;
+mod canonical;
 mod client;
 mod error;
 mod evidence;
@@ -12,6 +13,7 @@ mod keys;
 mod log;
 mod partners;
 mod signer;
+mod snapshot;
 mod text;
 mod verdict;
 mod witnesses;
@@ -40,6 +42,7 @@ mod _native {
             a2a_paginate,
         },
         call::{pause, resume},
+        canonical::canonical,
         client::{Client, Scope},
         evidence::{checkpoint, export, prove, prove_record, prune, verify_home, verify_paths},
         handoff::{check_open, read_token, record, reply, request, show, summaries},
@@ -56,7 +59,8 @@ mod _native {
         },
         run,
         signer::Signer,
-        text::{agent_id, check_role_tokens, clean},
+        snapshot::Snapshot,
+        text::{agent_id, check_role_tokens, clean, role_token_texts},
         witnesses::{link_proof, vkey, witnesses_add, witnesses_list, witnesses_remove},
     };
 

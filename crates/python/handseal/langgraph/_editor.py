@@ -9,9 +9,8 @@ from typing import Any
 
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 
-from .._canonical import sha256
 from .._errors import Refused
-from .._records import Record
+from .._records import Digest, Record
 from .._stopped import UNRECORDABLE, is_open, is_stopped, look_up
 from ._plan import EDITOR
 from ._transfers import (
@@ -26,7 +25,6 @@ from ._transfers import (
     copied,
     unsigned,
 )
-from ._values import digests
 
 
 def no_editor() -> Refused:
@@ -80,10 +78,10 @@ class Edit:
                 handoff = look_up(plan.home, request.interaction_id)
                 stopped = not handoff or is_stopped(handoff)
                 self._reopens |= stopped
-                if request.content_hash != sha256(task):
+                if request.content_hash != task.sha256:
                     if not stopped:
                         # The refusal of this ack logs the alert.
-                        plan.agent(address["node"]).handoff_ack(token, task)
+                        plan.agent(address["node"])._answer("ack", token, Digest(task.sha256))
                     problem = f'the input of "{address["node"]}" is not what was signed for it'
                     raise Refused(problem, "payload_mismatch")
 
@@ -107,7 +105,8 @@ class Edit:
         for key, writes in self._writes.items():
             values |= transfers.merged(key, transfers.read([key]), writes)
         same_routes = self._encoded(routes) == self._encoded(self.pending)
-        if same_routes and not self._reopens and transfers.encoder.members(values) == self._state:
+        same_state = transfers.encoder.hashes(values) == transfers.encoder.digests(self._state)
+        if same_routes and same_state and not self._reopens:
             return []
         # Pending work of version 1, in a subgraph too, has to end in that version.
         salt = [] if self.pending else transfers.add_salt()
@@ -139,7 +138,7 @@ class Edit:
             "node": EDITOR,
             "step": step,
             "order": "",
-            "after": digests(transfers.encoder.members(values)),
+            "after": transfers.encoder.hashes(values),
             "before": {key: copied(key, values[key]) for key in unseen},
             "writes": {key: [] for key in unseen},
             "edit": {key: copied(key, writes) for key, writes in self._writes.items()},

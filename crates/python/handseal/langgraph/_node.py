@@ -30,11 +30,10 @@ from .._errors import Error
 from ._editor import no_editor
 from ._edits import COMMAND
 from ._plan import EDITOR, SUBGRAPH_PLAN, Graph, Plan, inherited_plan
-from ._text import check_written, texts_in
+from ._text import check_written, given_token_texts, state_token_texts
 from ._tools import SubAgents
 from ._transfers import (
     PENDING,
-    SNAPSHOT,
     TURNS,
     Address,
     Transfer,
@@ -46,7 +45,6 @@ from ._transfers import (
     unsigned,
     unwrapped,
 )
-from ._values import digests
 
 T = TypeVar("T")
 
@@ -138,7 +136,7 @@ class _Attempt:
         self._taken: dict[str, Address] = {}
         self._handoffs: list[str] = []
         self._given: set[str] | None = None
-        """The texts that the node starts from, if it has other agents to write for."""
+        """The texts with role tokens that the node starts from, if it has others to write for."""
         self._sub_agents = SubAgents(self._transfers, node, self._handoffs)
         # A thread of version 1 has no transfers in its subgraphs' checkpoints.
         subgraph = plan.subgraphs.get(node) if self._transfers.encoder.salt else None
@@ -157,9 +155,11 @@ class _Attempt:
         }
         with plan.step(self._node):
             if len({plan.agent(node).name for node in plan.names}) > 1:
-                given = [self.input, self._read(plan.keys)]
+                memo, values = transfers.encoder.memo, self._read(plan.keys)
                 # A retry and an error handler have the same start of their path.
-                self._given = self._at_start(repr(self._path[:2]), lambda: texts_in(given))
+                self._given = self._at_start(
+                    repr(self._path[:2]), lambda: given_token_texts(memo, self.input, values)
+                )
         with plan.step(self._node):
             if not tokens and not (self._taken and plan.is_entry(self._node)):
                 raise unsigned(self._node)
@@ -173,7 +173,7 @@ class _Attempt:
 
     def _at_start(self, name: str, read: Callable[[], T]) -> T:
         """As the step found it: a sibling, or a failed attempt, may change a value in place."""
-        shared: dict[str, T] = self._read(SNAPSHOT)
+        shared: dict[str, T] = self._transfers.step_cache
         return shared[name] if name in shared else shared.setdefault(name, read())
 
     def leave(self, command: Command[Any]) -> None:
@@ -216,9 +216,13 @@ class _Attempt:
         return any(self._plan.waits(address["node"]) for address in routes.values())
 
     def _check_text(self, routes: dict[str, Address], given: set[str]) -> None:
-        keys = self._plan.keys
+        keys, memo = self._plan.keys, self._transfers.encoder.memo
         # The state too: what a node changes in place reaches the next without a write.
-        values = [*self._writes, *self._read(keys).items()]
+        state = self._read(keys).items()
+        values = [
+            *self._writes,
+            *(each for each in state if state_token_texts(memo, *each) - given),
+        ]
         written = [(f'the key "{key}"', value) for key, value in values if key in keys]
         written += [(f'a Send to "{to["node"]}"', to.get("arg")) for to in routes.values()]
         named = [(f'what "{self._node}" wrote in {where}', value) for where, value in written]
@@ -247,7 +251,7 @@ class _Attempt:
         self, node: str, routes: dict[str, Address], values: dict[str, Any]
     ) -> dict[str, Transfer]:
         plan, transfers, handed = self._plan, self._transfers, dict[str, Transfer]()
-        state, parent = transfers.encoder.members(values), next(iter(self._handoffs), None)
+        state, parent = transfers.encoder.state(values), next(iter(self._handoffs), None)
         for name, address in routes.items():
             task, receiver = transfers.covering(address, state), plan.agent(address["node"])
             token = transfers.request(plan.agent(node), receiver, name, task, parent)
@@ -279,7 +283,7 @@ class _Attempt:
             "node": self._node,
             "step": self._step,
             "order": task_path_str(self._path),
-            "after": digests(transfers.encoder.members(state)),
+            "after": transfers.encoder.hashes(state),
             "before": {key: copied(key, before[key]) for key in before},
             "writes": {k: [_stable(w, state.get(k)) for w in copied(k, writes[k])] for k in writes},
         }

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import BaseModel
 
+from .. import _native
 from .._adapter import check_role_tokens
+from ._memo import Memo
 
 
 def check_written(written: Iterable[tuple[str, object]], given: Container[str]) -> None:
@@ -16,14 +18,26 @@ def check_written(written: Iterable[tuple[str, object]], given: Container[str]) 
     A tool's output is not the agent's writing. Nor is a text that it was `given` and passes on.
     """
     for where, value in written:
-        for text in _texts(value, tools=False):
+        for text in _native.role_token_texts(value, _parts_but_tools, False):
             if text not in given:
                 check_role_tokens(text, where)
 
 
-def texts_in(value: object) -> set[str]:
-    """What an agent is given. It is read before the agent runs, which may change it in place."""
-    return set(_texts(value, tools=True))
+def token_texts(value: object) -> set[str]:
+    """The texts in a value that have a role token, whoever wrote them."""
+    return set(_native.role_token_texts(value, _parts, True))
+
+
+def state_token_texts(memo: Memo, key: str, value: object) -> set[str]:
+    """The same, for a key of the state."""
+    return set[str]().union(*memo.map(key, value, token_texts, token_texts))
+
+
+def given_token_texts(memo: Memo, input: object, state: Mapping[str, object]) -> set[str]:
+    """The same, for all that a node is given. Its input is mostly the state's own values."""
+    if type(input) is dict:
+        input = [item for item in input.items() if state.get(item[0]) is not item[1]], [*input]
+    return token_texts(input).union(*(state_token_texts(memo, *item) for item in state.items()))
 
 
 def without_replies(state: Mapping[str, object]) -> list[object]:
@@ -32,29 +46,23 @@ def without_replies(state: Mapping[str, object]) -> list[object]:
     return [item for item in items if not isinstance(item, AIMessage)]
 
 
-def _texts(value: object, tools: bool) -> Iterator[str]:
-    stack, seen = [value], set[int]()
-    while stack:
-        value = stack.pop()
-        if isinstance(value, str):
-            yield value
-            continue
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        match value:
-            case ToolMessage() | {"role": "tool"} | {"type": "tool"} if not tools:
-                pass
-            case BaseMessage():
-                if not isinstance(value.content, str):
-                    # A model reads the blocks of a message as one text.
-                    yield str(value.text)
-                stack += filter(None, vars(value).values())
-            case Mapping():
-                stack += [*value, *value.values()]
-            case list() | tuple() | set() | frozenset() | deque():
-                stack += value
-            case BaseModel():
-                stack += [field for _, field in value]
-            case _ if dataclasses.is_dataclass(value):
-                stack += [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+def _parts_but_tools(value: object) -> list[object]:
+    return [] if isinstance(value, ToolMessage) else _parts(value)
+
+
+def _parts(value: object) -> list[object]:
+    """Where to look for text in a value that is no plain list or dict."""
+    match value:
+        case BaseMessage():
+            # A model reads the blocks of a message as one text.
+            whole = "" if isinstance(value.content, str) else str(value.text)
+            return [*filter(None, [whole, *vars(value).values()])]
+        case Mapping():
+            return [dict(value.items())]
+        case list() | tuple() | set() | frozenset() | deque():
+            return [*value]
+        case BaseModel():
+            return [field for _, field in value]
+        case _ if dataclasses.is_dataclass(value):
+            return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return []

@@ -12,8 +12,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from .._records import failure_text
+from ._memo import Pieces
 from ._names import agent_name
-from ._text import check_written, texts_in, without_replies
+from ._text import check_written, token_texts, without_replies
 from ._transfers import Transfers
 from ._values import joined
 
@@ -111,8 +112,8 @@ class SubAgents(BaseCallbackHandler):
         transfers, roster = self._transfers, self._plan.roster
         with self._step(callee):
             where = f'what "{run.caller}" wrote for "{callee}"'
-            run.given, state = texts_in(run.input), transfers.read(self._plan.keys)
-            check_written([(where, run.input)], texts_in(without_replies(state)))
+            run.given, state = token_texts(run.input), transfers.read(self._plan.keys)
+            check_written([(where, run.input)], token_texts(without_replies(state)))
         with self._step(callee):
             task = transfers.content({"tool": run.tool}, input=self._encoded(run.input))
             token = transfers.request(
@@ -132,9 +133,9 @@ class SubAgents(BaseCallbackHandler):
             result = self._transfers.content({}, output=self._encoded(output))
             self._transfers.finish(self._plan.roster[callee], run.handoff, result, failed)
 
-    def _encoded(self, value: Any) -> bytes:
+    def _encoded(self, value: Any) -> Pieces:
         encoder = self._transfers.encoder
-        return joined(encoder.members(value)) if isinstance(value, dict) else encoder.value(value)
+        return joined(encoder.members(value)) if isinstance(value, dict) else [encoder.value(value)]
 
     @contextmanager
     def _step(self, subject: str) -> Iterator[None]:

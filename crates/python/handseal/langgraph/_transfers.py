@@ -10,30 +10,36 @@ A task or a result is a JSON object with the `format`, the `thread` and what is 
 is version 3 if the thread has a salt, so a salt cannot be removed unnoticed.
 """
 
+import operator
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from typing import Any, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import CONF, CONFIG_KEY_SEND, TASKS
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
+from langgraph.graph import add_messages
 from langgraph.types import Send
 
 from .._agent import Agent
-from .._canonical import derived_id, sha256
+from .._canonical import derived_id
 from .._errors import Refused
-from .._hashed import Hashed
-from .._records import Record
+from .._hashed import Hashed, discard
+from .._records import Digest, Record
 from .._stopped import cancel_onward, check_not_stopped, reason
 from .._summaries import HandoffDetails
+from ._memo import Memo, Pieces
 from ._plan import Plan
-from ._values import Encoded, Encoder, digests, joined
+from ._values import Encoded, Encoder, joined
 
 _V1, _V3 = "handseal-langgraph-v1", "handseal-langgraph-v3"
 PENDING, TURNS, SNAPSHOT, SALT = _V1, f"{_V1}-turns", f"{_V1}-snapshot", f"{_V3}-salt"
+
+_SPARE_ITEMS = add_messages, operator.add
+"""Reducers that leave a list's items as they are, but for missing ids, which are not signed."""
 
 SUPERSEDED = "superseded by an edit of the thread"
 
@@ -71,15 +77,22 @@ class SignedTurn(TypedDict):
     rest: dict[str, Any]
 
 
+class Content(NamedTuple):
+    """A task or a result."""
+
+    pieces: Pieces
+    sha256: str
+
+
 class StepCache(UntrackedValue[dict[str, Any]]):
-    """A dict in memory that one step's nodes share."""
+    """A dict in memory that one step's nodes share. Only its `memo` lasts for the whole run."""
 
     def __init__(self, typ: Any, guard: bool = True) -> None:
         super().__init__(typ, guard)
-        self.value = {}
+        self.value = {"memo": Memo()}
 
     def update(self, values: Sequence[dict[str, Any]]) -> bool:
-        self.value = {}
+        self.value = {"memo": self.value["memo"]}
         return False
 
 
@@ -123,11 +136,12 @@ class Transfers:
         self.plan, self.read, self._thread = plan, read, thread and str(thread)
         self.scope = scope
         """Tells this signer's handoffs from all others, and stays the same on a retry."""
-        stored = read([PENDING, TURNS, SALT, TASKS])
+        stored = read([PENDING, TURNS, SALT, SNAPSHOT, TASKS])
         self.pending: dict[str, Transfer] = stored[PENDING]
         self.turns: dict[str, SignedTurn] = stored[TURNS]
         self.sends: list[Send] = stored.get(TASKS, [])
-        self.encoder = Encoder(stored[SALT])
+        self.step_cache: dict[str, Any] = stored[SNAPSHOT]
+        self.encoder = Encoder(stored[SALT], self.step_cache["memo"])
         self.record: Callable[[str], Record] = self._record
         """Checks a token, and gives its record."""
         self._explains: bool | None = None
@@ -145,11 +159,11 @@ class Transfers:
         """Only for a signer that no other signs beside."""
         if self.encoder.salt:
             return []
-        self.encoder = Encoder(secrets.token_hex(32))
+        self.encoder = Encoder(secrets.token_hex(32), self.encoder.memo)
         return [(SALT, self.encoder.salt)]
 
     def state(self) -> Encoded:
-        return self.encoder.members(self.read(self.plan.keys))
+        return self.encoder.state(self.read(self.plan.keys))
 
     def by_key(self, writes: Writes) -> dict[str, list[Any]]:
         grouped = dict[str, list[Any]]()
@@ -161,7 +175,12 @@ class Transfers:
     def merged(self, key: str, before: dict[str, Any], writes: list[Any]) -> dict[str, Any]:
         """A key as it will be. On copies, since a reducer may change its arguments."""
         kind = self.plan.graph.builder.channels[key]
-        channel = kind.from_checkpoint(copied(key, before[key]) if key in before else MISSING)
+        start = before.get(key, MISSING)
+        if type(start) is list and getattr(kind, "operator", None) in _SPARE_ITEMS:
+            start = start.copy()
+        elif key in before:
+            start = copied(key, start)
+        channel = kind.from_checkpoint(start)
         channel.update(copied(key, writes))
         return {key: channel.get()} if channel.is_available() else {}
 
@@ -170,8 +189,8 @@ class Transfers:
         for key, values in self.by_key(writes).items():
             reduces = isinstance(self.plan.graph.channels[key], BinaryOperatorAggregate)
             if reduces and key not in self.plan.repeatable:
-                before, encode = self.read([key]), self.encoder.members
-                first, second = (encode(self.merged(key, before, values)) for _ in range(2))
+                before, hashes = self.read([key]), self.encoder.hashes
+                first, second = (hashes(self.merged(key, before, values)) for _ in range(2))
                 if first != second:
                     raise Refused(
                         f'the key "{key}": its reducer gives another value each time, which cannot '
@@ -214,24 +233,26 @@ class Transfers:
             n for n, each in self.pending.items() if each["node"] == node and n.startswith(kind)
         ]
 
-    def content(self, members: dict[str, Any], **encoded: bytes) -> bytes:
-        """The bytes of a task or a result."""
+    def content(self, members: dict[str, Any], **encoded: Pieces) -> Content:
         header = {"format": _V3 if self.encoder.salt else _V1, "thread": self._thread}
-        return joined(self.encoder.members(header | members) | encoded)
+        pieces = joined(self.encoder.members(header | members) | encoded)
+        # What a node is handed starts as its last task did, and is hashed at both ends.
+        kind = members.get("node"), *encoded
+        return Content(pieces, self.encoder.memo.sha256(kind, pieces))
 
-    def result(self, writes: Any) -> bytes:
-        """The bytes of a node's writes. A dict goes key by key, so that an error names the key."""
+    def result(self, writes: Any) -> Content:
+        """A node's writes. A dict goes key by key, so that an error names the key."""
         if isinstance(writes, dict):
             return self.content({}, writes=joined(self.encoder.members(writes)))
         return self.content({"writes": writes})
 
-    def covering(self, address: Address, state: Encoded) -> bytes:
+    def covering(self, address: Address, state: Encoded) -> Content:
         """The target of a `Send` is not given the state, but the nodes after it are."""
         if "arg" in address:
-            return self.content(address | {"hashes": digests(state)})
+            return self.content(address | {"hashes": self.encoder.digests(state)})
         return self.content(address, state=joined(state))
 
-    def task(self, name: str, address: Address, state: Encoded) -> bytes:
+    def task(self, name: str, address: Address, state: Encoded) -> Content:
         """What a transfer must have signed. A state that turns do not explain is offered as it is."""
         turn = self.pending[name]["turn"]
         if turn in self.turns and self.explains(state):
@@ -249,50 +270,57 @@ class Transfers:
 
     def _is_signed(self, signed: SignedTurn) -> bool:
         record, turn = self.record(signed["token"]), signed["turn"]
-        digest = sha256(self.content(signed["rest"] | {"turn": turn}))
+        digest = self.content(signed["rest"] | {"turn": turn}).sha256
         return record.content_hash == digest and record.author == self.plan.agent(turn["node"]).name
 
     def _adds_up(self, turns: Iterable[Turn], state: Encoded) -> bool:
-        turns, found = sorted(turns, key=lambda turn: turn["order"]), digests(state)
+        turns, found = sorted(turns, key=lambda turn: turn["order"]), self.encoder.digests(state)
         for key in self.plan.keys:
             writers = [turn for turn in turns if key in turn["writes"]]
             expected = [turn["after"] for turn in writers or turns]
             if len(writers) > 1:
                 writes = [write for turn in writers for write in turn["writes"][key]]
                 merged = self.merged(key, writers[0]["before"], writes)
-                expected = [digests(self.encoder.members(merged))]
+                expected = [self.encoder.hashes(merged)]
             if all(hashes.get(key) != found.get(key) for hashes in expected):
                 return False
         return True
 
-    def request(self, sender: Agent, to: Agent, name: str, task: bytes, parent: str | None) -> str:
-        id = derived_id(self.scope, name, parent, sha256(task))
-        self.plan.keep(Hashed(id, "task", task))
-        return sender.handoff_request(to.name, task, id=id, parent=parent).token
+    def _kept(self, handoff: str, kind: Literal["task", "result"], content: Content) -> Digest:
+        if self.plan.keep is not discard:
+            self.plan.keep(Hashed(handoff, kind, b"".join(content.pieces)))
+        return Digest(content.sha256)
 
-    def acknowledge(self, agent: Agent, handoff: str, task: bytes) -> str:
+    def request(
+        self, sender: Agent, to: Agent, name: str, task: Content, parent: str | None
+    ) -> str:
+        id = derived_id(self.scope, name, parent, task.sha256)
+        return sender._request(to.name, self._kept(id, "task", task), id, parent).token
+
+    def acknowledge(self, agent: Agent, handoff: str, task: Content) -> str:
         """Returns the handoff's id. Work that has a result and is run again is a new handoff."""
         home = self.plan.home
         while True:
             try:
-                details = home.handoff_show(agent.handoff_ack(handoff, task).interaction_id)
+                ack = agent._answer("ack", handoff, Digest(task.sha256))
+                details = home.handoff_show(ack.interaction_id)
             except Refused:
                 request = home.handoff_record(handoff)
                 details = home.handoff_show(request)
-                if request.content_hash != sha256(task) or details["state"] != "cancelled":
+                if request.content_hash != task.sha256 or details["state"] != "cancelled":
                     raise
             if "status" not in details and not _is_superseded(details):
                 # An ack can be repeated after a cancel.
                 check_not_stopped(details)
                 return details["interaction_id"]
             again = derived_id(details["interaction_id"], self.scope)
-            self.plan.keep(Hashed(again, "task", task))
-            handoff = home.agent(details["from"]).handoff_request(agent.name, task, id=again).token
+            digest = self._kept(again, "task", task)
+            handoff = home.agent(details["from"])._request(agent.name, digest, again).token
 
-    def finish(self, agent: Agent, handoff: str, result: bytes, failed: bool = False) -> str:
-        self.plan.keep(Hashed(handoff, "result", result))
+    def finish(self, agent: Agent, handoff: str, result: Content, failed: bool = False) -> str:
+        digest = self._kept(handoff, "result", result)
         try:
-            return agent.handoff_result(handoff, result, failed=failed).token
+            return agent._answer("failed" if failed else "done", handoff, digest).token
         except Refused:
             if not self.plan.enforcement.warns:
                 cancel_onward(agent, handoff)

@@ -1,16 +1,18 @@
 """The bytes of a state's values. They are the same before and after a checkpoint."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 from pydantic import BaseModel, v1
 
-from .._canonical import canonical, concealed, is_secret, plain, sha256
+from .._canonical import canonical, concealed, is_secret, plain
 from .._errors import Refused
+from ._memo import Memo, Pieces
 
-Encoded: TypeAlias = dict[str, bytes]
+Encoded: TypeAlias = dict[str, Pieces]
 """The members of a JSON object, each as its bytes."""
 
 
@@ -20,22 +22,31 @@ class Encoder:
     A thread of version 1 has no salt, and its values keep the bytes that were signed.
     """
 
-    def __init__(self, salt: str) -> None:
-        self.salt = salt
+    def __init__(self, salt: str, memo: Memo) -> None:
+        self.salt, self.memo = salt, memo
 
     def value(self, value: object) -> bytes:
         # A checkpoint turns a lone surrogate into a question mark.
         return canonical(value, self._plain, surrogates="replace")
 
     def members(self, values: Mapping[str, Any]) -> Encoded:
-        encoded = {}
-        for key, value in values.items():
-            try:
-                encoded[key] = self.value(value)
-            except Refused as refusal:
-                advice = "Leave the key out of keys=, or make it an UntrackedValue"
-                raise Refused(f'the key "{key}": {refusal}. {advice}', refusal.code) from None
-        return encoded
+        return _each(values, lambda _, value: [self.value(value)])
+
+    def state(self, values: Mapping[str, Any]) -> Encoded:
+        """The same bytes for a state's keys, most of which were encoded a hop ago."""
+        return _each(values, self._remembered)
+
+    def digests(self, state: Encoded) -> dict[str, str]:
+        return {key: self.memo.sha256(key, pieces) for key, pieces in state.items()}
+
+    def hashes(self, values: Mapping[str, Any]) -> dict[str, str]:
+        return self.digests(self.state(values))
+
+    def _remembered(self, key: str, value: object) -> Pieces:
+        if type(value) is not list:
+            return self.memo.map(key, value, ("value", self.salt), self.value)
+        slices = self.memo.map(key, value, ("items", self.salt), lambda v: self.value(v)[1:-1])
+        return [b"[", *[piece for items in slices for piece in (b",", items)][1:], b"]"]
 
     def _plain(self, value: Any) -> object:
         # `add_messages` makes up ids, and other ones each time that it is asked.
@@ -71,10 +82,23 @@ def _without_ids(value: Any) -> object:
     return value
 
 
-def joined(members: Encoded) -> bytes:
+def _each(values: Mapping[str, Any], encode: Callable[[str, Any], Pieces]) -> Encoded:
+    encoded = {}
+    for key, value in values.items():
+        try:
+            encoded[key] = encode(key, value)
+        except Refused as refusal:
+            advice = "Leave the key out of keys=, or make it an UntrackedValue"
+            raise Refused(f'the key "{key}": {refusal}. {advice}', refusal.code) from None
+    return encoded
+
+
+_name = lru_cache(maxsize=1024, typed=True)(canonical)
+
+
+def joined(members: Encoded) -> Pieces:
     """The object that `canonical` would write."""
-    return b"{%s}" % b",".join(canonical(key) + b":" + members[key] for key in sorted(members))
-
-
-def digests(members: Encoded) -> dict[str, str]:
-    return {key: sha256(content) for key, content in members.items()}
+    pieces = [b"{"]
+    for place, key in enumerate(sorted(members)):
+        pieces += [b"%s%s:" % (b"," if place else b"", _name(key)), *members[key]]
+    return [*pieces, b"}"]
