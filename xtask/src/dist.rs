@@ -12,11 +12,13 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     cargo::{cargo, git, output, path_with, root, run},
     cross::TARGETS,
-    folders, installs, notices, python, scratch,
+    folders, installs, notices, python, scratch, wheel,
 };
 
 /// The oldest that Node 20 runs on. Zig links against it, whichever this machine has.
 const GLIBC: &str = "2.28";
+/// Cargo's target folder for all three.
+const FOLDER: &str = "target/dist-build";
 /// The file that says which commit and profile a folder was built from.
 const STAMP: &str = "built-from";
 
@@ -52,9 +54,13 @@ pub(crate) fn maturin(args: &str) -> Result<Command> {
 }
 
 fn with_tools(mut command: Command) -> Result<Command> {
-    let tools = python::environment("target/dist-venv", "xtask/dist-requirements.txt")?;
-    command.env("PATH", path_with(tools.with_file_name(""))?);
+    command.env("PATH", path_with(tools()?.with_file_name(""))?);
     Ok(command)
+}
+
+/// The interpreter of the environment that has them.
+fn tools() -> Result<PathBuf> {
+    python::environment("target/dist-venv", "xtask/dist-requirements.txt")
 }
 
 fn stamp(profile: &str) -> Result<String> {
@@ -85,19 +91,25 @@ impl Build<'_> {
     }
 
     fn wheel(&self) -> Result<()> {
-        let mut maturin = maturin(&format!("build --target {}", self.target))?;
+        let mut arguments = format!(
+            "--target {} --profile {} --target-dir {FOLDER} --config '{}'",
+            self.target,
+            self.profile,
+            scratch::settings().display()
+        );
         if cfg!(target_os = "linux") {
             let tag = format!("manylinux_{}", GLIBC.replace('.', "_"));
-            maturin.args(["--zig", "--auditwheel", "check", "--compatibility", &tag]);
+            arguments += &format!(" --zig --auditwheel check --compatibility {tag}");
         }
+        let mut builder = wheel::builder(&tools()?, &arguments, &self.out)?;
         // `pyproject.toml` takes it from there. Left behind, it would go into later packages.
         let file = root().join(notices::FILE);
         fs::write(&file, notices::of("handseal-python", &[self.target])?)?;
-        let built = self.run(maturin.arg("--out").arg(&self.out));
+        let built = run(&mut builder);
         fs::remove_file(file)?;
         built?;
         let files = folders::files_in(&self.out)?;
-        installs::with_pip(folders::ending(&files, ".whl").next().context("maturin made no wheel")?)
+        installs::with_pip(folders::ending(&files, ".whl").next().context("pip made no wheel")?)
     }
 
     fn addon(&self) -> Result<()> {
@@ -117,14 +129,12 @@ impl Build<'_> {
         } else {
             format!("build --target {target}")
         };
-        self.run(with_tools(cargo(&build))?.args(["--locked", "--package", package]))?;
+        run(with_tools(cargo(&build))?
+            .args(["--locked", "--package", package, "--profile", self.profile])
+            .args(["--target-dir", FOLDER, "--config"])
+            .arg(scratch::settings()))?;
         let profile = if self.profile == "dev" { "debug" } else { self.profile };
-        Ok(root().join("target/dist-build").join(target).join(profile))
-    }
-
-    fn run(&self, command: &mut Command) -> Result<()> {
-        command.args(["--profile", self.profile, "--target-dir", "target/dist-build"]);
-        run(command.arg("--config").arg(scratch::settings()))
+        Ok(root().join(FOLDER).join(target).join(profile))
     }
 }
 

@@ -40,13 +40,14 @@ fn with_cargo(url: &str) -> Result<()> {
     demo(outside.path())
 }
 
-/// Installs a wheel or a URL in a new virtual environment, and runs the command that it brings.
+/// Installs a package or a URL in a new virtual environment, and runs the command that it brings.
 pub(crate) fn with_pip(source: impl AsRef<OsStr>) -> Result<()> {
     let outside = tempfile::tempdir()?;
     run(module("python3".as_ref(), "venv").arg(outside.path()))?;
     let python = outside.path().join("bin/python");
     let settings = format!("--profile dev --config '{}'", scratch::settings().display());
-    run(module(&python, "pip install --disable-pip-version-check")
+    // pip would keep the wheel that it builds, and use it for later sources of the same version.
+    run(module(&python, "pip install --disable-pip-version-check --no-cache-dir")
         .arg(source)
         .env("MATURIN_PEP517_ARGS", settings)
         .env("CARGO_TARGET_DIR", scratch::folder()))?;
@@ -55,7 +56,9 @@ pub(crate) fn with_pip(source: impl AsRef<OsStr>) -> Result<()> {
 
 /// Runs the demo of the command that is installed under `prefix`.
 pub(crate) fn demo(prefix: &Path) -> Result<()> {
-    let mut demo = Command::new(prefix.join("bin/handseal"));
+    let command = prefix.join("bin/handseal");
+    ensure!(!fs::read(&command)?.starts_with(b"#!"), "the installed command is only a script");
+    let mut demo = Command::new(command);
     let story = output(demo.arg("demo").env_clear().current_dir(prefix))?;
     ensure!(story.contains("replay"), "the installed command showed no demo: {story:?}");
     eprintln!("The installed command runs its demo.");

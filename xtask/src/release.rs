@@ -22,9 +22,9 @@ use crate::{
 pub(crate) fn dry_run() -> Result<()> {
     package_crates()?;
     let out = folders::empty(scratch::folder().join("dist"))?;
-    let build = "maturin build --sdist --compatibility pypi --profile dev --out";
-    scratch::build(module(&python::interpreter()?, build).arg(&out))?;
-    installs::with_pip(ending(&files_in(&out)?, ".whl").next().context("maturin made no wheel")?)?;
+    run(module(&python::interpreter()?, "maturin sdist --out").arg(&out))?;
+    scratch::forget_our_crates()?;
+    installs::with_pip(files_in(&out)?.first().context("maturin made no source distribution")?)?;
     eprintln!("Nothing was uploaded. The packages are in {}", scratch::folder().display());
     Ok(())
 }

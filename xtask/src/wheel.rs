@@ -9,11 +9,13 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cargo::{output, root, run},
+    cargo::{output, path_with, root, run},
     installs, postgres,
     python::{self, module},
 };
 
+const BUILD: &str =
+    "pip wheel . --verbose --disable-pip-version-check --no-deps --no-build-isolation --wheel-dir";
 const INSTALL: &str = "pip install --quiet --disable-pip-version-check --no-index";
 const OLDEST: &str = "pip install --quiet --disable-pip-version-check --no-deps --ignore-installed -r xtask/oldest-frameworks.txt";
 const ADAPTERS: &str = "test_a2a or test_langgraph or test_openai_agents";
@@ -56,8 +58,18 @@ pub(crate) fn install_in(python: &Path, profile: &str, packages: &Path) -> Resul
 }
 
 fn build(python: &Path, profile: &str, folder: &Path) -> Result<PathBuf> {
-    run(module(python, "maturin build --profile").args([profile, "--out"]).arg(folder))?;
-    Ok(folder.read_dir()?.next().context("maturin made no wheel")??.path())
+    run(&mut builder(python, &format!("--profile {profile}"), folder)?)?;
+    Ok(folder.read_dir()?.next().context("pip made no wheel")??.path())
+}
+
+/// Builds a wheel with the maturin beside `python`, and these arguments for it.
+///
+/// It goes through pip, since maturin alone would leave out the command.
+pub(crate) fn builder(python: &Path, arguments: &str, folder: &Path) -> Result<Command> {
+    let mut pip = module(python, BUILD);
+    pip.arg(folder).env("MATURIN_PEP517_ARGS", arguments);
+    pip.env("PATH", path_with(python.with_file_name(""))?);
+    Ok(pip)
 }
 
 fn packages(python: &Path) -> Result<String> {

@@ -1,4 +1,4 @@
-"""The `handseal` command."""
+"""`python -m handseal`: the command, wherever the package can be imported."""
 
 import signal
 import sys
