@@ -134,8 +134,11 @@ fn bench(names: &[&str]) -> Result<()> {
     // The benchmarks look for the command beside their own executable.
     run(&mut cargo("build --release --package handseal-cli"))?;
     let (python, packages) = (python::interpreter()?, tempfile::tempdir()?);
-    if names.is_empty() || names.contains(&"in-flight") {
+    let runs = |any: &[&str]| names.is_empty() || any.iter().any(|name| names.contains(name));
+    if runs(&["a2a", "in-flight", "langgraph", "pip"]) {
         wheel::install_in(&python, "release", packages.path())?;
+    }
+    if runs(&["a2a", "in-flight"]) {
         let npm = || {
             let mut npm = Command::new("npm");
             npm.current_dir(cargo::root()).env("HANDSEAL_PROFILE", "release");

@@ -4,9 +4,11 @@ mod air_trust;
 mod check;
 mod handoffs;
 mod in_flight;
+mod langgraph;
 mod mcp;
 mod one_shot;
 mod partners;
+mod pip;
 mod postgres;
 mod questions;
 mod retention;
@@ -29,6 +31,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("partners", partners::run),
     ("verify", verify::run),
     ("one-shot", one_shot::run),
+    ("pip", pip::run),
     ("retention", retention::run),
     ("questions", questions::logs),
     ("family", questions::family),
@@ -37,5 +40,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
     ("mcp", mcp::run),
+    ("langgraph", langgraph::run),
     ("air-trust", air_trust::run),
 ];
