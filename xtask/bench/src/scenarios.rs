@@ -5,10 +5,12 @@ mod check;
 mod handoffs;
 mod in_flight;
 mod keys;
+mod langgraph;
 mod mcp;
 mod one_shot;
 mod overtaken;
 mod partners;
+mod pip;
 mod postgres;
 mod questions;
 mod retention;
@@ -35,6 +37,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("verify", verify::run),
     ("one-shot", one_shot::run),
     ("overtaken", overtaken::run),
+    ("pip", pip::run),
     ("retention", retention::run),
     ("questions", questions::logs),
     ("family", questions::family),
@@ -45,5 +48,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
     ("mcp", mcp::run),
+    ("langgraph", langgraph::run),
     ("air-trust", air_trust::run),
 ];
