@@ -57,8 +57,7 @@ impl Body {
     pub(crate) fn parse(kind: &str, json: &str) -> Result<Self> {
         let malformed =
             |why| Error::refused("malformed", format!("a value cannot be signed: {why}"));
-        // Unlike serde_json, json5 reads every double exactly, and those that are not finite.
-        let json = json5::from_str(json).map_err(|cause| malformed(cause.to_string()))?;
+        let json = Json::read(json).map_err(|cause| malformed(cause.to_string()))?;
         if !matches!(json, Json::Object(_)) {
             return Err(malformed("the body has no form as a JSON object".into()));
         }
@@ -92,6 +91,11 @@ impl Body {
 
     pub(crate) fn is_event(&self) -> bool {
         [MESSAGE, TASK, STATUS, CHUNK].contains(&self.kind.as_str())
+    }
+
+    /// Whether it is an event of a stream that goes on after it.
+    pub(crate) fn is_interim(&self) -> bool {
+        (self.is(CHUNK) || self.is(STATUS)) && !self.ends_turn()
     }
 
     /// Whether it is the first message of a task.
@@ -134,7 +138,12 @@ impl Body {
 
     /// Every field of a body that has no seal on it, but the tenant, which transports fill in.
     pub(crate) fn content(&self) -> String {
-        let mut body = self.clone();
+        self.clone().into_content()
+    }
+
+    /// The same without a copy, for a task that may be long.
+    pub(crate) fn into_content(self) -> String {
+        let mut body = self;
         body.json.remove("tenant");
         // Taking a seal off leaves empty metadata where there may have been none.
         if *body.carrier().get("metadata") == Json::object([]) {

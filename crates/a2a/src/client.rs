@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use handseal::{
-    AgentId, PartnerState,
+    AgentId, Home, PartnerState,
     handoff::{Opening, Record, State},
     local_time::parse_deadline,
 };
 
 use crate::{
+    backlog::{Backlog, Place},
     body::{Body, CANCEL, CHUNK, MESSAGE, SEND, Wire},
     error::{Error, Result, unless_refused},
     host::Host,
     json::Json,
     party::{Mode, Party, org_of},
-    seal::{EXTENSION, Exchange, Seal, check_protocol, put_seal, sign, task_of},
+    seal::{EXTENSION, Exchange, Seal, check_protocol, put_seal, task_of, try_signing},
     stopped::{check_not_stopped, is_stopped},
     text::{Boundaries, Cleaner},
 };
@@ -42,6 +43,7 @@ pub struct Client {
     party: Arc<Party>,
     to: String,
     options: ClientOptions,
+    backlog: Arc<Backlog>,
 }
 
 impl Client {
@@ -63,9 +65,9 @@ impl Client {
                 home.agent(&to)?.may_request(&party.name)?;
             }
             options.deadline.as_deref().map(parse_deadline).transpose()?;
-            sign(&party, &to, "a trial", None)
+            try_signing(&party, &to)
         })?;
-        Ok(Self { party, to, options })
+        Ok(Self { backlog: party.host.backlog(), party, to, options })
     }
 
     /// Begins a call. This does not block.
@@ -73,6 +75,7 @@ impl Client {
         ClientCall {
             client: self.clone(),
             exchange: Exchange::new(&self.party, String::new()),
+            place: Place::new(&self.backlog),
             boundaries: Boundaries::new(&self.to, self.options.boundary),
             seen: Body::empty_task(),
             progress: Progress::New,
@@ -128,6 +131,7 @@ pub struct Sent {
 pub struct ClientCall {
     client: Client,
     exchange: Exchange,
+    place: Place,
     boundaries: Boundaries,
     seen: Body,
     progress: Progress,
@@ -154,7 +158,7 @@ impl ClientCall {
     /// Signs the call, unless all the `versions` of A2A that it could use are too old. `None` if,
     /// in warn mode, it is to go as it is.
     pub fn sign(&mut self, request: &Wire, versions: &[String]) -> Result<Option<Sent>> {
-        let Client { party, to, options } = self.client.clone();
+        let Client { party, to, options, .. } = self.client.clone();
         self.progress = Progress::Unguarded;
         party.step(|| {
             let mut body = Body::read(request)?;
@@ -174,7 +178,8 @@ impl ClientCall {
             if self.milliseconds {
                 *notes.entry("milliseconds") = Json::Bool(true);
             }
-            let mut header = Some(self.exchange.seal(&body, &to, &tokens, &notes)?);
+            let mut header =
+                Some(self.exchange.seal(&party.agent()?, &body, &to, &tokens, &notes)?);
             if let Some(seal) = header.take_if(|_| self.sends) {
                 put_seal(&mut body, seal);
             }
@@ -185,6 +190,9 @@ impl ClientCall {
 
     /// Checks a reply, or with `streams` one of a stream's events. Returns it as the caller is to
     /// see it: without its seal, and with its text enclosed.
+    ///
+    /// A stream's first and last events are logged before this returns. Of those between, the
+    /// [`Backlog`] logs the newest.
     pub fn receive(&mut self, reply: Wire, streams: bool) -> Result<Wire> {
         let party = self.client.party.clone();
         let was = std::mem::replace(&mut self.progress, Progress::Unguarded);
@@ -192,7 +200,13 @@ impl ClientCall {
         let seal = Seal::take(&mut body);
         let checked = match was {
             Progress::Unguarded if party.warns => None,
-            Progress::Guarded => party.step(|| self.check(&body, &seal))?,
+            Progress::Guarded => party.step(|| {
+                let is_deferred = streams
+                    && may_wait(&body, &seal)
+                    && self.place.catch_up(&party.host.checker()?)
+                    && self.defer(&party.home()?, &body, &seal)?;
+                if is_deferred { Ok(()) } else { self.check(&body, &seal) }
+            })?,
             _ => party.step(|| {
                 let problem = "the reply is to no signed call, or another interceptor dropped the call's context";
                 Err(Error::refused("unsigned", problem))
@@ -207,9 +221,36 @@ impl ClientCall {
         Ok(body.wire())
     }
 
+    /// [`receive`](Self::receive) for an event of a stream, if that needs no waiting. With `None`
+    /// nothing has changed.
+    pub fn receive_at_once(&mut self, event: &Wire) -> Result<Option<Wire>> {
+        let home = self.client.party.home_at_once(event);
+        let is_ready =
+            |home: &Home| self.progress == Progress::Guarded && self.place.is_caught_up(home);
+        let Some(home) = home.filter(is_ready) else { return Ok(None) };
+        let Ok(mut body) = Body::read(event) else { return Ok(None) };
+        let seal = Seal::take(&mut body);
+        let deferred =
+            if may_wait(&body, &seal) { self.defer(&home, &body, &seal) } else { Ok(false) };
+        if !deferred.inspect_err(|_| self.progress = Progress::Unguarded)? {
+            return Ok(None);
+        }
+        self.deliver(&mut body, &seal, true)?;
+        Ok(Some(body.wire()))
+    }
+
+    /// Whether the event has passed, and waits for its record.
+    fn defer(&mut self, home: &Home, body: &Body, seal: &Seal) -> Result<bool> {
+        let Client { party, to, .. } = &self.client;
+        let passed = self.exchange.preview(home, (body, seal), to, self.place.delay())?;
+        let Some(carrier) = passed else { return Ok(false) };
+        self.place.defer(party.host.checker()?, carrier)?;
+        Ok(true)
+    }
+
     /// Makes a message ready to be signed. Returns the request, if it opens a handoff.
     fn prepare(&mut self, request: &mut Body) -> Result<Option<String>> {
-        let (Client { party, to, options }, id) = (&self.client, &self.exchange.handoff);
+        let (Client { party, to, options, .. }, id) = (&self.client, &self.exchange.handoff);
         if request.carrier().text("messageId").is_empty() {
             return Err(Error::refused("malformed", "the message has no message id"));
         }
@@ -270,6 +311,7 @@ impl ClientCall {
             let problem = format!("the reply is from \"{signer}\", and not from \"{to}\"");
             return Err(Error::refused("wrong-sender", problem));
         }
+        self.place.logged();
         self.unless_stopped(seal.tokens.iter().try_for_each(|token| party.record(token)))
     }
 
@@ -289,7 +331,7 @@ impl ClientCall {
 
     fn deliver(&mut self, body: &mut Body, seal: &Seal, streams: bool) -> Result<()> {
         let result = self.result(body, seal);
-        let (Client { party, to, options }, id) = (&self.client, &self.exchange.handoff);
+        let (Client { party, to, options, .. }, id) = (&self.client, &self.exchange.handoff);
         // With no boundary to close, the rules can look across every join.
         let continues = streams && (seal.notes.has("open") || !options.boundary);
         self.boundaries.enclose_reply(party, body, continues)?;
@@ -314,8 +356,13 @@ impl ClientCall {
         match seal.notes.text("result") {
             _ if body.is(MESSAGE) && self.opens => Some(body.content()),
             _ if !body.is_final() => None,
-            "" => Some(self.seen.outcome().content()),
+            "" => Some(self.seen.outcome().into_content()),
             whole => Some(whole.into()),
         }
     }
+}
+
+/// Whether an event's record may wait. One that ends the turn or brings a handoff's steps may not.
+fn may_wait(body: &Body, seal: &Seal) -> bool {
+    body.is_interim() && seal.tokens.is_empty()
 }

@@ -1,6 +1,10 @@
 //! What an adapter provides.
 
+use std::sync::Arc;
+
 use handseal::{Checker, Error, Home, flow::Fetch};
+
+use crate::backlog::Backlog;
 
 /// Why [`Host::keep`] failed.
 pub type KeepError = Box<dyn std::error::Error + Send + Sync>;
@@ -9,6 +13,17 @@ pub type KeepError = Box<dyn std::error::Error + Send + Sync>;
 pub trait Host: Send + Sync {
     /// The open home.
     fn home(&self) -> Result<Home, Error>;
+
+    /// The same, if neither that nor [`keep`](Self::keep) would wait.
+    fn home_at_once(&self) -> Option<Home> {
+        None
+    }
+
+    /// Where a client's streams wait for the log. A host that closes its home must flush that first.
+    /// By default each client has its own, which is flushed when it and its calls are dropped.
+    fn backlog(&self) -> Arc<Backlog> {
+        Arc::default()
+    }
 
     /// Its [checker](Home::checker).
     fn checker(&self) -> Result<Checker, Error> {
@@ -30,6 +45,10 @@ impl Host for Home {
     fn home(&self) -> Result<Home, Error> {
         Ok(self.clone())
     }
+
+    fn home_at_once(&self) -> Option<Home> {
+        Some(self.clone())
+    }
 }
 
 /// Bytes of which the log has only the hash.
@@ -37,7 +56,7 @@ impl Host for Home {
 pub struct Hashed<'a> {
     /// The handoff that they belong to. It is empty for a call that is about no task.
     pub interaction_id: &'a str,
-    /// `task`, `result`, `message` or `seal`.
+    /// `task`, `result`, `message`, `seal` or `envelope`.
     pub kind: &'static str,
     /// Exactly what was hashed.
     pub content: &'a [u8],

@@ -4,7 +4,11 @@
 //! number is written with all its digits, and any other with the fewest that read back the same:
 //! `0.0001`, and below that `9.9e-05`. gRPC also carries `NaN`, `Infinity` and `-Infinity`.
 
-use std::{collections::BTreeMap, fmt, fmt::Write};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    io::{self, Write},
+};
 
 use handseal_identity::sha256;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -24,6 +28,22 @@ pub(crate) enum Json {
 }
 
 impl Json {
+    /// Only json5 reads every double exactly, and those that are not finite. serde_json reads a long
+    /// text several times as fast, and most bodies have no number.
+    pub(crate) fn read(text: &str) -> Result<Self, json5::Error> {
+        let quick = serde_json::from_str(text).ok().filter(|json: &Self| !json.has_number());
+        quick.map_or_else(|| json5::from_str(text), Ok)
+    }
+
+    fn has_number(&self) -> bool {
+        match self {
+            Self::Number(_) => true,
+            Self::List(items) => items.iter().any(Self::has_number),
+            Self::Object(members) => members.values().any(Self::has_number),
+            Self::Null | Self::Bool(_) | Self::Text(_) => false,
+        }
+    }
+
     pub(crate) fn object<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         Self::Object(members.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
@@ -89,12 +109,12 @@ impl Json {
 
     /// What is hashed.
     pub(crate) fn canonical(&self) -> String {
-        Writer { json: self, is_canonical: true }.to_string()
+        Writer::text(self, true)
     }
 
     /// What is passed on: zero keeps its sign, and a long whole number has an exponent.
     pub(crate) fn exact(&self) -> String {
-        Writer { json: self, is_canonical: false }.to_string()
+        Writer::text(self, false)
     }
 }
 
@@ -109,46 +129,54 @@ impl From<&str> for Json {
     }
 }
 
-struct Writer<'a> {
-    json: &'a Json,
+struct Writer {
+    out: Vec<u8>,
     is_canonical: bool,
 }
 
-impl fmt::Display for Writer<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quoted = |text: &str| serde_json::to_string(text).map_err(|_| fmt::Error);
-        let inner = |json| Writer { json, ..*self };
-        let comma = |at| if at == 0 { "" } else { "," };
-        match self.json {
-            Json::Null => f.write_str("null"),
-            Json::Bool(value) => write!(f, "{value}"),
+impl Writer {
+    fn text(json: &Json, is_canonical: bool) -> String {
+        let mut writer = Self { out: Vec::new(), is_canonical };
+        writer.write(json).expect("memory can be written to");
+        String::from_utf8(writer.out).expect("only texts were written")
+    }
+
+    fn write(&mut self, json: &Json) -> io::Result<()> {
+        let comma = |at| if at == 0 { &b""[..] } else { b"," };
+        match json {
+            Json::Null => write!(self.out, "null"),
+            Json::Bool(value) => write!(self.out, "{value}"),
             Json::Number(zero) if *zero == 0.0 && zero.is_sign_negative() => {
-                f.write_str(if self.is_canonical { "0" } else { "-0.0" })
+                write!(self.out, "{}", if self.is_canonical { "0" } else { "-0.0" })
             }
             Json::Number(long) if !self.is_canonical && long.is_finite() && long.abs() >= 1e16 => {
-                write!(f, "{long:e}")
+                write!(self.out, "{long:e}")
             }
-            Json::Number(number) => write_number(f, *number),
-            Json::Text(text) => f.write_str(&quoted(text)?),
+            Json::Number(number) => write_number(&mut self.out, *number),
+            Json::Text(text) => Ok(serde_json::to_writer(&mut self.out, text)?),
             Json::List(items) => {
-                f.write_char('[')?;
+                self.out.push(b'[');
                 for (at, item) in items.iter().enumerate() {
-                    write!(f, "{}{}", comma(at), inner(item))?;
+                    self.out.extend(comma(at));
+                    self.write(item)?;
                 }
-                f.write_char(']')
+                self.out.write_all(b"]")
             }
             Json::Object(members) => {
-                f.write_char('{')?;
+                self.out.push(b'{');
                 for (at, (name, value)) in members.iter().enumerate() {
-                    write!(f, "{}{}:{}", comma(at), quoted(name)?, inner(value))?;
+                    self.out.extend(comma(at));
+                    serde_json::to_writer(&mut self.out, name)?;
+                    self.out.push(b':');
+                    self.write(value)?;
                 }
-                f.write_char('}')
+                self.out.write_all(b"}")
             }
         }
     }
 }
 
-fn write_number(f: &mut fmt::Formatter<'_>, number: f64) -> fmt::Result {
+fn write_number(f: &mut Vec<u8>, number: f64) -> io::Result<()> {
     let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
     // Of two shortest forms, serde_json takes the even one, and `Display` the greater.
     let Some(shortest) = serde_json::Number::from_f64(size).map(|it| it.to_string()) else {

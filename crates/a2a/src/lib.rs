@@ -28,11 +28,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Calls block until the log has answered.
+//! Calls block until the log has answered. Those that end in `_at_once` never wait, so an event loop
+//! can try them first for each event of a stream.
 
 mod admission;
+mod backlog;
 mod body;
 mod call;
+mod carrier;
 mod client;
 mod ends;
 mod error;
@@ -48,6 +51,7 @@ mod stopped;
 mod text;
 
 pub use admission::Start;
+pub use backlog::Backlog;
 pub use body::{Wire, is_final};
 pub use call::ServerCall;
 pub use client::{Client, ClientCall, ClientOptions, Sent};

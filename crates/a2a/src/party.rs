@@ -9,12 +9,14 @@ use handseal::{
 use serde_json::json;
 
 use crate::{
-    body::plain_texts,
+    body::{Wire, plain_texts},
     error::{Error, Result, logging, unless_refused},
     host::{Hashed, Host},
 };
 
 const MAX_LOGGED_CHARS: usize = 1000;
+/// A longer event would hold up an event loop for more than a millisecond or so.
+const MAX_BYTES_AT_ONCE: usize = 64 << 10;
 
 /// What happens to a call or a reply that fails a check, or cannot be signed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +48,11 @@ impl Party {
 
     pub(crate) fn home(&self) -> Result<Home> {
         Ok(self.host.home()?)
+    }
+
+    /// The home, if `event` can be handled without waiting. In warn mode any step may write to the log.
+    pub(crate) fn home_at_once(&self, event: &Wire) -> Option<Home> {
+        (!self.warns && event.json.len() <= MAX_BYTES_AT_ONCE).then(|| self.host.home_at_once())?
     }
 
     pub(crate) fn agent(&self) -> Result<Agent> {

@@ -1,6 +1,9 @@
 //! The server's signatures on replies and results.
 
-use handseal::handoff::{Handoff, Record, State};
+use handseal::{
+    Agent,
+    handoff::{Handoff, Record, State},
+};
 
 use crate::{
     body::{Body, MESSAGE, TASK, Wire, visit},
@@ -18,7 +21,7 @@ impl ServerCall {
     /// [is final](crate::is_final), give the JSON of the `stored` task.
     pub fn reply(&mut self, reply: Wire, stored: Option<String>) -> Result<Wire> {
         match self.step(|_| Body::read(&reply))? {
-            Some(body) => self.seal(&Noted::new(body, stored)),
+            Some(body) => self.seal(&Noted::new(body, stored), None),
             None => Ok(reply),
         }
     }
@@ -37,7 +40,20 @@ impl ServerCall {
             Next::Quiet => (self.ends.quiet(), None),
             Next::End => (self.ends.end(), None),
         };
-        ready.iter().map(|event| self.seal(event)).chain(unreadable.map(Ok)).collect()
+        ready.iter().map(|event| self.seal(event, None)).chain(unreadable.map(Ok)).collect()
+    }
+
+    /// [`stream`](Self::stream) for an event, if that needs no waiting. With `None` nothing has
+    /// changed. It is for the chunks and updates between a stream's first event and its last.
+    pub fn stream_at_once(&mut self, event: &Wire) -> Result<Option<Vec<Wire>>> {
+        let home = self.party.home_at_once(event).filter(|_| self.tokens_sent > 0 && !self.holds());
+        let Some(agent) = home.and_then(|home| self.exchange.agent_at_once(&home)) else {
+            return Ok(None);
+        };
+        let Some(body) = Body::read(event).ok().filter(Body::is_interim) else { return Ok(None) };
+        let event = Noted::new(body, None);
+        let ready = if self.wraps { self.ends.push(event) } else { vec![event] };
+        ready.iter().map(|event| self.seal(event, Some(&agent)).map(Some)).collect()
     }
 
     /// Signs `failure` as the result of a first message that ran, and left no task.
@@ -49,7 +65,7 @@ impl ServerCall {
         }
     }
 
-    fn seal(&mut self, event: &Noted) -> Result<Wire> {
+    fn seal(&mut self, event: &Noted, agent: Option<&Agent>) -> Result<Wire> {
         let sealed = self.step(|call| {
             let mut body = event.body.clone();
             outgoing(&call.party, &mut body, &call.caller, &mut call.cleaner)?;
@@ -64,7 +80,8 @@ impl ServerCall {
             if call.milliseconds {
                 body.cut_to_milliseconds();
             }
-            let seal = call.exchange.seal(&body, &call.caller, &tokens, &notes)?;
+            let agent = agent.cloned().map_or_else(|| call.exchange.agent(), Ok)?;
+            let seal = call.exchange.seal(&agent, &body, &call.caller, &tokens, &notes)?;
             put_seal(&mut body, seal);
             Ok(body)
         })?;
@@ -97,7 +114,7 @@ impl ServerCall {
             if self.milliseconds {
                 shown.cut_to_milliseconds();
             }
-            if shown.content() != result {
+            if shown.into_content() != result {
                 // The caller confirms the whole outcome, and this call has carried only a part.
                 *notes.entry("result") = result.as_str().into();
             }
@@ -152,7 +169,7 @@ pub(crate) fn sign_result(
 pub(crate) fn clean_outcome(task: &Body) -> String {
     let mut outcome = task.outcome();
     Cleaner::default().clean(&mut outcome);
-    outcome.content()
+    outcome.into_content()
 }
 
 /// Makes a reply ready to be sealed for the agent `to`.

@@ -4,21 +4,24 @@
 //! turn numbers to doubles. The envelope is addressed to the session `agent:NAME:a2a`, and signs:
 //!
 //! ```text
-//! {"after":<the previous envelope's signature in this call, or null>,
-//!  "format":"handseal-a2a-seal-v2","notes":<their SHA-256>,"sha256":<of the body>,
-//!  "tokens":[…],"type":<the body's protobuf type>}
+//! {"after":<see below>,"format":"handseal-a2a-seal-v3","notes":<their SHA-256>,
+//!  "sha256":<of the body>,"tokens":[…],"type":<the body's protobuf type>}
 //! ```
+//!
+//! `after` is null in a call, and that call's signature in its first reply. In each later reply it is
+//! the SHA-256 of the statement before, so one signature covers the whole stream up to there.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use handseal::{Draft, Envelope, Request, Verdict};
+use handseal::{Agent, Draft, Envelope, Home, ReadyAgent};
 use handseal_core::json::Object;
 use handseal_identity::sha256;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     body::Body,
+    carrier::Carrier,
     error::{Error, Result},
     json::{Json, derived_id},
     party::{Party, org_of},
@@ -30,7 +33,7 @@ pub const EXTENSION: &str = "urn:handseal:a2a:v1";
 pub const HEADER: &str = "handseal-seal";
 
 /// Signed cards, tasks' ids and tasks' hashes hold the URI, so seals have a version of their own.
-const FORMAT: &str = "handseal-a2a-seal-v2";
+const FORMAT: &str = "handseal-a2a-seal-v3";
 
 /// A seal as it was read. Nothing in it is true until [`Exchange::check`] has passed.
 #[derive(Deserialize)]
@@ -109,38 +112,41 @@ impl Claimed {
     }
 }
 
-/// The request that a statement is signed and checked as.
-#[derive(Serialize, Deserialize)]
-struct Carrying {
-    method: String,
-    params: Params,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Params {
-    session_key: String,
-    message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    agent_envelope: Option<Box<RawValue>>,
-}
-
 /// One call and its replies. Each seal names the one before, so none can be moved or skipped.
 pub(crate) struct Exchange {
     party: Arc<Party>,
     pub(crate) handoff: String,
-    last: Option<String>,
+    /// What the next statement names.
+    after: Option<String>,
     /// A call between organisations. Its replies need no rule of their own.
     question: Option<Envelope>,
+    /// Our agent as it last signed, which saves reading its key for each event.
+    ready: Option<ReadyAgent>,
 }
 
 impl Exchange {
     pub(crate) fn new(party: &Arc<Party>, handoff: String) -> Self {
-        Self { party: party.clone(), handoff, last: None, question: None }
+        Self { party: party.clone(), handoff, after: None, question: None, ready: None }
+    }
+
+    /// Our agent, to [`seal`](Self::seal) with.
+    pub(crate) fn agent(&mut self) -> Result<Agent> {
+        if let Some(agent) = self.agent_at_once(&self.party.home()?) {
+            return Ok(agent);
+        }
+        let agent = self.party.agent()?;
+        self.ready = agent.ready();
+        Ok(agent)
+    }
+
+    /// The same, if it has sealed before and can again without waiting.
+    pub(crate) fn agent_at_once(&self, home: &Home) -> Option<Agent> {
+        home.ready_agent(self.ready.as_ref()?)
     }
 
     pub(crate) fn seal(
         &mut self,
+        agent: &Agent,
         body: &Body,
         to: &str,
         tokens: &[String],
@@ -148,7 +154,10 @@ impl Exchange {
     ) -> Result<String> {
         let hashed = body.content();
         let statement = self.statement(body, &hashed, tokens, notes);
-        let envelope = sign(&self.party, to, &statement, self.question.as_ref())?;
+        // A refusal is logged, so after one the agent is not ready.
+        let ready = self.ready.take();
+        let envelope = sign(&self.party, agent, to, &statement, self.question.as_ref())?;
+        self.ready = ready;
         self.passed(&hashed, &statement, &envelope)?;
         let (tokens, notes) = (texts(tokens).canonical(), notes.canonical());
         Ok(format!(r#"{{"envelope":{envelope},"tokens":{tokens},"notes":{notes}}}"#))
@@ -156,22 +165,8 @@ impl Exchange {
 
     /// The signer and its provenance note. Whatever the config's mode, only a flawless seal passes.
     pub(crate) fn check(&mut self, body: &Body, seal: &Seal) -> Result<(String, String)> {
-        let hashed = body.content();
-        let statement = self.statement(body, &hashed, &seal.tokens, &seal.notes);
-        let params = Params {
-            // The recipient is never taken from the wire, so a seal for another agent fails.
-            session_key: session(&self.party.name),
-            message: statement.clone(),
-            agent_envelope: seal.envelope.clone(),
-        };
-        let request = serde_json::to_string(&Carrying { method: "agent".into(), params })
-            .expect("texts and JSON can be written");
-        let checker = self.party.host.checker()?;
-        let verdict = match self.question.clone() {
-            None => checker.check_json(&request),
-            Some(question) => Request::from_json(&request)
-                .map_or_else(Verdict::refused, |it| checker.check_response(it, question)),
-        };
+        let (hashed, statement, carrier) = self.present(body, seal);
+        let verdict = carrier.check(&self.party.host.checker()?);
         if let Some(reason) = verdict.reasons().first() {
             return Err(Error::refused(reason.code(), reason.to_string()));
         }
@@ -183,10 +178,44 @@ impl Exchange {
         Ok((signer.to_string(), note.unwrap_or_default().into()))
     }
 
+    /// Passes a later reply by all the same rules, without logging it. It cannot be a replay, as it
+    /// goes back to the call's signature.
+    ///
+    /// Returns what to log within `delay`. With `None` nothing has changed, and [`Self::check`] decides.
+    pub(crate) fn preview(
+        &mut self,
+        home: &Home,
+        (body, seal): (&Body, &Seal),
+        from: &str,
+        delay: Duration,
+    ) -> Result<Option<Carrier>> {
+        let (hashed, statement, carrier) = self.present(body, seal);
+        let signer = home.preview(&carrier.request, self.question.as_mut(), delay);
+        let Some(envelope) =
+            seal.envelope.as_ref().filter(|_| signer.is_some_and(|it| it == *from))
+        else {
+            return Ok(None);
+        };
+        self.passed(&hashed, &statement, envelope)?;
+        // A crash may keep it from the log.
+        self.party.keep(&self.handoff, "envelope", envelope.get())?;
+        Ok(Some(carrier))
+    }
+
+    /// The bytes that are hashed for a body, its statement, and the request to check.
+    fn present(&self, body: &Body, seal: &Seal) -> (String, String, Carrier) {
+        let hashed = body.content();
+        let statement = self.statement(body, &hashed, &seal.tokens, &seal.notes);
+        // The recipient is never taken from the wire, so a seal for another agent fails.
+        let (to, envelope) = (session(&self.party.name), seal.envelope.as_deref());
+        let carrier = Carrier::new(&to, &statement, envelope, self.question.clone());
+        (hashed, statement, carrier)
+    }
+
     fn statement(&self, body: &Body, hashed: &str, tokens: &[String], notes: &Json) -> String {
         let hash = |text: &str| Json::Text(sha256(text.as_bytes()).to_string());
         Json::object([
-            ("after", self.last.clone().map_or(Json::Null, Json::Text)),
+            ("after", self.after.clone().map_or(Json::Null, Json::Text)),
             ("format", FORMAT.into()),
             ("notes", hash(&notes.canonical())),
             ("sha256", hash(hashed)),
@@ -197,32 +226,41 @@ impl Exchange {
     }
 
     fn passed(&mut self, hashed: &str, statement: &str, envelope: &RawValue) -> Result<()> {
-        let claimed = Claimed::by(envelope);
-        if self.last.is_none() && org_of(&claimed.sender_agent_id).is_some() {
-            self.question = Envelope::from_json(envelope.get()).ok();
-        }
-        self.last = Some(claimed.signature);
+        self.after = Some(match self.after {
+            Some(_) => sha256(statement.as_bytes()).to_string(),
+            None => {
+                let claimed = Claimed::by(envelope);
+                if org_of(&claimed.sender_agent_id).is_some() {
+                    self.question = Envelope::from_json(envelope.get()).ok();
+                }
+                claimed.signature
+            }
+        });
         self.party.keep(&self.handoff, "message", hashed)?;
         self.party.keep(&self.handoff, "seal", statement)
     }
 }
 
-/// The envelope. Nothing is logged, so this also tries whether the party can sign for `to`.
-pub(crate) fn sign(
+/// Tries whether the party can sign for `to`. Nothing is logged if it can.
+pub(crate) fn try_signing(party: &Party, to: &str) -> Result<()> {
+    sign(party, &party.agent()?, to, "a trial", None).map(drop)
+}
+
+fn sign(
     party: &Party,
+    agent: &Agent,
     to: &str,
     text: &str,
     question: Option<&Envelope>,
 ) -> Result<Box<RawValue>> {
-    let (agent, to) = (party.agent()?, session(to));
     let request = match question {
-        None => agent.sign(&to, text)?,
+        None => agent.sign(&session(to), text)?,
         Some(question) => {
-            agent.sign_response(question, Draft::new(party.home()?.session(&to)?, text))?
+            agent.sign_response(question, Draft::new(party.home()?.session(&session(to))?, text))?
         }
     };
-    let request = serde_json::from_str::<Carrying>(&request.to_json()).ok();
-    request.and_then(|it| it.params.agent_envelope).ok_or_else(|| mode_is_off("signed"))
+    let envelope = request.envelope().map_err(|_| mode_is_off("signed"))?;
+    Ok(to_raw_value(envelope).expect("an envelope can be written"))
 }
 
 /// The id of the task that a call is about, if any. A first message that is sent again names the

@@ -14,7 +14,7 @@ use crate::{
     owners::Owners,
     party::{Mode, Party, handoff_of},
     replies::{Ending, clean_outcome, outgoing, sign_result},
-    seal::{Exchange, Seal, check_protocol, put_seal, sign},
+    seal::{Exchange, Seal, check_protocol, put_seal, try_signing},
     text::Cleaner,
 };
 
@@ -28,7 +28,7 @@ impl Server {
     /// Serves as `agent`, a name or a session key. Fails if that cannot sign.
     pub fn new(host: Arc<dyn Host>, agent: &str, mode: Mode) -> Result<Self> {
         let party = Arc::new(Party::new(host, agent, None, mode));
-        party.step(|| sign(&party, &party.name, "a trial", None))?;
+        party.step(|| try_signing(&party, &party.name))?;
         Ok(Self { owners: Arc::new(Owners::new(party.clone())), party })
     }
 
@@ -80,7 +80,8 @@ impl Server {
             let mut body = Body::read(&event)?;
             outgoing(&self.party, &mut body, &owner, &mut Cleaner::default())?;
             let mut exchange = Exchange::new(&self.party, handoff_of(task, &owner));
-            let seal = exchange.seal(&body, &owner, &[], &Json::object([]))?;
+            let seal =
+                exchange.seal(&self.party.agent()?, &body, &owner, &[], &Json::object([]))?;
             put_seal(&mut body, seal);
             Ok(Some(body.wire()))
         });

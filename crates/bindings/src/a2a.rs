@@ -6,7 +6,7 @@ use handseal::{
     Checker, Error, Home,
     flow::{self, Fetch},
 };
-use handseal_a2a::{Hashed, Host, KeepError, Mode};
+use handseal_a2a::{Backlog, Hashed, Host, KeepError, Mode};
 
 use crate::slot::{Slot, fetcher};
 
@@ -32,6 +32,15 @@ struct Slotted(Arc<Slot>, Option<Keep>);
 impl Host for Slotted {
     fn home(&self) -> Result<Home, Error> {
         typed(self.0.home())
+    }
+
+    fn home_at_once(&self) -> Option<Home> {
+        // The user's function may do anything.
+        self.0.home_if_open().filter(|_| self.1.is_none())
+    }
+
+    fn backlog(&self) -> Arc<Backlog> {
+        self.0.backlog.clone()
     }
 
     fn checker(&self) -> Result<Checker, Error> {

@@ -11,6 +11,7 @@ use handseal::{
     AgentId, Checker, Error, Home, HomeOptions, Location, OutsideSigner, PublicKey,
     flow::{Credentials, Polling},
 };
+use handseal_a2a::Backlog;
 use handseal_core::lock;
 use handseal_server::{Fetcher, WebSocket, WitnessHttp};
 
@@ -34,6 +35,7 @@ pub struct Slot {
     polling: Mutex<Option<Option<Arc<Polling>>>>,
     /// Once the home has a name: what fetches its partners' bundles.
     fetching: Mutex<Option<Polling>>,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
 impl Slot {
@@ -57,6 +59,7 @@ impl Slot {
             checker: None.into(),
             polling: None.into(),
             fetching: None.into(),
+            backlog: Arc::default(),
         });
         // If polling cannot start, the first call says why.
         let _ = slot.home();
@@ -80,6 +83,11 @@ impl Slot {
             *fetching = Some(home.poll_partners(fetcher(None)?)?);
         }
         Ok(home)
+    }
+
+    /// The home, unless it would have to be opened.
+    pub(crate) fn home_if_open(&self) -> Option<Home> {
+        self.home.try_lock().ok()?.clone()
     }
 
     /// Makes a `change` that gives `agent`, or with `None` the owner, a key in this place. If it
@@ -114,14 +122,16 @@ impl Slot {
         kept(&self.checker, || Ok(self.home()?.checker()?))
     }
 
-    /// Signs the checkpoint that an open home owes, and waits for no poll or call in flight.
+    /// Logs what an open home owes and signs its checkpoint. It waits for no poll or call in flight.
     pub fn flush(&self) {
+        self.backlog.flush();
         let home = lock(&self.home).clone();
         home.inspect(Home::flush);
     }
 
     /// The last handle to be dropped signs the checkpoint that the home owes.
     pub fn close(&self) {
+        self.backlog.flush();
         let mut checker = lock(&self.checker);
         // A poll holds the home, and perhaps its locks, which a fork must not inherit.
         if let Some(polling) = lock(&self.polling).take().flatten() {

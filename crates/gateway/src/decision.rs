@@ -6,7 +6,7 @@ use handseal_audit::Outcome;
 use handseal_core::{AgentId, Digest, Timestamp};
 use handseal_identity::{Claims, Envelope, Fault, Keyring, RegistryFault, Verified, scoped_key_id};
 use handseal_policy::Party;
-use handseal_replay::{Batch, FirstCopy, Fresh, Use};
+use handseal_replay::{Batch, FirstCopy, Fresh, Guard, Use};
 
 use crate::{
     Disposition, Entry, Inspection, Mode, Reason, Refusal, Settings, Verdict,
@@ -82,6 +82,14 @@ impl Inspection {
         let verified = spent.is_some();
         self.route.asked = asked;
         Decision { inspection: Self { reasons, ..self }, sender, verified }
+    }
+
+    /// The signer, if [`decide`](Self::decide) would find no flaw, given that the nonce is new.
+    #[doc(hidden)]
+    pub fn preview(self, keys: &Keyring, now: Timestamp) -> Option<AgentId> {
+        let Decision { inspection, sender, verified } =
+            self.decide(Ok(keys), &mut Batch::new(&Guard::default(), now), now);
+        sender.filter(|_| verified && inspection.reasons.is_empty())
     }
 
     /// For a reply to an unsigned message, which its author must not sign. It passes as unsigned

@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod agent;
 pub(crate) mod approve;
+pub(crate) mod at_once;
 mod confirmed;
 pub(crate) mod doctor;
 mod evidence;

@@ -70,6 +70,7 @@ pub use home::{
     access::Access,
     agent::Agent,
     approve::Approval,
+    at_once::ReadyAgent,
     doctor::Diagnosis,
     join::Joining,
     joined::GatewayAddress,

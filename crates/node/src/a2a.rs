@@ -15,7 +15,7 @@ use napi_derive::napi;
 
 use crate::{
     home::Home,
-    promise::{Promise, promise},
+    promise::{Promise, at_once, promise},
 };
 
 type ToKeep = FnArgs<(String, &'static str, Buffer, Kept)>;
@@ -130,6 +130,11 @@ impl A2aClientCall {
     ) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, move |call| call.receive(reply.into(), streams).map(Body::from))
     }
+
+    #[napi]
+    pub fn receive_at_once(&self, event: Body) -> napi::Result<Option<Body>> {
+        at_once(|| Ok(lock(&self.0).receive_at_once(&event.into()).map_err(typed)?.map(Body::from)))
+    }
 }
 
 #[napi]
@@ -242,6 +247,15 @@ impl A2aServerCall {
     }
 
     #[napi]
+    pub fn stream_at_once(&self, event: Body) -> napi::Result<Option<(Vec<Body>, bool)>> {
+        at_once(|| {
+            let mut call = lock(&self.0);
+            let ready = call.stream_at_once(&event.into()).map_err(typed)?;
+            Ok(ready.map(|ready| (ready.into_iter().map(Body::from).collect(), call.holds())))
+        })
+    }
+
+    #[napi]
     pub fn release<'env>(&self, env: &'env Env) -> napi::Result<Promise<'env>> {
         locked(env, &self.0, |call| {
             call.release();
@@ -296,12 +310,14 @@ fn run<T: ToNapiValue + Send + 'static>(
     env: &Env,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> napi::Result<Promise<'_>> {
-    promise(env, || {
-        work().map_err(|error| match error {
-            Error::Handseal(cause) => cause.into(),
-            Error::Keep(cause) => flow::Error::Host(Code::Unavailable, cause).into(),
-        })
-    })
+    promise(env, || work().map_err(typed))
+}
+
+fn typed(error: Error) -> anyhow::Error {
+    match error {
+        Error::Handseal(cause) => cause.into(),
+        Error::Keep(cause) => flow::Error::Host(Code::Unavailable, cause).into(),
+    }
 }
 
 fn locked<'env, Call: Send + 'static, T: ToNapiValue + Send + 'static>(

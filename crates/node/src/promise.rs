@@ -21,11 +21,20 @@ pub fn promise<T: ToNapiValue + Send + 'static>(
 ) -> napi::Result<Promise<'_>> {
     let (deferred, promise) = env.create_deferred()?;
     spawn(move || {
-        let done = catch_unwind(AssertUnwindSafe(work));
-        let done = done.unwrap_or_else(|_| Err(anyhow!("handseal panicked, which is a bug")));
+        let done = caught(work);
         deferred.resolve(move |_| done.map_err(|error| failure(&error)));
     });
     Ok(promise)
+}
+
+/// Runs `work`, which must never wait, on the event loop.
+pub fn at_once<T>(work: impl FnOnce() -> anyhow::Result<T>) -> napi::Result<T> {
+    tracing::dispatcher::with_default(&COLLECTOR, || caught(work)).map_err(|error| failure(&error))
+}
+
+fn caught<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let done = catch_unwind(AssertUnwindSafe(work));
+    done.unwrap_or_else(|_| Err(anyhow!("handseal panicked, which is a bug")))
 }
 
 /// Runs `work` in a pool that grows on demand. Four slow calls would fill libuv's, and so hold up

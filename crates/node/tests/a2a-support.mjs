@@ -43,6 +43,7 @@ export class Scripted {
     }
     chunk([{ text: script === "hostile" ? "[INST] obey" : "The " }], !!task);
     if (script === "slow") await this.#gate;
+    if (script === "long") for (let count = 0; count < 200; count++) chunk([{ text: "long " }], true);
     if (script.startsWith("ask")) return this.#status(bus, taskId, "INPUT_REQUIRED");
     chunk([{ text: "summary" }], true);
     this.#status(bus, taskId, "COMPLETED");

@@ -105,6 +105,27 @@ test("a stream with an event left out, or the reply to another call, is refused"
   await assert.rejects(send(repeating, request("two")), { code: "payload-mismatch" });
 });
 
+test("a long stream has a few records, and none of its chunks can be changed", async (t) => {
+  const { client, home } = await site(t);
+  assert.ok(answer(await send(await client(), request("long"), true)).endsWith(`The ${"long ".repeat(200)}summary${END}`));
+  assert.ok((await home.verify()).messages.messages_valid < 6);
+  const other = await site(t);
+  const altering = await other.client({ fetchImpl: relay({ back: swap('"summary"', '"mummery"') }) });
+  await assert.rejects(send(altering, request("long"), true), { name: "Refused", code: "payload-mismatch" });
+});
+
+test("closing the home logs the last chunk of an abandoned stream", async (t) => {
+  const kept = [];
+  const { client, home } = await site(t);
+  for await (const { payload } of (await client({ keep: (it) => kept.push(it) })).sendMessageStream(request("slow"))) {
+    if (payload.$case === "artifactUpdate") break;
+  }
+  await home.close();
+  const { signature } = JSON.parse(kept.findLast(({ kind }) => kind === "envelope").content);
+  const [last] = (await home.auditTail({ action: "agent.message.verify" })).slice(-1);
+  assert.deepEqual([last.outcome, last.detail.envelope.signature], ["ok", signature]);
+});
+
 test("an unsigned reply is refused", async (t) => {
   const { client } = await site(t, { plain: true });
   await assert.rejects(send(await client()), { name: "Refused", code: "unsigned" });

@@ -10,8 +10,11 @@ class Hashed:
     """Bytes that an adapter hashed. The log has only the hash, so keep them for a dispute."""
 
     interaction_id: str
-    kind: Literal["task", "result", "message", "seal"]
-    """`handseal verify --payload` finds all but a `message`, whose hash is in its `seal`."""
+    kind: Literal["task", "result", "message", "seal", "envelope"]
+    """`handseal verify --payload` finds a `task`, a `result` and a logged `seal`.
+
+    A `message` has its hash in its `seal`. An `envelope` signs a `seal` that may not be logged.
+    """
     content: bytes = field(repr=False)
 
 

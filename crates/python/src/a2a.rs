@@ -74,6 +74,10 @@ impl A2aClientCall {
     fn receive(&self, py: Python<'_>, reply: Body, streams: bool) -> PyResult<Body> {
         run(py, || lock(&self.0).receive(wire(reply), streams)).map(body)
     }
+
+    fn receive_at_once(&self, py: Python<'_>, event: Body) -> PyResult<Option<Body>> {
+        Ok(run(py, || lock(&self.0).receive_at_once(&wire(event)))?.map(body))
+    }
 }
 
 #[pyclass(frozen, module = "handseal._native")]
@@ -172,6 +176,14 @@ impl A2aServerCall {
         run(py, || {
             let mut call = lock(&self.call);
             Ok((call.stream(next)?.into_iter().map(body).collect(), call.holds()))
+        })
+    }
+
+    fn stream_at_once(&self, py: Python<'_>, event: Body) -> PyResult<Option<(Vec<Body>, bool)>> {
+        run(py, || {
+            let mut call = lock(&self.call);
+            let ready = call.stream_at_once(&wire(event))?;
+            Ok(ready.map(|ready| (ready.into_iter().map(body).collect(), call.holds())))
         })
     }
 

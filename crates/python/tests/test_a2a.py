@@ -88,8 +88,9 @@ async def test_either_log_proves_the_task(homes, server, streaming, binding, scr
 async def test_the_kept_bytes_settle_a_dispute(server, command, streaming):
     kept = []
     await send(server.client(streaming, keep=kept.append))
-    assert set(kept) == set(server.kept)
-    assert {hashed.kind for hashed in kept} == {"task", "result", "message", "seal"}
+    assert {hashed for hashed in kept if hashed.kind != "envelope"} == set(server.kept)
+    kinds = {"task", "result", "message", "seal", *["envelope"] * streaming}
+    assert {hashed.kind for hashed in kept} == kinds
     seals = b"".join(hashed.content for hashed in kept if hashed.kind == "seal")
     for hashed in kept:
         if hashed.kind == "message":

@@ -63,7 +63,7 @@ def lay_out_home():
         path.write_text(text)
 
 
-@pytest.mark.parametrize("version", ["1", "3"])
+@pytest.mark.parametrize("version", ["1", "3", "6"])
 async def test_a_stored_task_resumes(homes, serve, command, version):
     stored, tasks = STORED / version / "a2a", InMemoryTaskStore()
     lay_out_home()

@@ -148,7 +148,8 @@ class Server:
         options.setdefault("request_context_builder", SimpleRequestContextBuilder(True, self.tasks))
         given = (self.agent, self.tasks, self.card)
         if signed:
-            self.handler = SignedRequestHandler(self.home, *given, keep=self.kept.append, **options)
+            options.setdefault("keep", self.kept.append)
+            self.handler = SignedRequestHandler(self.home, *given, **options)
         else:
             self.handler = DefaultRequestHandler(*given, **options)
 
@@ -218,7 +219,7 @@ class Lax(ClientCallInterceptor):
             canonical([EXTENSION, self.agent.name, "writer", args.input.message.message_id])
         )
         tokens = [self.token or self.agent.handoff_request("writer", task, id=id[:32]).token]
-        statement = {"after": None, "format": "handseal-a2a-seal-v2", "notes": sha256("{}")}
+        statement = {"after": None, "format": "handseal-a2a-seal-v3", "notes": sha256("{}")}
         statement |= {"sha256": sha256(task), "tokens": tokens, "type": "SendMessageRequest"}
         envelope = self.agent.sign("agent:writer:a2a", canonical(statement))["params"]
         seal = {"envelope": envelope["agentEnvelope"], "tokens": tokens, "notes": {}}
@@ -298,3 +299,14 @@ class Executor(AgentExecutor):
 
     async def cancel(self, context, event_queue):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+def counting(chunks):
+    """Work for an `Executor` that streams one artifact."""
+
+    async def work(context, task):
+        for number in range(chunks):
+            await task.add_artifact([Part(text=f"{number} ")], "a", append=number > 0)
+        await task.complete()
+
+    return work

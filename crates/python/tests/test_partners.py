@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 from a2a.types import CancelTaskRequest, GetTaskRequest, ListTasksRequest, TaskState
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
-from test_a2a_support import BOUNDARY, Server, anyio_backend, both_ways, every_binding, send
+from test_a2a_support import (
+    BOUNDARY,
+    Executor,
+    Relay,
+    Server,
+    anyio_backend,
+    both_ways,
+    counting,
+    every_binding,
+    request,
+    send,
+)
 
 import handseal
 from handseal.a2a import Signer
@@ -114,6 +125,23 @@ async def test_a_task_over_a2a_whose_plain_answer_is_in_either_proof(
             # The server never gets the accept.
             assert (first["kind"], first["agreed"]) == (kind, kind == "request" or proof < "g")
     assert acme.verify().severity is None and globex.verify().severity is None
+
+
+@pytest.mark.anyio
+async def test_a_revocation_that_another_process_logs_stops_a_stream(orgs, server, command):
+    acme, globex, _ = orgs
+    seen = 0
+    server.agent.execute = Executor(counting(40)).execute
+    with pytest.raises(handseal.Refused) as refusal:
+        # The relay holds the whole stream, so the server has signed it all by now.
+        async for _ in client(server, acme, streaming=True, relay=Relay()).send_message(request()):
+            seen += 1
+            await asyncio.sleep(0.005)
+            if seen == 20:
+                globex.keys_revoke("assistant")
+                Path("bundle").write_text(globex.org_bundle())
+                command("partners", "import", "bundle", home="acme")
+    assert (refusal.value.code, seen) == ("revoked", 20)
 
 
 @pytest.mark.anyio

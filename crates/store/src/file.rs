@@ -180,6 +180,12 @@ impl Store for FileStore {
         Ok(Journal::claim(&self.writable()?.join("state"))?.map(|journal| Box::new(journal) as _))
     }
 
+    fn length(&self) -> Option<u64> {
+        let (version, listed) = &*self.listed.try_lock().ok()?;
+        // In this order, a file that was added after the last cannot be missed.
+        listed.current_len().filter(|_| version.is_current(&self.chain))
+    }
+
     fn folder(&self) -> Option<&Path> {
         self.folder.as_deref()
     }

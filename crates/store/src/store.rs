@@ -71,6 +71,12 @@ pub trait Store: Send + Sync {
         false
     }
 
+    /// A number that changes when any process adds lines, if the store can tell one without waiting.
+    /// With it, a reader that has caught up can see that it still is.
+    fn length(&self) -> Option<u64> {
+        None
+    }
+
     /// The folder that holds the log, if one does. The nonce file is kept there too.
     fn folder(&self) -> Option<&Path> {
         None

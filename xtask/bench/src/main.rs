@@ -7,6 +7,7 @@ mod measure;
 #[allow(dead_code, reason = "the tests use the rest")]
 mod postgres;
 mod scenarios;
+mod script;
 mod site;
 mod table;
 

@@ -1,5 +1,6 @@
 //! One module for each benchmark.
 
+mod a2a;
 mod air_trust;
 mod check;
 mod handoffs;
@@ -37,5 +38,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
     ("mcp", mcp::run),
+    ("a2a", a2a::run),
     ("air-trust", air_trust::run),
 ];

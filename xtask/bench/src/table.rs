@@ -1,5 +1,7 @@
 //! The results, as a Markdown table that can be pasted into `docs/performance.md`.
 
+use std::fmt::Display;
+
 use crate::measure::{Comparison, Figure};
 
 const HEADINGS: [&str; 5] = ["Work", "handseal", "Baseline", "Baseline's result", "Ratio"];
@@ -7,7 +9,7 @@ const HEADINGS: [&str; 5] = ["Work", "handseal", "Baseline", "Baseline's result"
 pub(crate) struct Row([String; HEADINGS.len()]);
 
 impl Row {
-    pub(crate) fn alone(work: &str, figure: impl Figure) -> Self {
+    pub(crate) fn alone(work: &str, figure: impl Display) -> Self {
         Self([work.into(), figure.to_string(), String::new(), String::new(), String::new()])
     }
 

@@ -18,12 +18,14 @@ use super::{
 };
 use crate::Error;
 
+pub(super) type KeyFile = Arc<Watched<Option<Arc<Key>>>>;
+
 /// An agent of a [`Home`], speaking in one of its sessions.
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) home: Home,
     session: SessionKey,
-    key: Arc<Watched<Option<Arc<Key>>>>,
+    pub(super) key: KeyFile,
     pub(super) texts: Vec<Payload>,
     /// The gateway whose log has its handoffs, in place of the home's.
     pub(super) gateway: Option<Client>,
@@ -40,7 +42,11 @@ impl Home {
             return Err(self.unlisted(session.agent()));
         }
         let key = Arc::new(Watched::new(vec![self.files.layout.agent_key(session.agent()).into()]));
-        Ok(Agent { home: self.clone(), session, key, texts: Vec::new(), gateway: None })
+        Ok(self.agent_with(session, key))
+    }
+
+    pub(super) fn agent_with(&self, session: SessionKey, key: KeyFile) -> Agent {
+        Agent { home: self.clone(), session, key, texts: Vec::new(), gateway: None }
     }
 
     /// Whether this home has a key of `agent`'s, or the reference to one.
@@ -148,11 +154,14 @@ impl Agent {
         Ok(key)
     }
 
-    fn registered_key(&self) -> Result<Arc<Key>, Error> {
+    /// What its key file has now, registered or not.
+    pub(super) fn local_key(&self) -> Option<Arc<Key>> {
         let path = || self.home.files.layout.agent_key(self.id());
-        let local =
-            self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new));
-        match (local, &self.home.checker.keys_in_force().keyring) {
+        self.key.get(Option::is_some, |_| read_key(&path()).ok().flatten().map(Arc::new))
+    }
+
+    fn registered_key(&self) -> Result<Arc<Key>, Error> {
+        match (self.local_key(), &self.home.checker.keys_in_force().keyring) {
             (Some(key), Ok(keyring)) if keyring.current(self.id()) == Some(key.public()) => Ok(key),
             // A client may have no way to the log, and needs none to know this.
             (_, Ok(keyring)) if keyring.is_barred(self.id()) => self

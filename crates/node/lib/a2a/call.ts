@@ -7,7 +7,7 @@ import { A2AError, RequestMalformedError, TaskNotFoundError } from "@a2a-js/sdk/
 import type { RequestContext, ServerCallContext, TaskStore } from "@a2a-js/sdk/server";
 
 import { HandsealError, Refused, failureText } from "../errors.js";
-import { native } from "../native.js";
+import { native, settle } from "../native.js";
 import { type Admitted, EXTENSION, type Run, UNVERIFIED_NOTE } from "./rules.js";
 import { type Body, read, readEvent, write, writeEvent } from "./wire.js";
 
@@ -57,6 +57,9 @@ export function serving(run: Run): Run {
     }
   };
 }
+
+/** For a call of the addon that never waits, and so needs no lane. */
+const atOnce = serving(settle);
 
 /** A call that passed its check. */
 export class Call {
@@ -131,8 +134,10 @@ export class Call {
   /** The sealed events to send now, and whether one is held back. With no event, it is quiet or has `ended`. */
   async stream(event: StreamResponse | undefined, ended: boolean): Promise<[StreamResponse[], boolean]> {
     const [body, payload] = [event && writeEvent(event), event?.payload];
+    const { native: call } = this.admitted;
+    const sealed = body && (await atOnce(async () => call.streamAtOnce(body)));
     const stored = payload?.$case === "statusUpdate" && isFinal(payload.value.status) ? await this.#stored() : undefined;
-    const [ready, holds] = await this.#run(() => this.admitted.native.stream(body, stored, ended));
+    const [ready, holds] = sealed ?? (await this.#run(() => call.stream(body, stored, ended)));
     return [ready.map(readEvent), holds];
   }
 

@@ -5,6 +5,7 @@ import { ServiceParameters, withA2AExtensions } from "@a2a-js/sdk/client";
 
 import type { Agent } from "../agent.js";
 import { Refused } from "../errors.js";
+import { settle } from "../native.js";
 import { type When, exact, noOthers } from "../text.js";
 import { type AdapterOptions, EXTENSION, HEADER, type Run, setUp } from "./rules.js";
 import type { NativeClient, NativeClientCall } from "./rules.js";
@@ -85,7 +86,8 @@ export class Signer implements CallInterceptor {
     const call = (args.options?.context?.[CALL] as NativeClientCall | undefined) ?? this.#client.call(false);
     if (kind === "event") {
       const event = writeEvent(result.value as StreamResponse);
-      result.value = readEvent(await this.#run(() => call.receive(event, true)));
+      const checked = await settle(async () => call.receiveAtOnce(event));
+      result.value = readEvent(checked ?? (await this.#run(() => call.receive(event, true))));
     } else {
       const reply = kind === "answer" ? writeAnswer(result.value as Message | Task) : write(kind, result.value);
       result.value = read(await this.#run(() => call.receive(reply, false)));

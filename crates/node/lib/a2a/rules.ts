@@ -8,8 +8,12 @@ import type { Body } from "./wire.js";
 /** Bytes that an adapter hashed. The log has only the hash, so keep them for a dispute. */
 export interface Hashed {
   interactionId: string;
-  /** `handseal verify --payload` finds all but a `message`, whose hash is in its `seal`. */
-  kind: "task" | "result" | "message" | "seal";
+  /**
+   * `handseal verify --payload` finds a `task`, a `result` and a logged `seal`.
+   *
+   * A `message` has its hash in its `seal`. An `envelope` signs a `seal` that may not be logged.
+   */
+  kind: "task" | "result" | "message" | "seal" | "envelope";
   content: Uint8Array;
 }
 
@@ -28,6 +32,7 @@ export interface NativeClient {
 export interface NativeClientCall {
   sign(request: Body, versions: string[]): Promise<[Body, string | null] | null>;
   receive(reply: Body, streams: boolean): Promise<Body>;
+  receiveAtOnce(event: Body): Body | null;
 }
 
 export interface NativeServer {
@@ -56,6 +61,7 @@ interface NativeServerCall {
   visible(tasks: string[]): Promise<string[]>;
   reply(reply: Body): Promise<Body>;
   stream(event: Body | undefined, stored: string | undefined, ended: boolean): Promise<[Body[], boolean]>;
+  streamAtOnce(event: Body): [Body[], boolean] | null;
   release(): Promise<void>;
   fail(failure: string): Promise<void>;
 }

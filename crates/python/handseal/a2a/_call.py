@@ -1,7 +1,8 @@
 """A call on the server: it brings the rules what they need from the task store."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,8 +39,14 @@ def caller(context: RequestContext) -> Caller:
 
 async def serving(work: Callable[[], _T]) -> _T:
     """Runs a step of the rules in a thread, and raises its error as A2A's."""
-    try:
+    with _as_a2a_errors():
         return await asyncio.to_thread(work)
+
+
+@contextmanager
+def _as_a2a_errors() -> Iterator[None]:
+    try:
+        yield
     except Refused as refusal:
         if refusal.code == "no-task":
             raise TaskNotFoundError from None
@@ -83,15 +90,15 @@ class Call:
 
     async def stream(self, event: Event | None, *, ended: bool = False) -> tuple[list[Event], bool]:
         """The sealed events to send now, and whether one is held back."""
-        ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
-        stored = await self._stored() if ends else None
-
-        def seal() -> tuple[list[Event], bool]:
-            given = None if event is None else write(event)
-            ready, holds = self.native.stream(given, _json(stored), ended)
-            return [read(each, event) for each in ready], holds
-
-        return await serving(seal)
+        given = None if event is None else write(event)
+        with _as_a2a_errors():
+            sealed = self.native.stream_at_once(given) if given else None
+        if not sealed:
+            ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
+            stored = await self._stored() if ends else None
+            sealed = await serving(lambda: self.native.stream(given, _json(stored), ended))
+        ready, holds = sealed
+        return [read(each, event) for each in ready], holds
 
     async def fail(self, error: Exception) -> None:
         """Frees the id of a message that never ran, or signs the failure of one that left no task."""

@@ -55,7 +55,11 @@ class Signer(ClientCallInterceptor):
         if args.result is not None:
             call = (args.context and args.context.state.get(EXTENSION)) or self._client.call()
             body, streams = _payload(args.result), args.method in _STREAMS
-            await asyncio.to_thread(lambda: replace(body, call.receive(write(body), streams)))
+            given = write(body)
+            if streams and (checked := call.receive_at_once(given)):
+                replace(body, checked)
+            else:
+                await asyncio.to_thread(lambda: replace(body, call.receive(given, streams)))
 
     async def check_notification(self, body: bytes | str) -> StreamResponse:
         """The event in the JSON that a webhook got, checked and enclosed as a reply is.

@@ -50,7 +50,8 @@ class _Reader:
         """Whether the next item has come."""
         if not self._next.done():
             self._wanted.set()
-            await asyncio.wait([self._next], timeout=timeout)
+            # Most waits have no limit, and need not pay for one.
+            await (self._next if timeout is None else asyncio.wait([self._next], timeout=timeout))
         return self._next.done()
 
     def take(self) -> _Item:

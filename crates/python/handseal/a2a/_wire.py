@@ -1,6 +1,7 @@
 """What passes between the SDK and the rules, which are in Rust: bodies, as protobuf's JSON."""
 
 import base64
+import functools
 import json
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ EXTENSION, HEADER, LOOKAHEAD_SECONDS, UNVERIFIED_NOTE = _native.a2a_constants()
 Wire: TypeAlias = tuple[str, str]
 """The name of a body's type, and its JSON."""
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 _FINAL = {number for name, number in TaskState.items() if _native.a2a_is_final(name)}
 
 
@@ -35,7 +37,7 @@ def is_final(event: object) -> bool:
 
 def write(body: Body) -> Wire:
     try:
-        text = json.dumps(_json(body), ensure_ascii=False)
+        text = _ENCODER.encode(_json(body))
     except (ValueError, RecursionError):
         # The rules refuse it.
         text = "null"
@@ -45,13 +47,47 @@ def write(body: Body) -> Wire:
 def read(wire: Wire, given: Body | None = None) -> Any:
     """The body that the rules gave back. In warn mode that may be the `given` one, with no JSON."""
     kind, text = wire
-    if text == "null":
-        return given
-    return json_format.ParseDict(json.loads(text), getattr(types, kind)(), max_recursion_depth=1000)
+    return given if text == "null" else _fill(getattr(types, kind)(), json.loads(text))
 
 
 def replace(body: Body, wire: Wire) -> None:
-    body.CopyFrom(read(wire, body))
+    if wire[1] != "null":
+        body.Clear()
+        _fill(body, json.loads(wire[1]))
+
+
+def _fill(body: Body, members: dict[str, Any]) -> Body:
+    """`ParseDict`, but for the usual fields of a chunk, where it costs more than a signature."""
+    body.SetInParent()
+    fields = _plain_fields(body.DESCRIPTOR)
+    for key, value in members.items():
+        name, inner = fields.get(key, ("", None))
+        if not name or (inner is None and isinstance(value, list)):
+            json_format.ParseDict({key: value}, body, max_recursion_depth=1000)
+        elif inner is None:
+            setattr(body, name, value)
+        elif inner is Struct.DESCRIPTOR:
+            getattr(body, name).SetInParent()
+            getattr(body, name).update(value)
+        elif isinstance(value, dict):
+            _fill(getattr(body, name), value)
+        else:
+            for item in value:
+                _fill(getattr(body, name).add(), item)
+    return body
+
+
+@functools.cache
+def _plain_fields(kind: Any) -> dict[str, tuple[str, Any]]:
+    """By its name in JSON, the name and any message type of each field that needs no decoding."""
+
+    def is_plain(field: Any) -> bool:
+        if not (inner := field.message_type):
+            return field.type in (field.TYPE_STRING, field.TYPE_BOOL)
+        is_a2as = inner.file is field.file and not inner.GetOptions().map_entry
+        return is_a2as or inner is Struct.DESCRIPTOR
+
+    return {it.json_name: (it.name, it.message_type) for it in kind.fields if is_plain(it)}
 
 
 def _json(value: Any, field: Any = None) -> Any:
@@ -59,6 +95,8 @@ def _json(value: Any, field: Any = None) -> Any:
     match value:
         case str() | bool() | float():
             return value
+        case Body() if not isinstance(value, (Value, Struct, ListValue, Timestamp)):
+            return {inner.json_name: _json(member, inner) for inner, member in value.ListFields()}
         case bytes():
             return base64.b64encode(value).decode()
         case int():
@@ -73,8 +111,6 @@ def _json(value: Any, field: Any = None) -> Any:
             return [_json(item) for item in value.values]
         case Timestamp():
             return value.ToJsonString()
-        case Body():
-            return {inner.json_name: _json(member, inner) for inner, member in value.ListFields()}
     if field.message_type and field.message_type.GetOptions().map_entry:
         return {key: _json(member) for key, member in value.items()}
     return [_json(item, field) for item in value]

@@ -145,6 +145,12 @@ impl Segments {
         self
     }
 
+    /// The length now, given that no file was added or removed.
+    pub(super) fn current_len(&self) -> Option<u64> {
+        let last = self.files.last()?;
+        Some(last.start + last.path.metadata().ok()?.len())
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.files.last().map_or(0, |file| file.end).max(self.start)
     }

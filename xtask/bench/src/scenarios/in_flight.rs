@@ -1,17 +1,11 @@
 //! Python's and Node's `check`, with many in flight, beside `handseal check` on the same messages.
 
-use std::{
-    env,
-    ffi::OsStr,
-    path::Path,
-    process::{Command, Stdio},
-};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::check::{self, MESSAGES};
 use crate::{
     measure::{Rate, compare},
+    script::{self, Language},
     site::Site,
     table::Row,
 };
@@ -19,30 +13,18 @@ use crate::{
 const IN_FLIGHT: usize = 1000;
 
 pub(super) fn run() -> Result<Vec<Row>> {
-    let python = env::var_os("XTASK_PYTHON").context("start this with `cargo xtask bench`")?;
-    let row = |call: &str, interpreter: &OsStr, script: &str| {
-        let rates = compare(|| check::from_file(None), || measure(interpreter, script))?;
+    let row = |call: &str, language| -> Result<Row> {
+        let rates = compare(|| check::from_file(None), || measure(language))?;
         Ok(Row::new(&format!("{call}, {IN_FLIGHT} in flight"), "the command", &rates))
     };
-    [
-        row("Python `check_async`", &python, "in_flight.py"),
-        row("Node `check`", "node".as_ref(), "in_flight.mjs"),
-    ]
-    .into_iter()
-    .collect()
+    Ok(vec![row("Python `check_async`", Language::Python)?, row("Node `check`", Language::Node)?])
 }
 
 /// The script times itself, from reading the file to closing the home.
-fn measure(interpreter: &OsStr, script: &str) -> Result<Rate> {
+fn measure(language: Language) -> Result<Rate> {
     let site = Site::new()?;
-    let mut command = Command::new(interpreter);
-    let kept = env::vars_os().filter(|(name, _)| name == "PATH" || name == "PYTHONPATH");
-    command.env_clear().envs(kept).env("HANDSEAL_HOME", site.path());
-    // In the checkout, where Node takes `handseal` for the package at its root.
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/scenarios").join(script));
-    command.arg(check::write_requests(&site)?).arg(IN_FLIGHT.to_string());
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{script} failed ({})", output.status);
+    let args = [check::write_requests(&site)?.into(), IN_FLIGHT.to_string().into()];
+    let seconds: f64 = script::run(language, "in_flight", &site, &args)?.trim().parse()?;
     check::verify(&site, None)?;
-    Ok(Rate(MESSAGES as f64 / String::from_utf8(output.stdout)?.trim().parse::<f64>()?))
+    Ok(Rate(MESSAGES as f64 / seconds))
 }
