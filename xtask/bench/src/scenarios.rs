@@ -1,5 +1,6 @@
 //! One module for each benchmark.
 
+mod a2a;
 mod air_trust;
 mod check;
 mod handoffs;
@@ -49,5 +50,6 @@ pub(crate) const ALL: &[Scenario] = &[
     ("handoffs", handoffs::run),
     ("mcp", mcp::run),
     ("langgraph", langgraph::run),
+    ("a2a", a2a::run),
     ("air-trust", air_trust::run),
 ];
