@@ -27,7 +27,8 @@ const PORTABLE: &[&str] = &[
 ];
 /// These bring a network or a database. Importing any other crate must not disturb its host.
 const HEAVY: &[&str] = &[
-    "postgres", "airtrust", "server", "cli", "bindings", "python", "node", "bench", "faults", XTASK,
+    "postgres", "airtrust", "server", "cli", "bindings", "python", "node", "bench", "faults",
+    "fuzz", XTASK,
 ];
 const XTASK: &str = "xtask";
 
@@ -90,7 +91,7 @@ fn row_of(name: &str) -> Option<usize> {
 fn faults(name: &str, most: &[Crate], usual: &[Crate], least: &[Crate]) -> Vec<String> {
     let row = match (row_of(name), name) {
         (Some(row), _) => row,
-        (None, "bench" | "faults") => ROWS.len(),
+        (None, "bench" | "faults" | "fuzz") => ROWS.len(),
         (None, XTASK | "web-pack") => 0,
         (None, _) => return vec![format!("{name} has no row: add it to xtask/src/layering.rs")],
     };

@@ -7,6 +7,7 @@ mod cross;
 mod dist;
 mod faults;
 mod folders;
+mod fuzz;
 mod installs;
 mod javascript;
 mod layering;
@@ -65,6 +66,7 @@ fn task() -> Result<()> {
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
+        ["fuzz", ref names @ ..] => fuzz::fuzz(names),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
@@ -93,6 +95,7 @@ fn lint() -> Result<()> {
         run(&mut cargo(&format!("clippy --package {name} --no-default-features -- -D warnings")))?;
     }
     run(&mut cargo("clippy --package handseal-web-pack --features pack -- -D warnings"))?;
+    run(&mut cargo("clippy --workspace --bins --features handseal-fuzz/libfuzzer -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 

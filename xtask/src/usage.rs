@@ -27,5 +27,6 @@ usage: cargo xtask TASK
   release FOLDER...
                    PUBLISHES the crates, and the packages with what dist built in these folders
   bench [NAME...]  the benchmarks, or those named
+  fuzz [NAME...]   five minutes of libFuzzer for each target, or for those named
   faults [PART] [--seed N] [--runs N]
                    the long runs of kill, power, disk, properties, model, fuzz and limits";

@@ -16,7 +16,8 @@ use crate::{
 const SIGNED: [&str; 6] =
     ["interaction_id", "counterparty_id", "payload_hash", "nonce", "type", "timestamp"];
 
-pub(crate) struct Claim {
+/// What a handoff record says.
+pub struct Claim {
     pub(crate) interaction_id: Option<String>,
     pub(crate) kind: Kind,
     pub(crate) terms: Terms,
@@ -53,7 +54,7 @@ pub(crate) enum Flaw {
 
 impl Claim {
     /// `None` for a record that is no part of a handoff.
-    pub(crate) fn of(record: &Document<'_>) -> Option<Self> {
+    pub fn of(record: &Document<'_>) -> Option<Self> {
         let kind = match record.member("type").string()? {
             b"handoff_request" => Kind::Request,
             b"handoff_ack" => Kind::Ack,

@@ -12,7 +12,7 @@ use std::{borrow::Cow, ops::Range};
 use string::Text;
 
 /// A JSON object in which no object repeats a name.
-pub(crate) struct Document<'a> {
+pub struct Document<'a> {
     /// The members of each object, sorted by name, and the items of each array, with empty names.
     children: Vec<Child<'a>>,
     root: Node<'a>,
@@ -54,7 +54,7 @@ impl<'a> Document<'a> {
     }
 
     /// Appends the canonical text of the top object, less one of its members.
-    pub(crate) fn write_without(&self, name: &str, out: &mut Vec<u8>) {
+    pub fn write_without(&self, name: &str, out: &mut Vec<u8>) {
         self.write(&self.root, Some(name.as_bytes()), out);
     }
 

@@ -25,3 +25,6 @@ pub use error::Error;
 pub use keys::{default_key, default_keys_folder, read_key_file};
 pub use verification::Verification;
 pub use verifier::Verifier;
+// For the fuzz targets.
+#[doc(hidden)]
+pub use {claim::Claim, json::Document};

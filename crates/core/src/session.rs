@@ -103,10 +103,10 @@ impl FromStr for SessionName {
     fn from_str(raw: &str) -> Result<Self, InvalidAgentId> {
         let agent = split(raw).map(|(id, _)| id.parse()).transpose()?;
         // `agent:bob` and `Agent:bob:main` are meant for bob, and must not reach the default agent.
-        let prefix = text::trim(raw).trim_start_matches(':').split_once(':');
-        if agent.is_none()
-            && prefix.is_some_and(|(prefix, _)| text::trim(prefix).eq_ignore_ascii_case("agent"))
-        {
+        let name = text::trim(raw).trim_start_matches(':');
+        let is_agents = |(prefix, _)| text::trim(prefix).eq_ignore_ascii_case("agent");
+        // With no name at all, its canonical key would be such a one.
+        if agent.is_none() && (name.is_empty() || name.split_once(':').is_some_and(is_agents)) {
             return Err(InvalidAgentId::session(raw));
         }
         Ok(Self { written: raw.into(), agent })
@@ -261,6 +261,8 @@ mod tests {
             ("agent:bob", "agent:bob"),
             ("agent::main", "agent::main"),
             ("Agent:bob:main", "agent:main:Agent:bob:main"),
+            ("", "agent:main:"),
+            (" :: ", "agent:main:::"),
         ] {
             assert!(sessions.resolve(raw).is_err(), "{raw}");
             assert_eq!(SessionKey::named_agent(raw), None, "{raw}");

@@ -102,7 +102,7 @@ impl Config {
         let main_key = session
             .main_key
             .map(|key| text::trim(&key).to_lowercase())
-            .filter(|key| !key.is_empty());
+            .filter(|key| !key.trim_matches(':').is_empty());
         let sessions = Sessions {
             default_agent: default_agent
                 .or_else(|| ids.first().cloned())

@@ -1,7 +1,8 @@
 //! Checks requests in batches, and is the way to all else that a log holds.
 
 pub(crate) mod group_commit;
-mod json_values;
+#[doc(hidden)]
+pub mod json_values;
 pub(crate) mod output;
 mod recorder;
 mod stream;

@@ -41,6 +41,9 @@ mod watermark;
 mod witnesses;
 mod writer;
 
+// For the fuzz targets.
+#[doc(hidden)]
+pub use checker::json_values;
 pub use checker::{Checker, output::VerdictOutput};
 pub use error::{Error, StreamError};
 pub use events::{AppEvent, EventCounter, EventSession, Events};

@@ -128,13 +128,13 @@ pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
 
 /// An object, at some depth, has two members of one name.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Repeated;
+pub struct Repeated;
 
 /// The value's RFC 8785 form or, if that would lose something, the value as it was written.
 ///
 /// RFC 8785 rounds each number to a double, so 2^53 and 2^53 + 1 would share a hash. Either form
 /// reads back as the value itself, so no two values have the same bytes.
-pub(crate) fn canonical(value: &RawValue) -> Result<String, Repeated> {
+pub fn canonical(value: &RawValue) -> Result<String, Repeated> {
     let is_exact = &Cell::new(true);
     let canonical = serde_json_canonicalizer::to_string(&Walk { value, depth: 0, is_exact });
     // A walk gives it nothing else to fail on.

@@ -34,6 +34,9 @@ mod role;
 mod router;
 mod task;
 
+// For the fuzz targets.
+#[doc(hidden)]
+pub use json::canonical;
 pub use message::Output;
 pub use proxy::{Ending, Proxy};
 pub use relay::{Closed, Relay};

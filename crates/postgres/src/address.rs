@@ -12,7 +12,8 @@ use crate::{
 
 const DEFAULT_PORT: u16 = 5432;
 
-pub(crate) struct Address {
+/// A URL, with all that the service file and the environment add to it.
+pub struct Address {
     /// The hosts and the database alone: no user, password or option.
     pub(crate) name: String,
     /// There is at least one.
@@ -32,7 +33,8 @@ pub(crate) struct Host {
 }
 
 impl Address {
-    pub(crate) fn parse(url: &str, environment: Environment) -> Result<Self, StoreError> {
+    /// Connects to nothing.
+    pub fn parse(url: &str, environment: Environment) -> Result<Self, StoreError> {
         let url = url::parse(url, parameters::is_known)?;
         let parameters = Parameters::gather(&url, environment)?;
         let hosts = hosts(&parameters)?;

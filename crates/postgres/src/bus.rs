@@ -52,11 +52,18 @@ impl Channels {
             .collect();
         session.run(PATIENCE, async |db| db.batch_execute(&listen).await)?;
 
-        let ((_stop, stopped), pieces) =
-            (oneshot::channel(), Pieces { prefix: prefix.clone(), packet: Vec::new(), receive });
+        let ((_stop, stopped), mut pieces) = (oneshot::channel(), Pieces::default());
+        let own = prefix.clone();
+        let take = move |notification: Notification| {
+            if let Some(packet) = pieces.take(notification.payload())
+                && let Some(name) = notification.channel().strip_prefix(&own)
+            {
+                receive(name, packet);
+            }
+        };
         let listener = thread::Builder::new()
             .name("handseal-bus".into())
-            .spawn(|| listen_on(session, pieces, stopped));
+            .spawn(|| listen_on(session, take, stopped));
         Ok(Self { listener: listener.map_err(StoreError::new)?, pool, prefix, _stop })
     }
 }
@@ -84,7 +91,11 @@ impl Bus for Channels {
     }
 }
 
-fn listen_on(mut session: Session, mut pieces: Pieces, mut stopped: oneshot::Receiver<()>) {
+fn listen_on(
+    mut session: Session,
+    mut take: impl FnMut(Notification) + Send,
+    mut stopped: oneshot::Receiver<()>,
+) {
     let mut notifications =
         session.notifications.take().unwrap_or_else(|| mpsc::unbounded_channel().1);
     let mut listen = async |db: &tokio_postgres::Client| {
@@ -94,7 +105,7 @@ fn listen_on(mut session: Session, mut pieces: Pieces, mut stopped: oneshot::Rec
         });
         loop {
             tokio::select! {
-                Some(notification) = notifications.recv() => pieces.take(&notification),
+                Some(notification) = notifications.recv() => take(notification),
                 alive = &mut probe => return alive.map(|()| true),
                 _ = &mut stopped => return Ok(false),
             }
@@ -103,28 +114,24 @@ fn listen_on(mut session: Session, mut pieces: Pieces, mut stopped: oneshot::Rec
     while let Ok(true) = session.run(PROBE_INTERVAL + PATIENCE, &mut listen) {}
 }
 
-struct Pieces {
-    prefix: String,
-    packet: Vec<u8>,
-    receive: Receiver,
-}
+/// The packet whose pieces are arriving.
+#[derive(Default)]
+pub struct Pieces(Vec<u8>);
 
 impl Pieces {
+    /// Returns the packet, if this is its last piece.
+    ///
     /// Anybody who can connect can notify. What they leave unfinished must not spoil the next packet.
-    fn take(&mut self, notification: &Notification) {
-        let Some((place, piece)) = notification.payload().split_once(' ') else { return };
-        let Some((number, count)) = place.split_once('/') else { return };
+    pub fn take(&mut self, payload: &str) -> Option<Vec<u8>> {
+        let (place, piece) = payload.split_once(' ')?;
+        let (number, count) = place.split_once('/')?;
         if number == "1" {
-            self.packet.clear();
+            self.0.clear();
         }
-        if STANDARD.decode_vec(piece, &mut self.packet).is_err()
-            || self.packet.len() > MAX_PACKET_BYTES
-        {
-            self.packet = Vec::new();
-        } else if number == count
-            && let Some(name) = notification.channel().strip_prefix(&self.prefix)
-        {
-            (self.receive)(name, std::mem::take(&mut self.packet));
+        if STANDARD.decode_vec(piece, &mut self.0).is_err() || self.0.len() > MAX_PACKET_BYTES {
+            self.0 = Vec::new();
+            return None;
         }
+        (number == count).then(|| std::mem::take(&mut self.0))
     }
 }

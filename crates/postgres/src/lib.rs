@@ -40,10 +40,12 @@ use std::{
     sync::Arc,
 };
 
-use address::Address;
 use handseal_store::{Bus, GatewayState, Log, NewStart, Receiver, Store, StoreError, Transaction};
 use pool::Pool;
 use tokio_postgres::types::Type;
+// For the fuzz targets.
+#[doc(hidden)]
+pub use {address::Address, bus::Pieces, passfile::password, service::section};
 
 /// A [`Store`] in one PostgreSQL database. Clones share its connections.
 ///

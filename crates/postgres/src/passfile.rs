@@ -14,7 +14,8 @@ pub(crate) fn find(file: &Path, wanted: [&str; 4]) -> io::Result<Option<Vec<u8>>
     Ok(fs::read(file)?.split(|byte| *byte == b'\n').find_map(|line| password(line, wanted)))
 }
 
-fn password(line: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
+/// The password in this line, if it matches.
+pub fn password(line: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
     let mut rest = line.strip_suffix(b"\r").unwrap_or(line);
     for value in wanted {
         if let Some(after) = rest.strip_prefix(b"*:") {

@@ -28,7 +28,7 @@ pub(crate) struct FrameStream {
 
 /// Where the incoming bytes have got to.
 #[derive(Default)]
-struct Position {
+pub struct Position {
     /// While in an HTTP response: how many line feeds in a row have yet to come.
     line_feeds_left: u8,
     /// The start of a header whose rest has yet to come.
@@ -60,11 +60,13 @@ impl FrameStream {
 }
 
 impl Position {
-    fn is_between_messages(&self) -> bool {
+    /// Whether no frame or message is unfinished.
+    pub fn is_between_messages(&self) -> bool {
         self.header.is_empty() && self.payload_left == 0 && !self.is_in_message && !self.has_ended
     }
 
-    fn advance(&mut self, mut bytes: &[u8]) {
+    /// Moves past these bytes.
+    pub fn advance(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() && !self.has_ended {
             let used = if self.line_feeds_left > 0 {
                 match bytes[0] {

@@ -38,6 +38,9 @@ mod witness;
 pub use client::WebSocket;
 pub use error::Error;
 pub use fetcher::Fetcher;
+// For the fuzz targets.
+#[doc(hidden)]
+pub use frames::Position;
 #[cfg(feature = "listen")]
 pub use listen::server::{Background, Server};
 pub use options::{Limits, Options, Publisher};

@@ -1,7 +1,7 @@
 //! A store in a folder of files.
 
 mod export;
-mod journal;
+pub(crate) mod journal;
 mod prune;
 mod segments;
 

@@ -21,6 +21,9 @@ mod store;
 #[doc(hidden)]
 pub use file::Archive;
 pub use file::FileStore;
+// For the fuzz targets.
+#[doc(hidden)]
+pub use file::journal::replay as replay_journal;
 pub use gateway_state::{Bus, Change, GatewayState, Receiver};
 pub use handseal_audit::{Lines, Log, LogLine, StoreError};
 pub use memory::MemoryStore;

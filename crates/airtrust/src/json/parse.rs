@@ -4,7 +4,7 @@ use super::{Child, Document, Node, Text, number, string};
 
 impl<'a> Document<'a> {
     /// Reads `json`, unless it is not an object with unique names.
-    pub(crate) fn parse(json: &'a [u8]) -> Option<Self> {
+    pub fn parse(json: &'a [u8]) -> Option<Self> {
         let mut input = Input(str::from_utf8(json).ok()?);
         let mut children = Vec::with_capacity(USUAL_MEMBERS);
         // The children read so far of all open containers.

@@ -392,7 +392,8 @@ impl Conversations {
     }
 
     fn next_id(&mut self) -> u64 {
-        self.serial += 1;
+        // It starts from a stored number, which can be any.
+        self.serial = self.serial.wrapping_add(1);
         self.serial
     }
 

@@ -15,12 +15,12 @@ const MAX_BATCH: usize = 1024;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
-pub(super) enum Value {
+pub enum Value {
     Json(Box<RawValue>),
     TooLarge,
 }
 
-pub(super) struct JsonValues<R> {
+pub struct JsonValues<R> {
     input: BufReader<R>,
     line: usize,
     /// The rest of this line belongs to a value that was refused for its size.
@@ -28,12 +28,12 @@ pub(super) struct JsonValues<R> {
 }
 
 impl<R: Read> JsonValues<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub fn new(input: R) -> Self {
         Self { input: BufReader::with_capacity(BUFFER_BYTES, input), line: 1, overlong: false }
     }
 
     /// Waits until a value starts. Returns false at the end of the stream.
-    pub(super) fn wait(&mut self) -> io::Result<bool> {
+    pub fn wait(&mut self) -> io::Result<bool> {
         if std::mem::take(&mut self.overlong) {
             self.input.skip_until(b'\n')?;
             self.line += 1;
@@ -48,7 +48,7 @@ impl<R: Read> JsonValues<R> {
     }
 
     /// The value that has started, and all after it that have arrived whole.
-    pub(super) fn batch(&mut self, limit: usize) -> Result<Vec<Value>, StreamError> {
+    pub fn batch(&mut self, limit: usize) -> Result<Vec<Value>, StreamError> {
         let first = self.buffered().map_or_else(|| self.arriving(limit), Ok)?;
         let rest = std::iter::from_fn(|| self.buffered());
         Ok(std::iter::once(first).chain(rest).take(MAX_BATCH).collect())

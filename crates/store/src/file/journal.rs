@@ -26,6 +26,7 @@ const BASE: &str = "gateway-base.jsonl";
 const SLACK_BYTES: usize = 8 << 20;
 
 type Entries = BTreeMap<String, String>;
+type Replayed = (usize, Option<(String, String)>);
 
 #[derive(Serialize, Deserialize)]
 struct Batch {
@@ -93,7 +94,7 @@ impl Drop for Journal {
 impl GatewayState for Journal {
     fn load(&mut self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let mut live = read_older(&self.folder)?;
-        let (whole, torn) = replay(&self.folder.join(CURRENT), &mut live)?;
+        let (whole, torn) = replay_file(&self.folder.join(CURRENT), &mut live)?;
         if torn.is_some() {
             tracing::warn!("the gateway's state ended in an unfinished write, which is left out");
             self.current()
@@ -144,24 +145,26 @@ fn fold(folder: &Path) -> Result<(), StoreError> {
 fn read_older(folder: &Path) -> Result<Entries, StoreError> {
     let mut live = Entries::new();
     for file in [BASE, CLOSED] {
-        let (_, last) = replay(&folder.join(file), &mut live)?;
+        let (_, last) = replay_file(&folder.join(file), &mut live)?;
         live.extend(last);
     }
     Ok(live)
+}
+
+fn replay_file(path: &Path, live: &mut Entries) -> Result<Replayed, StoreError> {
+    let file = handseal_fs::open(path).map_err(StoreError::new)?;
+    file.map_or(Ok((0, None)), |file| replay(BufReader::new(file), path, live))
 }
 
 /// Applies a file's batches. A damaged line becomes an empty entry, so that it is not overlooked.
 ///
 /// If that is the last line, it may be a write that never finished. Then the entry is returned
 /// instead. So is the number of bytes before it.
-fn replay(
+pub fn replay(
+    mut file: impl BufRead,
     path: &Path,
     live: &mut Entries,
-) -> Result<(usize, Option<(String, String)>), StoreError> {
-    let Some(mut file) = handseal_fs::open(path).map_err(StoreError::new)?.map(BufReader::new)
-    else {
-        return Ok((0, None));
-    };
+) -> Result<Replayed, StoreError> {
     let (mut line, mut read, mut whole, mut damaged) = (Vec::new(), 0, 0, None);
     while file.read_until(b'\n', &mut line).cannot("read", path).map_err(StoreError::new)? > 0 {
         live.extend(damaged.take());

@@ -1,9 +1,7 @@
-//! Each parser is given mutations of input that the product itself has just made.
+//! Mutations of valid input, for each fuzz target and for the readers that only a running agent or
+//! gateway has.
 
 mod flows;
-mod mutate;
-mod target;
-mod targets;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -12,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use target::Target;
+use handseal_fuzz::{TARGETS, corpus, mutation};
 
 use crate::support::*;
 
@@ -20,18 +18,17 @@ use crate::support::*;
 const HANG: Duration = Duration::from_secs(60);
 
 fn fuzz(runs: usize, mut rng: Rng, starting: impl Fn(String)) -> Vec<&'static str> {
-    let (site, other, mut names) = (Site::new(), Site::new(), Vec::new());
-    for Target { name, seeds, is_signed, read } in
-        targets::all(&site).into_iter().chain(flows::all(&other))
-    {
-        let said: Vec<_> = seeds.iter().map(|seed| read(seed)).collect();
-        assert!(!said.is_empty() && !said.contains(&None), "{name} refuses a seed: {said:?}");
+    let (site, mut names) = (Site::new(), Vec::new());
+    let shared = TARGETS
+        .into_iter()
+        .map(|it| (it.name, Vec::from_iter(corpus(it.name).into_values()), (it.harness)()));
+    for (name, seeds, mut read) in shared.chain(flows::all(&site)) {
+        assert!(seeds.iter().any(|seed| read(seed)), "{name} refuses its seeds");
         for _ in 0..runs {
-            let input = mutate::mutation(&seeds, &mut rng);
+            let input = mutation(&seeds, &mut rng);
             let shown = format!("{name}: {:.3000}", input.escape_ascii().to_string());
             starting(shown.clone());
-            let says = catch_unwind(AssertUnwindSafe(|| read(&input))).expect(&shown);
-            assert!(!is_signed || says.is_none() || said.contains(&says), "{shown}\nsays {says:?}");
+            catch_unwind(AssertUnwindSafe(|| read(&input))).expect(&shown);
         }
         names.push(name);
     }

@@ -1,6 +1,6 @@
-//! What an agent reads from its gateway, and a gateway from its stored state and from other gateways.
+//! What a running agent reads from its gateway, and a running gateway from other gateways.
 
-// The last two are encrypted, and a mutation has to get past that to meet a parser.
+// Packets are encrypted, and a mutation has to get past that to meet a parser.
 #[path = "../../../../../crates/flow/src/gateway/cipher.rs"]
 mod cipher;
 
@@ -8,39 +8,32 @@ use std::{
     cell::Cell,
     fs, io,
     sync::{Arc, Mutex, mpsc},
-    time::Duration,
 };
 
 use cipher::Cipher;
 use handseal::{
-    ChainKey, Clock, Home, SystemClock,
-    flow::{Assignment, Client, Credentials, Gateway, Run, Sink, Transport},
+    ChainKey, Home,
+    flow::{Client, Gateway, Run, Sink, Transport},
     store::{Bus, GatewayState, Log, MemoryStore, Receiver, Store, StoreError, Transaction},
 };
-use handseal_gateway::flow::{
-    Connection, Conversations,
-    protocol::{
-        encode,
-        frame::{Routing, SignatureNeeded, with_signed},
-        handshake::Challenge,
-        receive::Recipient,
-    },
+use handseal_fuzz::{Harness, on_text, only_signed};
+use handseal_gateway::flow::protocol::{
+    encode,
+    frame::{Routing, SignatureNeeded},
+    handshake::Challenge,
 };
 use handseal_identity::Nonce;
 use serde_json::{Value, json};
 
-use super::target::{Target, target};
 use crate::support::*;
 
 const CHILD: &str = "agent:bob:subagent:1";
 
-pub(super) fn all(site: &Site) -> [Target; 4] {
+/// A name, seeds, and what reads them.
+type Target = (&'static str, Vec<Vec<u8>>, Harness);
+
+pub(super) fn all(site: &Site) -> [Target; 2] {
     let home = site.open();
-    let run = json!({
-        "id": 1, "step": "spawn", "sessionKey": CHILD, "message": "task", "extraSystemPrompt": "a",
-        "sender": "ann", "verified": true, "chain": "1.1.1", "replyTo": "agent:ann:main", "label": "b",
-        "request": home.agent("ann").unwrap().sign(CHILD, "task").unwrap(),
-    });
     let child = home.agent(CHILD).unwrap();
     let announce = child.sign("ann", "Sub-agent task ended.").unwrap();
     let question = json!(announce.envelope().unwrap());
@@ -48,25 +41,12 @@ pub(super) fn all(site: &Site) -> [Target; 4] {
         let head = format!(r#""id":1,"from":"{CHILD}","to":"agent:ann:main""#);
         format!(r#"{{{head},"announces":[{announces}],"question":{question}}}"#)
     });
-    let (signer, keys, settings) =
-        (agent(&home), Credentials::keys(&home), home.config().settings.clone());
-    [
-        // What an agent takes as verified is what was signed, and its reply is for the sender.
-        target("run event", [run.to_string()], move |text| {
-            let (given, signed) = with_signed(text).ok()?;
-            let (owners, now) = (&keys.owners, SystemClock.now());
-            let own = Recipient { settings: &settings, keys: keys.keyring.as_deref(), owners, now };
-            let Assignment { verified, message, session_key, reply_to, .. } =
-                own.run(&id("bob"), given, signed).ok()?.assignment;
-            verified.then(|| format!("{session_key} {reply_to:?} {message}"))
-        }),
-        // An agent signs no words but its own.
-        target("sign event", sign, move |text| {
-            signer("sign", serde_json::from_str::<SignatureNeeded>(text).ok().map(|_| text)?)
-        }),
-        stored_values().unsigned(),
-        relay_packets(site).unsigned(),
-    ]
+    let signer = agent(&home);
+    // An agent signs no words but its own.
+    let signs = only_signed(&[&sign[0], &sign[1]], move |text| {
+        signer("sign", serde_json::from_str::<SignatureNeeded>(text).ok().map(|_| text)?)
+    });
+    [("sign event", sign.map(Vec::from).into(), on_text(signs)), relay_packets(site)]
 }
 
 /// A gateway that lets one agent in, and passes on what it says.
@@ -125,44 +105,6 @@ fn cipher(site: &Site) -> Cipher {
 fn peer(home: &Home, agent: &str) -> Value {
     let key = home.public_key(&id(agent)).unwrap();
     json!({ "role": { "agentId": agent, "receive": true }, "key": key })
-}
-
-/// A task's idempotency record and its waiting announce, each as a name, a space and the value.
-fn stored_values() -> Target {
-    let story = Story::named("spawn");
-    let mut stage = (story.set)();
-    story.steps[0](&mut stage).unwrap();
-    stage.restart();
-    let (home, cipher) = (&stage.home, cipher(&stage.site));
-    let values = home.store().claim_gateway_state().unwrap().unwrap().load().unwrap().into_iter();
-    let values = values.flat_map(|(name, sealed)| {
-        let value = String::from_utf8(cipher.open(&name, sealed).unwrap()).unwrap();
-        let cut_short = value.replace(r#""ok""#, r#""accepted""#).replace("false", "true");
-        [value, cut_short].map(|value| format!("{name} {value}"))
-    });
-    let (settings, now) = (home.config().settings.clone(), SystemClock.now());
-    let peers = ["ann", "bob"].map(|agent| peer(home, agent));
-    target("gateway's values", values, move |text| {
-        let (name, value) = text.split_once(' ')?;
-        let clock = handseal::ManualClock::new(now);
-        let mut conversations = Conversations::new(
-            settings.clone(),
-            &clock,
-            [(name.into(), value.into())],
-            &mut std::iter::empty(),
-        )
-        .ok()?;
-        for (number, peer) in (0..).zip(&peers) {
-            conversations
-                .connected(Connection(number), serde_json::from_value(peer.clone()).unwrap());
-        }
-        for days in [1, 8] {
-            clock.advance(Duration::from_secs(days * 86_400));
-            conversations.advance(&clock, settings.clone());
-        }
-        conversations.stop();
-        (!conversations.changes().is_empty()).then(String::new)
-    })
 }
 
 type Packet = (String, Vec<u8>);
@@ -231,7 +173,7 @@ fn relay_packets(site: &Site) -> Target {
     ]);
     let packet = json!({ "from": STREAM, "term": lead["term"], "tie": STREAM, "number": 0, "taken": 0, "ops": ops });
     let count = Cell::new(0);
-    target("relay packet", [json!({ "Tied": packet }).to_string()], move |text| {
+    let read = on_text(move |text| {
         let stream = format!("{STREAM}-{}", count.replace(count.get() + 1));
         let name = lead["name"].as_str().unwrap();
         let packet = text.replace(STREAM, &stream).into();
@@ -239,6 +181,7 @@ fn relay_packets(site: &Site) -> Target {
         gateway.wait_until_idle();
         let answers: Vec<_> = sent.try_iter().filter(|(to, _)| *to == stream).collect();
         assert_ne!(sent.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the gateway died");
-        Some(open(&cipher, answers.into_iter().next()?)["Tied"]["ops"].to_string())
-    })
+        answers.into_iter().any(|answer| open(&cipher, answer)["Tied"].is_object())
+    });
+    ("relay packet", vec![json!({ "Tied": packet }).to_string().into()], read)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::support::Rng;
+use fastrand::Rng;
 
 const PIECES: [&str; 20] = [
     "\"", "\\", "{", "}", "[", "]", ",", ":", "\n", "\r\n", "\0", " ", "=", "/*", "\u{feff}", "é",
@@ -29,7 +29,8 @@ const VALUES: [&str; 18] = [
     "\"9999-12-31T23:59:59.999Z\"",
 ];
 
-pub(super) fn mutation(seeds: &[Vec<u8>], rng: &mut Rng) -> Vec<u8> {
+/// One of `seeds`, with a few changes.
+pub fn mutation(seeds: &[Vec<u8>], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = rng.choice(seeds).unwrap().clone();
     for _ in 0..rng.choice([1, 1, 1, 2, 5]).unwrap() {
         let (part, donor) = (span(&bytes, rng), rng.choice(seeds).unwrap());
