@@ -87,7 +87,9 @@ fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     layering::check()?;
     sources::check()?;
-    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo(
+        "clippy --workspace --all-targets --features handseal-fuzz/libfuzzer -- -D warnings",
+    ))?;
     // `--all-targets` leaves out the suites that are declared `test = false`.
     run(&mut cargo("clippy --workspace --test * -- -D warnings"))?;
     // In a workspace build, the command turns every feature on for every crate.
@@ -95,7 +97,6 @@ fn lint() -> Result<()> {
         run(&mut cargo(&format!("clippy --package {name} --no-default-features -- -D warnings")))?;
     }
     run(&mut cargo("clippy --package handseal-web-pack --features pack -- -D warnings"))?;
-    run(&mut cargo("clippy --workspace --bins --features handseal-fuzz/libfuzzer -- -D warnings"))?;
     run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 

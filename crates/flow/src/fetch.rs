@@ -66,14 +66,18 @@ impl FromStr for WitnessUrl {
         if path.contains('?') {
             return Err("give a witness's URL with no query: the log shows it to auditors");
         }
-        let prefix = path.trim_end_matches('/').trim_end_matches(ADD_CHECKPOINT);
+        let mut prefix = &*path;
+        while let Some(shorter) = prefix.strip_suffix('/').or(prefix.strip_suffix(ADD_CHECKPOINT)) {
+            prefix = shorter;
+        }
         format!("{server}{prefix}{ADD_CHECKPOINT}").parse().map(Self).map_err(|_| ADVICE)
     }
 }
 
 impl fmt::Display for WitnessUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0.to_string().trim_end_matches(ADD_CHECKPOINT))
+        let whole = self.0.to_string();
+        f.pad(whole.strip_suffix(ADD_CHECKPOINT).unwrap_or(&whole))
     }
 }
 

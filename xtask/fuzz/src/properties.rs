@@ -23,8 +23,12 @@ pub fn only_signed<Facts: IntoIterator<Item = String>>(
     signed: &[&str],
     believed: impl Fn(&str) -> Facts + 'static,
 ) -> Box<dyn Fn(&str) -> bool> {
-    let sound = BTreeSet::from_iter(signed.iter().flat_map(|text| believed(text)));
-    assert!(!sound.is_empty(), "what is signed is refused");
+    let mut sound = BTreeSet::new();
+    for text in signed {
+        let facts = Vec::from_iter(believed(text));
+        assert!(!facts.is_empty(), "this is signed, and refused: {text}");
+        sound.extend(facts);
+    }
     Box::new(move |text| {
         let facts = BTreeSet::from_iter(believed(text));
         assert_eq!(facts.difference(&sound).next(), None, "nobody signed this");
