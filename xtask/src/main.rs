@@ -7,6 +7,7 @@ mod cross;
 mod dist;
 mod faults;
 mod folders;
+mod fuzz;
 mod installs;
 mod javascript;
 mod layering;
@@ -65,6 +66,7 @@ fn task() -> Result<()> {
         ["ci"] => ci(),
         ["bench", ref names @ ..] => bench(names),
         ["faults", ref args @ ..] => faults::long_run(args),
+        ["fuzz", ref names @ ..] => fuzz::fuzz(names),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
@@ -85,7 +87,9 @@ fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     layering::check()?;
     sources::check()?;
-    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo(
+        "clippy --workspace --all-targets --features handseal-fuzz/libfuzzer -- -D warnings",
+    ))?;
     // `--all-targets` leaves out the suites that are declared `test = false`.
     run(&mut cargo("clippy --workspace --test * -- -D warnings"))?;
     // In a workspace build, the command turns every feature on for every crate.
