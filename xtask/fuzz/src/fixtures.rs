@@ -44,7 +44,7 @@ pub(crate) fn settings(mode: Mode) -> Arc<Settings> {
     let policy =
         Policy::default().allow(["*"]).allow_subagents("main".parse().unwrap(), ["*".to_owned()]);
     let mut settings = Settings { mode, policy: policy.unwrap(), ..Settings::default() };
-    settings.flows.siblings = KEYS.agents().cloned().collect();
+    settings.flows.siblings = KEYS.agents().collect();
     settings.into()
 }
 
