@@ -45,7 +45,15 @@ impl ChainKey {
     /// Ends a JSON object, given without its closing brace, with a `mac` over all of `bytes`.
     pub fn seal(&self, bytes: &mut Vec<u8>) {
         let mac = self.mac(bytes).to_string();
-        bytes.extend([MAC_START, mac.as_bytes(), MAC_END].into_iter().flatten());
+        [MAC_START, mac.as_bytes(), MAC_END].iter().for_each(|part| bytes.extend_from_slice(part));
+    }
+
+    /// The bytes that were given to [`seal`](Self::seal), if this key sealed them.
+    pub fn unseal(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+        self.wrote(&bytes).then(|| {
+            bytes.truncate(bytes.len() - MAC_BYTES);
+            bytes
+        })
     }
 
     /// Whether `bytes` end as [`seal`](Self::seal) would end them under this key.

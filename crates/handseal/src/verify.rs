@@ -22,10 +22,18 @@ pub fn verify_proofs(verifier: Verifier<'_>, paths: [&Path; 2]) -> Result<Report
 /// Verifies [archives](crate::Home::prune), with or without an export, as one log. It also takes
 /// what [`verify_path`] and [`verify_proofs`] do.
 pub fn verify_paths(verifier: Verifier<'_>, paths: &[impl AsRef<Path>]) -> Result<Report, Error> {
+    with_opened(paths, |inputs| verifier.verify_inputs(inputs))
+}
+
+/// Has `verify` read what is at these paths, and names the one that it cannot.
+pub(crate) fn with_opened(
+    paths: &[impl AsRef<Path>],
+    verify: impl FnOnce(&[Input<'_>]) -> Result<Report, InputError>,
+) -> Result<Report, Error> {
     let paths = Vec::from_iter(paths.iter().map(AsRef::as_ref));
     let stores = Vec::from_iter(paths.iter().map(FileStore::exported));
     let inputs = paths.iter().zip(&stores).map(|(path, store)| open(path, store));
-    verifier.verify_inputs(&inputs.collect::<Result<Vec<_>, _>>()?).map_err(|error| match error {
+    verify(&inputs.collect::<Result<Vec<_>, _>>()?).map_err(|error| match error {
         InputError::Unreadable(at, cause) => {
             Error::Unreadable { path: paths.get(at).map(Into::into).unwrap_or_default(), cause }
         }

@@ -125,8 +125,14 @@ impl Entries {
 
     /// An agent that is listed twice.
     pub(crate) fn duplicate(&self) -> Option<Cow<'_, str>> {
-        let mut last = None;
-        self.texts().map(agent_id).find(|id| last.replace(id.clone()).as_ref() == Some(id))
+        // Equal ids are equal up to their first quote, which is far quicker to find than an id's end.
+        let start = |entry| str::get(entry, START.len() + 1..)?.split('"').next();
+        let pairs = self.texts().zip(self.texts().skip(1));
+        let alike = pairs.filter(|(one, next)| start(one) == start(next));
+        alike
+            .map(|(one, next)| (agent_id(one), agent_id(next)))
+            .find(|(one, next)| one == next)
+            .map(|it| it.0)
     }
 
     /// The entries that only this has, and those that only `other` has.

@@ -6,7 +6,7 @@ use handseal_core::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    SignedRegistry, Statement, Statements, entries::Entries, registry::Seal, sha256,
+    SignedRegistry, Statement, Statements, entries::Entries, registry::Seal,
     statements::Retirements,
 };
 
@@ -22,33 +22,56 @@ pub struct PackedKeys {
 }
 
 impl PackedKeys {
-    /// Also returns the bulk.
-    pub fn new(registry: Option<&SignedRegistry>, statements: &Statements) -> (Self, Vec<u8>) {
-        let entries = registry.map_or("", |it| it.entries.json());
-        let packed = Self {
-            registry: registry.map(|it| (it.seal.clone(), entries.len())),
+    /// Describes these.
+    pub fn new(registry: Option<&SignedRegistry>, statements: &Statements) -> Self {
+        Self {
+            registry: registry.map(|it| (it.seal.clone(), it.entries.json().len())),
             statements: statements.others.clone(),
-            retirements: sha256(&statements.retirements.bytes),
-        };
-        (packed, [entries.as_bytes(), &statements.retirements.bytes].concat())
+            retirements: statements.retirements.hash(),
+        }
     }
 
-    /// `None` unless `bulk` is the one that it describes.
-    pub fn unpack(self, mut bulk: Vec<u8>) -> Option<(Option<SignedRegistry>, Statements)> {
-        let length = self.registry.as_ref().map_or(0, |(_, length)| *length);
-        if sha256(bulk.get(length..)?) != self.retirements {
-            return None;
-        }
-        // New memory is slow, so the larger part stays where it is.
-        let (entries, retirements) = if length < bulk.len() / 2 {
-            (Vec::from_iter(bulk.drain(..length)), bulk)
-        } else {
-            let retirements = bulk.split_off(length);
-            (bulk, retirements)
-        };
-        let entries = Entries::from_json(String::from_utf8(entries).ok()?);
-        let registry = self.registry.map(|(seal, _)| SignedRegistry::check(entries, seal));
-        let retirements = Retirements::from_bytes(retirements).into();
-        Some((registry.transpose().ok()?, Statements { others: self.statements, retirements }))
+    /// The bulk of these.
+    pub fn bulk(registry: Option<&SignedRegistry>, statements: &Statements) -> Vec<u8> {
+        let entries = registry.map_or("", |it| it.entries.json());
+        [entries.as_bytes(), &statements.retirements.bytes].concat()
     }
+
+    /// The keys that it describes. `bulk` is asked only for what is not `known` already, and has to
+    /// fit the description.
+    pub fn unpack(
+        self,
+        known: (Option<&SignedRegistry>, &Statements),
+        bulk: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> Option<(Option<SignedRegistry>, Statements)> {
+        let same = |(seal, _): &(Seal, _)| {
+            known
+                .0
+                .filter(|it| it.seal == *seal)
+                .map(|it| it.with_tree_signature(seal.tree_signature))
+        };
+        let registry = self.registry.as_ref().map_or(Some(None), |it| same(it).map(Some));
+        let retirements =
+            Some(known.1.retirements.clone()).filter(|it| it.hash() == self.retirements);
+        let (entries, packed) = match (&registry, &retirements) {
+            (Some(_), Some(_)) => Default::default(),
+            _ => split(bulk()?, self.registry.as_ref().map_or(0, |(_, length)| *length))?,
+        };
+        let registry = registry.or_else(|| {
+            let entries = Entries::from_json(String::from_utf8(entries).ok()?);
+            SignedRegistry::check(entries, self.registry?.0).ok().map(Some)
+        })?;
+        let retirements = retirements.unwrap_or_else(|| Retirements::from_bytes(packed).into());
+        (retirements.hash() == self.retirements)
+            .then_some((registry, Statements { others: self.statements, retirements }))
+    }
+}
+
+/// New memory is slow, so the larger part stays where it is.
+fn split(mut bytes: Vec<u8>, at: usize) -> Option<(Vec<u8>, Vec<u8>)> {
+    if at < bytes.len().checked_sub(at)? {
+        return Some((Vec::from_iter(bytes.drain(..at)), bytes));
+    }
+    let rest = bytes.split_off(at);
+    Some((bytes, rest))
 }

@@ -184,6 +184,11 @@ impl SignedRegistry {
         Ok(Self { entries: entries.into(), seal, signed_at })
     }
 
+    /// The same version with this signature of its tree, which a copy may have or lack.
+    pub(crate) fn with_tree_signature(&self, tree_signature: Option<Signature>) -> Self {
+        Self { seal: Seal { tree_signature, ..self.seal.clone() }, ..self.clone() }
+    }
+
     /// Trusts the registry if one of `owners` signed it.
     pub fn trust(self, owners: &Owners) -> Result<Registry, RegistryFault> {
         let pinned = owners.is_pinned(self.signer());

@@ -15,7 +15,7 @@ use std::{
 use handseal_core::{Digest, Timestamp};
 
 use crate::{
-    PublicKey, RegistryFault, Signature, Statement,
+    PublicKey, RegistryFault, Signature, Statement, sha256,
     statement::{Retirement, Unchecked},
 };
 
@@ -74,7 +74,9 @@ impl Statements {
     /// The retirements by the owners that are `wanted`, in order, less those that `other` has.
     pub fn retirements(&self, wanted: impl Fn(PublicKey) -> bool, other: &Self) -> Vec<&Statement> {
         // A home's file and its log most often have the same, in the same order.
-        if other.retirements.bytes.starts_with(&self.retirements.bytes) {
+        if Arc::ptr_eq(&self.retirements, &other.retirements)
+            || other.retirements.bytes.starts_with(&self.retirements.bytes)
+        {
             return Vec::new();
         }
         let mut seen = other.retirements.set();
@@ -110,6 +112,7 @@ const FIXED_BYTES: usize = 137;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Retirements {
     pub(crate) bytes: Vec<u8>,
+    hash: OnceLock<Digest>,
     index: OnceLock<Index>,
 }
 
@@ -124,7 +127,11 @@ type Checked = OnceLock<Option<Arc<Statement>>>;
 
 impl Retirements {
     pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { bytes, index: OnceLock::new() }
+        Self { bytes, ..Self::default() }
+    }
+
+    pub(crate) fn hash(&self) -> Digest {
+        *self.hash.get_or_init(|| sha256(&self.bytes))
     }
 
     /// Each as it is packed, and what it claims.
@@ -145,6 +152,7 @@ impl Retirements {
         if let (Some(index), Some((_, (_, key, ..)))) = (self.index.get_mut(), unpack(packed)) {
             index.push(key, self.bytes.len(), checked);
             self.bytes.extend(packed);
+            self.hash.take();
         }
     }
 

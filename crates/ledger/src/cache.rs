@@ -1,8 +1,6 @@
-//! Files that save a process from reading the whole log when it starts.
+//! Small files that save a process from reading the whole log when it starts.
 //!
-//! A cache is authenticated, so that whoever can edit it can only make a start slower. It is a line
-//! of JSON under a MAC. Bytes that are too many for JSON come before that and a line feed, and the
-//! JSON has to vouch for them.
+//! A cache is authenticated, so that whoever can edit it can only make a start slower.
 
 use handseal_audit::ChainKey;
 use handseal_store::{Log, Store};
@@ -24,54 +22,36 @@ struct Cache<T> {
 /// The state saved under `name`, if it is sound and belongs to `log`.
 pub(crate) fn load<T: DeserializeOwned>(
     store: &dyn Store,
-    name: Name,
+    Name(name, v): Name,
     key: &ChainKey,
     log: &dyn Log,
 ) -> Result<Option<(Position, T)>, Error> {
-    match load_with_bulk(store, name, key) {
-        Some((position, state, _)) if position.is_in(log)? => Ok(Some((position, state))),
+    let authentic = store.load_cache(name).filter(|bytes| key.derive(name).wrote(bytes));
+    match authentic.and_then(|bytes| serde_json::from_slice::<Cache<T>>(&bytes).ok()) {
+        Some(cache) if cache.v == v && cache.position.is_in(log)? => {
+            Ok(Some((cache.position, cache.state)))
+        }
         _ => Ok(None),
     }
 }
 
-/// The same whatever log it is of, with the bytes before it.
-pub(crate) fn load_with_bulk<T: DeserializeOwned>(
-    store: &dyn Store,
-    Name(path, version): Name,
-    key: &ChainKey,
-) -> Option<(Position, T, Vec<u8>)> {
-    let mut bytes = store.load_cache(path)?;
-    let bulk = memchr::memrchr(b'\n', &bytes);
-    let json =
-        Some(&bytes[bulk.map_or(0, |end| end + 1)..]).filter(|it| key.derive(path).wrote(it))?;
-    let cache = serde_json::from_slice::<Cache<T>>(json).ok().filter(|it| it.v == version)?;
-    bytes.truncate(bulk.unwrap_or(0));
-    Some((cache.position, cache.state, bytes))
-}
-
 pub(crate) fn save(
     store: &dyn Store,
-    name: Name,
+    Name(name, v): Name,
     key: &ChainKey,
     position: Position,
     state: &impl Serialize,
 ) {
-    save_with_bulk(store, name, key, (position, state, Vec::new()));
+    let mut bytes =
+        serde_json::to_vec(&Cache { v, position, state }).expect("a cache has string keys only");
+    bytes.pop();
+    key.derive(name).seal(&mut bytes);
+    save_bytes(store, name, &bytes);
 }
 
-pub(crate) fn save_with_bulk(
-    store: &dyn Store,
-    Name(path, v): Name,
-    key: &ChainKey,
-    (position, state, mut bytes): (Position, &impl Serialize, Vec<u8>),
-) {
-    let mut json =
-        serde_json::to_vec(&Cache { v, position, state }).expect("a cache has string keys only");
-    json.pop();
-    key.derive(path).seal(&mut json);
-    bytes.extend((!bytes.is_empty()).then_some(b'\n'));
-    bytes.extend(json);
-    if let Err(error) = store.save_cache(path, &bytes) {
+/// Saves bytes whose reader has its own way to authenticate them.
+pub(crate) fn save_bytes(store: &dyn Store, name: &str, bytes: &[u8]) {
+    if let Err(error) = store.save_cache(name, bytes) {
         tracing::debug!("a cache was not saved: {error}");
     }
 }

@@ -108,7 +108,7 @@ impl Ledger {
                 Some(state) if state.summary.position.is_in(&*log)? => {
                     state.summary.caught_up(&*log, &key)
                 }
-                _ => LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key),
+                _ => LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key),
             }?;
             known.check(self.store_name(), &*log, &summary).map(|_| summary)
         });
@@ -164,14 +164,14 @@ impl Ledger {
     pub fn check_watermark(&self) -> Result<(), Error> {
         // Before the snapshot, or another process could take it past that.
         let (known, (log, key)) = (self.homes_watermark(), self.snapshot()?);
-        let summary = LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?;
+        let summary = LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key)?;
         known.check(self.store_name(), &*log, &summary).map(drop)
     }
 
     /// The time in the last record, and the time up to which a recovery bars messages.
     pub fn dates(&self) -> Result<(Timestamp, Timestamp), Error> {
         let (log, key) = self.snapshot()?;
-        let summary = LogSummary::load(&*self.store, &key, &*log)?.caught_up(&*log, &key)?;
+        let summary = LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key)?;
         Ok((summary.last, summary.recovery.highest_floor()))
     }
 
@@ -243,7 +243,7 @@ impl Ledger {
             self.source.may_begin_shared_log()?;
         }
         let key = self.source.chain_key(is_new)?;
-        let summary = LogSummary::load(&*self.store, &key, log)?;
+        let summary = LogSummary::load(self, &key, log)?;
         Ok(WriterState::new(key, self.source.log_key(log.checkpoint().is_some())?, summary))
     }
 }

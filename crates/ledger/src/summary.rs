@@ -15,20 +15,20 @@ use handseal_audit::{
     },
 };
 use handseal_core::{Digest, Timestamp};
+use handseal_identity::PackedKeys;
 use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, cache,
+    Error, Ledger, cache,
     partners::logged::{PartnerLog, Place},
     position::Position,
     witnesses::logged::WitnessLog,
 };
 
-/// All but the keys, which can be many and seldom change.
 const HEAD: cache::Name = cache::Name("cache/head.json", 2);
-/// All of it, as of about the last change of keys.
-const KEYS: cache::Name = cache::Name("cache/keys", 1);
+/// The bulk of the keys, which seldom changes. The head has its hashes.
+const KEYS: &str = "cache/keys-1";
 
 /// What a writer has to know of the log before it adds to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,8 +40,6 @@ pub(crate) struct LogSummary {
     pub(crate) first_leaf: Option<Digest>,
     #[serde(skip)]
     pub(crate) keys: Arc<KeyLog>,
-    /// The hash of the last record about keys, which stands for all before it too.
-    last_key_record: Option<Digest>,
     #[serde(default, skip_serializing_if = "PartnerLog::is_empty")]
     pub(crate) partners: Arc<PartnerLog>,
     /// The latest time in any record.
@@ -65,30 +63,25 @@ pub(crate) struct LogSummary {
 }
 
 impl LogSummary {
-    pub(crate) fn load(store: &dyn Store, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
-        // In this order, keys that do not go with the head are the newer.
-        let head = cache::load::<Self>(store, HEAD, key, log)?;
-        let whole = cache::load_with_bulk::<(Self, PackedKeyLog)>(store, KEYS, key).and_then(
-            |(position, (summary, keys), bulk)| {
-                Some(Self { position, keys: KeyLog::unpack(keys, bulk)?.into(), ..summary })
-            },
-        );
-        let whole = whole.unwrap_or_default();
-        Ok(match head {
-            Some((position, head)) if head.last_key_record == whole.last_key_record => {
-                Self { position, keys: whole.keys, ..head }
-            }
-            _ if whole.position.is_in(log)? => whole,
-            _ => Self::default(),
-        })
+    pub(crate) fn load(ledger: &Ledger, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
+        let cached = cache::load::<(Self, PackedKeyLog)>(&*ledger.store, HEAD, key, log)?;
+        let Some((position, (summary, keys))) = cached else { return Ok(Self::default()) };
+        // Most often the log has the very keys that are configured.
+        let configured = ledger.source.configured_keys();
+        let known = (configured.registry.as_deref().ok().map(|it| &**it), &configured.statements);
+        let keys = KeyLog::unpack(keys, known, || ledger.store.load_cache(KEYS));
+        Ok(keys.map(|keys| Self { position, keys: keys.into(), ..summary }).unwrap_or_default())
     }
 
     pub(crate) fn save(&self, store: &dyn Store, key: &ChainKey, with_keys: bool) {
         if with_keys {
-            let (keys, bulk) = self.keys.pack();
-            cache::save_with_bulk(store, KEYS, key, (self.position, &(self, keys), bulk));
+            cache::save_bytes(
+                store,
+                KEYS,
+                &PackedKeys::bulk(self.keys.registry(), self.keys.statements()),
+            );
         }
-        cache::save(store, HEAD, key, self.position, self);
+        cache::save(store, HEAD, key, self.position, &(self, self.keys.pack()));
     }
 
     /// Whether a checkpoint covers all of it, which shows that it is on the disk.
@@ -121,7 +114,7 @@ impl LogSummary {
         next.position = next.position.follow_until(log, key, u64::MAX, |line, record, at| {
             if let Some(record) = record {
                 next.push(at.head.hash, record.time);
-                next.take(record, at);
+                next.take(record, at.cursor);
             } else if let Some(gap) = Gap::parse(&line.bytes) {
                 next.tree.push_gap(&gap);
             }
@@ -140,19 +133,14 @@ impl LogSummary {
         self.rules = [rules].into_iter().chain(others).take(KNOWN_RULES).cloned().collect();
     }
 
-    /// Counts the record with this hash, which is about keys.
-    pub(crate) fn count_key_record(&mut self, leaf: Digest) {
-        (self.key_records, self.last_key_record) = (self.key_records + 1, Some(leaf));
-    }
-
-    fn take(&mut self, record: &Record<'_>, at: Position) {
+    fn take(&mut self, record: &Record<'_>, cursor: u64) {
         if KeyEvent::is_action(&record.action) {
             KeyLog::follow(&mut self.keys, record);
-            self.count_key_record(at.head.hash);
+            self.key_records += 1;
         } else if let Some(Ok(recovery)) = Recovery::read(record) {
             self.recovery = recovery.into();
         } else if let Some((org, part)) = Part::read(record) {
-            Arc::make_mut(&mut self.partners).note(org, part, Place(at.cursor, 0), None);
+            Arc::make_mut(&mut self.partners).note(org, part, Place(cursor, 0), None);
         } else if let Some(prune) = Prune::read(record) {
             self.pruned = self.pruned.and(prune);
         } else if record.action == action::STORE

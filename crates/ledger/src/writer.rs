@@ -419,7 +419,7 @@ impl<'a> Writer<'a> {
     fn append_key_events(&mut self, events: Vec<KeyEvent>) -> Result<(), Error> {
         for event in events {
             self.append(&event.event())?;
-            self.staged.count_key_record(self.head.hash);
+            self.staged.key_records += 1;
             Arc::make_mut(&mut self.staged.keys).apply(event)?;
         }
         Ok(())
@@ -487,7 +487,9 @@ impl<'a> Writer<'a> {
             (self.staged.keys.weight() as u64, (self.head.records, self.staged.key_records));
         let cost =
             now.0.saturating_sub(state.cached.0) + now.1.saturating_sub(state.cached.1) * weight;
-        if !self.changed.is_empty() || cost >= CACHE_INTERVAL {
+        if !self.changed.is_empty()
+            || cost >= CACHE_INTERVAL.max(self.staged.keys.statements().others().len() as u64)
+        {
             self.staged.save(&*self.ledger.store, &state.key, now.1 != state.cached.1);
             state.cached = now;
         }

@@ -75,6 +75,7 @@ fn spellings(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Whether two bytes of UTF-8 could start an underscore that a `u` follows.
+#[inline]
 fn may_be_first_underscore(lead: u8, next: u8) -> bool {
     let pair = |a: u8, b: u8| (lead == a) & (next == b);
     let ascii = (lead == b'_') & (((next | 0x20) == b'u') | !next.is_ascii());

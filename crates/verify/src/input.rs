@@ -47,11 +47,17 @@ impl Verifier<'_> {
             [File(first), File(second)] => self
                 .verify_proofs([&text(first), &text(second)])
                 .map_err(|(at, cause)| InputError::Unreadable(at, cause)),
-            _ => self.verify_folders(inputs),
+            _ => self.verify_folders(inputs, None),
         }
     }
 
-    fn verify_folders(self, inputs: &[Input<'_>]) -> Result<Report, InputError> {
+    /// Verifies these folders, and any log of the verifier's `own`, as one log.
+    #[doc(hidden)]
+    pub fn verify_folders(
+        self,
+        inputs: &[Input<'_>],
+        own: Option<&dyn Log>,
+    ) -> Result<Report, InputError> {
         let (mut logs, mut notes) = (Vec::new(), Vec::new());
         for (at, input) in inputs.iter().enumerate() {
             let unreadable = |cause| Err(InputError::Unreadable(at, cause));
@@ -69,7 +75,8 @@ impl Verifier<'_> {
             let note = |name| format!("{name} is no part of the log, and was not read.");
             notes.extend(unread.iter().map(note));
         }
-        let mut report = self.verify_parts(&logs)?;
+        let mut report =
+            self.verify_parts(&Vec::from_iter(own.into_iter().chain(logs.iter().copied())))?;
         let spoilt = |(at, log): (usize, &&dyn Log)| Some((at, Unreadable::export(*log, &report)?));
         if let Some((at, cause)) = logs.iter().enumerate().find_map(spoilt) {
             return Err(InputError::Unreadable(at, cause));

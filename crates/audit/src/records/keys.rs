@@ -149,17 +149,20 @@ impl KeyLog {
         self.registry().map_or(0, SignedRegistry::size) + self.statements.weight()
     }
 
-    /// What a cache holds of it: a small part, and the bulk.
+    /// The small part of what a cache holds of it.
     #[doc(hidden)]
-    pub fn pack(&self) -> (PackedKeyLog, Vec<u8>) {
-        let (keys, bulk) = PackedKeys::new(self.registry(), &self.statements);
-        ((keys, self.owners.clone()), bulk)
+    pub fn pack(&self) -> PackedKeyLog {
+        (PackedKeys::new(self.registry(), &self.statements), self.owners.clone())
     }
 
-    /// `None` unless the two belong together.
+    /// Takes what [`pack`](Self::pack) gave, as [`PackedKeys::unpack`] does.
     #[doc(hidden)]
-    pub fn unpack((keys, owners): PackedKeyLog, bulk: Vec<u8>) -> Option<Self> {
-        let (registry, statements) = keys.unpack(bulk)?;
+    pub fn unpack(
+        (keys, owners): PackedKeyLog,
+        known: (Option<&SignedRegistry>, &Statements),
+        bulk: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        let (registry, statements) = keys.unpack(known, bulk)?;
         Some(Self { history: History::at(registry), statements, owners })
     }
 }

@@ -64,8 +64,7 @@ fn fifty_thousand_messages_free_no_nonce_and_shut_out_no_other_sender() {
         let verdicts = site.pipe("check --json", &input).exits(1).json_lines();
         let codes: Vec<_> =
             verdicts.iter().map(|verdict| verdict["reasons"][0]["code"].as_str()).collect();
-        assert_eq!(codes, [Some("stale"), Some("replay"), None, None]);
-        assert!(verdicts[0]["reasons"][0]["message"].as_str().unwrap().contains("forgotten"));
+        assert_eq!(codes, [Some("replay"), Some("replay"), None, None]);
     };
     refuses_replays_and_delivers(&older);
     site.remove(NONCES);

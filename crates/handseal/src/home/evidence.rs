@@ -4,10 +4,10 @@ use std::path::Path;
 
 use handseal_handoff::HandoffId;
 use handseal_ledger::{Evidence, KeySource};
-use handseal_store::{FileStore, Store};
 
 use crate::{
-    Checkpoint, Error, Finding, Home, LedgerError, Pruned, Report, Timestamp, Unreadable, Verifier,
+    Checkpoint, Error, Finding, Home, LedgerError, Pruned, Report, Timestamp, Verifier,
+    verify::with_opened,
 };
 
 impl Home {
@@ -32,20 +32,9 @@ impl Home {
         if !store.exists()? {
             return Err(Error::NoLog(store.name().unwrap_or_default()));
         }
-        let stores =
-            Vec::from_iter(archives.iter().map(|folder| FileStore::exported(folder.as_ref())));
-        let mut parts = vec![store.snapshot()?];
-        for (folder, archive) in archives.iter().zip(&stores) {
-            let part = archive.snapshot()?;
-            if part.read(0).next().is_none() {
-                return Err(Error::Unreadable {
-                    path: folder.as_ref().into(),
-                    cause: Unreadable::NotEvidence,
-                });
-            }
-            parts.push(part);
-        }
-        let mut report = verifier.verify_parts(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
+        let own = store.snapshot()?;
+        let mut report =
+            with_opened(archives, |inputs| verifier.verify_folders(inputs, Some(&*own)))?;
         match report.integrity.valid.then(|| self.checker.ledger().check_watermark()) {
             Some(Err(cut @ (LedgerError::LogCut(_) | LedgerError::OlderCopy(..)))) => {
                 report.integrity.valid = false;

@@ -47,7 +47,7 @@ pub(super) fn read(layout: &Layout, known: Option<&Statements>) -> Keys {
         && stamps.iter().all(Option::is_some)
         && !handseal_fs::is_read_only(&layout.home.join("identity"))
     {
-        save(layout, stamps, PackedKeys::new(Some(registry), statements));
+        save(layout, stamps, registry, statements);
     }
     (registry, statements)
 }
@@ -60,10 +60,17 @@ fn load(layout: &Layout) -> Option<Cached> {
     let end = bytes.iter().rposition(|byte| *byte == b'\n')?;
     let cache = serde_json::from_slice::<Cache>(&bytes[end..]).ok().filter(|it| it.v == VERSION)?;
     bytes.truncate(end);
-    Some((cache.files, cache.keys.unpack(bytes)?))
+    Some((cache.files, cache.keys.unpack((None, &Statements::default()), || Some(bytes))?))
 }
 
-fn save(layout: &Layout, files: [Option<String>; 2], (keys, mut bytes): (PackedKeys, Vec<u8>)) {
+fn save(
+    layout: &Layout,
+    files: [Option<String>; 2],
+    registry: &SignedRegistry,
+    statements: &Statements,
+) {
+    let keys = PackedKeys::new(Some(registry), statements);
+    let mut bytes = PackedKeys::bulk(Some(registry), statements);
     bytes.push(b'\n');
     serde_json::to_writer(&mut bytes, &Cache { v: VERSION, files, keys })
         .expect("a cache has string keys only");

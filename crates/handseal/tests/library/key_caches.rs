@@ -9,8 +9,9 @@ use serde_json::Value;
 use crate::support::*;
 
 const OF_FILES: &str = "identity/keys.cache";
-const OF_LOG: &str = "cache/keys";
-const TREE: &str = "cache/registry-tree";
+const OF_LOG: &str = "cache/keys-1";
+const TREE: &str = "cache/registry-tree-1";
+const HEAD: &str = "cache/head.json";
 
 /// A home with 300 more agents and as many retirements. The last is of `qa`'s key `old`.
 fn site() -> Site {
@@ -41,23 +42,23 @@ fn fault(home: &Home) -> RegistryFault {
     home.checker().unwrap().keys_in_force().registry.clone().unwrap_err()
 }
 
-/// Changes a cache's retirements and its JSON, as the holder of the chain key could.
-fn forge(site: &Site, file: &str, edit: impl Fn(&mut Vec<u8>, &mut String)) {
-    let mut bytes = fs::read(site.path(file)).unwrap();
-    let end = bytes.iter().rposition(|byte| *byte == b'\n').unwrap();
-    let mut json = String::from_utf8(bytes.split_off(end + 1)).unwrap();
-    let cache: Value = json.parse().unwrap();
-    let keys = if file == OF_LOG { &cache["state"][1][0] } else { &cache["keys"] };
-    let mut retirements = bytes.split_off(keys["registry"][1].as_u64().unwrap() as usize);
-    retirements.pop();
-    edit(&mut retirements, &mut json);
-    let hash = sha256(&retirements).to_string();
-    let mut json = json.replace(keys["retirements"].as_str().unwrap(), &hash).into_bytes();
-    if file == OF_LOG {
-        json.truncate(json.len() - r#","mac":""}"#.len() - 64);
-        ChainKey::new(&seed("chain")).derive(file).seal(&mut json);
-    }
-    site.write(file, [&bytes[..], &retirements, b"\n", &json].concat());
+/// Puts one key in the place of another in both caches, as the holder of the chain key could.
+fn forge(site: &Site, retired: PublicKey, forged: PublicKey) {
+    let (mut bulk, head) = (fs::read(site.path(OF_LOG)).unwrap(), site.read(HEAD));
+    let json = fs::read(site.path(OF_FILES)).unwrap().split_off(bulk.len());
+    let json = String::from_utf8(json).unwrap();
+    let start = json.parse::<Value>().unwrap()["keys"]["registry"][1].as_u64().unwrap() as usize;
+    let before = sha256(&bulk[start..]).to_string();
+    let at = bulk.windows(32).position(|bytes| bytes == retired.0).unwrap();
+    bulk[at..][..32].copy_from_slice(&forged.0);
+    let [json, head] =
+        [json, head].map(|it| it.replace(&before, &sha256(&bulk[start..]).to_string()));
+    let key = ChainKey::new(&seed("chain")).derive(HEAD);
+    let mut head = head.as_bytes()[..head.rfind(r#","mac":"#).unwrap()].to_vec();
+    key.seal(&mut head);
+    site.write(HEAD, head);
+    site.write(OF_FILES, [&bulk, json.as_bytes()].concat());
+    site.write(OF_LOG, bulk);
 }
 
 #[test]
@@ -74,12 +75,7 @@ fn a_cached_retirement_lets_its_key_count_until_its_time_and_keeps_it_spent() {
 #[test]
 fn a_retirement_forged_in_the_caches_counts_for_nothing_and_is_passed_on_to_nobody() {
     let (site, [old, thief]) = (site(), ["old", "thief"].map(|name| key(name).public()));
-    for file in [OF_FILES, OF_LOG] {
-        forge(&site, file, |retirements, _| {
-            let at = retirements.windows(32).position(|bytes| bytes == old.0).unwrap();
-            retirements[at..][..32].copy_from_slice(&thief.0);
-        });
-    }
+    forge(&site, old, thief);
     let home = site.restart();
     assert_rejected(&home.check(site.signed_with("qa", "thief")), "unknown-sender");
     // So the caches were read.
@@ -138,8 +134,9 @@ fn a_cache_that_is_torn_lost_or_old_changes_no_answer() {
     let home = site.restart();
     finish(&home, "job");
     home.prove(&"job".parse().unwrap()).unwrap();
-    let files = [OF_FILES, OF_LOG, "cache/head.json", TREE];
+    let files = [OF_FILES, OF_LOG, HEAD, TREE];
     let older = files.map(|file| fs::read(site.path(file)).unwrap());
+    let statements = site.read(STATEMENTS);
     home.revoke_key(&id("qa"), None, None).unwrap();
     home.rotate_key(&id("ops"), None).unwrap();
     finish(&home, "later");
@@ -147,6 +144,8 @@ fn a_cache_that_is_torn_lost_or_old_changes_no_answer() {
     for (file, older) in files.into_iter().zip(older) {
         for damage in 0..3 {
             cache(&site);
+            // Then the log's keys are not those of the files, and need their own cache.
+            site.write(STATEMENTS, &statements);
             let mut bytes = fs::read(site.path(file)).unwrap();
             let middle = bytes.len() * 2 / 3;
             bytes[middle] ^= 1;

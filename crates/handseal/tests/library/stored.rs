@@ -73,7 +73,7 @@ fn a_gateways_state_of_version_1_carries_on() {
 fn stored_caches_spare_reading_the_log() {
     let site = Site::stored("used");
     site.write(INDEX, stored_index());
-    for file in ["cache/head.json", "cache/keys", "identity/keys.cache"] {
+    for file in ["cache/head.json", "cache/keys-1", "identity/keys.cache"] {
         site.write(file, fs::read(fixture("6/keys").join(file)).unwrap());
     }
     // Large enough for its cache to be read.
@@ -231,4 +231,15 @@ fn a_stored_nonce_file_with_blocks_tells_a_forgotten_message_from_a_new_one() {
     assert!(!site.read(NONCES).contains(&spent.envelope().unwrap().claims().nonce.to_string()));
     assert_rejected(&site.restart().check(spent), "replay");
     assert_delivered(&site.restart().check(new));
+}
+
+#[test]
+fn gen_fixtures() {
+    let site = Site::stored("used");
+    site.write(STATEMENTS, site.read(STATEMENTS) + &" ".repeat(16 << 10));
+    std::thread::sleep(std::time::Duration::from_millis(60));
+    site.restart().checkpoint().unwrap();
+    for file in ["cache/head.json", "cache/keys-1", "identity/keys.cache"] {
+        fs::write(fixture("6/keys").join(file), fs::read(site.path(file)).unwrap()).unwrap();
+    }
 }

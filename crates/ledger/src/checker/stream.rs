@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Read},
+    panic::{self, AssertUnwindSafe},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::StreamError;
 
-/// Batches that may wait for the disk while more are inspected. They then share one sync.
+/// Batches that may be under inspection, or wait for the disk. They then share one sync.
 const BACKLOG: usize = 4;
 
 /// The most requests in one commit, and so the most that a failed write can leave on record but not
@@ -29,6 +30,10 @@ const MAX_COMMIT: usize = 512;
 const PAUSE: Duration = Duration::from_secs(1);
 
 type Inspected = Result<Inspection, Reason>;
+
+/// A batch that may still be under inspection. Since the reader does not wait for it, no core is
+/// idle between two batches.
+type Promised = mpsc::Receiver<Vec<Inspected>>;
 
 impl Checker {
     /// Checks a stream of requests, one on a line or pretty-printed, on all cores.
@@ -53,7 +58,7 @@ impl Checker {
         input: impl Read,
         output: &mut impl VerdictOutput,
     ) -> Result<(), StreamError> {
-        let (inspected, backlog) = mpsc::sync_channel::<Vec<Inspected>>(BACKLOG);
+        let (inspected, backlog) = mpsc::sync_channel::<Promised>(BACKLOG);
         thread::scope(|scope| {
             let committer = scope.spawn(move || {
                 let mut pending = Pending::default();
@@ -72,32 +77,35 @@ impl Checker {
                 &inspected,
             );
             drop(inspected);
-            let answered =
-                committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let answered = committer.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
             answered.map_err(StreamError::Output).and(read)
         })
     }
 
     fn answer_all(
         &self,
-        backlog: &mpsc::Receiver<Vec<Inspected>>,
+        backlog: &mpsc::Receiver<Promised>,
         output: &mut impl VerdictOutput,
         pending: &mut Pending,
     ) -> io::Result<()> {
-        let mut waiting = Vec::new();
+        let (mut waiting, mut unfinished) = (Vec::new(), None);
         loop {
             if waiting.is_empty() {
-                let next = match backlog.recv_timeout(PAUSE) {
+                let next = match unfinished.take().map_or_else(|| backlog.recv_timeout(PAUSE), Ok) {
                     Err(RecvTimeoutError::Timeout) => self.pause(backlog, output)?,
                     next => next.ok(),
                 };
                 let Some(batch) = next else { return output.finish() };
-                waiting = batch;
+                waiting = batch.recv().map_err(io::Error::other)?;
             }
             while waiting.len() < MAX_COMMIT
-                && let Ok(batch) = backlog.try_recv()
+                && let Some(batch) = unfinished.take().or_else(|| backlog.try_recv().ok())
             {
-                waiting.extend(batch);
+                let Ok(inspected) = batch.try_recv() else {
+                    unfinished = Some(batch);
+                    break;
+                };
+                waiting.extend(inspected);
             }
             output.check_reader()?;
             let (verdicts, positions) =
@@ -109,9 +117,9 @@ impl Checker {
     /// Brings the log up to date, and waits for the next batch with an eye on the reader.
     fn pause(
         &self,
-        backlog: &mpsc::Receiver<Vec<Inspected>>,
+        backlog: &mpsc::Receiver<Promised>,
         output: &mut impl VerdictOutput,
-    ) -> io::Result<Option<Vec<Inspected>>> {
+    ) -> io::Result<Option<Promised>> {
         self.flush();
         while output.pending() > 0 {
             // A reader that has left with all its verdicts has done nothing wrong.
@@ -132,22 +140,31 @@ impl Checker {
         &self,
         caller: Caller,
         mut values: JsonValues<impl Read>,
-        inspected: &mpsc::SyncSender<Vec<Inspected>>,
+        inspected: &mpsc::SyncSender<Promised>,
     ) -> Result<(), StreamError> {
         while values.wait().map_err(StreamError::Input)? {
             let limit = self.settings().max_request_bytes();
             let batch = values.batch(limit)?;
             // Taken after the wait, so that these are the settings of now.
-            let inspector = self.inspector(caller);
-            let inspect = |value: &Value| match value {
+            let (inspector, (done, promised)) = (self.inspector(caller), mpsc::sync_channel(1));
+            let inspect = move |value: &Value| match value {
                 Value::Json(json) => inspector.read(json.get()),
                 Value::TooLarge => Err(Reason::RequestTooLarge(limit)),
             };
-            let batch = match &batch[..] {
-                [only] => vec![inspect(only)],
-                many => many.par_iter().map(inspect).collect(),
-            };
-            if inspected.send(batch).is_err() {
+            match &batch[..] {
+                [only] => _ = done.send(vec![inspect(only)]),
+                _ => {
+                    let work = move || _ = done.send(batch.par_iter().map(inspect).collect());
+                    // A caller that is itself on the pool could be all of it.
+                    if rayon::current_thread_index().is_some() {
+                        work();
+                    } else {
+                        // A panic there would end the host's process. This way it ends the stream.
+                        rayon::spawn_fifo(|| _ = panic::catch_unwind(AssertUnwindSafe(work)));
+                    }
+                }
+            }
+            if inspected.send(promised).is_err() {
                 break;
             }
         }

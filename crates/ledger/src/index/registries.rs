@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use handseal_audit::{LogLine, Record, leaf_hash};
 use handseal_core::Digest;
-use handseal_identity::{Excerpts, History, RegistryChange, SignedRegistry, sha256};
+use handseal_identity::{Excerpts, History, RegistryChange, SignedRegistry};
 use handseal_store::Store;
 
 use super::{
@@ -17,7 +17,7 @@ use crate::{Error, cache};
 const MAX_KEPT: usize = 4;
 
 /// The tree of the last large registry that a proof needed.
-const TREE: cache::Name = cache::Name("cache/registry-tree", 1);
+const TREE: &str = "cache/registry-tree-1";
 /// The tree of a smaller one is hashed in a tenth of a millisecond.
 const MIN_CACHED_ENTRIES: usize = 200;
 
@@ -59,13 +59,14 @@ impl Lookup<'_> {
         if registry.size() < MIN_CACHED_ENTRIES {
             return Excerpts::new(registry, None);
         }
-        let cached = cache::load_with_bulk::<(Digest, Digest)>(store, TREE, self.key)
-            .filter(|(_, (of, hash), tree)| *of == name && sha256(tree) == *hash);
+        // Under this key, the tree of another version is taken for a damaged one.
+        let key = self.key.derive(&format!("{TREE} {name}"));
+        let cached = store.load_cache(TREE).and_then(|bytes| key.unseal(bytes));
         let is_cached = cached.is_some();
-        let excerpts = Excerpts::new(registry, cached.map(|(.., tree)| tree));
-        if let Some(tree) = excerpts.tree().filter(|_| !is_cached) {
-            let saved = (self.index.position, &(name, sha256(tree)), tree.to_vec());
-            cache::save_with_bulk(store, TREE, self.key, saved);
+        let excerpts = Excerpts::new(registry, cached);
+        if let Some(mut tree) = excerpts.tree().filter(|_| !is_cached).map(<[u8]>::to_vec) {
+            key.seal(&mut tree);
+            cache::save_bytes(store, TREE, &tree);
         }
         excerpts
     }

@@ -16,7 +16,7 @@ use handseal_server::WebSocket;
 use crate::{
     gateway::Gateway,
     logs::{self, Contents},
-    measure::{Comparison, Figure, Latency},
+    measure::{Comparison, Latency},
     site::{PROSE, Site},
     table::Row,
 };
@@ -24,21 +24,12 @@ use crate::{
 const SENDS: usize = 7_000;
 const REPLY_BYTES: usize = 10 << 10;
 const RECORDS: usize = 200_000;
-const ROUNDS: usize = 3;
 
 pub(super) fn run() -> Result<Vec<Row>> {
-    let row = |work, with_index| {
-        let rounds = (0..ROUNDS).map(|_| round(with_index)).collect::<Result<Vec<_>>>()?;
-        let ratio = |it: &Comparison<Latency>| it.subject.ratio(it.baseline);
-        let best = rounds.iter().min_by(|one, other| ratio(one).total_cmp(&ratio(other)));
-        Ok(Row::new(work, "the median", best.context("there was no round")?))
-    };
-    [
-        row("The slowest of 7,000 sends with 10 KB replies", false),
-        row("The same while others catch up their index", true),
-    ]
-    .into_iter()
-    .collect()
+    Ok(vec![
+        Row::new("The slowest of 7,000 sends with 10 KB replies", "the median", &round(false)?),
+        Row::new("The same while others catch up their index", "the median", &round(true)?),
+    ])
 }
 
 /// With `with_index`, a new process builds the index of a long log, and one that has been idle
@@ -81,6 +72,11 @@ fn round(with_index: bool) -> Result<Comparison<Latency>> {
         others.into_iter().try_for_each(|it| it.join().ok().context("a thread panicked")?)?;
         anyhow::Ok(times)
     })?;
+    {
+        let mut t = Vec::from_iter(times.iter().enumerate().map(|(n, t)| (*t, n)));
+        t.sort();
+        eprintln!("{:?} {:?}", t[SENDS * 99 / 100], &t[SENDS - 15..]);
+    } //TEMP
     times.sort();
     Ok(Comparison { baseline: Latency(times[SENDS / 2]), subject: Latency(times[SENDS - 1]) })
 }

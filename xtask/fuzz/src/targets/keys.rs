@@ -32,7 +32,7 @@ pub(super) fn harness() -> Harness {
     let opened: File = tempfile::tempfile().unwrap();
     let retired =
         Statement::retired("ops".parse().unwrap(), key("ops").public(), NOW, &owner).unwrap();
-    let cached = PackedKeys::new(None, &Statements::from_iter([retired.clone()])).1;
+    let cached = PackedKeys::bulk(None, &Statements::from_iter([retired.clone()]));
     on_text(move |text| {
         as_join_code(text);
         as_cache(text, &cached, &retired);
@@ -105,18 +105,21 @@ fn as_bundle_keys(text: &str, owner: &SigningKey) -> Option<()> {
 
 /// Lays any bytes over a cache's `bulk`, and over its registry. Only what was signed comes out.
 fn as_cache(text: &str, bulk: &[u8], retired: &Statement) {
+    let unpack = |small, bulk| {
+        serde_json::from_value::<PackedKeys>(small)
+            .unwrap()
+            .unpack((None, &Statements::default()), || Some(bulk))
+    };
     let noise = text.bytes().chain(std::iter::repeat(0)).take(text.len().max(bulk.len()));
     let bytes = Vec::from_iter(noise.zip(bulk.iter().cycle()).map(|(noise, byte)| noise ^ byte));
     let small = json!({ "statements": [], "retirements": sha256(&bytes) });
-    let (_, read) = serde_json::from_value::<PackedKeys>(small).unwrap().unpack(bytes).unwrap();
+    let (_, read) = unpack(small, bytes).unwrap();
     assert!(read.to_vec().iter().all(|said| said == retired));
 
     let seal = &REGISTRY.parse::<Value>().unwrap()["signature"];
     let small =
         json!({ "registry": [seal, text.len()], "statements": [], "retirements": sha256(&[]) });
-    if let Some((registry, _)) =
-        serde_json::from_value::<PackedKeys>(small).unwrap().unpack(text.into())
-    {
+    if let Some((registry, _)) = unpack(small, text.into()) {
         assert_eq!(registry, SignedRegistry::from_json(REGISTRY).ok());
     }
 }
