@@ -38,6 +38,7 @@ pub(crate) fn publish(platforms: &[&str]) -> Result<()> {
     ensure_tagged(&git("tag --points-at HEAD")?)?;
     let built = platforms.iter().map(|folder| dist::files(folder.as_ref()));
     let built = built.collect::<Result<Vec<_>>>()?.concat();
+    ensure_every_platform(&built)?;
 
     let (sdist, out) = (tempfile::tempdir()?, folders::empty(root().join("target/publish"))?);
     run(dist::maturin("sdist --out")?.arg(sdist.path()))?;
@@ -45,7 +46,8 @@ pub(crate) fn publish(platforms: &[&str]) -> Result<()> {
     let page = web::build()?;
     package_crates()?;
 
-    upload::crates(&metadata("--no-deps")?, cargo, sleep)?;
+    let record = root().join(concat!("target/published-", env!("CARGO_PKG_VERSION")));
+    upload::crates(&metadata("--no-deps")?, &record, cargo, sleep)?;
     run(dist::maturin("upload --skip-existing")?
         .args(ending(&built, ".whl"))
         .args(files_in(sdist.path())?))?;
@@ -57,6 +59,14 @@ pub(crate) fn publish(platforms: &[&str]) -> Result<()> {
     }
     let hash = fs::read_to_string(page.with_extension("html.sha256"))?;
     eprintln!("Put the page's hash in the notes:\n{hash}");
+    Ok(())
+}
+
+/// The Node package holds every addon, so none can be added later.
+fn ensure_every_platform(built: &[PathBuf]) -> Result<()> {
+    let is_built = |target: &&str| ending(built, &format!("{target}.tar.gz")).next().is_some();
+    let missing = Vec::from_iter(crate::cross::TARGETS.into_iter().filter(|it| !is_built(it)));
+    ensure!(missing.is_empty(), "give the folders for {} too", missing.join(", "));
     Ok(())
 }
 
@@ -148,5 +158,14 @@ mod tests {
                 assert!(manifest.with_file_name(file).is_file(), "{manifest:?} has no {file}");
             }
         }
+    }
+
+    #[test]
+    fn a_release_needs_every_platform() {
+        let built = crate::cross::TARGETS
+            .map(|it| std::path::PathBuf::from(format!("handseal-1-{it}.tar.gz")));
+        super::ensure_every_platform(&built).unwrap();
+        let error = super::ensure_every_platform(&built[..3]).unwrap_err().to_string();
+        assert_eq!(error, "give the folders for aarch64-apple-darwin too");
     }
 }

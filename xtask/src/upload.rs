@@ -1,7 +1,9 @@
 //! Uploads that wait out a registry's limit, and pass over what an earlier run has uploaded.
 
 use std::{
-    io::{BufRead, BufReader},
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    path::Path,
     process::{Command, Stdio},
     time::Duration,
 };
@@ -23,19 +25,31 @@ const PRESENT: [&str; 3] =
     ["already exists on", "is already uploaded", "cannot publish over the previously published"];
 
 /// Publishes each crate in Cargo's `metadata` after those that it depends on. They are not built.
+///
+/// `record` lists those that it has uploaded. Any other that is there could be a stranger's, on which
+/// the rest must not come to depend.
 pub(crate) fn crates(
     metadata: &Value,
+    record: &Path,
     cargo: impl Fn(&str) -> Command,
     mut sleep: impl FnMut(Duration),
 ) -> Result<()> {
-    for name in in_order(metadata)? {
-        one(&mut cargo(&format!("publish --locked --no-verify --package {name}")), &mut sleep)?;
+    let mut file = File::options().create(true).append(true).read(true).open(record)?;
+    let ours = io::read_to_string(&file)?;
+    for name in in_order(metadata)?.into_iter().filter(|name| !ours.lines().any(|it| it == *name)) {
+        ensure!(
+            one(&mut cargo(&format!("publish --locked --no-verify --package {name}")), &mut sleep)?,
+            "if `cargo owner --list {name}` shows it to be ours, add that name to {} and release again",
+            record.display()
+        );
+        writeln!(file, "{name}")?;
     }
     Ok(())
 }
 
-/// Runs a command that uploads one package, until the registry has that package.
-pub(crate) fn one(command: &mut Command, mut sleep: impl FnMut(Duration)) -> Result<()> {
+/// Runs a command that uploads one package, until the registry has that package. False if it had
+/// it already.
+pub(crate) fn one(command: &mut Command, mut sleep: impl FnMut(Duration)) -> Result<bool> {
     let shown = shown(command);
     for pauses in 0..=MAX_PAUSES {
         if pauses > 0 {
@@ -43,10 +57,10 @@ pub(crate) fn one(command: &mut Command, mut sleep: impl FnMut(Duration)) -> Res
             sleep(PAUSE);
         }
         eprintln!("$ {shown}");
-        let Some(errors) = failure(command)? else { return Ok(()) };
+        let Some(errors) = failure(command)? else { return Ok(true) };
         if PRESENT.iter().any(|words| errors.contains(words)) {
             eprintln!("That is published already.");
-            return Ok(());
+            return Ok(false);
         }
         ensure!(errors.contains(LIMITED), "`{shown}` failed: mend that, and release again");
     }
@@ -133,7 +147,7 @@ mod tests {
                 self.set("clock", &(now + time.as_secs()).to_string());
                 pauses += 1;
             };
-            crates(metadata, |args| self.cargo(args), sleep)?;
+            crates(metadata, &self.0.path().join("record"), |args| self.cargo(args), sleep)?;
             Ok(pauses)
         }
 
@@ -173,6 +187,15 @@ mod tests {
             assert_eq!(registry.release(&metadata).unwrap(), 0);
             assert_eq!(registry.lines("published"), ["a", "b", "c"]);
         }
+    }
+
+    #[test]
+    fn a_crate_that_a_stranger_has_published_ends_the_release() {
+        let registry = Registry::new();
+        let metadata = json!({"packages": [{"name": "a"}, {"name": "b"}]});
+        registry.set("published", "a\n");
+        assert!(registry.release(&metadata).unwrap_err().to_string().contains("owner --list a"));
+        assert_eq!(registry.lines("published"), ["a"]);
     }
 
     #[test]

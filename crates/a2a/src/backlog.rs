@@ -54,7 +54,10 @@ impl Backlog {
         let timer = lock(&self.timer).take();
         timer.inspect(|timer| timer.stop(Duration::MAX));
         // What is left would keep the home open.
-        drop(log(&self.waiting));
+        let left = log(&self.waiting).len();
+        if left > 0 {
+            tracing::warn!("the log lacks the newest event of {left} A2A streams");
+        }
     }
 
     fn start_timer(&self) -> Result<(), Error> {

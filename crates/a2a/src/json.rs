@@ -39,6 +39,8 @@ impl Json {
         match self {
             Self::Number(_) => true,
             Self::List(items) => items.iter().any(Self::has_number),
+            // A host may have turned on `arbitrary_precision`, with which a number comes as this.
+            Self::Object(members) if members.contains_key("$serde_json::private::Number") => true,
             Self::Object(members) => members.values().any(Self::has_number),
             Self::Null | Self::Bool(_) | Self::Text(_) => false,
         }

@@ -178,7 +178,7 @@ impl Exchange {
         Ok((signer.to_string(), note.unwrap_or_default().into()))
     }
 
-    /// Passes a later reply by all the same rules, without logging it. It cannot be a replay, as it
+    /// Passes a later reply by all but the rules on nonces, without logging it. It cannot be a replay, as it
     /// goes back to the call's signature.
     ///
     /// Returns what to log within `delay`. With `None` nothing has changed, and [`Self::check`] decides.

@@ -109,6 +109,12 @@ impl Inspection {
         self.payload.is_some()
     }
 
+    /// The envelope that it came with, whether or not that holds.
+    #[doc(hidden)]
+    pub fn envelope(&self) -> Option<&Envelope> {
+        self.request.envelope().ok()
+    }
+
     /// The settings under which it is judged.
     pub fn settings(&self) -> &Arc<Settings> {
         &self.settings

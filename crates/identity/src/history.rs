@@ -81,12 +81,17 @@ impl History {
         self.registry.as_ref()
     }
 
+    /// Whether `next` has yet to be recorded. Fails if it is older than the last version.
+    pub fn lacks(&self, next: &Registry) -> Result<bool, RegistryFault> {
+        self.check_order(next)?;
+        Ok(self.registry.as_ref().is_none_or(|last| last.seal != next.seal))
+    }
+
     /// The changes to record before `next` is used; none if it is the last version recorded.
     pub fn changes_to(&self, next: &Registry) -> Result<Vec<RegistryChange>, RegistryFault> {
-        if self.registry.as_ref().is_some_and(|last| last.seal == next.seal) {
+        if !self.lacks(next)? {
             return Ok(Vec::new());
         }
-        self.check_order(next)?;
         let (added, removed) = next.changes_since(self.registry());
         // Removals come first, since a replaced key is removed and added under one agent id.
         let mut steps = (removed.into_iter().map(|entry| (false, entry)))

@@ -77,7 +77,6 @@ pub use registry::{Registry, SignedRegistry};
 pub use retired::RetiredKeys;
 pub use signer::{SignError, Signer};
 pub use statement::{Fact, Statement};
-#[doc(hidden)]
 pub use statements::Statements;
 pub use trusted::TrustedKeys;
 #[doc(hidden)]

@@ -17,6 +17,7 @@ use handseal_audit::Filter;
 use handseal_core::{Clock, SystemClock, Timestamp, lock};
 use handseal_gateway::{
     Caller, Decision, Inspection, Malformed, Mode, Reason, Request, Settings, Verdict, flow::Note,
+    nonce_use,
 };
 use handseal_identity::{Envelope, Keyring, RegistryFault};
 use handseal_replay::NonceEntry;
@@ -264,8 +265,11 @@ impl Checker {
 
         self.0.read_ahead.run(&*ledger.store, || {
             let now = ledger.source.clock().now();
-            ledger.read_unlocked(|log, key| nonces.catch_up(&*ledger.store, log, key, now))
+            ledger.read_unlocked(|log, key, kept| {
+                nonces.catch_up(&*ledger.store, (log, kept), key, now)
+            })
         });
+        nonces.read_blocks(ledger, batch.iter().filter_map(Inspection::envelope).map(nonce_use));
         let writer = ledger
             .begin()
             .and_then(|writer| nonces.catch_up_with(&*ledger.store, &writer).map(|()| writer));

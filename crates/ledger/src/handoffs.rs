@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::{
     Error, Writer,
-    index::{Index, Lookup, term::Term, transaction::Transaction},
+    index::{Index, IndexedWriter, Lookup, term::Term},
 };
 
 /// The handoffs in a log. Clones share the log.
@@ -161,7 +161,11 @@ impl Handoffs {
         Ok(is_new)
     }
 
-    fn record_in(&self, transaction: &mut Transaction<'_>, record: &Record) -> Result<bool, Error> {
+    fn record_in(
+        &self,
+        transaction: &mut IndexedWriter<'_>,
+        record: &Record,
+    ) -> Result<bool, Error> {
         let (body, keys) = (record.body(), revocations(transaction.writer.keys_in_force()));
         let lookup = &mut transaction.lookup();
         let nonce_is_used = !lookup.lines(Term::Nonce(&body.nonce_key()), 1)?.is_empty();
@@ -277,7 +281,7 @@ impl Handoffs {
         &self,
         key: &dyn Signer,
         then: Option<&FollowUp<'_>>,
-        judge: impl Fn(&mut Transaction<'_>) -> Result<Judged, Error> + Send + Sync + 'static,
+        judge: impl Fn(&mut IndexedWriter<'_>) -> Result<Judged, Error> + Send + Sync + 'static,
     ) -> Result<Taken, Error> {
         let then = then.and_then(|it| {
             Some((it.author.clone(), it.key.in_memory()?.clone(), it.reply.clone()))

@@ -10,13 +10,15 @@ mod registries;
 #[cfg_attr(not(feature = "index"), path = "index/unsaved.rs")]
 mod saved;
 pub(crate) mod term;
-pub(crate) mod transaction;
+mod transaction;
 mod tree;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    any::Any,
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::ControlFlow,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use handseal_audit::{ChainKey, Log, LogLine, Record, StoreError, Tree, tree::Subtree};
@@ -24,9 +26,8 @@ use handseal_core::{Digest, lock};
 use handseal_identity::Excerpts;
 use saved::Saved;
 use term::{BLOCK_LEVEL, BLOCK_RECORDS, Posting, Postings, Term};
-use transaction::{Job, Outcome, Staged};
 
-use crate::{Error, GroupCommit, Ledger, position::Position, read_ahead::ReadAhead};
+use crate::{Error, GroupCommit, Ledger, Writer, position::Position, read_ahead::ReadAhead};
 
 /// Bounds the memory that a rebuild takes.
 const MAX_RECENT: usize = 200_000;
@@ -39,7 +40,25 @@ pub(crate) struct Index {
     /// Taken before the ledger's own locks.
     state: Mutex<State>,
     read_ahead: ReadAhead,
-    queue: GroupCommit<Job, Outcome>,
+    queue: GroupCommit<Job, JobResult>,
+}
+
+/// What one caller wants done in a shared transaction.
+type Job = Box<dyn FnOnce(&mut IndexedWriter<'_>) -> JobResult + Send>;
+/// `Continue` if nothing rests on the transaction.
+type JobResult = Result<ControlFlow<Box<dyn Any + Send>, Box<dyn Any + Send>>, Error>;
+
+/// The lines that are yet to be committed, by the terms that each has of its own.
+type Staged = HashMap<String, Vec<LogLine>>;
+
+/// The store's lock, and an index that has caught up with the log.
+pub(crate) struct IndexedWriter<'a> {
+    pub(crate) writer: Writer<'a>,
+    index: MutexGuard<'a, State>,
+    key: ChainKey,
+    staged: Staged,
+    /// How many of the writer's lines are in `staged`.
+    posted: usize,
 }
 
 #[derive(Default)]

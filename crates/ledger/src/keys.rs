@@ -37,6 +37,8 @@ pub struct KeysInForce {
     pub log_keys: Vec<PublicKey>,
     /// The partners, which only the log holds.
     pub partners: LoggedPartners,
+    /// Those of `statements` that the log lacks.
+    pub(crate) unlogged: Vec<Statement>,
     pub(crate) retired: Arc<RetiredKeys>,
     pub(crate) org_statement: Option<Statement>,
     pub(crate) configured: Arc<ConfiguredKeys>,
@@ -44,8 +46,7 @@ pub struct KeysInForce {
 }
 
 impl KeysInForce {
-    /// Also returns the records that bring the log up to date with what is configured, but for
-    /// retirements. If `log_outranks`, a newer registry in the log stands in for an older one that is configured.
+    /// If `log_outranks`, a newer registry in the log stands in for an older one that is configured.
     /// `remembered` are statements that the log once held, and may have lost.
     pub(crate) fn new(
         configured: Arc<ConfiguredKeys>,
@@ -53,7 +54,7 @@ impl KeysInForce {
         remembered: &[Statement],
         log_outranks: bool,
         now: Timestamp,
-    ) -> (Self, Vec<KeyEvent>) {
+    ) -> Self {
         let pinned = configured.owners.clone().unwrap_or_default();
         let (stated, given) = (logged.statements().others(), configured.statements.others());
         let lineage = Lineage::after(pinned.clone(), &[stated, remembered, given].concat(), now);
@@ -88,28 +89,26 @@ impl KeysInForce {
                 .or_else(|_| next.check_takeover(earlier, &all()))
         };
         let own = configured.registry.clone().and_then(|own| {
-            let changes = logged.registry_changes(&own)?;
-            if !is_trusted(own.signer()) || !changes.is_empty() && !lineage.is_current(own.signer())
-            {
+            let is_new = logged.lacks(&own)?;
+            if !is_trusted(own.signer()) || is_new && !lineage.is_current(own.signer()) {
                 return Err(RegistryFault::Untrusted(own.signer()));
             }
             if let Some(last) = logged.registry() {
                 check_takeover(&own, last)?;
             }
-            Ok((own, changes))
+            Ok(own)
         });
         let newest =
             logged.registry().filter(|last| log_outranks && lineage.is_current(last.signer()));
-        let (registry, changes) = match (own, newest) {
-            (Ok((own, changes)), _) => (Ok(own), changes),
+        let registry = match (own, newest) {
             (Err(RegistryFault::RolledBack { .. } | RegistryFault::Missing), Some(newest)) => {
                 // Nor does another home's consent hand this home's agents to another owner.
                 let mut own = configured.registry.iter();
                 let kept = own.try_for_each(|own| check_takeover(newest, own));
                 let trusted = newest.clone().trust_at(&lineage, now).map(Arc::new);
-                (kept.map_err(RegistryFault::from).and(trusted), Vec::new())
+                kept.map_err(RegistryFault::from).and(trusted)
             }
-            (Err(fault), _) => (Err(fault), Vec::new()),
+            (own, _) => own,
         };
 
         let mut trusted = TrustedKeys::new(lineage, &[]);
@@ -118,24 +117,32 @@ impl KeysInForce {
         statements.iter().for_each(|said| trusted.state(said));
         registry.iter().for_each(|registry| trusted.set_registry(registry));
         let (keyring, log_keys) = (registry.clone().map(|_| trusted.keyring()), trusted.log_keys());
-        // A succession goes first, since the registry that comes with it is the successor's.
-        let events =
-            new.into_iter().map(|said| KeyEvent::Statement(said.into())).chain(changes).collect();
-        (
-            Self {
-                registry,
-                keyring,
-                statements,
-                owners,
-                log_keys,
-                partners,
-                retired,
-                org_statement: trusted.org_statement().cloned(),
-                configured,
-                logged,
-            },
-            events,
-        )
+        let org_statement = trusted.org_statement().cloned();
+        Self {
+            registry,
+            keyring,
+            statements,
+            owners,
+            log_keys,
+            partners,
+            unlogged: new,
+            retired,
+            org_statement,
+            configured,
+            logged,
+        }
+    }
+
+    /// The records that bring the log up to date with these keys.
+    pub(crate) fn events(&self) -> Result<Vec<KeyEvent>, RegistryFault> {
+        // A succession goes first, since what comes with it is the successor's.
+        let stated = self.unlogged.iter().chain(self.retired.unlogged());
+        let mut events =
+            Vec::from_iter(stated.map(|said| KeyEvent::Statement(said.clone().into())));
+        if let Ok(registry) = &self.registry {
+            events.extend(self.logged.registry_changes(registry)?);
+        }
+        Ok(events)
     }
 
     /// The statements and then the retirements. The first call checks the signature of each of those.
@@ -187,7 +194,7 @@ impl KeysInForce {
         let mut seen = HashSet::new();
         let once = statements.iter().filter(|said| seen.insert(*said)).cloned().collect();
         let configured = ConfiguredKeys::new(Some(owners), Ok(registry), once).into();
-        let (keys, _) = Self::new(
+        let keys = Self::new(
             configured,
             (self.logged.clone(), self.partners.clone()),
             &self.statements,

@@ -93,7 +93,7 @@ impl Ledger {
         let (log_outranks, now) = (self.store.is_shared(), self.source.clock().now());
         let work_out = || {
             let logged = (logged.clone(), self.partners(partners));
-            KeysInForce::new(configured, logged, &[], log_outranks, now).0.into()
+            KeysInForce::new(configured, logged, &[], log_outranks, now).into()
         };
         known.get_or_insert_with(work_out).clone()
     }
@@ -200,10 +200,11 @@ impl Ledger {
         self.watermark_files.as_ref().map_or("", |files| &files.store)
     }
 
-    /// Catches up without the store's lock, and lets `follower` do so too.
+    /// Catches up without the store's lock, and lets `follower` do so too. That is told how many records
+    /// are there to stay: in files, the last may be those of a commit that is about to fail.
     pub(crate) fn read_unlocked(
         &self,
-        follower: impl FnOnce(&dyn Log, &ChainKey) -> Result<(), Error>,
+        follower: impl FnOnce(&dyn Log, &ChainKey, u64) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.read_ahead.renew();
         let (mut state, log) = (lock(&self.state), self.store.snapshot()?);
@@ -211,7 +212,8 @@ impl Ledger {
             return Ok(());
         }
         let (state, _) = self.catch_up(&mut state, &*log)?;
-        follower(&*log, &state.key)
+        let kept = self.homes_watermark().records().max(state.summary.checkpointed());
+        follower(&*log, &state.key, if self.store.is_remote() { u64::MAX } else { kept })
     }
 
     /// Fails if the chain key did not write the records, or if they do not extend the checkpoint

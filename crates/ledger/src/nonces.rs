@@ -5,20 +5,21 @@
 //! start trusts the file as far as the ranges join up from record 0, and reads the log from there.
 
 mod blocks;
+pub(crate) mod spent;
 
-use blocks::{Blocks, Line};
-use handseal_audit::{
-    ChainKey, Outcome, Record,
-    records::{message::LoggedMessage, recovery::Recovery},
-};
+use std::collections::BTreeSet;
+
+use blocks::{Blocks, SavedBlock};
+use handseal_audit::{ChainKey, records::recovery::Recovery};
 use handseal_core::Timestamp;
 use handseal_fs::Lock;
-use handseal_gateway::{Settings, nonce_use};
-use handseal_replay::{Batch, FirstCopy, Guard, NonceEntry, NonceFileReader, Recalled, Use};
+use handseal_gateway::Settings;
+use handseal_replay::{Batch, Guard, NonceEntry, NonceFileReader, Recalled, Use};
 use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
+use spent::spent;
 
-use crate::{Error, Writer, cache, position::Position};
+use crate::{Error, Ledger, Writer, cache, position::Position};
 
 /// Its path in a store's folder.
 pub const NONCE_FILE: &str = "identity/agent-message-nonces.jsonl";
@@ -41,7 +42,7 @@ struct Mark {
 struct Run {
     bytes: Vec<u8>,
     entries: Vec<NonceEntry>,
-    blocks: Vec<Line>,
+    blocks: Vec<SavedBlock>,
 }
 
 pub(crate) struct Nonces {
@@ -79,6 +80,18 @@ impl Nonces {
             .set_limits(if most > limits.capacity.get() { most as u64 } else { 0 }, limits.window);
     }
 
+    /// Reads the blocks that these uses will need, so that no writer has to wait for that.
+    pub(crate) fn read_blocks<'a>(&mut self, ledger: &Ledger, uses: impl Iterator<Item = Use<'a>>) {
+        let forgotten = uses.filter(|used| self.guard.may_have_forgotten(*used));
+        let unread =
+            BTreeSet::from_iter(forgotten.flat_map(|used| self.blocks.unread(used.timestamp)));
+        if !unread.is_empty()
+            && let Ok((log, key)) = ledger.snapshot()
+        {
+            unread.into_iter().for_each(|at| self.blocks.read(at, &*log, &key));
+        }
+    }
+
     /// Has `decide` spend nonces, which it returns. Only with a `writer`, which this has caught up
     /// with, can it be told of those that the guard has forgotten.
     pub(crate) fn spend<T>(
@@ -95,11 +108,11 @@ impl Nonces {
         (decide(&mut batch), batch.into_lines())
     }
 
-    /// Learns every nonce in the log, which the ledger has vouched for.
+    /// Learns every nonce in so many `records` of the log, which the ledger has vouched for.
     pub(crate) fn catch_up(
         &mut self,
         store: &dyn Store,
-        log: &dyn Log,
+        (log, records): (&dyn Log, u64),
         key: &ChainKey,
         now: Timestamp,
     ) -> Result<(), Error> {
@@ -116,7 +129,8 @@ impl Nonces {
             None if self.file.is_some() => self.start_from_file(log, key, now)?,
             None => self.start_from_snapshot(store, log, key, now)?,
         };
-        let mut to = from.follow(log, key, |record, at| {
+        let mut to = from.follow_until(log, key, records, |_, record, at| {
+            let Some(record) = record else { return Ok(()) };
             spent(record, |used, first| {
                 self.guard.remember(used, first, now);
                 self.blocks.note(used, first);
@@ -157,7 +171,7 @@ impl Nonces {
         if self.position == Some(writer.tip()) && !self.guard.is_ahead_of(writer.now()) {
             Ok(())
         } else {
-            self.catch_up(store, writer.log(), writer.chain_key(), writer.now())
+            self.catch_up(store, (writer.log(), u64::MAX), writer.chain_key(), writer.now())
         }
     }
 
@@ -206,7 +220,7 @@ impl Nonces {
             cache::load(store, SNAPSHOT, key, log)?.unwrap_or_default();
         let lines = lines.lines().map(str::as_bytes);
         let entries = Vec::from_iter(lines.clone().filter_map(NonceEntry::parse));
-        self.take_state(&entries, lines.filter_map(Line::parse).collect(), position, now);
+        self.take_state(&entries, lines.filter_map(SavedBlock::parse).collect(), position, now);
         self.snapshot_at = Some(position.head.records);
         Ok(position)
     }
@@ -221,7 +235,13 @@ impl Nonces {
     }
 
     /// Takes in all that was known at the position `at`.
-    fn take_state(&mut self, held: &[NonceEntry], blocks: Vec<Line>, at: Position, now: Timestamp) {
+    fn take_state(
+        &mut self,
+        held: &[NonceEntry],
+        blocks: Vec<SavedBlock>,
+        at: Position,
+        now: Timestamp,
+    ) {
         held.iter().for_each(|line| self.guard.load(line, now));
         if !self.blocks.load(blocks) {
             self.restart_blocks(at);
@@ -298,7 +318,7 @@ impl Nonces {
                     }
                     None => self.take_unplaced(&entries, now),
                 }
-            } else if let Some(block) = Line::parse(line) {
+            } else if let Some(block) = SavedBlock::parse(line) {
                 run.blocks.push(block);
             } else if let Some(entry) = NonceEntry::parse(line) {
                 if key.is_none() || entry.is_inherited() {
@@ -349,18 +369,5 @@ impl Nonces {
                 "{error}; the log still guards against replays, but starts will be slower"
             );
         }
-    }
-}
-
-/// Gives `take` the nonce that a record spent, if it spent one.
-pub(crate) fn spent(record: &Record<'_>, take: impl FnOnce(Use<'_>, FirstCopy)) {
-    if let Some(Ok(message)) = LoggedMessage::read(record)
-        && let Some(envelope) = message.envelope()
-    {
-        let is_rejected = message.outcome == Outcome::Denied;
-        take(
-            nonce_use(envelope),
-            if is_rejected { FirstCopy::Rejected } else { FirstCopy::Delivered },
-        );
     }
 }

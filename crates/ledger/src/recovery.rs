@@ -151,7 +151,7 @@ fn salvage(log: &dyn Log, key: Option<&ChainKey>, now: Timestamp) -> Result<Salv
         any_authentic |= is_authentic;
         KeyLog::follow(&mut found.keys, &record);
         if is_authentic {
-            nonces::spent(&record, |used, _| {
+            nonces::spent::spent(&record, |used, _| {
                 found.dates.add([(used.timestamp, used.timestamp)], now)
             });
             if let Some(Ok(recovery)) = Recovery::read(&record) {

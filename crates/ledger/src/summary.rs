@@ -84,6 +84,11 @@ impl LogSummary {
         cache::save(store, HEAD, key, self.position, &(self, self.keys.pack()));
     }
 
+    /// How many records a checkpoint covers.
+    pub(crate) fn checkpointed(&self) -> u64 {
+        self.extends.map_or(0, |(size, _)| size)
+    }
+
     /// Whether a checkpoint covers all of it, which shows that it is on the disk.
     pub(crate) fn is_checkpointed(&self) -> bool {
         self.extends.is_some_and(|(size, _)| size == self.position.head.records)

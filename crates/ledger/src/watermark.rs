@@ -74,6 +74,10 @@ impl Watermark {
         &self.log.store
     }
 
+    pub(crate) fn records(&self) -> u64 {
+        self.position.head.records
+    }
+
     fn reach(&self) -> (u64, u64) {
         (self.log.generation, self.position.head.records)
     }

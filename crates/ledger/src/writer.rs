@@ -48,7 +48,7 @@ const STARTED: &str = "a writer is made only once the log has been read";
 impl Ledger {
     /// Locks the store, catches up with it, and appends what the log lacks of the configured keys.
     pub fn begin(&self) -> Result<Writer<'_>, Error> {
-        self.read_ahead.run(&*self.store, || self.read_unlocked(|_, _| Ok(())));
+        self.read_ahead.run(&*self.store, || self.read_unlocked(|_, _, _| Ok(())));
         let (mut state, log) = (lock(&self.state), self.store.lock()?);
         let (known, store) = (self.homes_watermark(), self.store_name());
         // First, since a new log would otherwise be begun in the wrong place.
@@ -326,13 +326,14 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let log_outranks = self.ledger.store.is_shared();
-        let (keys, mut events) = KeysInForce::new(
+        let keys = KeysInForce::new(
             configured.clone(),
             (self.staged.keys.clone(), self.partners()),
             &self.remembered,
             log_outranks,
             self.now,
         );
+        let mut events = keys.events()?;
         // Homes that share a store may pin different owners, and must not take turns saying so.
         // Nor does one that has missed a succession bring the old owner back.
         if let Some(pinned) = &configured.owners
@@ -342,18 +343,13 @@ impl<'a> Writer<'a> {
         {
             events.insert(0, change);
         }
-        // After any succession, and before the registry that drops their keys.
-        let registry = events.iter().position(|event| matches!(event, KeyEvent::Registry(_)));
-        let (at, retired) = (registry.unwrap_or(events.len()), keys.retired.unlogged());
-        events.splice(
-            at..at,
-            retired.into_iter().map(|said| KeyEvent::Statement(said.clone().into())),
-        );
         if !events.is_empty() {
             self.ledger.source.sync_keys()?;
         }
         self.append_key_events(events)?;
-        self.recorded = Some(KeysInForce { logged: self.staged.keys.clone(), ..keys }.into());
+        self.recorded = Some(
+            KeysInForce { logged: self.staged.keys.clone(), unlogged: Vec::new(), ..keys }.into(),
+        );
         Ok(())
     }
 
@@ -481,6 +477,7 @@ impl<'a> Writer<'a> {
         if let Some(home) = self.ledger.source.home() {
             self.changed.values().for_each(|partner| copies::save(home, partner));
         }
+        self.ledger.source.save_caches();
         // A start is not to read a bundle, which is as long as many records, nor to hash the whole
         // registry for each change to it.
         let (weight, now) =

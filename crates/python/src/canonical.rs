@@ -3,7 +3,7 @@
 //! The bytes are those of `json.dumps` with sorted keys, no spaces and no ASCII escapes. Paused work
 //! was signed over them, so they must never change.
 
-use std::io;
+use std::{cell::Cell, io};
 
 use pyo3::{
     exceptions::PyValueError,
@@ -14,6 +14,11 @@ use serde::Serialize;
 
 /// Python's own default limit on recursion.
 const MAX_DEPTH: usize = 1000;
+
+thread_local! {
+    /// Counted across calls, since `convert` comes back here for a set's members.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
 
 /// The value's JSON. What is rare is left to three functions:
 ///
@@ -59,14 +64,16 @@ impl<'py> Writer<'py> {
             self.scalar(value, Some(number.value()).filter(is_plain))
         } else {
             let address = value.as_ptr().addr();
-            if self.path.len() == MAX_DEPTH || self.path.contains(&address) {
+            if DEPTH.get() == MAX_DEPTH || self.path.contains(&address) {
                 let problem = format!("it refers to itself, or is nested over {MAX_DEPTH} deep");
                 return Err(PyValueError::new_err(problem));
             }
             self.path.push(address);
-            self.nested(value)?;
+            let depth = DEPTH.replace(DEPTH.get() + 1);
+            let written = self.nested(value);
+            DEPTH.set(depth);
             self.path.pop();
-            Ok(())
+            written
         }
     }
 

@@ -5,7 +5,7 @@ import json
 import random
 import struct
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from enum import IntEnum
 
 import pytest
@@ -174,7 +174,12 @@ def test_a_value_that_holds_itself_or_is_too_deep_is_refused(home):
     circle["a"] = circle["b"] = [circle]
     for _ in range(100_000):
         deep = [deep]
-    for value in circle, deep:
+    holder = make_dataclass("Holder", ["back"], eq=False)(None)
+    through_a_set = {holder}
+    for _ in range(900):
+        through_a_set = [through_a_set]
+    holder.back = through_a_set
+    for value in circle, deep, through_a_set:
         graph = guard(build(researcher=writing(), writer=never).compile(), home)
         with refused("malformed", 'the key "notes".*refers to itself, or is nested'):
             graph.invoke({"notes": value})

@@ -1,6 +1,6 @@
 //! Checks several nonces before any of them is spent.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
 use handseal_core::{AgentId, Timestamp};
 
@@ -30,6 +30,7 @@ pub enum Recalled {
 }
 
 /// A nonce that neither the guard nor the batch has seen. It holds the batch until it is spent.
+#[derive(Debug)]
 #[must_use = "a nonce that is not spent can be used again"]
 pub struct Fresh<'a, 'guard> {
     batch: &'a mut Batch<'guard>,
@@ -67,6 +68,12 @@ impl<'guard> Batch<'guard> {
     /// One line for each nonce spent, in order.
     pub fn into_lines(self) -> Vec<NonceEntry> {
         self.lines
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("lines", &self.lines).finish_non_exhaustive()
     }
 }
 

@@ -176,6 +176,11 @@ impl Guard {
         }
     }
 
+    /// Whether this use is dated at or before its key's floor.
+    pub fn may_have_forgotten(&self, used: Use<'_>) -> bool {
+        self.floors.get(&used.key_id).is_some_and(|floor| used.timestamp <= *floor)
+    }
+
     pub(crate) fn is_below_ceiling(&self, date: Timestamp) -> bool {
         self.ceiling.is_none_or(|ceiling| date < ceiling)
     }
@@ -183,7 +188,7 @@ impl Guard {
     /// Records a use that was accepted, here or elsewhere. Doing so twice is harmless.
     pub fn remember(&mut self, used: Use<'_>, first: FirstCopy, now: Timestamp) {
         let new = Entry { key_id: used.key_id, timestamp: used.timestamp, first };
-        if self.floors.get(&new.key_id).is_some_and(|floor| new.timestamp <= *floor) {
+        if self.may_have_forgotten(used) {
             return;
         }
         let account = &used.sender.account();

@@ -117,7 +117,10 @@ impl FileStore {
     /// A write that is under way must not look like one that was torn.
     fn list_without_lock(&self) -> Result<Segments, Error> {
         // A writer may cut or move a file between the listing and the look at its end.
-        let list = || self.list().or_else(|_| self.list());
+        let once = || self.list().or_else(|_| self.list());
+        // Or the reader could later take a checkpoint that it has missed for one that was put back.
+        let list =
+            || once().and_then(|log| if log.has_last_checkpoint()? { Ok(log) } else { once() });
         let mut log = list()?;
         while log.bytes_from(None) > 0 {
             if Lock::is_held(&self.lock_path())? {

@@ -124,6 +124,11 @@ impl KeyLog {
         }
     }
 
+    /// Whether `next` has yet to be logged. Fails if it is older.
+    pub fn lacks(&self, next: &Registry) -> Result<bool, RegistryFault> {
+        self.history.lacks(next)
+    }
+
     /// The records that would bring the log to `next`. Fails if `next` is older.
     pub fn registry_changes(&self, next: &Registry) -> Result<Vec<KeyEvent>, RegistryFault> {
         Ok(self

@@ -7,7 +7,7 @@ use handseal_flow::{AgentCredentials, Client, Credentials, Error as FlowError, F
 use handseal_gateway::{Draft, Mode, Reason, Request, Settings, Unsendable, flow::Note};
 use handseal_handoff::{Handoff, HandoffId, Payload, Record};
 use handseal_identity::{Envelope, PartnerUpdate, PublicKey, RegistryFault, Signer};
-use handseal_ledger::KeysInForce;
+use handseal_ledger::{KeySource, KeysInForce};
 use handseal_policy::Party;
 
 use super::{
@@ -182,7 +182,10 @@ impl AgentCredentials for Agent {
 
 impl Credentials for Agent {
     fn signer(&self) -> Result<Arc<dyn Signer>, FlowError> {
-        Ok(self.key()?)
+        let key = self.key()?;
+        // A home that only signs never commits.
+        self.home.files.save_caches();
+        Ok(key)
     }
 
     fn keys(&self) -> Arc<KeysInForce> {

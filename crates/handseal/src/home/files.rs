@@ -12,7 +12,7 @@ use handseal_store::{FileStore, LogLine, Store};
 use super::{
     joined::Joined,
     key::Key,
-    key_cache,
+    key_cache::KeyCache,
     layout::{Layout, read_key, read_wanted_key, successor_of},
     watched::Watched,
 };
@@ -27,6 +27,7 @@ pub(super) struct Files {
     /// The last valid config, and what is wrong with the file if it is no longer that one.
     config: Watched<(Arc<Config>, Option<Arc<str>>)>,
     keys: Watched<Arc<ConfiguredKeys>>,
+    key_cache: KeyCache,
 }
 
 impl Files {
@@ -39,6 +40,7 @@ impl Files {
                 layout.owners(),
                 layout.owner_key().into(),
             ]),
+            key_cache: KeyCache::default(),
             joined: Joined::of(&layout.home),
             at_start: Arc::new(config),
             layout,
@@ -91,7 +93,7 @@ impl KeySource for Files {
         let reread = |last: Option<Arc<ConfiguredKeys>>| {
             // An owner is pinned before it signs. In this order, that is not missed.
             let (registry, statements) =
-                key_cache::read(&self.layout, last.as_ref().map(|last| &last.statements));
+                self.key_cache.read(&self.layout, last.as_ref().map(|last| &last.statements));
             Arc::new(match self.layout.read_anchors() {
                 Ok(owners) => {
                     let registry = registry.and_then(|registry| registry.trust(&owners));
@@ -161,6 +163,10 @@ impl KeySource for Files {
         // The statements stand beside the registry.
         let files = [self.layout.owners(), self.layout.registry()];
         Ok(files.iter().try_for_each(|file| handseal_fs::sync_name(file))?)
+    }
+
+    fn save_caches(&self) {
+        self.key_cache.save(&self.layout);
     }
 
     fn home(&self) -> Option<&Path> {

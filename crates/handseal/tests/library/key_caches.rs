@@ -172,3 +172,15 @@ fn a_retirement_that_a_stranger_put_in_the_file_makes_no_key_count() {
     assert_rejected(&home.check(site.signed_with("qa", "thief")), "unknown-sender");
     assert_verifies(&home);
 }
+
+#[test]
+fn only_signing_and_logging_write_the_cache_of_the_files() {
+    let site = site();
+    site.remove(OF_FILES);
+    let home = site.restart();
+    assert_verifies(&home);
+    home.export_keys().unwrap();
+    assert!(!site.path(OF_FILES).exists());
+    hello(&home);
+    assert!(site.path(OF_FILES).exists());
+}

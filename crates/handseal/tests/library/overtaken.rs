@@ -83,3 +83,23 @@ fn a_message_that_was_delivered_with_no_record_is_not_taken_for_new() {
     assert_rejected(&home.check(unlogged.clone()), "stale");
     assert_rejected(&site.restart().check(unlogged), "stale");
 }
+
+#[test]
+fn a_nonce_that_was_seen_in_a_commit_that_then_failed_is_not_spent() {
+    let (site, home) = Site::new();
+    assert_delivered(&home.check(hello(&home)));
+    home.flush();
+    let files = [LOG, CHECKPOINT, NONCES, WATERMARK[0], WATERMARK[1]];
+    let (before, request) = (files.map(|file| site.read(file)), hello(&home));
+    assert_delivered(&site.restart().check(request.clone()));
+    // As if that process were still waiting for its sync, and held the lock.
+    files.iter().zip(&before).skip(1).for_each(|(file, text)| site.write(file, text));
+    site.remove("chain/lock");
+    std::fs::create_dir(site.path("chain/lock")).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    assert_rejected(&home.check(hello(&home)), "unavailable");
+
+    site.write(LOG, &before[0]);
+    std::fs::remove_dir(site.path("chain/lock")).unwrap();
+    assert_delivered(&home.check(request));
+}

@@ -132,6 +132,7 @@ fn a_process_that_has_fallen_behind_catches_up_before_it_takes_the_lock() {
     for work in works {
         work(&home);
         pad(&other, 300);
+        other.flush();
         store.lines_read.store(0, Relaxed);
         work(&home);
         assert!(store.lines_read.load(Relaxed) < 30);

@@ -232,14 +232,3 @@ fn a_stored_nonce_file_with_blocks_tells_a_forgotten_message_from_a_new_one() {
     assert_rejected(&site.restart().check(spent), "replay");
     assert_delivered(&site.restart().check(new));
 }
-
-#[test]
-fn gen_fixtures() {
-    let site = Site::stored("used");
-    site.write(STATEMENTS, site.read(STATEMENTS) + &" ".repeat(16 << 10));
-    std::thread::sleep(std::time::Duration::from_millis(60));
-    site.restart().checkpoint().unwrap();
-    for file in ["cache/head.json", "cache/keys-1", "identity/keys.cache"] {
-        fs::write(fixture("6/keys").join(file), fs::read(site.path(file)).unwrap()).unwrap();
-    }
-}

@@ -96,7 +96,7 @@ impl Checker {
                     next => next.ok(),
                 };
                 let Some(batch) = next else { return output.finish() };
-                waiting = batch.recv().map_err(io::Error::other)?;
+                waiting = batch.recv().expect("an inspection ends early only by a panic");
             }
             while waiting.len() < MAX_COMMIT
                 && let Some(batch) = unfinished.take().or_else(|| backlog.try_recv().ok())
@@ -159,7 +159,7 @@ impl Checker {
                     if rayon::current_thread_index().is_some() {
                         work();
                     } else {
-                        // A panic there would end the host's process. This way it ends the stream.
+                        // A panic there would end the host's process. This way the caller gets it.
                         rayon::spawn_fifo(|| _ = panic::catch_unwind(AssertUnwindSafe(work)));
                     }
                 }

@@ -1,32 +1,14 @@
 //! Looks things up and appends under one lock, and lets callers on many threads share its sync.
 
-use std::{any::Any, collections::HashMap, ops::ControlFlow, sync::MutexGuard};
+use std::{any::Any, iter, ops::ControlFlow};
 
-use handseal_audit::{ChainKey, LogLine, Record, StoreError};
-use handseal_core::lock;
+use handseal_audit::{LogLine, Record, StoreError};
+use handseal_core::{Code, lock};
 
-use super::{Index, Lookup, State, term};
+use super::{Index, IndexedWriter, Job, JobResult, Lookup, Staged, term};
 use crate::{Error, Writer};
 
-/// What one caller wants done in a shared transaction.
-pub(super) type Job = Box<dyn FnOnce(&mut Transaction<'_>) -> Outcome + Send>;
-/// `Continue` if nothing rests on the transaction.
-pub(super) type Outcome = Result<ControlFlow<Box<dyn Any + Send>, Box<dyn Any + Send>>, Error>;
-
-/// The lines that are yet to be committed, by the terms that each has of its own.
-pub(super) type Staged = HashMap<String, Vec<LogLine>>;
-
-/// The store's lock, and an index that has caught up with the log.
-pub(crate) struct Transaction<'a> {
-    pub(crate) writer: Writer<'a>,
-    index: MutexGuard<'a, State>,
-    key: ChainKey,
-    staged: Staged,
-    /// How many of the writer's lines are in `staged`.
-    posted: usize,
-}
-
-impl Transaction<'_> {
+impl IndexedWriter<'_> {
     /// [`Lookup::lines`] finds what has been appended so far too.
     pub(crate) fn lookup(&mut self) -> Lookup<'_> {
         for bytes in &self.writer.appended()[self.posted..] {
@@ -64,7 +46,9 @@ impl Index {
     /// thread. It may say that it has to continue in a later one, and then costs no sync.
     pub(crate) fn share<T: Send + 'static, Later: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Transaction<'_>) -> Result<ControlFlow<T, Later>, Error> + Send + 'static,
+        job: impl FnOnce(&mut IndexedWriter<'_>) -> Result<ControlFlow<T, Later>, Error>
+        + Send
+        + 'static,
     ) -> Result<ControlFlow<T, Later>, Error> {
         fn boxed(value: impl Any + Send) -> Box<dyn Any + Send> {
             Box::new(value)
@@ -78,11 +62,14 @@ impl Index {
         Ok(outcome.map_break(unboxed).map_continue(unboxed))
     }
 
-    fn serve(&self, jobs: Vec<Job>) -> Vec<Outcome> {
+    fn serve(&self, jobs: Vec<Job>) -> Vec<JobResult> {
         let (mut jobs, mut outcomes) = (jobs.into_iter(), Vec::new());
         while jobs.len() > 0 {
             match self.begin() {
                 Ok(transaction) => outcomes.extend(run(transaction, &mut jobs)),
+                Err(error) if error.code() == Code::Unavailable => {
+                    outcomes.extend(fail_all(error, jobs.by_ref().count()));
+                }
                 // The next tries for itself, and so gets an error of its own.
                 Err(error) => outcomes.extend(jobs.next().map(|_| Err(error))),
             }
@@ -90,7 +77,7 @@ impl Index {
         outcomes
     }
 
-    fn begin(&self) -> Result<Transaction<'_>, Error> {
+    fn begin(&self) -> Result<IndexedWriter<'_>, Error> {
         let catch_up = || self.look_up(|_| Ok(()));
         self.read_ahead.run(&*self.ledger.store, catch_up);
         loop {
@@ -100,7 +87,7 @@ impl Index {
             if writer.log().own().start == index.start {
                 let key = writer.chain_key().clone();
                 index.lookup(writer.log(), &key)?;
-                return Ok(Transaction { writer, index, key, staged: Staged::new(), posted: 0 });
+                return Ok(IndexedWriter { writer, index, key, staged: Staged::new(), posted: 0 });
             }
             // After a prune the index is built anew, which takes long.
             drop((writer, index));
@@ -109,14 +96,19 @@ impl Index {
     }
 }
 
-fn run(mut transaction: Transaction<'_>, jobs: impl Iterator<Item = Job>) -> Vec<Outcome> {
-    let mut outcomes = Vec::from_iter(jobs.map(|job| job(&mut transaction)));
-    let is_put_off = |outcome: &Outcome| matches!(outcome, Ok(ControlFlow::Continue(_)));
+fn run(mut transaction: IndexedWriter<'_>, jobs: impl Iterator<Item = Job>) -> Vec<JobResult> {
+    let outcomes = Vec::from_iter(jobs.map(|job| job(&mut transaction)));
+    let is_put_off = |outcome: &JobResult| matches!(outcome, Ok(ControlFlow::Continue(_)));
     if (transaction.writer.has_appended() || !outcomes.iter().all(is_put_off))
         && let Err(error) = transaction.commit()
     {
-        outcomes.fill_with(|| Err(StoreError::new(error.to_string()).into()));
-        outcomes[0] = Err(error);
+        return fail_all(error, outcomes.len());
     }
     outcomes
+}
+
+fn fail_all(error: Error, jobs: usize) -> Vec<JobResult> {
+    let cause = error.to_string();
+    let copies = iter::repeat_with(|| StoreError::new(&*cause).into());
+    iter::once(error).chain(copies).take(jobs).map(Err).collect()
 }

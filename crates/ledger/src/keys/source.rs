@@ -33,6 +33,8 @@ pub trait KeySource: Send + Sync {
     fn sync_keys(&self) -> Result<(), Error> {
         Ok(())
     }
+    /// Called after each commit, to save whatever shortens its next start.
+    fn save_caches(&self) {}
     /// A folder outside the store in which to remember how far the log has got.
     fn home(&self) -> Option<&Path> {
         None

@@ -14,7 +14,7 @@ use handseal_core::Timestamp;
 use handseal_replay::{FirstCopy, Recalled, Use};
 use serde::{Deserialize, Serialize};
 
-use super::spent;
+use super::spent::spent;
 use crate::position::Position;
 
 /// A block of this many records is read in a few milliseconds.
@@ -53,13 +53,13 @@ struct Block {
 
 /// One line of the nonce file.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct SavedBlock {
     v: u32,
     forgotten: Timestamp,
     block: Block,
 }
 
-impl Line {
+impl SavedBlock {
     pub(super) fn parse(line: &[u8]) -> Option<Self> {
         line.starts_with(LINE_START).then(|| serde_json::from_slice(line).ok())?
     }
@@ -76,7 +76,7 @@ impl Blocks {
     }
 
     /// The same from what [`write`](Self::write) gave, if it gave anything.
-    pub(super) fn load(&mut self, lines: Vec<Line>) -> bool {
+    pub(super) fn load(&mut self, lines: Vec<SavedBlock>) -> bool {
         let Some(forgotten) = lines.first().map(|line| line.forgotten) else { return false };
         self.forget(forgotten);
         self.blocks = lines.into_iter().map(|line| line.block).collect();
@@ -85,7 +85,7 @@ impl Blocks {
 
     pub(super) fn write(&self, file: &mut Vec<u8>) {
         for block in self.blocks.iter().filter(|_| self.capacity > 0) {
-            let line = Line {
+            let line = SavedBlock {
                 v: VERSION,
                 forgotten: self.forgotten,
                 block: Block { seen: None, ..*block },
@@ -128,7 +128,8 @@ impl Blocks {
         }
         let (mut later, mut kept) = (0, VecDeque::from([Block::after(to)]));
         for block in std::mem::take(&mut self.blocks).into_iter().rev() {
-            if later < self.capacity
+            // To forget a date in the future would bar the present.
+            if (later < self.capacity || self.capacity > 0 && block.last > now)
                 && kept.len() < MAX_BLOCKS
                 && block.last.after(self.window) >= now
             {
@@ -141,17 +142,31 @@ impl Blocks {
         self.blocks = kept;
     }
 
+    /// The blocks that [`recall`](Self::recall) would have to read for this date.
+    pub(super) fn unread(&self, date: Timestamp) -> impl Iterator<Item = usize> {
+        let is_needed = move |block: &Block| {
+            block.seen.is_none()
+                && date > self.forgotten
+                && (block.first..=block.last).contains(&date)
+        };
+        (0..self.blocks.len()).filter(move |at| is_needed(&self.blocks[*at]))
+    }
+
+    pub(super) fn read(&mut self, at: usize, log: &dyn Log, key: &ChainKey) {
+        self.blocks[at].seen = self.blocks[at].read(&self.hasher, log, key);
+    }
+
     pub(super) fn recall(&mut self, used: Use<'_>, log: &dyn Log, key: &ChainKey) -> Recalled {
         if self.capacity == 0 || self.blocks.is_empty() || used.timestamp <= self.forgotten {
             return Recalled::Unknown;
         }
-        let spans_it = |block: &&mut Block| (block.first..=block.last).contains(&used.timestamp);
+        for at in Vec::from_iter(self.unread(used.timestamp)) {
+            self.read(at, log, key);
+        }
+        let spans_it = |block: &&Block| (block.first..=block.last).contains(&used.timestamp);
         let copies = [FirstCopy::Delivered, FirstCopy::Rejected]
             .map(|first| (first, fingerprint(&self.hasher, used, first)));
-        for block in self.blocks.iter_mut().filter(spans_it) {
-            if block.seen.is_none() {
-                block.seen = block.read(&self.hasher, log, key);
-            }
+        for block in self.blocks.iter().filter(spans_it) {
             let Some(seen) = &block.seen else { return Recalled::Unknown };
             if let Some((first, _)) = copies.iter().find(|(_, copy)| seen.contains(copy)) {
                 return Recalled::Used(*first);

@@ -16,7 +16,7 @@ from google.protobuf.message import Message as Body
 from .. import _native
 from .._errors import Error, Refused
 from .._records import failure_text
-from ._wire import EXTENSION, UNVERIFIED_NOTE, is_final, read, write
+from ._wire import EXTENSION, UNVERIFIED_NOTE, is_final, is_small, read, write
 
 _T = TypeVar("_T")
 
@@ -90,15 +90,18 @@ class Call:
 
     async def stream(self, event: Event | None, *, ended: bool = False) -> tuple[list[Event], bool]:
         """The sealed events to send now, and whether one is held back."""
-        given = None if event is None else write(event)
+
+        def as_events(sealed: tuple[list[Any], bool]) -> tuple[list[Event], bool]:
+            return [read(each, event) for each in sealed[0]], sealed[1]
+
         with _as_a2a_errors():
-            sealed = self.native.stream_at_once(given) if given else None
-        if not sealed:
-            ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
-            stored = await self._stored() if ends else None
-            sealed = await serving(lambda: self.native.stream(given, _json(stored), ended))
-        ready, holds = sealed
-        return [read(each, event) for each in ready], holds
+            if event and is_small(event) and (sealed := self.native.stream_at_once(write(event))):
+                return as_events(sealed)
+        ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
+        stored = await self._stored() if ends else None
+        return await serving(
+            lambda: as_events(self.native.stream(event and write(event), _json(stored), ended))
+        )
 
     async def fail(self, error: Exception) -> None:
         """Frees the id of a message that never ran, or signs the failure of one that left no task."""

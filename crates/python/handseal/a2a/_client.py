@@ -16,7 +16,7 @@ from .._agent import Agent
 from .._errors import Refused
 from .._hashed import Keep, discard
 from .._records import exact, when
-from ._wire import EXTENSION, HEADER, read, replace, setup, write
+from ._wire import EXTENSION, HEADER, is_small, read, replace, setup, write
 
 _STREAMS = ("send_message_streaming", "subscribe")
 
@@ -55,11 +55,10 @@ class Signer(ClientCallInterceptor):
         if args.result is not None:
             call = (args.context and args.context.state.get(EXTENSION)) or self._client.call()
             body, streams = _payload(args.result), args.method in _STREAMS
-            given = write(body)
-            if streams and (checked := call.receive_at_once(given)):
+            if streams and is_small(body) and (checked := call.receive_at_once(write(body))):
                 replace(body, checked)
             else:
-                await asyncio.to_thread(lambda: replace(body, call.receive(given, streams)))
+                await asyncio.to_thread(lambda: replace(body, call.receive(write(body), streams)))
 
     async def check_notification(self, body: bytes | str) -> StreamResponse:
         """The event in the JSON that a webhook got, checked and enclosed as a reply is.

@@ -114,3 +114,8 @@ def _json(value: Any, field: Any = None) -> Any:
     if field.message_type and field.message_type.GetOptions().map_entry:
         return {key: _json(member) for key, member in value.items()}
     return [_json(item, field) for item in value]
+
+
+def is_small(body: Body) -> bool:
+    """Whether it is converted quickly enough for the event loop."""
+    return body.ByteSize() <= 64 << 10

@@ -101,6 +101,11 @@ impl Segments {
         log.find_end()
     }
 
+    /// Whether no checkpoint has been stored since its own.
+    pub(super) fn has_last_checkpoint(&self) -> Result<bool, Error> {
+        Ok(read_checkpoint(&self.folder)? == self.checkpoint)
+    }
+
     /// Returns where the file ends.
     fn add(&mut self, start: u64, path: &Path) -> Result<u64, Error> {
         let end = start + path.metadata().cannot("read", path)?.len();

@@ -72,11 +72,6 @@ fn round(with_index: bool) -> Result<Comparison<Latency>> {
         others.into_iter().try_for_each(|it| it.join().ok().context("a thread panicked")?)?;
         anyhow::Ok(times)
     })?;
-    {
-        let mut t = Vec::from_iter(times.iter().enumerate().map(|(n, t)| (*t, n)));
-        t.sort();
-        eprintln!("{:?} {:?}", t[SENDS * 99 / 100], &t[SENDS - 15..]);
-    } //TEMP
     times.sort();
     Ok(Comparison { baseline: Latency(times[SENDS / 2]), subject: Latency(times[SENDS - 1]) })
 }
