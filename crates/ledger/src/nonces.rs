@@ -351,11 +351,13 @@ impl Nonces {
         let append_from = self.unwritten_from.filter(|_| ends_in_mark);
         let mut update =
             file.update(&self.guard, spent, self.guard.lines(writer.now()), append_from.is_some());
-        let (from, bytes) = (append_from.filter(|_| update.appends), &mut update.bytes);
-        if from.is_none() {
+        let (from, bytes) =
+            (append_from.filter(|_| update.appends).unwrap_or(0), &mut update.bytes);
+        // A run from the start is read as all that is known, even if it was appended.
+        if from == 0 {
             self.blocks.write(bytes);
         }
-        let mark = Mark { v: 1, from: from.unwrap_or(0), to: writer.tip() };
+        let mark = Mark { v: 1, from, to: writer.tip() };
         serde_json::to_writer(&mut *bytes, &mark).expect("a mark is numbers and a digest");
         bytes.pop();
         writer.chain_key().derive(NONCE_FILE).seal(bytes);

@@ -159,7 +159,7 @@ fn a_cache_that_is_torn_lost_or_old_changes_no_answer() {
             assert!(report.is_clean() && !proof.contains("agent-1"), "{file} {damage}: {report:?}");
         }
     }
-    let is_statement = |record: &Value| record["action"] == "identity.statement";
+    let is_statement = |record: &Value| record["action"] == "keys.statement";
     assert_eq!(records(site.restart().store()).into_iter().filter(is_statement).count(), 304);
 }
 

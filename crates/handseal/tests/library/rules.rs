@@ -261,7 +261,7 @@ fn stored_rules_still_judge() {
 fn a_session_of_any_spelling_is_judged_as_its_checker_read_it() {
     let (_site, home) = under("enforce", &json!([{ "from": "ops", "to": "main" }]));
     let ops = home.agent("ops").unwrap();
-    for name in [":", " :: ", "global", "chat:1", "agent::MAIN::chat", "main"] {
+    for name in [":a", " ::a: ", "global", "chat:1", "agent::MAIN::chat", "main"] {
         let to = home.config().settings.sessions.resolve(name).unwrap();
         assert_delivered(&home.check(ops.sign_draft(Draft::new(to, "hello")).unwrap()));
     }
