@@ -107,8 +107,10 @@ impl Blocks {
     /// Takes in a message from the records that the next [`advance`](Self::advance) passes.
     pub(super) fn note(&mut self, used: Use<'_>, first: FirstCopy) {
         let Some(open) = self.blocks.back_mut() else { return self.forget(used.timestamp) };
+        open.first =
+            if open.messages == 0 { used.timestamp } else { open.first.min(used.timestamp) };
+        open.last = open.last.max(used.timestamp);
         open.messages += 1;
-        (open.first, open.last) = (open.first.min(used.timestamp), open.last.max(used.timestamp));
         if let Some(seen) = &mut open.seen {
             seen.insert(fingerprint(&self.hasher, used, first));
         }
@@ -178,7 +180,7 @@ impl Blocks {
 
 impl Block {
     fn after(position: Position) -> Self {
-        let (first, last) = (Timestamp(u64::MAX), Timestamp(0));
+        let (first, last) = (Timestamp(0), Timestamp(0));
         Self { from: position, to: position, messages: 0, first, last, seen: Some(BTreeSet::new()) }
     }
 
@@ -202,4 +204,18 @@ impl Block {
 fn fingerprint(hasher: &RandomState, used: Use<'_>, first: FirstCopy) -> u64 {
     let hash = hasher.hash_one((used.sender, used.nonce, used.timestamp.0));
     hash << 1 | u64::from(first == FirstCopy::Rejected)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_with_no_message_yet_is_read_back() {
+        let (mut blocks, mut file) = (Blocks::default(), Vec::new());
+        blocks.set_limits(1, Duration::ZERO);
+        blocks.restart(Position::default(), Timestamp(7));
+        blocks.write(&mut file);
+        assert_eq!(SavedBlock::parse(&file).map(|line| line.forgotten), Some(Timestamp(7)));
+    }
 }
