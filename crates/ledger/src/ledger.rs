@@ -108,7 +108,7 @@ impl Ledger {
                 Some(state) if state.summary.position.is_in(&*log)? => {
                     state.summary.caught_up(&*log, &key)
                 }
-                _ => LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key),
+                _ => self.cached_summary(&key, &*log)?.caught_up(&*log, &key),
             }?;
             known.check(self.store_name(), &*log, &summary).map(|_| summary)
         });
@@ -164,14 +164,14 @@ impl Ledger {
     pub fn check_watermark(&self) -> Result<(), Error> {
         // Before the snapshot, or another process could take it past that.
         let (known, (log, key)) = (self.homes_watermark(), self.snapshot()?);
-        let summary = LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key)?;
+        let summary = self.cached_summary(&key, &*log)?.caught_up(&*log, &key)?;
         known.check(self.store_name(), &*log, &summary).map(drop)
     }
 
     /// The time in the last record, and the time up to which a recovery bars messages.
     pub fn dates(&self) -> Result<(Timestamp, Timestamp), Error> {
         let (log, key) = self.snapshot()?;
-        let summary = LogSummary::load(self, &key, &*log)?.caught_up(&*log, &key)?;
+        let summary = self.cached_summary(&key, &*log)?.caught_up(&*log, &key)?;
         Ok((summary.last, summary.recovery.highest_floor()))
     }
 
@@ -189,6 +189,14 @@ impl Ledger {
             self.source.may_begin_shared_log()?;
         }
         checked
+    }
+
+    pub(crate) fn cached_summary(
+        &self,
+        key: &ChainKey,
+        log: &dyn Log,
+    ) -> Result<LogSummary, Error> {
+        LogSummary::load(&*self.store, &*self.source, key, log)
     }
 
     /// What the home knows of its log.
@@ -245,7 +253,7 @@ impl Ledger {
             self.source.may_begin_shared_log()?;
         }
         let key = self.source.chain_key(is_new)?;
-        let summary = LogSummary::load(self, &key, log)?;
+        let summary = self.cached_summary(&key, log)?;
         Ok(WriterState::new(key, self.source.log_key(log.checkpoint().is_some())?, summary))
     }
 }

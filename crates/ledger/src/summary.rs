@@ -20,7 +20,7 @@ use handseal_store::{Log, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Ledger, cache,
+    Error, KeySource, cache,
     partners::logged::{PartnerLog, Place},
     position::Position,
     witnesses::logged::WitnessLog,
@@ -63,13 +63,18 @@ pub(crate) struct LogSummary {
 }
 
 impl LogSummary {
-    pub(crate) fn load(ledger: &Ledger, key: &ChainKey, log: &dyn Log) -> Result<Self, Error> {
-        let cached = cache::load::<(Self, PackedKeyLog)>(&*ledger.store, HEAD, key, log)?;
+    pub(crate) fn load(
+        store: &dyn Store,
+        source: &dyn KeySource,
+        key: &ChainKey,
+        log: &dyn Log,
+    ) -> Result<Self, Error> {
+        let cached = cache::load::<(Self, PackedKeyLog)>(store, HEAD, key, log)?;
         let Some((position, (summary, keys))) = cached else { return Ok(Self::default()) };
         // Most often the log has the very keys that are configured.
-        let configured = ledger.source.configured_keys();
+        let configured = source.configured_keys();
         let known = (configured.registry.as_deref().ok().map(|it| &**it), &configured.statements);
-        let keys = KeyLog::unpack(keys, known, || ledger.store.load_cache(KEYS));
+        let keys = KeyLog::unpack(keys, known, || store.load_cache(KEYS));
         Ok(keys.map(|keys| Self { position, keys: keys.into(), ..summary }).unwrap_or_default())
     }
 

@@ -53,7 +53,7 @@ fn snapshot(ledger: &Ledger) -> Result<(Box<dyn Log + '_>, ChainKey, LogSummary)
     let (log, key) = ledger.snapshot()?;
     let from = match known {
         Some(known) if known.position.is_in(&*log)? => known,
-        _ => LogSummary::load(ledger, &key, &*log)?,
+        _ => ledger.cached_summary(&key, &*log)?,
     };
     let summary = from.caught_up(&*log, &key)?;
     Ok((log, key, summary))
