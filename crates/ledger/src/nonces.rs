@@ -83,8 +83,15 @@ impl Nonces {
     /// Reads the blocks that these uses will need, so that no writer has to wait for that.
     pub(crate) fn read_blocks<'a>(&mut self, ledger: &Ledger, uses: impl Iterator<Item = Use<'a>>) {
         let forgotten = uses.filter(|used| self.guard.may_have_forgotten(*used));
-        let unread =
-            BTreeSet::from_iter(forgotten.flat_map(|used| self.blocks.unread(used.timestamp)));
+        let dates = Vec::from_iter(forgotten.map(|used| used.timestamp));
+        let now = ledger.source.clock().now();
+        if dates.iter().any(|date| self.blocks.forgot_needlessly(*date, now))
+            && let Ok((log, key)) = ledger.snapshot()
+        {
+            self.blocks.rebuild(&*log, &key, now);
+            (self.unwritten_from, self.snapshot_at) = (None, None);
+        }
+        let unread = BTreeSet::from_iter(dates.iter().flat_map(|date| self.blocks.unread(*date)));
         if !unread.is_empty()
             && let Ok((log, key)) = ledger.snapshot()
         {
@@ -261,7 +268,10 @@ impl Nonces {
 
     /// Takes in nonces that the log may lack.
     fn take_unplaced(&mut self, spent: &[NonceEntry], now: Timestamp) {
-        spent.iter().filter_map(NonceEntry::date).for_each(|date| self.blocks.forget(date));
+        spent
+            .iter()
+            .filter_map(NonceEntry::date)
+            .for_each(|date| self.blocks.forget_unlogged(date));
         spent.iter().for_each(|line| self.guard.load(line, now));
     }
 

@@ -45,7 +45,7 @@ impl Ledger {
     pub fn recover(
         &self,
         was_restored: bool,
-        restore: impl FnOnce(&KeyLog) -> Result<(), Error>,
+        mut restore: impl FnMut(&KeyLog) -> Result<(), Error>,
     ) -> Result<Option<Recovery>, Error> {
         let (mut state, mut log) = (lock(&self.state), self.store.lock()?);
         let (now, store) = (self.source.clock().now(), self.store_name());
@@ -120,6 +120,8 @@ impl Ledger {
         writer.record_repair()?;
         writer.record_recovery(recovery.clone())?;
         writer.record_keys()?;
+        // Now with the revocations that only the watermark had.
+        restore(writer.key_log())?;
         writer.recall_partners(partners)?;
         // They do not know a new log, and their answer tells the operator what to send them.
         for known in found.witnesses.all.into_iter().filter(|_| found.damage.is_some()) {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use handseal::{Home, Request};
+use handseal::{Clock, Home, Request};
 use serde_json::json;
 
 use crate::support::*;
@@ -58,10 +58,27 @@ fn an_overtaken_message_is_delivered_once_unless_the_log_cannot_show_that_it_is_
     small.configure(json!({ "maxNonces": 20_001 }));
     let home = small.restart();
     flood(&small, &home, 1_500);
-    for request in [first, early.pop().unwrap()] {
+    let late = early.pop().unwrap();
+    for request in [&first, &late] {
         assert_rejected(&home.check(request.clone()), "stale");
-        assert_rejected(&small.restart().check(request), "stale");
+        assert_rejected(&small.restart().check(request.clone()), "stale");
     }
+    let takes_it_once = |site: &Site| {
+        assert_delivered(&site.restart().check(late.clone()));
+        let home = site.restart();
+        [&first, &late]
+            .into_iter()
+            .for_each(|it| assert_rejected(&home.check(it.clone()), "replay"));
+    };
+    small.configure(json!({ "maxNonces": 100_000 }));
+    takes_it_once(&small);
+
+    // A clock that is fast has every block forgotten.
+    let now = site.clock.now();
+    site.wait(7200);
+    flood(&site, &site.restart(), 1_500);
+    site.clock.set(now);
+    takes_it_once(&site);
 }
 
 #[test]

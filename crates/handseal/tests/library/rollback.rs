@@ -62,6 +62,7 @@ fn a_log_that_was_put_back_stops_all_until_it_is_recovered_with_its_revocations(
         );
         site.wait(1);
         assert!(site.restart().recover_restored().unwrap().restored.unwrap().contains("put back"));
+        assert!(site.read(STATEMENTS).contains("revoked"));
         site.wait(1);
         for home in [&running, &site.restart()] {
             assert!(matches!(codes(&home.check(delivered.clone()))[..], ["stale" | "replay"]));

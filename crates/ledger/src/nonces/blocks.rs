@@ -25,16 +25,27 @@ const MAX_BLOCKS: usize = 2048;
 const VERSION: u32 = 3;
 const LINE_START: &[u8] = br#"{"v":3,"#;
 
-/// Invariant: each message that was ever accepted is in a block, or is dated `forgotten` or earlier.
 #[derive(Default)]
 pub(super) struct Blocks {
     /// The oldest first. The last is still open.
     blocks: VecDeque<Block>,
-    forgotten: Timestamp,
+    gone: Gone,
     /// How many messages they are to cover. With 0, nothing is recalled.
     capacity: u64,
     window: Duration,
     hasher: RandomState,
+}
+
+/// The accepted messages that no block has, by their latest dates.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Gone {
+    /// All of them.
+    forgotten: Timestamp,
+    /// Those that the log may lack.
+    unlogged: Timestamp,
+    /// Those that a new reading of the log would leave out too, at this capacity.
+    full: (Timestamp, u64),
 }
 
 /// The records after `from`, up to `to`.
@@ -55,7 +66,8 @@ struct Block {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedBlock {
     v: u32,
-    forgotten: Timestamp,
+    #[serde(flatten)]
+    gone: Gone,
     block: Block,
 }
 
@@ -72,24 +84,25 @@ impl Blocks {
 
     /// Begins at `position`, and vouches for no message that is dated `forgotten` or earlier.
     pub(super) fn restart(&mut self, position: Position, forgotten: Timestamp) {
-        (self.blocks, self.forgotten) = ([Block::after(position)].into(), forgotten);
+        self.blocks = [Block::after(position)].into();
+        let unlogged = self.gone.unlogged;
+        self.gone = Gone { forgotten: forgotten.max(unlogged), unlogged, ..Gone::default() };
     }
 
     /// The same from what [`write`](Self::write) gave, if it gave anything.
     pub(super) fn load(&mut self, lines: Vec<SavedBlock>) -> bool {
-        let Some(forgotten) = lines.first().map(|line| line.forgotten) else { return false };
-        self.forget(forgotten);
+        let Some(gone) = lines.first().map(|line| line.gone) else { return false };
+        self.forget(gone.forgotten);
+        self.forget_unlogged(gone.unlogged);
+        self.gone.full = gone.full;
         self.blocks = lines.into_iter().map(|line| line.block).collect();
         true
     }
 
     pub(super) fn write(&self, file: &mut Vec<u8>) {
         for block in self.blocks.iter().filter(|_| self.capacity > 0) {
-            let line = SavedBlock {
-                v: VERSION,
-                forgotten: self.forgotten,
-                block: Block { seen: None, ..*block },
-            };
+            let line =
+                SavedBlock { v: VERSION, gone: self.gone, block: Block { seen: None, ..*block } };
             serde_json::to_writer(&mut *file, &line).expect("a block is numbers and digests");
             file.push(b'\n');
         }
@@ -99,9 +112,14 @@ impl Blocks {
         self.blocks.len()
     }
 
-    /// For a message that was accepted, and is in no block.
-    pub(super) fn forget(&mut self, date: Timestamp) {
-        self.forgotten = self.forgotten.max(date);
+    /// For a message that was accepted, and may be in no record.
+    pub(super) fn forget_unlogged(&mut self, date: Timestamp) {
+        self.gone.unlogged = self.gone.unlogged.max(date);
+        self.forget(date);
+    }
+
+    fn forget(&mut self, date: Timestamp) {
+        self.gone.forgotten = self.gone.forgotten.max(date);
     }
 
     /// Takes in a message from the records that the next [`advance`](Self::advance) passes.
@@ -131,24 +149,55 @@ impl Blocks {
         let (mut later, mut kept) = (0, VecDeque::from([Block::after(to)]));
         for block in std::mem::take(&mut self.blocks).into_iter().rev() {
             // To forget a date in the future would bar the present.
-            if (later < self.capacity || self.capacity > 0 && block.last > now)
-                && kept.len() < MAX_BLOCKS
-                && block.last.after(self.window) >= now
-            {
+            let has_room = (later < self.capacity || self.capacity > 0 && block.last > now)
+                && kept.len() < MAX_BLOCKS;
+            if has_room && block.last.after(self.window) >= now {
                 later = later.saturating_add(block.messages);
                 kept.push_front(block);
-            } else {
-                self.forget(block.last);
+                continue;
+            }
+            self.forget(block.last);
+            if !has_room {
+                self.gone.full = (self.gone.full.0.max(block.last), self.capacity);
             }
         }
         self.blocks = kept;
+    }
+
+    /// Whether messages of this date were forgotten only because the clock or the limits were other
+    /// than they are now. Otherwise no date, signed or not, has the whole log read.
+    pub(super) fn forgot_needlessly(&self, date: Timestamp, now: Timestamp) -> bool {
+        let Gone { forgotten, unlogged, full: (full, capacity) } = self.gone;
+        self.capacity > 0
+            && date.after(self.window) >= now
+            && (date > unlogged && date <= forgotten)
+            && (date > full || self.capacity > capacity)
+    }
+
+    /// Makes the blocks again from the whole log, up to where they had got.
+    pub(super) fn rebuild(&mut self, log: &dyn Log, key: &ChainKey, now: Timestamp) {
+        let Some(end) = self.blocks.back().map(|open| open.to) else { return };
+        let mut new = Self { gone: self.gone, ..Self::default() };
+        new.set_limits(self.capacity, self.window);
+        new.restart(Position::default(), Timestamp(0));
+        let reached =
+            Position::default().follow_until(log, key, end.head.records, |_, record, at| {
+                record.inspect(|record| spent(record, |used, first| new.note(used, first)));
+                new.advance(at, now);
+                Ok(())
+            });
+        if reached.is_ok_and(|reached| reached == end) {
+            *self = new;
+        } else {
+            self.gone.full = (self.gone.forgotten, self.capacity);
+        }
     }
 
     /// The blocks that [`recall`](Self::recall) would have to read for this date.
     pub(super) fn unread(&self, date: Timestamp) -> impl Iterator<Item = usize> {
         let is_needed = move |block: &Block| {
             block.seen.is_none()
-                && date > self.forgotten
+                && date > self.gone.forgotten
                 && (block.first..=block.last).contains(&date)
         };
         (0..self.blocks.len()).filter(move |at| is_needed(&self.blocks[*at]))
@@ -159,7 +208,7 @@ impl Blocks {
     }
 
     pub(super) fn recall(&mut self, used: Use<'_>, log: &dyn Log, key: &ChainKey) -> Recalled {
-        if self.capacity == 0 || self.blocks.is_empty() || used.timestamp <= self.forgotten {
+        if self.capacity == 0 || self.blocks.is_empty() || used.timestamp <= self.gone.forgotten {
             return Recalled::Unknown;
         }
         for at in Vec::from_iter(self.unread(used.timestamp)) {
@@ -196,6 +245,8 @@ impl Block {
             }
             Ok(())
         });
+        let end =
+            end.inspect_err(|error| tracing::warn!("old nonces cannot be looked up: {error}"));
         (end.ok()? == self.to && !has_gap).then_some(seen)
     }
 }
@@ -211,11 +262,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_date_that_these_limits_would_have_kept_has_the_log_read_again() {
+        let gone =
+            Gone { forgotten: Timestamp(90), unlogged: Timestamp(20), full: (Timestamp(60), 5) };
+        let asks = |capacity, window, date| {
+            let blocks = Blocks {
+                gone,
+                capacity,
+                window: Duration::from_millis(window),
+                ..Blocks::default()
+            };
+            blocks.forgot_needlessly(Timestamp(date), Timestamp(100))
+        };
+        assert!(asks(5, 100, 61) && asks(5, 10, 90) && asks(6, 100, 21));
+        assert!(!(asks(5, 100, 60) || asks(5, 10, 89) || asks(6, 100, 20) || asks(6, 100, 91)));
+    }
+
+    #[test]
     fn a_block_with_no_message_yet_is_read_back() {
         let (mut blocks, mut file) = (Blocks::default(), Vec::new());
         blocks.set_limits(1, Duration::ZERO);
         blocks.restart(Position::default(), Timestamp(7));
         blocks.write(&mut file);
-        assert_eq!(SavedBlock::parse(&file).map(|line| line.forgotten), Some(Timestamp(7)));
+        assert_eq!(SavedBlock::parse(&file).map(|line| line.gone.forgotten), Some(Timestamp(7)));
     }
 }
