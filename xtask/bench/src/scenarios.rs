@@ -17,6 +17,7 @@ mod questions;
 mod retention;
 mod rules;
 mod serve;
+mod signet;
 mod single;
 mod slowest;
 mod threads;
@@ -48,6 +49,7 @@ pub(crate) const ALL: &[Scenario] = &[
     ("slowest", slowest::run),
     ("postgres", postgres::run),
     ("handoffs", handoffs::run),
+    ("signet", signet::run),
     ("mcp", mcp::run),
     ("langgraph", langgraph::run),
     ("a2a", a2a::run),

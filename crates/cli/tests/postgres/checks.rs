@@ -76,7 +76,7 @@ fn a_nonce_that_a_fast_clock_has_cleared_stays_spent_under_a_slow_one() {
     site.wait(301);
     flood();
     assert!(!saved().contains(nonce.as_str().unwrap()));
-    assert_rejected(&slow().check(request.clone()), "stale");
+    assert_rejected(&slow().check(request.clone()), "replay");
     assert_rejected(&running.check(request), "replay");
     assert_eq!(assert_verifies(&fast), 1201);
 }

@@ -140,7 +140,7 @@ fn the_documented_roles_can_run_gateways_and_cannot_change_the_log() {
     for _ in 0..2 {
         a.delivers(&a.hellos(300));
     }
-    assert_eq!(owner.sql("SELECT count(*) FROM handseal_caches"), "2");
+    assert_eq!(owner.sql("SELECT count(*) FROM handseal_caches"), "3");
     a.run("keys rotate researcher").exits(0);
     for change in [
         "DELETE FROM handseal_log",

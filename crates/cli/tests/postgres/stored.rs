@@ -12,6 +12,9 @@ fn a_database_of_version_1_verifies_and_carries_on() {
     let home = site.options().store(database.store()).open().unwrap();
     assert_eq!(issues(&home.verify().unwrap()), ["log_recovered"]);
 
+    // That makes the head's cache again, whose version has changed.
+    home.checkpoint().unwrap();
+    let home = site.options().store(database.store()).open().unwrap();
     // Whatever goes without its cache stops at this row.
     let edit = |from, to| {
         let line = format!("replace(encode(line, 'escape'), '{from}', '{to}')::bytea");

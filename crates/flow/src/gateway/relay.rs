@@ -175,6 +175,7 @@ impl Followers {
         let ops = stream.take(packet);
         let input = |op| match op {
             Op::Open(number, peer, hello) => {
+                shared.learn_key_of(&peer);
                 let connection =
                     *stream.connections.entry(number).insert_entry(shared.next_connection()).get();
                 Some(Input::Connected {

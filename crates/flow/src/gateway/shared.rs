@@ -137,6 +137,16 @@ impl Shared {
         keys.in_force
     }
 
+    /// Asks the log if the peer's key is not known here. The gateway that let it in may have read
+    /// further, and the peer would be cut off for a key that is only new.
+    pub(super) fn learn_key_of(&self, peer: &Peer) {
+        let keys = self.last_keys().in_force;
+        if !peer.is_trusted(keys.keyring.as_deref().ok(), &keys.owners) {
+            let keys = CachedKeys::ask(&self.checker);
+            *lock(&self.keys) = keys;
+        }
+    }
+
     /// The keys with every change that other machines had logged before this call. `None` if there
     /// can be no such change, or the log cannot be asked.
     pub(super) fn latest_keys(&self) -> Option<Arc<KeysInForce>> {

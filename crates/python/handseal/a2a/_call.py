@@ -100,7 +100,9 @@ class Call:
         ends = isinstance(event, TaskStatusUpdateEvent) and is_final(event)
         stored = await self._stored() if ends else None
         return await serving(
-            lambda: as_events(self.native.stream(event and write(event), _json(stored), ended))
+            lambda: as_events(
+                self.native.stream(write(event) if event else None, _json(stored), ended)
+            )
         )
 
     async def fail(self, error: Exception) -> None:

@@ -1,16 +1,12 @@
 //! A hop between two LangGraph nodes that do nothing, with and without `guard`.
 
-use std::{
-    env,
-    path::Path,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
     measure::{Comparison, Latency, ROUNDS},
+    script::{self, Language},
     site::{PROSE, Site},
     table::Row,
 };
@@ -36,20 +32,15 @@ pub(super) fn run() -> Result<Vec<Row>> {
 }
 
 fn measure(state: &str) -> Result<Comparison<Latency>> {
-    let python = env::var_os("XTASK_PYTHON").context("start this with `cargo xtask bench`")?;
-    let (site, mut command) = (Site::new()?, Command::new(python));
-    let packages = env::vars_os().filter(|(name, _)| name == "PYTHONPATH");
-    command.env_clear().envs(packages).env("HANDSEAL_HOME", site.path());
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/scenarios/langgraph_hops.py"));
-    command.args([state, PROSE, &HOPS.to_string(), &ROUNDS.to_string()]);
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the script failed ({})", output.status);
+    let (site, [hops, rounds]) = (Site::new()?, [HOPS, ROUNDS].map(|it| it.to_string().into()));
+    let args = [state.into(), PROSE.into(), hops, rounds];
+    let output = script::run(Language::Python, "langgraph_hops", &site, &args)?;
     let report = site.home.verify()?;
     ensure!(
         report.is_clean() && report.handoffs.handoffs_valid == (HOPS * ROUNDS) as u64,
         "the log lacks handoffs: {report:?}"
     );
-    let seconds: [f64; 2] = serde_json::from_slice(&output.stdout)?;
+    let seconds: [f64; 2] = serde_json::from_str(&output)?;
     let [baseline, subject] = seconds.map(|each| Latency(Duration::from_secs_f64(each)));
     Ok(Comparison { baseline, subject })
 }
