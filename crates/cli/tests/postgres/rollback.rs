@@ -68,11 +68,11 @@ fn a_forgotten_url_starts_no_second_log() {
 #[test]
 fn a_restored_database_delivers_no_replay_and_brings_no_key_back() {
     let database = Database::new();
-    let [a, b] = database.machines();
+    let [a, b, thief] = database.machines();
     b.delivers(&b.hello());
     let restore = database.back_up();
     let (request, mut running) = (a.hello(), b.start("check --json"));
-    let stolen = || b.site.pipe(FROM_WRITER, "hello").exits(0).out;
+    let stolen = || thief.site.pipe(FROM_WRITER, "hello").exits(0).out;
     a.run("keys revoke writer").exits(0);
     assert_eq!(outcome(&running.ask(&request)), "deliver");
     restore();
@@ -85,6 +85,7 @@ fn a_restored_database_delivers_no_replay_and_brings_no_key_back() {
     }
     // Where the key files know nothing of the revocation.
     b.run("recover --restored").exits(0).prints("put back");
+    b.site.pipe(FROM_WRITER, "hello").exits(1).warns("revoked");
     assert!(["stale", "replay"].contains(&&*outcome(&running.ask(&request))));
     for machine in [&b, &a] {
         machine.rejects(&request, "stale");
