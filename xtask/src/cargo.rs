@@ -3,8 +3,10 @@
 use std::{
     env,
     ffi::OsString,
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -44,8 +46,31 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
 }
 
+/// Runs `commands` in turn while `work` goes on, and shows what they printed after it.
+pub(crate) fn alongside(
+    commands: impl IntoIterator<Item = Command> + Send,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut printed = tempfile::tempfile()?;
+    let run = |mut command: Command| {
+        writeln!(&printed, "$ {}", shown(&command))?;
+        finish(command.stdout(printed.try_clone()?).stderr(printed.try_clone()?)).map(drop)
+    };
+    let ran = thread::scope(|scope| {
+        let running = scope.spawn(|| commands.into_iter().try_for_each(run));
+        work().and_then(|()| running.join().ok().context("a thread panicked"))
+    })?;
+    printed.rewind()?;
+    io::copy(&mut printed, &mut io::stderr())?;
+    ran
+}
+
 /// What a command prints. Fails unless it succeeds.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
+    finish(command.stderr(Stdio::inherit()))
+}
+
+fn finish(command: &mut Command) -> Result<String> {
     // `cargo run` describes xtask in these. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
@@ -55,8 +80,7 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
             command.env_remove(name);
         }
     }
-    let output = command.stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot start `{}`", shown(command)))?;
+    let output = command.output().with_context(|| format!("cannot start `{}`", shown(command)))?;
     ensure!(output.status.success(), "`{}` failed ({})", shown(command), output.status);
     Ok(String::from_utf8(output.stdout)?)
 }
@@ -74,4 +98,19 @@ pub(crate) fn shown(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     let words = program.into_iter().chain(command.get_args());
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_on_either_side_fails_both() {
+        let commands = |last| ["true", last].map(Command::new);
+        assert!(alongside(commands("true"), || Ok(())).is_ok());
+        assert!(alongside(commands("false"), || Ok(())).is_err());
+        assert!(alongside(commands("true"), || bail!("no")).is_err());
+    }
 }

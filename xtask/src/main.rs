@@ -31,7 +31,7 @@ mod witness;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
-use cargo::{cargo, run};
+use cargo::{alongside, cargo, run};
 use usage::USAGE;
 
 fn main() -> ExitCode {
@@ -105,16 +105,25 @@ fn ci() -> Result<()> {
     layering::check_wasm()?;
     cross::check_macos()?;
     cross::lint_workflow()?;
-    test()?;
-    outside()?;
-    web::test(&[])?;
-    postgres(&[])?;
-    newest_postgres::test(&[])?;
-    signers::test(&[])?;
-    witness::test(&[])?;
+    // Both sides use it, and only one may make it.
+    python::interpreter()?;
+    let xtask = std::env::current_exe()?;
+    let packages = ["release --dry-run", "installs"].map(|task| {
+        // These builds get the cores while the tests wait.
+        let mut command = Command::new("nice");
+        command.args(["-n", "19"]).arg(&xtask).args(task.split(' '));
+        command
+    });
+    alongside(packages, || {
+        test()?;
+        outside()?;
+        web::test(&[])?;
+        postgres(&[])?;
+        newest_postgres::test(&[])?;
+        signers::test(&[])?;
+        witness::test(&[])
+    })?;
     wheel::test(&[])?;
-    release::dry_run()?;
-    installs::check()?;
     node::test()
 }
 
@@ -129,7 +138,7 @@ fn outside() -> Result<()> {
     let python = python::interpreter()?;
     python::lint(&python)?;
     javascript::lint(|program| Command::new(program))?;
-    run(cargo("test --package handseal-cli --test outside")
+    run(cargo("test --workspace --test outside")
         .env(python::VARIABLE, python)
         .env(mcp::VARIABLE, mcp::modules()?))
 }

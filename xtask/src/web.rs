@@ -55,9 +55,8 @@ fn without_paths() -> Result<[Vec<String>; 2]> {
 pub(crate) fn test(args: &[&str]) -> Result<()> {
     let page = build()?;
     // With the features that `outside` builds it with, so that it is not built again.
-    let command = cargo::build("--package handseal-cli --test outside")?
-        .into_iter()
-        .find(|it| it.ends_with("handseal"));
+    let command =
+        cargo::build("--workspace --test outside")?.into_iter().find(|it| it.ends_with("handseal"));
     let command = command.context("no command was built")?;
     let tools = root().join("target/puppeteer");
     let install = "install --silent --no-audit --no-fund --ignore-scripts --prefix".split(' ');

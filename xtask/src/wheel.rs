@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cargo::{output, path_with, root, run},
+    cargo::{alongside, output, path_with, root, run},
     installs, postgres,
     python::{self, module},
 };
@@ -23,28 +23,32 @@ const EXTRAS: &str = "[a2a,langgraph,openai-agents]";
 
 pub(crate) fn test(pytest_args: &[&str]) -> Result<()> {
     let (tools, outside) = (python::interpreter()?, tempfile::tempdir()?);
-    let (wheel, venv) = (build(&tools, "dev", outside.path())?, outside.path().join("venv"));
-    let python = venv.join("bin/python");
-    run(module(&tools, "venv").arg(&venv))?;
-    run(module(&python, INSTALL).arg(&wheel))?;
+    let wheel = build(&tools, "dev", outside.path())?;
+    let install = |name| {
+        let venv = outside.path().join(name);
+        let python = venv.join("bin/python");
+        run(module(&tools, "venv").arg(&venv))?;
+        run(module(&python, INSTALL).arg(&wheel)).map(|()| python)
+    };
+    let (newest, oldest) = (install("newest")?, install("oldest")?);
     let first_steps = root().join("crates/python/examples/first_steps.py");
-    run(Command::new(&python).arg(first_steps).current_dir(&outside))?;
-    installs::demo(&venv)?;
+    run(Command::new(&newest).arg(first_steps).current_dir(&outside))?;
+    installs::demo(&outside.path().join("newest"))?;
 
-    // Only now come pytest and the frameworks, whose pinned versions must satisfy the extras.
-    fs::write(Path::new(&packages(&python)?).join("tools.pth"), packages(&tools)?)?;
-    let with_extras = format!("{}{EXTRAS}", wheel.display());
-    run(module(&python, INSTALL).arg(&with_extras))?;
-    let server = postgres::Server::start(&std::env::temp_dir())?;
-    run(module(&python, "pytest").args(pytest_args).env(postgres::VARIABLE, server.url()))?;
-
-    // The environment's own packages come before those of `tools.pth`.
-    run(&mut module(&python, OLDEST))?;
-    run(module(&python, INSTALL).arg(&with_extras))?;
-    run(module(&python, "pytest -k")
-        .arg(ADAPTERS)
-        .args(pytest_args)
-        .env(postgres::VARIABLE, server.url()))
+    // An environment's own packages come before those of `tools.pth`.
+    run(&mut module(&oldest, OLDEST))?;
+    let pytest = |python: &Path| {
+        // Only now come pytest and the frameworks, whose pinned versions must satisfy the extras.
+        fs::write(Path::new(&packages(python)?).join("tools.pth"), packages(&tools)?)?;
+        run(module(python, INSTALL).arg(format!("{}{EXTRAS}", wheel.display())))?;
+        let server = postgres::Server::start(&std::env::temp_dir())?;
+        let mut pytest = module(python, "pytest");
+        pytest.env(postgres::VARIABLE, server.url());
+        anyhow::Ok((pytest, server))
+    };
+    let ((mut all, _first), (mut adapters, _second)) = (pytest(&newest)?, pytest(&oldest)?);
+    adapters.args(["-k", ADAPTERS]).args(pytest_args);
+    alongside([adapters], || run(all.args(pytest_args)))
 }
 
 /// Builds the package in a Cargo profile, and puts it into a folder for `PYTHONPATH`.
