@@ -15,7 +15,10 @@ use crate::{
     host::Host,
     json::Json,
     party::{Mode, Party, org_of},
-    seal::{EXTENSION, Exchange, Seal, check_protocol, put_seal, task_of, try_signing},
+    seal::{
+        EXTENSION, Exchange, Seal, check_protocol, make_room_for_seal, put_seal, task_of,
+        try_signing,
+    },
     stopped::{check_not_stopped, is_stopped},
     text::{Boundaries, Cleaner},
 };
@@ -254,8 +257,7 @@ impl ClientCall {
         if request.carrier().text("messageId").is_empty() {
             return Err(Error::refused("malformed", "the message has no message id"));
         }
-        // A message that is passed on may bring its last seal.
-        Seal::take(request);
+        make_room_for_seal(request)?;
         Cleaner::default().clean(request);
         // What the receiver's text rules would refuse is not signed.
         Boundaries::new(&party.name, false).enclose_call(party, request)?;

@@ -12,7 +12,7 @@ use crate::{
     error::{Result, logging},
     json::Json,
     party::Party,
-    seal::put_seal,
+    seal::{make_room_for_seal, put_seal},
     text::{Cleaner, texts},
 };
 
@@ -179,6 +179,7 @@ pub(crate) fn outgoing(
     to: &str,
     cleaner: &mut Cleaner,
 ) -> Result<()> {
+    make_room_for_seal(reply)?;
     let mut has_history = false;
     visit(&mut reply.json, &mut |task, _| has_history |= task.has("history"));
     if has_history {

@@ -79,6 +79,20 @@ impl Seal {
     }
 }
 
+/// Makes a body what its receiver will hash after taking the seal off. One that is passed on may
+/// bring its last seal, which goes.
+pub(crate) fn make_room_for_seal(body: &mut Body) -> Result<()> {
+    let field = field_for_seal(body);
+    let name = field.unwrap_or("metadata");
+    match (field, body.carrier().get(name)) {
+        (_, Json::Null) | (None, Json::Object(_)) | (Some(_), Json::Text(_)) => {}
+        _ => return Err(Error::refused("malformed", format!("`{name}` has the wrong type"))),
+    }
+    put_seal(body, String::new());
+    Seal::take(body);
+    Ok(())
+}
+
 pub(crate) fn put_seal(body: &mut Body, seal: String) {
     match field_for_seal(body) {
         None => *body.carrier().entry("metadata").entry(EXTENSION) = Json::Text(seal),
